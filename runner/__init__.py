@@ -1,0 +1,38 @@
+"""Hand a coding task to Codex in a disposable sandbox, and get back a branch, a verdict and the evidence.
+
+The names in ``__all__`` are the public API. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from runner.errors import Refusal, RunnerError, UsageError
+    from runner.lifecycle.api import start
+    from runner.models import RunRecord
+    from runner.outcomes import Outcome, State
+    from runner.process import Cancellation
+    from runner.progress import Event
+
+__version__ = "0.1.0"
+__all__ = ["Cancellation", "Event", "Outcome", "Refusal", "RunRecord", "RunnerError", "State", "UsageError", "start"]
+
+# Resolved on first use, so that `runner --help` does not pay for pydantic and GitPython.
+_HOMES = {
+    "Cancellation": "runner.process",
+    "Event": "runner.progress",
+    "Outcome": "runner.outcomes",
+    "Refusal": "runner.errors",
+    "RunRecord": "runner.models",
+    "RunnerError": "runner.errors",
+    "State": "runner.outcomes",
+    "UsageError": "runner.errors",
+    "start": "runner.lifecycle.api",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'runner' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,138 @@
+"""Finding credentials in what a guest leaves, and taking them out.
+
+This catches accidents, such as a printed or committed login. A guest that means to hide one can.
+"""
+
+import base64
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from runner.files import write_atomically
+
+REDACTED = b"[REDACTED]"
+_CHUNK = 1 << 20
+_SHORTEST = 8
+_LONGEST = 16384
+_MOST = 400
+_WINDOW = 24
+# It reads a torn or hand-edited file too, since its tokens are as real as those of a sound one.
+_CREDENTIAL = re.compile(rb'"(?:id_token|access_token|refresh_token|OPENAI_API_KEY)"\s*:\s*"([^"\\]+)"')
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
+
+
+class Secrets:
+    """Every credential that a run's guest has held, and other values to keep out of its evidence."""
+
+    def __init__(self) -> None:
+        self._credentials: list[str] = []
+        self._marks: list[bytes] = []
+        self._hidden: list[bytes] = []
+
+    @classmethod
+    def load(cls, path: Path) -> "Secrets":
+        secrets = cls()
+        if path.exists():
+            secrets.merge(path)
+        return secrets
+
+    def merge(self, path: Path) -> None:
+        stored = json.loads(path.read_bytes())
+        self.add(stored["credentials"])
+        self._hidden = [os.fsencode(value) for value in stored["hidden"]]
+
+    def save(self, path: Path) -> None:
+        stored = {"credentials": self._credentials, "hidden": [os.fsdecode(value) for value in self._hidden]}
+        write_atomically(path, json.dumps(stored).encode())
+
+    def add(self, values: Iterable[str]) -> bool:
+        """Return whether any was new."""
+        new = [v for v in dict.fromkeys(values) if _SHORTEST <= len(v) <= _LONGEST and v not in self._credentials]
+        new = new[: _MOST - len(self._credentials)]
+        if not new:
+            return False
+        self._credentials += new
+        spelled = {*self._marks, *(mark for value in new for mark in _spellings(value.encode()))}
+        self._marks = sorted(spelled, key=len, reverse=True)
+        return True
+
+    def learn(self, login_file: bytes) -> bool:
+        return self.add(value.decode(errors="replace") for value in _CREDENTIAL.findall(login_file))
+
+    def hide_variables(self, variables: dict[str, str]) -> None:
+        """The user chose to pass these in, so showing one is no leak. It still does not belong in the evidence."""
+        chosen = [value for name, value in variables.items() if _SECRET_NAME.search(name) and len(value) >= _SHORTEST]
+        self._hidden = [os.fsencode(value) for value in chosen]
+
+    def __bool__(self) -> bool:
+        return bool(self._marks)
+
+    def found_in(self, data: bytes) -> bool:
+        return any(mark in data for mark in self._marks)
+
+    def found_in_stream(self, stream: BinaryIO) -> bool:
+        scan = Scan(self)
+        while not scan.found and (chunk := stream.read(_CHUNK)):
+            scan.feed(chunk)
+        return scan.found
+
+    def redact(self, data: bytes) -> bytes:
+        for mark in (*self._marks, *self._hidden):
+            data = data.replace(mark, REDACTED)
+        return data
+
+    def redact_text(self, text: str) -> str:
+        return self.redact(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+
+    def redacted_chunks(self, stream: BinaryIO) -> Iterator[bytes]:
+        held = b""
+        while chunk := stream.read(_CHUNK):
+            data = held + chunk
+            cut = self._safe_cut(data)
+            yield self.redact(data[:cut])
+            held = data[cut:]
+        yield self.redact(held)
+
+    @property
+    def reach(self) -> int:
+        """How far back a match can begin."""
+        return max(map(len, (*self._marks, *self._hidden)), default=0)
+
+    def _safe_cut(self, data: bytes) -> int:
+        """A place that no match crosses, whatever comes next."""
+        cut = max(0, len(data) - self.reach)
+        while True:
+            starts = (data.find(m, max(0, cut - len(m) + 1), cut + len(m) - 1) for m in (*self._marks, *self._hidden))
+            earliest = min((start for start in starts if start >= 0), default=cut)
+            if earliest == cut:
+                return cut
+            cut = earliest
+
+
+class Scan:
+    """Searches a stream that arrives in pieces."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._reach = secrets.reach
+        self._tail = b""
+        self.found = False
+
+    def feed(self, chunk: bytes) -> None:
+        if self._reach and not self.found:
+            data = self._tail + chunk
+            self.found = self._secrets.found_in(data)
+            self._tail = data[-self._reach :]
+
+
+def _spellings(value: bytes) -> Iterator[bytes]:
+    yield value
+    yield value.lower()  # as a host name in the network log
+    yield value.hex().encode()
+    for offset in range(3):
+        encoded = base64.b64encode(value[offset : offset + (len(value) - offset) // 3 * 3])
+        # Encoders wrap their lines, but a break can split only one of two neighbouring windows.
+        yield from (window for window in (encoded[-_WINDOW:], encoded[-2 * _WINDOW : -_WINDOW]) if len(window) >= 16)

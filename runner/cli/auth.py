@@ -1,0 +1,114 @@
+"""`runner auth`."""
+
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from runner.auth import refresh as refreshing
+from runner.auth.lineage import Lineage
+from runner.auth.login import FILE_LOGIN, Login, read_host_login
+from runner.cli import options
+from runner.cli.output import AsJson, RunId, say, say_json, say_rows
+from runner.codex.host import codex_home
+from runner.codex.locate import locate
+from runner.config.layers import Layers
+from runner.errors import Refusal, UsageError
+from runner.lifecycle import reconcile as reconciling
+from runner.store.claims import Claim
+from runner.store.home import Home
+from runner.units import format_duration
+
+auth = typer.Typer(help="Look at your login, refresh it, or settle a copy that changed.", rich_markup_mode=None)
+
+
+@auth.command()
+def status(as_json: AsJson = False) -> None:
+    """Show the login's lineage, expiry and lock, and no token."""
+    _show_status(Home.current(), as_json=as_json)
+
+
+@auth.command()
+def reconcile(
+    run: RunId,
+    adopt: Annotated[bool, typer.Option("--adopt", help="Replace your login with the guest's newer one.")] = False,
+    discard: Annotated[bool, typer.Option("--discard", help="Drop the guest's copy.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Settle a login that changed in a guest."""
+    if adopt == discard:
+        raise UsageError(
+            "bad_option", "reconcile takes one of --adopt and --discard", "--adopt keeps a refreshed login"
+        )
+    done = reconciling.reconcile(Home.current().find(run), adopt=adopt)
+    if adopt:
+        kept = f"; the old one is kept as {done.backup}" if done.backup else ""
+        say(f" your login is now the guest's{kept}", lead="adopted:", err=as_json)
+    else:
+        advice = f"if it was refreshed there, yours is spent, and you need a new login: {FILE_LOGIN}"
+        say(f" the guest's copy is gone; {advice}", lead="discarded:", err=as_json)
+    if as_json:
+        say_json(done.record.model_dump(mode="json"))
+    else:
+        say_rows(("next", command) for command in done.record.next)
+
+
+@auth.command()
+@options.with_settings(only=("codex", "lock_wait"))
+def refresh(flags: options.Flags, as_json: AsJson = False) -> int:
+    """Have your own Codex refresh the login, under the lock."""
+    # No repository has a say in which program is handed the real login.
+    home, settings = Home.current(), Layers.read(None, flags, Path.cwd()).settle(trusted=False)
+    refreshing.refresh(
+        home,
+        codex_home() / "auth.json",
+        locate(settings.codex),
+        wait_s=settings.lock_wait,
+        on_wait=lambda reason: say(f"waiting: {reason}", err=True),
+    )
+    say(" the file holds a new token", lead="refreshed:", colour="green", err=as_json)
+    _show_status(home, as_json=as_json)
+    return 0
+
+
+def _show_status(home: Home, *, as_json: bool) -> None:
+    path, unreconciled = codex_home() / "auth.json", reconciling.unreconciled_runs(home)
+    login: Login | None = None
+    try:
+        login = read_host_login(path)
+    except Refusal as refusal:
+        if not unreconciled:
+            raise
+        say(f"warning: {refusal}", err=True)
+    claims = Lineage(home, login.lineage).claims() if login else []
+    expiry = login.expires_at if login else None
+    document = {
+        "file": str(path),
+        "kind": login and ("chatgpt" if login.is_chatgpt else "api_key"),
+        "lineage": login and login.lineage,
+        "expires_at": None if expiry is None else datetime.fromtimestamp(expiry, UTC).isoformat(),
+        "owner": next((_claim(claim) for claim in claims if claim.owner), None),
+        "waiters": [_claim(claim) for claim in claims if not claim.owner],
+        "unreconciled": unreconciled,
+    }
+    if as_json:
+        say_json(document)
+        return
+    rows = [("login", f"{document['kind'] or 'none'}, in {path}"), ("lineage", str(document["lineage"] or "none"))]
+    if expiry is not None:
+        left = expiry - time.time()
+        rows.append(
+            ("token", f"expires in {format_duration(left)}" if left > 0 else "has expired: runner auth refresh")
+        )
+    owners = [claim.describe() + ("" if claim.is_alive() else ", stopped") for claim in claims if claim.owner]
+    rows += [("owner", owner) for owner in owners or ["nobody"]]
+    rows += [("waiting", claim.describe()) for claim in claims if not claim.owner]
+    rows += [("changed", f"in run {run_id}: runner auth reconcile {run_id} --adopt") for run_id in unreconciled]
+    say_rows(rows)
+
+
+def _claim(claim: Claim) -> dict[str, Any]:
+    since = datetime.fromtimestamp(claim.since, UTC).isoformat()
+    return {"id": claim.name, "pid": claim.pid, "since": since, "repo": claim.repo, "alive": claim.is_alive()}

@@ -1,0 +1,42 @@
+"""`runner clean`."""
+
+from typing import Annotated
+
+import typer
+
+from runner.cli.options import seconds
+from runner.cli.output import AsJson, say, say_json
+from runner.errors import Refusal
+from runner.lifecycle import cleanup
+from runner.store.home import Home
+from runner.text import one_line, some_of
+from runner.units import format_size
+
+
+def clean(
+    run: Annotated[str | None, typer.Argument(metavar="[ID]", help="A run. Default: all, and the caches.")] = None,
+    older_than: Annotated[str, typer.Option(metavar="TIME", help="Only what is this old, such as 7d.")] = "0",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would go, and remove nothing.")] = False,
+    evidence: Annotated[bool, typer.Option("--evidence", help="Remove records and logs too.")] = False,
+    branches: Annotated[bool, typer.Option("--branches", help="Delete merged result branches too.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Give up edits and commits that are on no branch.")] = False,
+    as_json: AsJson = False,
+) -> int:
+    """Remove finished runs' worktrees, and caches. Evidence and branches stay."""
+    home = Home.current()
+    wishes = cleanup.Wishes(dry_run, seconds("--older-than", older_than), evidence, branches, force)
+    cleaned = cleanup.clean(home, home.find(run) if run else None, wishes)
+    if run and cleaned.refused:
+        raise Refusal(**cleaned.refused[0].model_dump(exclude={"run_id"}))
+    if as_json:
+        say_json(cleaned.model_dump(mode="json"))
+        return 0
+    for removal in cleaned.removed:
+        say(f"{format_size(removal.bytes):>10}  {removal.kind.replace('_', ' '):<10}  {one_line(removal.name, 4096)}")
+        if removal.ignored_files:
+            say(f"{'':24}with these ignored files: {some_of(removal.ignored_files, 20)}")
+    for refused in cleaned.refused:
+        say(f" {refused.message}\n  try: {refused.fix}", lead="kept:", colour="yellow")
+    total = format_size(sum(removal.bytes for removal in cleaned.removed))
+    say(f"Would free {total}. Nothing was removed." if dry_run else f"Freed {total}.")
+    return 0

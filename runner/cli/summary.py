@@ -1,0 +1,67 @@
+"""A run on one screen: the verdict first, and what to type next last."""
+
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.cli.output import say, say_json, say_rows
+from runner.outcomes import STILL_RUNNING_EXIT, Outcome, State
+from runner.store.logs import tail_of
+from runner.store.records import Document
+from runner.text import counted, one_line, some_of
+from runner.units import format_duration
+
+_MOST_LINES = 5
+
+
+def report(record: Document, *, as_json: bool) -> None:
+    if as_json:
+        say_json(record)
+        return
+    say_verdict(record)
+    say_rows(_rows(record))
+    say_rows(("next", command) for command in record["next"])
+
+
+def say_verdict(record: Document) -> None:
+    word = record["outcome"] or record["state"]
+    colour = {Outcome.VERIFIED: "green", Outcome.UNVERIFIED: "yellow", State.RUNNING: "cyan"}.get(word, "red")
+    reason = record["reason"] or record["waiting_for"] or f"in the phase {record['phase'] or 'start'}"
+    say(f" {one_line(reason, 700)}", lead=f"{word}:", colour=colour)
+
+
+def exit_code_of(record: Document) -> int:
+    if record["state"] == State.RUNNING:
+        return STILL_RUNNING_EXIT
+    code: int | None = record["exit_code"]
+    return 128 + signal.SIGKILL if code is None else code
+
+
+def _rows(record: Document) -> Iterator[tuple[str, str]]:
+    took = record["timings"].get("total")
+    yield "run", f"{record['id']}, {record['state']}" + (f" after {format_duration(took)}" if took else "")
+    yield "task", one_line(record["task"], 100)
+    if record["branch"]:
+        yield "branch", one_line(record["branch"])
+    if record["result_commit"]:
+        changed = record["changed_files"]
+        yield "changed", f"{counted(len(changed), 'file')}: {some_of(changed)}" if changed else "nothing"
+    yield from _capped("flagged", [f"{flag['path']}: {flag['reason']}" for flag in record["flagged_files"]])
+    if record["handoff"]:
+        yield "agent says", one_line(record["handoff"]["summary"], 300)
+        yield from _capped("left open", record["handoff"]["open_items"])
+    marks = [f"{'passed' if check['passed'] else 'FAILED'}  {check['command']}" for check in record["checks"]]
+    yield from _capped("checks", marks)
+    if failed := [ran for ran in (*record["setup"], *record["checks"]) if not ran["passed"]]:
+        lines = tail_of(Path(record["run_dir"], failed[0]["log"])).splitlines()
+        yield from (("output", one_line(line, 160)) for line in lines[-_MOST_LINES:])
+    yield from _capped("warnings", record["warnings"], 400)
+    if record["worktree"]:
+        yield "worktree", one_line(record["worktree"], 4096)
+    yield "evidence", one_line(record["run_dir"], 4096)
+
+
+def _capped(label: str, lines: list[str], width: int = 160) -> Iterator[tuple[str, str]]:
+    yield from ((label, one_line(line, width)) for line in lines[:_MOST_LINES])
+    if len(lines) > _MOST_LINES:
+        yield label, f"and {len(lines) - _MOST_LINES} more, which --json lists"

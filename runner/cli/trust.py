@@ -1,0 +1,48 @@
+"""`runner trust`, and the question that `start` asks in its place."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from runner.cli.output import AsJson, confirm, is_terminal, say, say_json, say_rows
+from runner.errors import UsageError
+from runner.lifecycle.consent import Project
+from runner.store.home import Home
+from runner.workspace.git import git_version
+
+
+def trust(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A repository or a plain folder.")] = Path(),
+    revoke: Annotated[bool, typer.Option("--revoke", help="Take the trust back.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Let this repository's code run beside a copy of your login."""
+    if not folder.is_dir():
+        raise UsageError("bad_option", f"{folder} is not a folder", "name a repository or a folder")
+    git_version()
+    project, home = Project.at(folder.resolve()), Home.current()
+    if revoke:
+        project.revoke(home)
+    else:
+        project.grant(home)
+    terms = {} if revoke else project.shown_terms()
+    if as_json:
+        say_json({"folder": str(project.folder), "trusted": not revoke, "terms": terms})
+        return
+    say(f" {project.folder}", lead="no longer trusted:" if revoke else "trusted:")
+    say_rows(_term_rows(terms))
+
+
+def ask_for_trust(project: Project) -> bool:
+    if not (is_terminal(sys.stdin) and is_terminal(sys.stderr)):
+        return False
+    say(f"The code in {project.folder} and its dependencies will run beside a copy of your Codex login.", err=True)
+    say_rows(_term_rows(project.shown_terms()), err=True)
+    return confirm("Trust it from now on?")
+
+
+def _term_rows(terms: dict[str, object]) -> list[tuple[str, str]]:
+    return [("it sets", f"{key} = {json.dumps(value, ensure_ascii=False)}") for key, value in terms.items()]

@@ -1,0 +1,55 @@
+"""The handoff's form: the schema that Codex is given, and the host's own validation of the answer."""
+
+import json
+import re
+from typing import Any
+
+from runner.models import Handoff
+from runner.shipped import shipped
+from runner.text import one_line, storable
+from runner.units import MIB, format_size
+
+HANDOFF_LIMIT = MIB
+_FENCED = re.compile(r"(`{3,}|~{3,})[\w-]*[ \t]*\r?\n(.*?)\s*\1", re.DOTALL)
+
+
+class InvalidHandoff(Exception):
+    """The text says what is wrong, in words that the agent can act on too."""
+
+
+def schema_for(run_id: str) -> dict[str, Any]:
+    """The published schema, with the run's id pinned."""
+    schema: dict[str, Any] = json.loads(shipped("schemas/handoff.schema.json").read_bytes())
+    del schema["$schema"]
+    schema["properties"]["run_id"]["enum"] = [run_id]
+    return schema
+
+
+def parse_handoff(message: str | None, run_id: str) -> tuple[Handoff, list[str]]:
+    """The handoff and any warnings. Codex itself checks neither the schema nor the answer."""
+    import jsonschema
+
+    if not message or not (text := message.strip()):
+        raise InvalidHandoff("the turn ended without a final message")
+    if len(text.encode(errors="replace")) > HANDOFF_LIMIT:
+        raise InvalidHandoff(f"the final message is larger than {format_size(HANDOFF_LIMIT)}")
+    fenced = _FENCED.fullmatch(text)
+    try:
+        document = json.loads(fenced[2] if fenced else text)
+    except (ValueError, RecursionError):
+        raise InvalidHandoff(f"the final message is not JSON: {one_line(text, 120)}") from None
+    errors = jsonschema.Draft202012Validator(schema_for(run_id)).iter_errors(document)
+    if error := jsonschema.exceptions.best_match(errors):
+        if error.json_path == "$.run_id":
+            raise InvalidHandoff(f"the handoff is for another run: {one_line(str(error.instance), 60)}")
+        raise InvalidHandoff(f"the handoff breaks its schema at {error.json_path}: {one_line(error.message)}")
+    warnings = ["the handoff came in a code fence, which was stripped"] if fenced else []
+    return Handoff(**_without_surrogates(document)), warnings
+
+
+def _without_surrogates(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_surrogates(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_surrogates(item) for item in value]
+    return storable(value) if isinstance(value, str) else value

@@ -1,0 +1,113 @@
+"""Finding the Codex to run, as a folder or a file that can be mounted into a guest."""
+
+import json
+import os
+import platform
+import re
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
+from runner.errors import Refusal, RunnerError
+from runner.models import Model
+from runner.process import capture
+
+_MANIFEST = "codex-package.json"
+_VERSION_MANAGERS = ("mise", "asdf", "volta", "nodenv")
+
+
+class Codex(Model):
+    program: Path
+    package: Path | None = None
+    """The whole installation. The default model runs its tools through programs that lie beside `codex`."""
+
+    def parts(self) -> dict[str, Path]:
+        """What to mount, by its place relative to the installation's root."""
+        if self.package:
+            return {"": self.package}
+        beside = [self.program.with_name(name) for name in ("codex-code-mode-host", "codex-exec-server")]
+        return {"bin/codex": self.program, **{f"bin/{path.name}": path.resolve() for path in beside if path.is_file()}}
+
+    @property
+    def entry(self) -> str:
+        return str(self.program.relative_to(self.package)) if self.package else "bin/codex"
+
+
+def bundled_package() -> Path | None:
+    """The folder of the `openai-codex-cli-bin` wheel."""
+    spec = find_spec("codex_cli_bin")
+    return Path(spec.origin).resolve().parent if spec and spec.origin else None
+
+
+def in_package(package: Path) -> Codex:
+    return Codex(program=package / "bin/codex", package=package)
+
+
+def locate(chosen: str | None) -> Codex:
+    """The program that the user named, else their own on PATH, else the bundled one."""
+    found = shutil.which(chosen or "codex")
+    if found:
+        return _behind(Path(found))
+    if chosen:
+        raise Refusal("no_codex", f"{chosen} is not a program that can be run", "check --codex, or leave it out")
+    if package := bundled_package():
+        return in_package(package)
+    raise Refusal("no_codex", "Codex is not installed", "install it, or pass --codex-version 0.169.0")
+
+
+def _behind(launcher: Path) -> Codex:
+    """Look through links, npm's JavaScript launcher and version managers' shims for the native program."""
+    program = _named_by_manager(launcher).resolve()
+    if launcher_script := _npm_launcher(program):
+        machine = platform.machine().replace("arm64", "aarch64")
+        package = launcher_script.parent.parent
+        # The native build is a dependency: nested by npm, beside the package under pnpm and bun, inside in old ones.
+        for folder in (*package.glob("node_modules/@openai/codex-*"), *package.parent.glob("codex-*"), package):
+            for native in (
+                *folder.glob(f"vendor/{machine}-*/bin/codex"),
+                *folder.glob(f"vendor/{machine}-*/codex/codex"),
+            ):
+                return Codex(program=native.resolve(), package=native.resolve().parent.parent)
+        raise Refusal("no_codex", f"{launcher} has no native build beside it", "npm install -g @openai/codex")
+    root = program.parent.parent
+    return Codex(program=program, package=root if (root / _MANIFEST).is_file() else None)
+
+
+def _named_by_manager(launcher: Path) -> Path:
+    for manager in _VERSION_MANAGERS:
+        is_shim = launcher.parent.name == "shims" or launcher.resolve().name == "volta-shim"
+        if is_shim and manager in str(launcher) and shutil.which(manager):
+            answer = os.fsdecode(capture([manager, "which", "codex"], timeout=20).stdout).strip()
+            if os.path.isfile(answer):
+                return Path(answer)
+    return launcher
+
+
+def _npm_launcher(program: Path) -> Path | None:
+    if program.name == "codex.js":
+        return program
+    with program.open("rb") as stream:
+        start = stream.read(8192)
+    # pnpm writes a shell script in place of a link.
+    named = start.startswith(b"#!") and re.search(rb'"\$basedir/([^"]*@openai/codex/bin/codex\.js)"', start)
+    return (program.parent / os.fsdecode(named[1])).resolve() if named else None
+
+
+def parse_version(output: str) -> str | None:
+    match = re.search(r"^codex(?:-cli)? (\d+\.\d+\.\d+\S*)", output, re.MULTILINE)
+    return match[1] if match else None
+
+
+def read_version(codex: Codex) -> str:
+    """The version as the host sees it. The guest confirms it before any login crosses."""
+    if codex.package and (codex.package / _MANIFEST).is_file() and os.access(codex.program, os.X_OK):
+        return str(json.loads((codex.package / _MANIFEST).read_bytes()).get("version"))
+    # Codex makes helper links in its home whenever it starts. This home cannot be written.
+    environment = {"PATH": os.environ.get("PATH", os.defpath), "CODEX_HOME": os.devnull}
+    try:
+        version = parse_version(capture([codex.program, "--version"], timeout=20, env=environment).stdout.decode())
+    except (OSError, RunnerError, UnicodeDecodeError):
+        version = None
+    if not version:
+        raise Refusal("no_codex", f"{codex.program} does not answer --version as Codex does", "check --codex")
+    return version

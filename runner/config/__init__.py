@@ -1,0 +1,1 @@
+"""Settings, and the layers that they are read from."""

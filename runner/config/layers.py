@@ -1,0 +1,156 @@
+"""Where settings come from: a flag beats `RUNNER_<KEY>`, which beats `runner.toml`, which beats the user's file."""
+
+import difflib
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import platformdirs
+from pydantic import ValidationError
+
+from runner.config.settings import Settings
+from runner.errors import UsageError
+from runner.files import decode_as_saved
+from runner.units import MIB, format_size
+
+REPOSITORY_FILE = "runner.toml"
+_FILE_LIMIT = MIB
+
+# What a repository may set without being trusted. None of these widens what a guest can reach.
+_HARMLESS = frozenset({"setup", "verify", "protect", "model", "effort"})
+_BOUNDS = frozenset({"timeout", "idle_timeout", "setup_timeout", "verify_timeout", "memory", "cpus"})
+_NEVER_KEYS = frozenset({"trusted", "untrusted", "worktree", "workspace", "scratch", "branch", "base", "include_dirty"})
+
+Origin = Literal["user", "repository", "environment", "flag"]
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Validated values from each source, weakest first."""
+
+    values: dict[Origin, dict[str, Any]]
+    defaults: dict[str, Any] = field(default_factory=lambda: Settings().model_dump())
+
+    @classmethod
+    def read(cls, checkout: Path | None, flags: Mapping[str, Any], cwd: Path) -> "Layers":
+        return cls(
+            {
+                "user": _read_file(user_file()),
+                "repository": _read_file(checkout / REPOSITORY_FILE) if checkout else {},
+                "environment": _read_environment(cwd),
+                "flag": _validated({k: v for k, v in flags.items() if v is not None}, cwd, "flag"),
+            }
+        )
+
+    def needing_trust(self) -> dict[str, Any]:
+        """The repository's values that take effect only when it is trusted."""
+        return {key: value for key, value in self.values["repository"].items() if not self._is_harmless(key, value)}
+
+    def settle(self, *, trusted: bool) -> Settings:
+        ignored = {} if trusted else self.needing_trust()
+        merged: dict[str, Any] = {}
+        for origin, values in self.values.items():
+            # One choice of Codex replaces the other, whichever way it was made.
+            usable = {key: value for key, value in values.items() if origin != "repository" or key not in ignored}
+            if usable.keys() & {"codex", "codex_version"}:
+                merged |= {"codex": None, "codex_version": None}
+            merged |= usable
+        return Settings(**merged)
+
+    def origin(self, key: str) -> Origin | None:
+        return next((origin for origin in reversed(self.values) if key in self.values[origin]), None)
+
+    def _is_harmless(self, key: str, value: Any) -> bool:
+        if key not in _BOUNDS:
+            return key in _HARMLESS
+        otherwise = self.values["user"].get(key, self.defaults[key])
+        if key == "memory" and otherwise is None:
+            otherwise = default_memory()
+        return otherwise is None or bool(value <= otherwise)
+
+
+def default_memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4 // MIB * MIB
+
+
+def user_file() -> Path:
+    home = os.environ.get("RUNNER_HOME")
+    return (Path(home).expanduser().absolute() if home else platformdirs.user_config_path("runner")) / "config.toml"
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    if not path.is_file() or path.stat().st_size > _FILE_LIMIT:
+        raise UsageError("bad_config", f"{path} is not a file of at most {format_size(_FILE_LIMIT)}", "replace it")
+    try:
+        table = tomllib.loads(decode_as_saved(path.read_bytes(), str(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError("bad_config", f"{path} is not valid TOML: {error}", "correct that line") from None
+    except OSError as error:
+        raise UsageError("bad_config", f"{path} cannot be read: {error.strerror}", "check its permissions") from None
+    values = {key.replace("-", "_"): value for key, value in table.items()}
+    if len(values) < len(table):
+        raise UsageError("bad_config", f"{path} sets one key twice, with - and with _", "keep one of the two")
+    return _validated(values, path.parent, str(path))
+
+
+def _read_environment(cwd: Path) -> dict[str, Any]:
+    # Only known keys are looked up: CI systems set RUNNER_OS, RUNNER_TEMP and more of their own.
+    values: dict[str, Any] = {}
+    for key in Settings.model_fields:
+        if text := os.environ.get(f"RUNNER_{key.upper()}"):
+            try:
+                values[key] = json.loads(text) if text.startswith('["') or text == "[]" else text
+            except ValueError:
+                values[key] = text
+    return _validated(values, cwd, "environment")
+
+
+def _validated(values: dict[str, Any], folder: Path, source: str) -> dict[str, Any]:
+    try:
+        checked = Settings(**values).model_dump(include=set(values))
+    except ValidationError as error:
+        raise _explained(error, source) from None
+    if "ro" in checked:
+        checked["ro"] = [_absolute(path, folder) for path in checked["ro"]]
+    if "/" in (checked.get("codex") or ""):
+        checked["codex"] = _absolute(checked["codex"], folder)
+    return checked
+
+
+def _absolute(path: str, folder: Path) -> str:
+    return os.path.normpath(folder / os.path.expanduser(path))
+
+
+def _explained(error: ValidationError, source: str) -> UsageError:
+    messages, fixes = [], []
+    for detail in error.errors():
+        key = str(detail["loc"][0])
+        name = {"flag": f"--{key.replace('_', '-')}", "environment": f"RUNNER_{key.upper()}"}.get(
+            source, f"{key} in {source}"
+        )
+        if detail["type"] == "extra_forbidden":
+            messages.append(f"{name} is not a setting")
+            fixes.append(_fix_for_unknown(key, detail["input"]))
+            continue
+        cause, _, fix = detail["msg"].removeprefix("Value error, ").rpartition("; ")
+        if not cause:
+            cause, fix = f"{fix[0].lower()}{fix[1:]}, not {detail['input']!r}", f"correct {name}"
+        messages.append(f"{name}: {cause}")
+        fixes.append(fix)
+    return UsageError("bad_option" if source == "flag" else "bad_config", "; ".join(messages), "; ".join(fixes))
+
+
+def _fix_for_unknown(key: str, value: object) -> str:
+    if key in _NEVER_KEYS:
+        return f"remove it, and type --{key.replace('_', '-')} for the runs that need it"
+    if close := difflib.get_close_matches(key.lower(), list(Settings.model_fields), n=1):
+        return f"rename it to {close[0]}"
+    if isinstance(value, dict):
+        return f"remove the [{key}] line: all keys stand at the top level"
+    return "remove it; `runner start --help` lists the settings"

@@ -1,0 +1,125 @@
+"""Every setting that a flag, a `RUNNER_<KEY>` variable or a config file can give."""
+
+import os
+import re
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from runner.models import Model
+from runner.units import MIB, parse_duration, parse_size
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _spelled(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _plain_text(value: str) -> str:
+    if not value.strip():
+        raise ValueError("it is empty; give a value, or leave it out")
+    if "\0" in value:
+        raise ValueError("it holds a NUL character; remove that")
+    return value
+
+
+def _variable(value: str) -> str:
+    name = value.partition("=")[0]
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError(f"{name!r} is not a variable's name; write NAME or NAME=VALUE")
+    return value
+
+
+def _base_url(value: str) -> str:
+    parts = urlsplit(value)
+    if parts.username or parts.query or parts.fragment:
+        raise ValueError("it holds a user name or a query, which would enter the record; give the base URL alone")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError(f"{value!r} is not a base URL; write it like https://gateway.example.com/v1")
+    return value.rstrip("/")
+
+
+def _version(value: str) -> str:
+    if not re.fullmatch(r"\d+\.\d+\.\d+(-?[a-z]+\.?\d+)?", value):
+        raise ValueError(f"{value!r} is not an exact version; write it like 0.169.0")
+    return value
+
+
+def _enough_memory(size: int) -> int:
+    if size < 16 * MIB:
+        raise ValueError(f"{size} bytes is too little to start a guest; write it with a unit, like 512m or 4g")
+    return size
+
+
+_NUMBER_OR_TEXT = WithJsonSchema({"type": ["string", "number"]})
+Text = Annotated[str, BeforeValidator(_spelled), AfterValidator(_plain_text)]
+Texts = Annotated[list[Text], BeforeValidator(_listed)]
+Duration = Annotated[float, BeforeValidator(parse_duration), _NUMBER_OR_TEXT]
+Deadline = Annotated[Duration, Field(gt=0)]
+Memory = Annotated[int, BeforeValidator(parse_size), AfterValidator(_enough_memory), _NUMBER_OR_TEXT]
+AuthMode = Literal["copy", "none"]
+Posture = Literal["outer", "workspace-write"]
+
+
+class Settings(Model):
+    """The keys of `runner.toml`. Each is also a flag of `runner start`."""
+
+    model_config = ConfigDict(extra="forbid", title="runner.toml")
+
+    model: Text | None = None
+    """The model. Default: the one in your Codex config."""
+    effort: Text | None = None
+    """Reasoning effort. Default: the one in your Codex config."""
+    allow_empty: bool = False
+    """Accept a result that changes nothing."""
+    web_search: bool = False
+    """Turn on Codex's web search, which runs on the server and so passes no network rule."""
+
+    ro: Texts = []
+    """Paths that the guest may read, at their host paths."""
+    allow_host: Texts = []
+    """HOST[:PORT] that the agent and the checks may reach. `*.example.com` covers subdomains."""
+    env: Annotated[list[Annotated[Text, AfterValidator(_variable)]], BeforeValidator(_listed)] = []
+    """NAME or NAME=VALUE to set in the guest."""
+    model_url: Annotated[str, AfterValidator(_base_url)] | None = None
+    """A Responses API base URL, as the host sees it. It receives the login's token."""
+
+    auth: AuthMode = "copy"
+    """What the guest holds of your login."""
+    lock_wait: Duration = 600
+    """How long to wait for a login or a workspace that is in use."""
+
+    setup: Texts = []
+    """Commands that run before the agent, with no login, and again before the checks."""
+    setup_allow_host: Texts = []
+    """HOST[:PORT] that set-up may reach."""
+    verify: Texts = []
+    """Checks that the host runs on the result commit, in a fresh sandbox."""
+    protect: Texts = []
+    """Paths that must not change, as gitignore patterns."""
+
+    timeout: Deadline = 1800
+    """The agent's deadline."""
+    idle_timeout: Deadline = 600
+    """How long the agent may stay silent."""
+    setup_timeout: Deadline = 900
+    """The deadline for all set-up commands together."""
+    verify_timeout: Deadline = 900
+    """The deadline for all checks together."""
+    memory: Memory | None = None
+    """The guest's memory limit. Default: three quarters of the host's."""
+    cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = None
+    """How many CPUs the guest may use. Default: all."""
+
+    backend: Text | None = None
+    """The sandbox to use."""
+    posture: Posture = "outer"
+    """`outer` turns Codex's own sandbox off, since ours is the boundary. `workspace-write` keeps both."""
+    codex: Text | None = None
+    """The Codex program. Default: the one on PATH, else the bundled one."""
+    codex_version: Annotated[str, AfterValidator(_version)] | None = None
+    """Install exactly this Codex into a cache, and use it."""

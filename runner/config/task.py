@@ -1,0 +1,47 @@
+"""The task's text, from an argument, a file or standard input."""
+
+import sys
+from pathlib import Path
+
+from runner.errors import UsageError
+from runner.files import decode_as_saved
+from runner.text import storable
+
+# Codex refuses a prompt above 1,048,576 characters, and the contract around the task needs room too.
+TASK_LIMIT = 1_000_000
+
+
+def read_task(text: str | None, file: str | None) -> str:
+    if text is not None and file is not None:
+        raise UsageError("two_tasks", "both a task and --task-file were given", "give one of them")
+    if file is None:
+        return checked_task(text or "")
+    # Four bytes a character at most, so this is enough to tell that the limit is passed.
+    most = TASK_LIMIT * 4 + 8
+    try:
+        if file == "-":
+            data = sys.stdin.buffer.read(most)
+        else:
+            with Path(file).expanduser().open("rb") as stream:
+                data = stream.read(most)
+    except OSError as error:
+        raise UsageError("bad_task_file", f"cannot read {file}: {error.strerror}", "check --task-file") from None
+    if len(data) == most:
+        raise _too_long()
+    return checked_task(decode_as_saved(data, "standard input" if file == "-" else file))
+
+
+def checked_task(text: str) -> str:
+    if not text.strip():
+        raise UsageError("empty_task", "the task is empty", 'say what to do: runner start "fix the date test"')
+    if len(text) > TASK_LIMIT:
+        raise _too_long()
+    return storable(text.strip())
+
+
+def _too_long() -> UsageError:
+    return UsageError(
+        "task_too_long",
+        f"the task is longer than {TASK_LIMIT:,} characters",
+        "put the bulk in a file, mount it with --ro, and name it in the task",
+    )

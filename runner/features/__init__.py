@@ -1,0 +1,1 @@
+"""What is built on the lifecycle. No feature imports another."""

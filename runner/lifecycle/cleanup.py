@@ -1,0 +1,183 @@
+"""Freeing the disk that finished runs and caches take."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from runner.errors import Refusal, RunnerError
+from runner.files import remove_tree, size_on_disk
+from runner.lifecycle.ownership import locked
+from runner.models import Model, RunRecord, now
+from runner.outcomes import State
+from runner.store.home import Home, RunPaths
+from runner.store.journal import Journal
+from runner.store.records import read_record, write_record
+from runner.text import some_of, storable
+from runner.workspace.hand_back import ONLY_COPIES, is_ours, is_registered_to_us, remove_worktree, unregister
+from runner.workspace.leftovers import is_checked_out, leftovers, refs_holding
+from runner.workspace.places import Workspace
+from runner.workspace.result import branch_tip
+from runner.workspace.source import Source
+
+Kind = Literal["worktree", "kept_files", "branch", "repository", "evidence", "cache"]
+
+
+@dataclass(frozen=True)
+class Wishes:
+    dry_run: bool = False
+    older_than_s: float = 0
+    evidence: bool = False
+    branches: bool = False
+    force: bool = False
+    """Give up work that is on no branch. It never reaches what is not ours, or a run that is not finished."""
+
+
+class Removal(Model):
+    run_id: str | None = None
+    kind: Kind
+    name: str
+    bytes: int = 0
+    ignored_files: list[str] = []
+
+
+class Refused(Model):
+    run_id: str
+    code: str
+    message: str
+    fix: str
+
+
+class Cleaned(Model):
+    dry_run: bool
+    removed: list[Removal] = []
+    refused: list[Refused] = []
+
+
+def clean(home: Home, only: RunPaths | None, wishes: Wishes) -> Cleaned:
+    cleaned = Cleaned(dry_run=wishes.dry_run)
+    for paths in [only] if only else map(home.run, home.run_ids()):
+        try:
+            cleaned.removed += _clean_run(paths, wishes)
+        except RunnerError as error:
+            cleaned.refused.append(Refused(run_id=paths.id, **RunnerError.as_json(error)))
+    # Any open run may need a cached Codex or environment, also to be recovered.
+    if not only and not home.open_run_ids():
+        cleaned.removed += _clean_caches(home, wishes)
+    return cleaned
+
+
+def _clean_run(paths: RunPaths, wishes: Wishes) -> list[Removal]:
+    record = RunRecord(**read_record(paths))
+    if (now() - (record.finished_at or record.created_at)).total_seconds() < wishes.older_than_s:
+        return []
+    if record.state is not State.FINISHED or paths.private.exists():
+        fix = f"runner {'wait' if record.state is State.RUNNING else 'diagnose'} {paths.id}"
+        raise Refusal("not_finished", f"run {paths.id} is {record.state.replace('finished', 'closing')}", fix)
+    with contextlib.nullcontext() if wishes.dry_run else locked(paths):
+        # Every refusal comes before the first removal.
+        steps = list(_steps(paths, record, wishes))
+        if steps and not wishes.dry_run:
+            for _, remove in steps:
+                remove()
+            if not wishes.evidence:
+                _note_cleaned(paths, record, {removal.kind for removal, _ in steps})
+    return [removal for removal, _ in steps]
+
+
+def _steps(paths: RunPaths, record: RunRecord, wishes: Wishes) -> Iterator[tuple[Removal, Callable[[], object]]]:
+    def folder(kind: Kind, path: Path, ignored: list[str] | None = None) -> Removal:
+        names = [storable(name) for name in ignored or []]
+        return Removal(
+            run_id=paths.id, kind=kind, name=storable(str(path)), bytes=size_on_disk(path), ignored_files=names
+        )
+
+    git_dir = Path(record.git_dir) if record.git_dir else None
+    workspace = Workspace(Source(kind=record.workspace, git_dir=git_dir), paths)
+    if os.path.lexists(paths.worktree):
+        yield (
+            folder("worktree", paths.worktree, _check_worktree(workspace, wishes)),
+            partial(remove_worktree, workspace),
+        )
+    elif is_registered_to_us(workspace):
+        yield folder("worktree", workspace.registration), partial(unregister, workspace)
+    if paths.kept.exists():
+        if not wishes.force and (only := [name for name in ONLY_COPIES if (paths.kept / name).exists()]):
+            raise _only_copy(paths, f"{paths.kept} holds work that is on no branch ({some_of(only)})")
+        ignored = sorted(os.listdir(paths.kept / "ignored")) if (paths.kept / "ignored").is_dir() else []
+        yield folder("kept_files", paths.kept, ignored), partial(remove_tree, paths.kept)
+    if paths.repository.exists():
+        # A scratch run's branch is here alone. An in-place run's snapshots are evidence.
+        if wishes.branches if record.workspace == "scratch" else wishes.evidence:
+            if record.workspace == "scratch" and not wishes.force:
+                raise _only_copy(paths, f"{paths.repository} holds the only copy of the result")
+            yield folder("repository", paths.repository), partial(remove_tree, paths.repository)
+        elif wishes.evidence:
+            raise _only_copy(paths, "without its record, nothing would lead to this result", "--branches --force")
+    elif wishes.branches and record.branch and (tip := branch_tip(workspace, record.branch)):
+        _check_branch(workspace, record.branch, tip, record, wishes)
+        delete = partial(workspace.git.run, "update-ref", "-d", f"refs/heads/{record.branch}", tip)
+        yield Removal(run_id=paths.id, kind="branch", name=record.branch), delete
+    if wishes.evidence:
+        yield folder("evidence", paths.evidence), partial(remove_tree, paths.evidence)
+
+
+def _check_worktree(workspace: Workspace, wishes: Wishes) -> list[str]:
+    """The ignored files that would go with it."""
+    paths, tree = workspace.paths, workspace.paths.worktree
+    if not is_ours(workspace):
+        raise Refusal("not_ours", f"{tree} is no longer this run's worktree", "remove it yourself, if you want it gone")
+    if not is_registered_to_us(workspace):
+        if wishes.force:
+            return []
+        raise _only_copy(paths, f"git no longer lists {tree}, so its files may be on no branch")
+    if (workspace.registration / "locked").exists():
+        raise Refusal("worktree_locked", f"somebody has locked {tree}", f"git worktree unlock {tree}")
+    found = leftovers(workspace)
+    if found.edited and not wishes.force:
+        raise _only_copy(paths, f"{tree} has edits that are on no branch: {some_of(found.edited)}")
+    if not found.head_is_kept and not wishes.force:
+        raise _only_copy(paths, f"{tree} has commits that are on no branch")
+    return found.ignored
+
+
+def _check_branch(workspace: Workspace, branch: str, tip: str, record: RunRecord, wishes: Wishes) -> None:
+    fix = "leave out --branches"
+    if tip != record.result_commit:
+        raise Refusal("not_ours", f"the branch {branch} has moved since the run", fix)
+    if is_checked_out(workspace.git, branch, apart_from=workspace.paths.worktree):
+        raise Refusal("branch_in_use", f"the branch {branch} is checked out", f"switch to another, or {fix}")
+    if not wishes.force and refs_holding(workspace.git, tip) == [f"refs/heads/{branch}"]:
+        raise _only_copy(workspace.paths, f"the branch {branch} is not merged", "--branches --force")
+
+
+def _only_copy(paths: RunPaths, message: str, flags: str = "--force") -> Refusal:
+    return Refusal("unsaved_work", message, f"save what you need, or give it up: runner clean {paths.id} {flags}")
+
+
+def _note_cleaned(paths: RunPaths, record: RunRecord, kinds: set[Kind]) -> None:
+    changes: dict[str, object] = {
+        "kept_dir": None,
+        "next": [c for c in record.next if not c.startswith("runner clean")],
+    }
+    if record.workspace != "directory":
+        changes["worktree"] = None
+    if kinds & {"branch", "repository"}:
+        changes |= {"branch": None, "next": []}
+    Journal(paths.journal).append("cleaned", {"record": changes})
+    write_record(paths, read_record(paths) | changes)
+
+
+def _clean_caches(home: Home, wishes: Wishes) -> Iterator[Removal]:
+    for entry in sorted(home.cache.glob("*/[!.]*")):
+        if time.time() - entry.lstat().st_mtime >= wishes.older_than_s:
+            yield Removal(kind="cache", name=storable(str(entry)), bytes=size_on_disk(entry))
+            if not wishes.dry_run:
+                # Renamed first, so that a half-removed entry is never taken for a whole one.
+                doomed = entry.with_name(f".{entry.name}.old")
+                remove_tree(doomed)
+                remove_tree(entry.rename(doomed))

@@ -1,0 +1,131 @@
+"""An open run: its plan, record and ledger, held under its lock."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+from runner.auth.leaks import Secrets
+from runner.errors import describe
+from runner.lifecycle.ledger import Cause, Ledger
+from runner.lifecycle.plan import Plan
+from runner.models import RunRecord
+from runner.outcomes import Outcome
+from runner.process import Cancellation
+from runner.progress import Event, Listener
+from runner.store.home import RunPaths
+from runner.store.journal import Journal
+from runner.store.records import write_record
+from runner.text import storable
+from runner.workspace.places import Workspace
+
+
+class Halt(Exception):
+    """Ends the work early, with an outcome. Saving and teardown still follow."""
+
+    def __init__(self, outcome: Outcome, reason: str, signal_number: int | None = None) -> None:
+        super().__init__(reason)
+        self.cause = Cause(outcome=outcome, reason=storable(reason), signal=signal_number)
+
+
+class Run:
+    def __init__(
+        self,
+        paths: RunPaths,
+        plan: Plan,
+        record: RunRecord,
+        ledger: Ledger,
+        journal: Journal,
+        listener: Listener | None,
+        cancellation: Cancellation,
+    ) -> None:
+        self.paths, self.plan, self.record, self.ledger = paths, plan, record, ledger
+        self.id, self.settings = paths.id, plan.settings
+        self.workspace = Workspace(plan.source, paths)
+        self.secrets = Secrets.load(paths.secrets)
+        self.secrets.hide_variables(plan.variables)
+        self._journal, self._listener, self._cancellation = journal, listener, cancellation
+        self._phase_began: float | None = None
+
+    @property
+    def base(self) -> str:
+        assert self.record.base_commit
+        return self.record.base_commit
+
+    @property
+    def needs_decision(self) -> bool:
+        return bool(self.ledger.leak or self.ledger.doubt or self.login_unreconciled)
+
+    @property
+    def login_unreconciled(self) -> bool:
+        return self.record.auth.changed and not self.record.auth.reconciled
+
+    def note(self, step: str) -> None:
+        """Put the state on disk. Call it before making a thing, and after finishing with one."""
+        record = self._redacted(self.record.model_dump(mode="json"))
+        self._journal.append(step, {"record": record, "ledger": self._redacted(self.ledger.model_dump(mode="json"))})
+        write_record(self.paths, record)
+
+    def publish_record(self) -> None:
+        write_record(self.paths, self._redacted(self.record.model_dump(mode="json")))
+
+    def redacted_record(self) -> RunRecord:
+        return RunRecord(**self._redacted(self.record.model_dump(mode="json")))
+
+    def enter(self, phase: str | None) -> None:
+        moment = time.monotonic()
+        if self.record.phase and self._phase_began is not None:
+            for name in (self.record.phase, "total"):
+                self.record.timings[name] = round(self.record.timings.get(name, 0) + moment - self._phase_began, 3)
+        self.record.phase, self.record.waiting_for, self._phase_began = phase, None, moment
+        if phase:
+            self.tell("phase", phase)
+            with contextlib.suppress(OSError):  # only for onlookers
+                self.publish_record()
+
+    def tell(self, kind: Literal["opened", "phase", "waiting", "command", "warning"], text: str = "") -> None:
+        if self._listener:
+            # A listener that fails, such as one whose terminal has closed, must not cost the work.
+            with contextlib.suppress(Exception):
+                self._listener(Event(self.id, kind, self.secrets.redact_text(text)))
+
+    def warn(self, text: str) -> None:
+        if (text := storable(text)) not in self.record.warnings:
+            self.record.warnings.append(text)
+            self.tell("warning", text)
+
+    def fail(self, outcome: Outcome, reason: str, signal_number: int | None = None) -> None:
+        """The earliest cause wins."""
+        self.ledger.cause = self.ledger.cause or Halt(outcome, reason, signal_number).cause
+
+    def cancelled(self) -> bool:
+        return self._cancellation.signal_number is not None or os.path.exists(self.paths.stop_request)
+
+    def halt_if_cancelled(self) -> None:
+        if number := self._cancellation.signal_number:
+            raise Halt(Outcome.CANCELLED, f"stopped by {signal.Signals(number).name}", number)
+        if self.cancelled():
+            raise Halt(Outcome.CANCELLED, "stopped by `runner stop`", signal.SIGTERM)
+
+    @contextlib.contextmanager
+    def until_halted(self) -> Iterator[None]:
+        try:
+            yield
+        except Halt as halt:
+            self.ledger.cause = self.ledger.cause or halt.cause
+        except Exception as error:
+            self.fail(Outcome.RUNNER_FAILED, f"during {self.record.phase}: {describe(error)}")
+
+    def log(self, name: str) -> Path:
+        """Where raw output goes. It reaches the evidence only once it is redacted."""
+        return self.paths.spool / name
+
+    def _redacted(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._redacted(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._redacted(item) for item in value]
+        return self.secrets.redact_text(value) if isinstance(value, str) else value

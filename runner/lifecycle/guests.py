@@ -1,0 +1,137 @@
+"""A run's sandboxes: furnishing them, and making sure that they have stopped and gone."""
+
+import os
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from runner.egress.upstream import CA_VARIABLES, certificate_bundle
+from runner.files import private_folder, remove_tree, unlinked_path
+from runner.lifecycle.context import Run
+from runner.lifecycle.ledger import OwnedSandbox
+from runner.models import SandboxRecord
+from runner.sandbox import backends
+from runner.sandbox.protocol import GUEST_HOME, GUEST_SUPPORT, Handle, Mount, Presence, Sandbox, Spec
+from runner.workspace.checkout import check_out, fill_submodules
+from runner.workspace.guest_view import give_private_git, guard_git_metadata
+from runner.workspace.private_git import guest_gitconfig
+
+GUEST_CODEX = f"{GUEST_SUPPORT}/codex"
+GUEST_CODEX_HOME = f"{GUEST_SUPPORT}/codex-home"
+GUEST_INPUT = f"{GUEST_SUPPORT}/input"
+
+
+@dataclass(frozen=True)
+class Guest:
+    sandbox: Sandbox
+    spec: Spec
+    record: SandboxRecord
+    env: dict[str, str]
+    input_folder: Path
+    """Seen read-only at `GUEST_INPUT`."""
+
+    def folder(self, subfolder: str) -> str:
+        """A subfolder of the workspace, as the guest sees it. The root stands in for one that the commit lacks."""
+        path = unlinked_path(self.spec.workspace.source, subfolder)
+        exists = path and not path.is_symlink() and path.is_dir()
+        return posixpath.join(self.spec.workspace.target, subfolder) if exists else self.spec.workspace.target
+
+    def record_what_held(self) -> None:
+        in_force = self.sandbox.in_force()
+        self.record.mounts = [mount.as_record() for mount in in_force.mounts]
+        self.record.limits, self.record.not_enforced = in_force.limits, list(in_force.not_enforced)
+
+
+def start_for_agent(run: Run) -> Guest:
+    run.enter("sandbox")
+    workspace, plan = run.workspace, run.plan
+    at = run.ledger.guest_workspace = backends.load(plan.offer.backend).workspace_path(workspace.tree)
+    if workspace.in_place:
+        mounts = guard_git_metadata(workspace, at, trusted=plan.trusted)
+    else:
+        mounts = _git_mounts(run, workspace.tree, at, workspace.base_index, workspace.guest_git_dir, run.base)
+    for part, path in plan.codex.parts().items():
+        mounts.append(Mount(source=path, target=posixpath.normpath(f"{GUEST_CODEX}/{part}")))
+    mounts.append(Mount(source=private_folder(run.paths.codex_home), target=GUEST_CODEX_HOME, writable=True))
+    owned = _name(run, "agent")
+    return _start(run, owned, Mount(source=workspace.tree, target=at, writable=True), mounts)
+
+
+def start_for_checks(run: Run, commit: str) -> Guest:
+    """A sandbox that holds the commit and nothing that the agent has touched."""
+    owned = _name(run, "verify")
+    folder = private_folder(_folder(run, owned))
+    tree, index = private_folder(folder / "workspace"), folder / "index"
+    check_out(run.workspace, commit, tree, index)
+    if run.ledger.submodules:
+        fill_submodules(run.workspace.vault.on(tree, index), run.plan.source.root, folder / "submodules")
+    at = backends.load(run.plan.offer.backend).workspace_path(tree)
+    mounts = _git_mounts(run, tree, at, index, folder / "git", commit)
+    return _start(run, owned, Mount(source=tree, target=at, writable=True), mounts)
+
+
+def attach(run: Run, owned: OwnedSandbox) -> Sandbox:
+    offer = run.plan.offer
+    return backends.load(offer.backend).attach(offer, owned.name, _folder(run, owned) / "backend", owned.handle)
+
+
+def stop_all(run: Run) -> bool:
+    """Whether every guest is known to have stopped. Nothing is written, so a full disk cannot get in the way."""
+    run.ledger.doubt = None
+    for owned in run.ledger.sandboxes:
+        if not owned.settled and attach(run, owned).stop() not in (Presence.STOPPED, Presence.GONE):
+            run.ledger.doubt = f"the sandbox {owned.name} could not be confirmed as ours and stopped"
+    return not run.ledger.doubt
+
+
+def remove(run: Run, owned: OwnedSandbox) -> None:
+    if owned.settled:
+        return
+    if attach(run, owned).remove() is not Presence.GONE:
+        run.ledger.doubt = f"the sandbox {owned.name} could not be confirmed as ours and removed"
+        return
+    remove_tree(_folder(run, owned))
+    owned.settled = True
+    next(record for record in run.record.sandboxes if record.name == owned.name).removed = True
+    run.note("sandbox.removed")
+
+
+def _folder(run: Run, owned: OwnedSandbox) -> Path:
+    return run.paths.private / owned.name
+
+
+def _name(run: Run, role: Literal["agent", "verify"]) -> OwnedSandbox:
+    owned = OwnedSandbox(name=f"runner-{run.id}-{role}-{os.urandom(4).hex()}", role=role)
+    run.ledger.sandboxes.append(owned)
+    run.record.sandboxes.append(SandboxRecord(backend=run.plan.offer.backend, name=owned.name, role=role))
+    run.note("sandbox.planned")
+    return owned
+
+
+def _git_mounts(run: Run, tree: Path, at: str, index: Path, git_dir: Path, commit: str) -> list[Mount]:
+    branch, trusted = run.ledger.branch, run.plan.trusted
+    return give_private_git(
+        run.workspace, tree=tree, at=at, index=index, git_dir=git_dir, branch=branch, commit=commit, trusted=trusted
+    )
+
+
+def _start(run: Run, owned: OwnedSandbox, workspace: Mount, mounts: list[Mount]) -> Guest:
+    plan, folder = run.plan, private_folder(_folder(run, owned))
+    home, inputs = private_folder(folder / "home"), private_folder(folder / "input")
+    (home / ".gitconfig").write_text(guest_gitconfig(plan.source), errors="replace")
+    env = {"CODEX_HOME": GUEST_CODEX_HOME} if owned.role == "agent" else {}
+    if bundle := certificate_bundle():
+        (inputs / "ca.pem").write_bytes(bundle)
+        env |= dict.fromkeys(CA_VARIABLES, f"{GUEST_INPUT}/ca.pem")
+    mounts += [Mount(source=home, target=GUEST_HOME, writable=True), Mount(source=inputs, target=GUEST_INPUT)]
+    spec = Spec(owned.name, private_folder(folder / "backend"), workspace, [*mounts, *plan.mounts], plan.limits)
+
+    def remember(handle: Handle) -> None:
+        owned.handle = handle
+        run.note("sandbox.identified")
+
+    sandbox = backends.load(plan.offer.backend).create(plan.offer, spec, remember)
+    guest = Guest(sandbox, spec, run.record.sandboxes[-1], env | plan.variables, inputs)
+    guest.record_what_held()
+    return guest

@@ -1,0 +1,86 @@
+"""Phase: the handoff's form, and then its claims against what the host saw."""
+
+import os
+import posixpath
+import stat
+from collections.abc import Sequence
+
+from runner.codex.handoff import InvalidHandoff, parse_handoff
+from runner.files import unlinked_path
+from runner.lifecycle.agent import stored_turn
+from runner.lifecycle.context import Halt, Run
+from runner.models import Handoff
+from runner.outcomes import Outcome
+from runner.text import one_line, some_of
+
+
+def judge(run: Run) -> None:
+    if run.ledger.cause or run.ledger.judged:
+        return
+    run.enter("handoff")
+    try:
+        _judge(run)
+    except Halt as halt:
+        run.ledger.cause = halt.cause
+    run.ledger.judged = True
+    run.note("handoff.judged")
+
+
+def _judge(run: Run) -> None:
+    turn = stored_turn(run)
+    message = turn.last_message and run.secrets.redact_text(turn.last_message)
+    try:
+        handoff, warnings = parse_handoff(message, run.id)
+    except InvalidHandoff as invalid:
+        run.log("last-message.txt").write_text(message or "", errors="replace")
+        raise Halt(Outcome.HANDOFF_INVALID, str(invalid)) from None
+    run.record.handoff = handoff
+    run.log("handoff.json").write_text(handoff.model_dump_json(indent=2))
+    for warning in warnings:
+        run.warn(warning)
+    if handoff.status != "done":
+        raise Halt(Outcome.BLOCKED, f"the agent's status is {handoff.status}: {one_line(handoff.summary, 300)}")
+    _check_files(run, handoff)
+    if unseen := [check.command for check in handoff.checks if not _was_run(check.command, turn.commands)]:
+        run.warn(f"the agent claims checks that its event log never shows: {some_of(unseen)}")
+    if not run.record.changed_files and not run.settings.allow_empty:
+        raise Halt(Outcome.NO_CHANGE, "the agent claims to be done, but changed nothing (--allow-empty accepts that)")
+
+
+def _check_files(run: Run, handoff: Handoff) -> None:
+    changed = set(run.record.changed_files)
+    # These did change, though the result could not take them.
+    outside = tuple(f"{flag.path}/" for flag in run.record.flagged_files if flag.kind in ("not_saved", "submodule"))
+    listed, false = set(), []
+    for claim in handoff.changed_files:
+        spellings = _spellings(run, claim)
+        if matches := [path for path in spellings if path in changed]:
+            listed.add(matches[0])
+        elif not any(f"{path}/".startswith(outside) for path in spellings):
+            false.append(claim)
+    if false:
+        raise Halt(Outcome.HANDOFF_INVALID, f"false claim: listed as changed, but unchanged: {some_of(false)}")
+    if false := [claim for claim in handoff.evidence if not any(_is_file(run, p) for p in _spellings(run, claim))]:
+        raise Halt(Outcome.HANDOFF_INVALID, f"false claim: evidence that is no file in the workspace: {some_of(false)}")
+    if unlisted := sorted(changed - listed):
+        run.warn(f"changed, but not listed in the handoff: {some_of(unlisted)}")
+
+
+def _spellings(run: Run, claim: str) -> list[str]:
+    """What a path can mean, relative to the workspace's root."""
+    if claim.startswith("/"):
+        return [posixpath.relpath(claim, run.ledger.guest_workspace)]
+    return [posixpath.normpath(posixpath.join(folder, claim)) for folder in (".", run.plan.source.subfolder)]
+
+
+def _is_file(run: Run, relative: str) -> bool:
+    try:
+        path = unlinked_path(run.workspace.tree, relative)
+        return path is not None and relative != ".git" and stat.S_ISREG(os.lstat(path).st_mode)
+    except (OSError, ValueError):
+        return False
+
+
+def _was_run(claimed: str, commands: Sequence[str]) -> bool:
+    words = " ".join(claimed.split())
+    return any(words in " ".join(command.split()) for command in commands)

@@ -1,0 +1,71 @@
+"""What a run owns and how far it has got. It is kept in the journal, and recovery needs nothing else to go on."""
+
+from typing import Literal
+
+from runner.models import Model
+from runner.outcomes import Outcome
+from runner.sandbox.protocol import Handle
+
+
+class Cause(Model):
+    outcome: Outcome
+    reason: str
+    signal: int | None = None
+
+
+class OwnedSandbox(Model):
+    name: str
+    role: Literal["agent", "verify"]
+    handle: Handle = {}
+    settled: bool = False
+    """Removed, or given up by `recover --abandon`."""
+
+
+class LoginCopy(Model):
+    lineage: str
+    fingerprint: str | None = None
+    """Of the login as it crossed. Unset while the run only waits."""
+    crossed_at: float | None = None
+    audited: bool = False
+    released: bool = False
+
+
+class Ledger(Model):
+    owner_pid: int = 0
+    owner_started: str = ""
+
+    workspace_begun: bool = False
+    branch: str = ""
+    """The name that the result is to get."""
+    absent: list[str] = []
+    submodules: dict[str, str] = {}
+    """Each one's state before the agent."""
+    guest_workspace: str = ""
+    after_setup: str | None = None
+    sandboxes: list[OwnedSandbox] = []
+    login: LoginCopy | None = None
+
+    agent_started: bool = False
+    agent_read: bool = False
+    built: str | None = None
+    unsaved: list[str] = []
+    edited_submodules: list[str] = []
+    keep_guest_git: bool = False
+    squash: bool = False
+    """Save the files alone, since the guest's commits hold a credential."""
+    bundle_leak: str | None = None
+    saved: bool = False
+    judged: bool = False
+    verified: bool = False
+    workspace_settled: bool = False
+
+    cause: Cause | None = None
+    """The earliest reason why the run cannot be verified."""
+    leak: str | None = None
+    """Where a credential was found, until `recover --redact` or `--abandon`."""
+    redacted: bool = False
+    abandoned: bool = False
+    doubt: str | None = None
+    """What could not be proved ours, or gone."""
+    advice: list[str] = []
+    """Commands that answer the cause."""

@@ -1,0 +1,74 @@
+"""What was asked for, and the plan that preflight makes of it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from runner.codex.locate import Codex
+from runner.config.settings import Settings
+from runner.errors import UsageError
+from runner.models import Model
+from runner.sandbox.protocol import Limits, Mount, Offer
+from runner.workspace.source import Source
+
+
+@dataclass(frozen=True)
+class Request:
+    task: str
+    cwd: Path
+    flags: dict[str, Any] = field(default_factory=dict)
+    """Settings given for this run alone."""
+    base: str | None = None
+    branch: str | None = None
+    include_dirty: bool = False
+    workspace: Path | None = None
+    scratch: bool = False
+    trusted: bool = False
+
+    def __post_init__(self) -> None:
+        if self.workspace and self.scratch:
+            raise UsageError("bad_option", "--workspace and --scratch exclude each other", "choose one")
+        given = {"--base": self.base, "--include-dirty": self.include_dirty, "--branch": self.workspace and self.branch}
+        if (self.workspace or self.scratch) and (misplaced := [flag for flag, value in given.items() if value]):
+            raise UsageError("bad_option", f"{misplaced[0]} applies only to --worktree", "leave it out")
+        if self.base and self.include_dirty:
+            fix = "leave one out; uncommitted work goes on top of HEAD"
+            raise UsageError("bad_option", "--base and --include-dirty exclude each other", fix)
+        if "" in (self.base, self.branch):
+            raise UsageError("bad_option", "--base or --branch is empty", "give a name, or leave it out")
+
+
+class Plan(Model):
+    """Fixed before the run. It can hold the values of passed variables, so it is stored outside the evidence."""
+
+    task: str
+    settings: Settings
+    source: Source
+    trusted: bool
+    codex: Codex
+    offer: Offer
+    limits: Limits
+    login_file: Path
+    token_url: str
+    lineage: str | None
+    mounts: list[Mount]
+    variables: dict[str, str]
+    setup_folder: str
+    verify_folder: str
+    """Commands from `runner.toml` run at the root, where the file is. Typed ones run where they were typed."""
+    versions: dict[str, str]
+    warnings: list[str]
+
+    def shown(self) -> dict[str, Any]:
+        """The plan without any value that could be secret."""
+        shown = self.model_dump(
+            mode="json",
+            include={"task", "settings", "trusted", "limits", "lineage", "mounts", "versions", "warnings"},
+        )
+        shown["settings"] |= {
+            "env": list(self.variables),
+            "backend": self.offer.backend,
+            "codex": str(self.codex.program),
+        }
+        place = self.source.model_dump(mode="json", include={"kind", "root", "base_commit", "branch", "subfolder"})
+        return {**shown, "workspace": place}

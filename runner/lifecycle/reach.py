@@ -1,0 +1,74 @@
+"""Preflight for what a guest is granted beyond its workspace: mounts and variables."""
+
+import os
+import re
+import stat
+from pathlib import Path
+
+from runner.codex.host import codex_home
+from runner.errors import Refusal
+from runner.files import walk
+from runner.sandbox.protocol import GUEST_HOME, GUEST_SUPPORT, GUEST_WORKSPACE, Mount
+from runner.store.home import Home
+
+_KERNEL = ("/proc", "/sys", "/dev")
+_RESERVED_VARIABLE = re.compile(r"HOME|CODEX_HOME|CODEX_API_KEY|SSH_AUTH_SOCK|(?i:(https?|all|no)_proxy)")
+
+
+def hidden_places(home: Home) -> dict[Path, str]:
+    """What no guest may see, with the words for each."""
+    places = {
+        Path.home(): "your home folder",
+        Path.home() / ".codex": "your Codex home",
+        codex_home(): "your Codex home",
+        codex_home() / "auth.json": "your login",
+        home.root: "the runner's state",
+    }
+    return {path.resolve(): words for path, words in places.items()}
+
+
+def check_shared(path: Path, flag: str, home: Home) -> Path:
+    """The real path behind something that the user wants the guest to see."""
+
+    def refusal(cause: str, fix: str = "name a narrower folder") -> Refusal:
+        return Refusal("bad_mount", f"{flag} {path} {cause}", fix)
+
+    if not os.path.exists(path):
+        raise refusal("does not exist", "check the path")
+    source = path.resolve()
+    for place, words in hidden_places(home).items():
+        if place.is_relative_to(source):
+            raise refusal(f"{'is' if place == source else 'holds'} {words}")
+    harmless_state = [home.runs, home.root / "worktrees", home.root / "kept"] if flag == "--ro" else []
+    if source.is_relative_to(home.root) and not any(map(source.is_relative_to, harmless_state)):
+        raise refusal("is part of the runner's state", "name another folder")
+    if any(map(source.is_relative_to, _KERNEL)):
+        raise refusal("belongs to the kernel, and would show the host", "name an ordinary folder")
+    if not os.access(source, os.R_OK):
+        raise refusal("cannot be read", "check its permissions")
+    # Mounting read-only does not stop a guest from talking through one of these.
+    odd = (entry.path for entry in walk(source) if not (entry.is_symlink() or entry.is_dir() or entry.is_file()))
+    for candidate in (str(source), *odd):
+        mode = os.lstat(candidate).st_mode
+        if stat.S_ISSOCK(mode) or (stat.S_ISFIFO(mode) and flag == "--ro"):
+            kind = "socket" if stat.S_ISSOCK(mode) else "FIFO"
+            raise refusal(f"holds the {kind} {candidate}, through which the guest could reach a host program")
+    return source
+
+
+def read_only_mount(path: str, home: Home) -> Mount:
+    source = check_shared(Path(path), "--ro", home)
+    for own in map(Path, (GUEST_HOME, GUEST_SUPPORT, GUEST_WORKSPACE)):
+        if own.is_relative_to(path) or Path(path).is_relative_to(own):
+            fix = "make a link to it somewhere else, and mount the link"
+            raise Refusal("bad_mount", f"--ro {path} would cover the guest's own {own}", fix)
+    return Mount(source=source, target=path)
+
+
+def variable(entry: str) -> tuple[str, str]:
+    name, has_value, value = entry.partition("=")
+    if _RESERVED_VARIABLE.fullmatch(name):
+        raise Refusal("bad_variable", f"--env {name}: the sandbox decides this variable", "leave it out")
+    if not has_value and name not in os.environ:
+        raise Refusal("bad_variable", f"--env {name}: it is not set here", f"export it, or write --env {name}=VALUE")
+    return name, value if has_value else os.environ[name]

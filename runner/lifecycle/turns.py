@@ -1,0 +1,33 @@
+"""Waiting, within bounds, for a login or a folder that another run has."""
+
+import time
+
+from runner.lifecycle.context import Halt, Run
+from runner.outcomes import Outcome
+from runner.process import TICK_S
+from runner.store.claims import Claim, Queue
+from runner.units import format_duration
+
+
+def take_turn(run: Run, queue: Queue, subject: str, what: str) -> None:
+    claim = Claim(run.id, subject, alive_while_locked=str(run.paths.evidence), repo=run.record.repo)
+    began = time.monotonic()
+    while ahead := queue.try_turn(claim):
+        waited = time.monotonic() - began
+        in_use = f"{what} is {'in use by' if ahead.owner else 'promised to'} {ahead.describe()}"
+        if queue.is_stuck_behind(ahead):
+            _give_up(run, f"{in_use}, which has stopped but is not settled", f"runner diagnose {ahead.name}")
+        if waited >= run.settings.lock_wait:
+            _give_up(run, f"{in_use}; waited {format_duration(waited)}", f"runner wait {ahead.name}")
+        if run.record.waiting_for != in_use:
+            run.record.waiting_for = in_use
+            run.publish_record()
+            run.tell("waiting", in_use)
+        run.halt_if_cancelled()
+        time.sleep(TICK_S)
+    run.record.waiting_for = None
+
+
+def _give_up(run: Run, reason: str, command: str) -> None:
+    run.ledger.advice = [command]
+    raise Halt(Outcome.LOCK_TIMEOUT, f"{reason}; Codex was not started")

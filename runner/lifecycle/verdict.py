@@ -1,0 +1,93 @@
+"""The verdict, and what to type next."""
+
+import contextlib
+import shlex
+
+from runner.errors import describe
+from runner.files import remove_tree
+from runner.lifecycle import evidence
+from runner.lifecycle.context import Run
+from runner.lifecycle.ledger import Cause
+from runner.models import RunRecord, now
+from runner.outcomes import Outcome, State
+from runner.text import counted, storable
+
+
+def close(run: Run) -> RunRecord:
+    evidence.publish(run)
+    _decide(run, State.PRESERVED if run.needs_decision else State.FINISHED, _preserving_cause(run) or _cause(run))
+    run.note("preserved" if run.needs_decision else "closed")
+    if not run.needs_decision:
+        with contextlib.suppress(OSError):  # `recover` finds what stays
+            remove_tree(run.paths.private)
+    return run.redacted_record()
+
+
+def leave_open(run: Run, error: Exception) -> RunRecord:
+    """The runner itself could not finish. Everything stays as it is, for `recover` to go on from."""
+    reason = f"during {run.record.phase or 'closing'}: {describe(error)}; nothing more was removed"
+    if preserving := _preserving_cause(run):
+        _decide(run, State.PRESERVED, preserving)
+        run.warn(reason)
+    else:
+        _decide(run, State.INTERRUPTED, Cause(outcome=Outcome.RUNNER_FAILED, reason=storable(reason)))
+    with contextlib.suppress(OSError):
+        run.note("interrupted")
+    return run.redacted_record()
+
+
+def _decide(run: Run, state: State, cause: Cause) -> None:
+    record = run.record
+    run.enter(None)
+    record.state, record.outcome, record.reason = state, cause.outcome, cause.reason
+    record.exit_code = cause.outcome.exit_code(cause.signal)
+    record.finished_at = now() if state is State.FINISHED else None
+    if record.attempts:
+        record.attempts[-1].outcome, record.attempts[-1].reason = cause.outcome, cause.reason
+    record.next = next_commands(run)
+
+
+def _preserving_cause(run: Run) -> Cause | None:
+    if run.ledger.doubt:
+        return Cause(outcome=Outcome.OWNERSHIP_AMBIGUOUS, reason=storable(run.ledger.doubt))
+    if run.ledger.leak:
+        also = "; the guest's login changed too" if run.login_unreconciled else ""
+        return Cause(outcome=Outcome.CREDENTIAL_LEAK, reason=storable(f"your login is in {run.ledger.leak}{also}"))
+    if run.login_unreconciled:
+        reason = "the guest's copy of the login changed, so yours may no longer work; the copy is kept safe"
+        return Cause(outcome=Outcome.AUTH_CHANGED, reason=reason)
+    return None
+
+
+def _cause(run: Run) -> Cause:
+    if run.ledger.cause:
+        return run.ledger.cause
+    if not run.settings.verify:
+        return Cause(
+            outcome=Outcome.UNVERIFIED, reason="NOTHING WAS CHECKED: give --verify to have the host test the result"
+        )
+    assert run.ledger.verified and len(run.record.checks) == len(run.settings.verify)
+    return Cause(
+        outcome=Outcome.VERIFIED, reason=f"{counted(len(run.record.checks), 'check')} passed on the result commit"
+    )
+
+
+def next_commands(run: Run) -> list[str]:
+    record, ledger = run.record, run.ledger
+    if record.state is not State.FINISHED:
+        reconcile = [f"runner auth reconcile {run.id} --{choice}" for choice in ("adopt", "discard")]
+        recover, abandon = f"runner recover {run.id}", f"runner recover {run.id} --abandon"
+        if ledger.doubt:
+            return [f"runner diagnose {run.id}", recover, abandon]
+        return reconcile * run.login_unreconciled + ([f"{recover} --redact", abandon] if ledger.leak else [recover])
+    commands = list(ledger.advice)
+    if failed := [ran for ran in (*record.setup, *record.checks) if not ran.passed]:
+        commands.append(shlex.join(["cat", f"{record.run_dir}/{failed[0].log}"]))
+    elif record.exit_code and ledger.agent_started:
+        commands.append(f"runner logs {run.id}")
+    if record.changed_files and record.result_commit:
+        git = ["git"] if record.workspace == "worktree" else ["git", "--git-dir", str(record.git_dir)]
+        commands.append(shlex.join([*git, "diff", run.base[:12], record.branch or record.result_commit[:12]]))
+        if record.workspace == "worktree" and record.branch and not record.exit_code:
+            commands.append(shlex.join(["git", "switch", record.branch]))
+    return [*commands, f"runner clean {run.id}"] if record.result_commit else commands or [f"runner show {run.id}"]

@@ -1,0 +1,193 @@
+"""The published formats: the agent's handoff and the run record. `make schemas` writes `schemas/` from these."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from runner.outcomes import Outcome, State
+
+
+class Model(BaseModel):
+    # Validators are built on first use: most commands touch only a few models.
+    model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class ClaimedCheck(Model):
+    model_config = ConfigDict(extra="forbid")
+
+    command: str
+    exit_code: int
+
+
+class Handoff(Model):
+    """The agent's last message. Everything in it is a claim."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    run_id: str
+    status: Literal["done", "blocked", "failed"]
+    summary: str
+    """What was done and why, for a reviewer."""
+    changed_files: list[str]
+    """Every file added, changed or deleted, relative to the workspace root."""
+    checks: list[ClaimedCheck]
+    """Commands that were run to check the work, with their real exit codes."""
+    evidence: list[str]
+    """Paths of existing files in the workspace that support the summary."""
+    open_items: list[str]
+    """What is left to do, or what blocks the work."""
+
+
+class FlaggedFile(Model):
+    """A change to read before anything else."""
+
+    path: str
+    kind: Literal["runs_on_host", "protected", "test", "link", "submodule", "not_saved"]
+    reason: str
+
+
+class CommandRecord(Model):
+    """A set-up command or a check, as the host saw it end."""
+
+    command: str
+    exit_code: int | None
+    """Null when it was stopped."""
+    passed: bool
+    timed_out: bool = False
+    duration_s: float
+    log: str
+    """Its output, relative to `run_dir`."""
+
+
+class Usage(Model):
+    input_tokens: int = 0
+    cached_input_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_output_tokens: int = 0
+
+
+class Attempt(Model):
+    """One turn of Codex."""
+
+    number: int
+    thread_id: str | None = None
+    exit_code: int | None = None
+    """Codex's own."""
+    commands: int = 0
+    duration_s: float | None = None
+    outcome: Outcome | None = None
+    reason: str | None = None
+
+
+class MountRecord(Model):
+    source: str
+    target: str
+    mode: Literal["ro", "rw"]
+
+
+class LimitRecord(Model):
+    value: float | None
+    """Bytes, CPUs or processes. Null for no limit."""
+    enforced: bool
+    mechanism: str
+    """Such as `cgroup v2`, `polled`, `affinity` or `none`."""
+
+
+class SandboxRecord(Model):
+    backend: str
+    name: str
+    role: Literal["agent", "verify"]
+    removed: bool = False
+    """True only when its absence was confirmed."""
+    mounts: list[MountRecord] = []
+    limits: dict[str, LimitRecord] = {}
+    not_enforced: list[str] = []
+
+
+class ProbeRecord(Model):
+    """What the guest could and could not do before the login crossed."""
+
+    passed: bool
+    checks: dict[str, bool]
+
+
+class NetworkRecord(Model):
+    allowed: list[str] = []
+    """The rules in force for the agent."""
+    setup_allowed: list[str] = []
+    blocked: list[str] = []
+    """Each `host:port` that was asked for and refused."""
+    probe: ProbeRecord | None = None
+
+
+class AuthRecord(Model):
+    mode: str
+    lineage: str | None = None
+    """A hash of the account."""
+    changed: bool = False
+    waited_s: float = 0
+    token_endpoint_open: bool = False
+    token_endpoint_connections: int = 0
+    reconciled: Literal["adopted", "discarded"] | None = None
+
+
+class RunRecord(Model):
+    """What happened in one run. It holds no credential."""
+
+    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
+
+    format: int = 1
+    id: str
+    state: State = State.RUNNING
+    outcome: Outcome | None = None
+    reason: str | None = None
+    exit_code: int | None = None
+    """What `runner start` and `runner wait` exit with."""
+    phase: str | None = None
+    waiting_for: str | None = None
+    created_at: datetime = Field(default_factory=now)
+    finished_at: datetime | None = None
+    task: str
+    workspace: Literal["worktree", "directory", "scratch"] = "worktree"
+    repo: str | None = None
+    git_dir: str | None = None
+    """The git directory that holds `base_commit` and `result_commit`."""
+    trusted: bool = False
+    base_commit: str | None = None
+    branch: str | None = None
+    worktree: str | None = None
+    result_commit: str | None = None
+    changed_files: list[str] = []
+    flagged_files: list[FlaggedFile] = []
+    setup_changed_files: list[str] = []
+    """Changed by set-up alone, and so left out of the result."""
+    kept_dir: str | None = None
+    """Holds what the guest left that is not in the result, until `runner clean`."""
+    bundled_refs: list[str] = []
+    """The guest's other branches, tags and stashes, in `guest-refs.bundle` under `run_dir`."""
+    handoff: Handoff | None = None
+    setup: list[CommandRecord] = []
+    checks: list[CommandRecord] = []
+    attempts: list[Attempt] = []
+    model: str | None = None
+    posture: str = "outer"
+    web_search: bool = False
+    env: list[str] = []
+    """Names only."""
+    deadlines: dict[str, float] = {}
+    sandboxes: list[SandboxRecord] = []
+    network: NetworkRecord = Field(default_factory=NetworkRecord)
+    auth: AuthRecord
+    versions: dict[str, str] = {}
+    usage: Usage = Field(default_factory=Usage)
+    timings: dict[str, float] = {}
+    """Seconds in each phase, and their `total`."""
+    warnings: list[str] = []
+    run_dir: str
+    next: list[str] = []
+    """Commands to type."""

@@ -1,0 +1,211 @@
+"""Owning child processes: deadlines, cancellation, and knowing a process from one that reuses its id."""
+
+import contextlib
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from runner.errors import RunnerError
+from runner.units import format_duration
+
+Sink = Callable[[bytes], object]
+Ending = Literal["exited", "deadline", "stopped"]
+
+TICK_S = 0.05
+_CHUNK = 1 << 16
+# A pipe holds at most 1 MiB, so anything beyond that was written after the exit, by a child left behind.
+_READS_AFTER_EXIT = 16
+
+
+class Cancellation:
+    """Asks a run to stop. It still saves its work and tears down."""
+
+    def __init__(self) -> None:
+        self.signal_number: int | None = None
+
+    def cancel(self, signal_number: int = signal.SIGTERM) -> None:
+        """Safe to call from any thread or signal handler. The first call decides the exit code."""
+        self.signal_number = self.signal_number or int(signal_number)
+
+
+@contextlib.contextmanager
+def cancelled_by_signals(cancellation: Cancellation) -> Iterator[None]:
+    """Turn Ctrl-C, SIGTERM and SIGHUP into a cancellation, so that no second Ctrl-C can cut teardown short."""
+    previous = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:
+                continue  # started under nohup
+            previous[number] = signal.signal(number, lambda received, _: cancellation.cancel(received))
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def supervise(
+    child: "subprocess.Popen[bytes]",
+    *,
+    timeout: float,
+    stdout: Sink,
+    stderr: Sink,
+    stdin: bytes = b"",
+    end_stdin: bool = True,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> Ending:
+    """Feed and drain a child that leads its own session, until it exits, its time is up or it is told to stop.
+
+    It waits on the exit, never on end of file, which a background process can withhold.
+    The child is dead and reaped on return, whatever was raised.
+    """
+    deadline = time.monotonic() + timeout
+    try:
+        with _Pipes(child, stdin, end_stdin, stdout, stderr) as pipes:
+            while child.poll() is None:
+                if should_stop():
+                    return "stopped"
+                if time.monotonic() >= deadline:
+                    return "deadline"
+                if pipes.get_map():
+                    pipes.move(TICK_S)
+                else:
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        child.wait(TICK_S)
+            for _ in range(_READS_AFTER_EXIT):
+                if not pipes.move(0):
+                    break
+            return "exited"
+    finally:
+        end(child)
+
+
+def end(child: "subprocess.Popen[bytes]") -> None:
+    """TERM, wait, KILL, reap: for the child's whole process group."""
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        if child.poll() is not None:
+            break
+        with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+            os.killpg(child.pid, number)
+            child.wait(3)
+    for pipe in (child.stdin, child.stdout, child.stderr):
+        if pipe:
+            with contextlib.suppress(OSError):
+                pipe.close()
+
+
+class _Pipes(selectors.PollSelector):
+    def __init__(
+        self, child: "subprocess.Popen[bytes]", stdin: bytes, end_stdin: bool, stdout: Sink, stderr: Sink
+    ) -> None:
+        super().__init__()
+        self._end_stdin = end_stdin
+        self._unsent = memoryview(stdin)
+        self._stdin: IO[bytes] | None = child.stdin
+        if child.stdin:
+            os.set_blocking(child.stdin.fileno(), False)
+            self.register(child.stdin, selectors.EVENT_WRITE)
+        for pipe, sink in ((child.stdout, stdout), (child.stderr, stderr)):
+            if pipe:
+                self.register(pipe, selectors.EVENT_READ, sink)
+
+    def move(self, timeout: float) -> bool:
+        ready = self.select(timeout)
+        for key, _ in ready:
+            if key.data is None:
+                self._feed(key.fd)
+            elif chunk := os.read(key.fd, _CHUNK):
+                key.data(chunk)
+            else:
+                self.unregister(key.fileobj)
+        return bool(ready)
+
+    def _feed(self, descriptor: int) -> None:
+        try:
+            self._unsent = self._unsent[os.write(descriptor, self._unsent[:_CHUNK]) :]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            self._unsent = memoryview(b"")
+        if not self._unsent and self._stdin:
+            self.unregister(self._stdin)
+            if self._end_stdin:
+                self._stdin.close()
+
+
+def spawn(
+    argv: Sequence[str | Path], *, env: Mapping[str, str] | None = None, **options: Any
+) -> "subprocess.Popen[bytes]":
+    """Start a child for `supervise`: all three streams piped, and out of reach of the terminal's signals."""
+    pipe = subprocess.PIPE
+    return subprocess.Popen(argv, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, **options)
+
+
+def capture(
+    argv: Sequence[str | Path], *, timeout: float, stdin: bytes = b"", env: Mapping[str, str] | None = None
+) -> "subprocess.CompletedProcess[bytes]":
+    """Run a host program that prints little. Failing is a result, and hanging is an error."""
+    out, err = bytearray(), bytearray()
+    child = spawn(argv, env=env)
+    if supervise(child, timeout=timeout, stdin=stdin, stdout=out.extend, stderr=err.extend) == "deadline":
+        name = Path(argv[0]).name
+        raise RunnerError(
+            "no_answer", f"{name} gave no answer in {format_duration(timeout)}", f"check that {name} works by hand"
+        )
+    return subprocess.CompletedProcess(argv, child.returncode, bytes(out), bytes(err))
+
+
+@dataclass(frozen=True)
+class ProcessIdentity:
+    """A process id with its start, which a later process with the same id cannot share."""
+
+    pid: int
+    started: str
+
+    @classmethod
+    def of(cls, pid: int) -> "ProcessIdentity | None":
+        """``None`` when the process has ended."""
+        import psutil
+
+        try:
+            process = psutil.Process(pid)
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return None
+            started = process.create_time()
+        except psutil.NoSuchProcess:
+            return None
+        if sys.platform != "linux":
+            return cls(pid, f"{started:.2f}")
+        # psutil's figure moves on Linux when the clock is set. Ticks since this boot do not.
+        try:
+            ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
+        except (FileNotFoundError, ProcessLookupError):
+            return None
+        return cls(pid, f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}+{ticks}")
+
+    def is_alive(self) -> bool:
+        return ProcessIdentity.of(self.pid) == self
+
+    def send(self, signal_number: int) -> None:
+        if self.is_alive():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal_number)
+
+
+def wait_until(condition: Callable[[], object], timeout: float) -> bool:
+    """Poll quickly at first, then once a tick."""
+    deadline, pause = time.monotonic() + timeout, 0.0005
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(pause)
+        pause = min(pause * 2, TICK_S)
+    return True

@@ -1,0 +1,33 @@
+"""bubblewrap: Linux namespaces around the user's own toolchains, with no daemon and no root.
+
+A sandbox is a list of mounts. Each command gets new namespaces over them, which end with the command.
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from runner.errors import Refusal
+from runner.sandbox.bubblewrap.program import find_working
+from runner.sandbox.bubblewrap.root import HostView
+from runner.sandbox.bubblewrap.sandbox import BubblewrapSandbox
+from runner.sandbox.bubblewrap.toolchains import find_toolchains
+from runner.sandbox.protocol import GUEST_WORKSPACE, Handle, Needs, Offer, Sandbox, Spec
+
+
+class Bubblewrap:
+    def offer(self, needs: Needs) -> Offer:
+        if sys.platform != "linux":
+            raise Refusal("no_sandbox", "bubblewrap needs Linux", "run the runner in a Linux virtual machine")
+        program, version = find_working(needs.bundled_tools)
+        view = HostView(program=program, tools=find_toolchains(needs.hidden, needs.checkout))
+        return Offer(backend="bubblewrap", version=version, details=view.model_dump(mode="json"))
+
+    def workspace_path(self, source: Path) -> str:
+        return GUEST_WORKSPACE
+
+    def create(self, offer: Offer, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
+        return BubblewrapSandbox.create(HostView(**offer.details), spec, remember)
+
+    def attach(self, offer: Offer, name: str, folder: Path, handle: Handle) -> Sandbox:
+        return BubblewrapSandbox(folder, handle)

@@ -1,0 +1,102 @@
+"""Holding a guest to its limits: by cgroups where the host allows, and otherwise by the best that is left."""
+
+import contextlib
+import math
+import os
+import re
+import resource
+import time
+
+from runner.models import LimitRecord
+from runner.sandbox.bubblewrap.cgroups import Group
+from runner.sandbox.protocol import Limits
+
+_POLL_S = 0.2
+
+
+class Limiter:
+    def __init__(self, limits: Limits, groups: dict[str, Group]) -> None:
+        self._limits = limits
+        self._groups: dict[str, Group] = {}
+        for name, group in groups.items():
+            with contextlib.suppress(OSError):
+                group.set(name, limits)
+                self._groups[name] = group
+        self._init = 0
+        self._next_poll = 0.0
+        self._hits_before: dict[str, int] = {}
+        self._polled_hit: str | None = None
+
+    def admit(self, init: int) -> None:
+        """Put a guest's first process under the limits, before it starts any other."""
+        self._init, self._polled_hit, self._next_poll = init, None, time.monotonic() + _POLL_S
+        for group in set(self._groups.values()):
+            try:
+                group.admit(init)
+            except OSError:
+                self._groups = {name: other for name, other in self._groups.items() if other != group}
+        self._hits_before = {name: group.times_hit(name) for name, group in self._groups.items() if name != "cpus"}
+        if self._mechanism("processes") == "rlimit":
+            ceiling = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+            most = self._limits.processes if ceiling < 0 else min(ceiling, self._limits.processes)
+            resource.prlimit(init, resource.RLIMIT_NPROC, (most, most))
+        if self._mechanism("cpus") == "polled affinity":
+            os.sched_setaffinity(init, self._cpu_set())
+
+    def exceeded(self) -> bool:
+        """Whether a polled limit is passed, so that the command must end."""
+        polled = {name for name in ("memory", "processes", "cpus") if self._mechanism(name).startswith("polled")}
+        if polled and time.monotonic() >= self._next_poll:
+            began = time.monotonic()
+            self._polled_hit = self._poll(polled)
+            # Polling takes at most a tenth of one CPU, however many processes the host has.
+            self._next_poll = time.monotonic() + max(_POLL_S, 10 * (time.monotonic() - began))
+        return self._polled_hit is not None
+
+    def hit(self) -> str | None:
+        counted = (name for name, before in self._hits_before.items() if self._groups[name].times_hit(name) > before)
+        return self._polled_hit or next(counted, None)
+
+    def in_force(self) -> dict[str, LimitRecord]:
+        values = self._limits.model_dump(include={"memory", "processes", "cpus"})
+        if self._mechanism("cpus") == "polled affinity":
+            values["cpus"] = len(self._cpu_set())
+        return {
+            name: LimitRecord(value=value, enforced=value is not None, mechanism=self._mechanism(name))
+            for name, value in values.items()
+        }
+
+    def _mechanism(self, name: str) -> str:
+        if name in self._groups:
+            return f"cgroup v{self._groups[name].version}"
+        if name == "cpus":
+            return "polled affinity" if self._limits.cpus else "none"
+        # Since Linux 5.14 this limit counts each user namespace apart. It never binds root.
+        kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+        return "rlimit" if name == "processes" and os.getuid() and kernel >= (5, 14) else "polled"
+
+    def _cpu_set(self) -> set[int]:
+        return set(sorted(os.sched_getaffinity(0))[: math.ceil(self._limits.cpus or 1)])
+
+    def _poll(self, polled: set[str]) -> str | None:
+        import psutil
+
+        resident = 0
+        family: list[psutil.Process] = []
+        with contextlib.suppress(psutil.Error):
+            family = psutil.Process(self._init).children(recursive=True)
+        for process in family:
+            with contextlib.suppress(psutil.Error, OSError):
+                resident += process.memory_info().rss
+                for thread in process.threads() if "cpus" in polled else ():
+                    os.sched_setaffinity(thread.id, self._cpu_set())
+        if "processes" in polled and len(family) > self._limits.processes:
+            return "processes"
+        if "memory" not in polled or resident <= self._limits.memory:
+            return None
+        # Resident sizes count shared pages once for each process. The exact figure is slow, so it comes second.
+        for process in family:
+            with contextlib.suppress(psutil.Error):
+                usage = process.memory_full_info()
+                resident -= usage.rss - usage.pss
+        return "memory" if resident > self._limits.memory else None

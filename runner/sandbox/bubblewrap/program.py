@@ -1,0 +1,61 @@
+"""Finding a bubblewrap that really starts here, and saying what to do when none does."""
+
+import os
+import shutil
+from pathlib import Path
+
+from runner.errors import Refusal, RunnerError, describe
+from runner.process import capture
+from runner.sandbox.bubblewrap.root import ISOLATION, system_arguments
+from runner.text import one_line
+
+_APPARMOR_FIX = """allow bubblewrap alone to make user namespaces:
+sudo apt install bubblewrap
+sudo tee /etc/apparmor.d/bwrap >/dev/null <<'END'
+abi <abi/4.0>,
+profile bwrap /usr/bin/bwrap flags=(unconfined) {
+  userns,
+}
+END
+sudo apparmor_parser -r /etc/apparmor.d/bwrap"""
+
+
+def find_working(bundled_tools: Path | None) -> tuple[Path, str]:
+    """The program and its version. The system's goes first, since AppArmor profiles go by path."""
+    candidates = [shutil.which("bwrap"), bundled_tools and shutil.which("bwrap", path=bundled_tools)]
+    failures = []
+    for program in (Path(found) for found in candidates if found):
+        try:
+            trial = capture([program, *ISOLATION, *system_arguments(), "/bin/sh", "-c", ":"], timeout=10, env={})
+            if trial.returncode == 0:
+                version = capture([program, "--version"], timeout=10, env={}).stdout.decode(errors="replace")
+                return program, one_line(version.removeprefix("bubblewrap"))
+            failures.append(trial.stderr.decode(errors="replace"))
+        except (OSError, RunnerError) as error:
+            failures.append(describe(error))
+    if not failures:
+        raise Refusal("no_sandbox", "bubblewrap is not installed", "install your system's bubblewrap package")
+    cause, fix = diagnose(Path("/proc/sys"))
+    raise Refusal("no_sandbox", f"bubblewrap cannot start: {cause} ({one_line(failures[0])})", fix)
+
+
+def diagnose(sysctl: Path) -> tuple[str, str]:
+    """The likeliest cause, and a remedy to paste. The runner itself changes no system setting."""
+
+    def setting(name: str) -> str:
+        try:
+            return (sysctl / name).read_text().strip()
+        except OSError:
+            return ""
+
+    if setting("kernel/osrelease").endswith("-Microsoft"):
+        return "WSL 1 has no namespaces", "in Windows, run: wsl --set-version DISTRIBUTION 2"
+    if setting("kernel/apparmor_restrict_unprivileged_userns") == "1":
+        return "AppArmor denies user namespaces", _APPARMOR_FIX
+    if setting("kernel/unprivileged_userns_clone") == "0":
+        return "user namespaces are turned off", "sudo sysctl kernel.unprivileged_userns_clone=1"
+    if setting("user/max_user_namespaces") == "0":
+        return "user namespaces are turned off", "sudo sysctl user.max_user_namespaces=15000"
+    if os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv"):
+        return "this container forbids namespaces", "run the runner on the host, or in a virtual machine"
+    return "this host does not allow its namespaces", "run the runner in a Linux virtual machine that allows them"

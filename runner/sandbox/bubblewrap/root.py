@@ -1,0 +1,91 @@
+"""The guest's file system: an empty root, and bubblewrap's arguments for all that is put into it."""
+
+import glob
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from runner.models import Model
+from runner.sandbox.bubblewrap.toolchains import SYSTEM_ROOTS, Toolchains
+from runner.sandbox.protocol import GUEST_HOME, Mount, Spec
+
+_GUEST_ID = "1000"
+
+ISOLATION = (
+    *("--unshare-all", "--unshare-user", "--uid", _GUEST_ID, "--gid", _GUEST_ID, "--cap-drop", "ALL"),
+    # A new session keeps the guest from typing into the user's terminal.
+    *("--new-session", "--die-with-parent", "--hostname", "sandbox"),
+    *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/var/tmp"),
+)
+
+# Named one by one: when root starts the sandbox, all of /etc would include /etc/shadow.
+_FROM_ETC = (
+    *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "timezone", "os-release"),
+    *("protocols", "services", "mime.types", "fonts", "terminfo", "debian_version", "locale.alias"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates/extracted", "crypto-policies"),
+    *("pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf", "pki/ca-trust/extracted"),
+    *("python3*", "perl", "java*", "maven/m2.conf", "maven/logging", "php", "R"),
+)
+
+_MADE_IN_ETC = {
+    "passwd": f"guest:x:{_GUEST_ID}:{_GUEST_ID}::{GUEST_HOME}:{{shell}}\nnobody:x:65534:65534::/:/bin/false\n",
+    "group": f"guest:x:{_GUEST_ID}:\nnogroup:x:65534:\n",
+    "hosts": "127.0.0.1 localhost sandbox\n::1 ip6-localhost\n",
+    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+    # Codex runs commands in a login shell, and the system's profile would reset PATH.
+    "profile": "",
+}
+
+
+class HostView(Model):
+    """What preflight found on the host."""
+
+    program: Path
+    tools: Toolchains
+
+
+def system_arguments() -> list[str]:
+    arguments = []
+    for root in SYSTEM_ROOTS:
+        if os.path.islink(root):
+            arguments += ["--symlink", os.readlink(root), root]
+        elif os.path.isdir(root):
+            arguments += ["--ro-bind", root, root]
+    return arguments
+
+
+def system_mounts() -> list[Mount]:
+    roots = [root for root in SYSTEM_ROOTS if os.path.isdir(root) and not os.path.islink(root)]
+    return [Mount(source=Path(root), target=root) for root in roots]
+
+
+def write_etc(folder: Path, shell: str) -> list[Mount]:
+    mounts = []
+    for name, content in _MADE_IN_ETC.items():
+        (folder / name).write_text(content.format(shell=shell))
+        mounts.append(Mount(source=folder / name, target=f"/etc/{name}"))
+    found = [path for pattern in _FROM_ETC for path in glob.glob(f"/etc/{pattern}") if os.path.exists(path)]
+    return mounts + [Mount(source=Path(path).resolve(), target=path) for path in found]
+
+
+def mount_arguments(mounts: Iterable[Mount], links: dict[str, str]) -> list[str]:
+    arguments = system_arguments()
+    # Parents first, so that a mount inside another one is not covered by it.
+    for mount in sorted(mounts, key=lambda mount: mount.target.count("/")):
+        arguments += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
+    for link, destination in links.items():
+        arguments += ["--symlink", destination, link]
+    return [*arguments, "--remount-ro", "/"]
+
+
+def checkout_links(tools: Toolchains, spec: Spec, mounts: Iterable[Mount]) -> dict[str, str]:
+    """Lead the checkout's host paths to the workspace, so that an editable install imports the guest's own copy."""
+    if not tools.checkout:
+        return {}
+    taken = [Path(mount.target) for mount in mounts]
+    places = {tools.checkout / name: name for name in os.listdir(spec.workspace.source) if name != ".git"}
+    return {
+        str(place): f"{spec.workspace.target}/{name}"
+        for place, name in places.items()
+        if not any(target.is_relative_to(place) or place.is_relative_to(target) for target in taken)
+    }

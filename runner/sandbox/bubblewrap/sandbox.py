@@ -1,0 +1,230 @@
+"""One bubblewrap sandbox: starting a command in it, and making sure that the command is gone."""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from runner.errors import RunnerError
+from runner.files import write_atomically
+from runner.process import ProcessIdentity, end, spawn, supervise, wait_until
+from runner.sandbox.bubblewrap.cgroups import plan_groups, remove_group
+from runner.sandbox.bubblewrap.limits import Limiter
+from runner.sandbox.bubblewrap.network import bridge
+from runner.sandbox.bubblewrap.root import (
+    ISOLATION,
+    HostView,
+    checkout_links,
+    mount_arguments,
+    system_mounts,
+    write_etc,
+)
+from runner.sandbox.protocol import (
+    GUEST_HOME,
+    HOST_GRACE_S,
+    KILL_AFTER_S,
+    Command,
+    Handle,
+    InForce,
+    Presence,
+    Result,
+    Spec,
+)
+from runner.text import one_line
+
+_START_TIMEOUT_S = 30
+_DEATH_TIMEOUT_S = 15
+
+# --die-with-parent is armed late in bubblewrap's start. So the command waits for a word from the runner,
+# which a runner that died in between never says.
+_GATE = 'printf .; read -r word || exit 125; exec "$@"'
+
+
+class BubblewrapSandbox:
+    _view: HostView
+    _spec: Spec
+    _limiter: Limiter
+
+    def __init__(self, folder: Path, handle: Handle) -> None:
+        self._folder = folder
+        self._groups = [Path(group) for group in handle.get("cgroups", [])]
+        self._boot = handle.get("boot")
+        self._init_file = folder / "init.json"
+
+    @classmethod
+    def create(cls, view: HostView, spec: Spec, remember: Callable[[Handle], None]) -> "BubblewrapSandbox":
+        groups = plan_groups(spec.name, spec.limits)
+        handle = {"cgroups": sorted({str(group.folder) for group in groups.values()}), "boot": _boot_id()}
+        remember(handle)
+        sandbox = cls(spec.folder, handle)
+        sandbox._furnish(view, spec, Limiter(spec.limits, groups))
+        return sandbox
+
+    def _furnish(self, view: HostView, spec: Spec, limiter: Limiter) -> None:
+        self._view, self._spec, self._limiter = view, spec, limiter
+        self._shell = self._host_tool("bash") or "/bin/sh"
+        self._mounts = [*write_etc(spec.folder, self._shell), *view.tools.mounts, spec.workspace, *spec.mounts]
+        self._links = checkout_links(view.tools, spec, [*self._mounts, *system_mounts()])
+
+    def run(self, command: Command) -> Result:
+        with bridge(command.gateway) as open_ports, self._started(command) as (child, init):
+            open_ports(init.pid)
+            began = time.monotonic()
+
+            def should_stop() -> bool:
+                return command.should_stop() or self._limiter.exceeded()
+
+            ending = supervise(
+                child,
+                timeout=command.timeout + HOST_GRACE_S,
+                stdin=b"go\n" + command.stdin,
+                stdout=command.stdout,
+                stderr=command.stderr,
+                should_stop=should_stop,
+            )
+            took, hit = time.monotonic() - began, self._limiter.hit()
+        if ending == "deadline":
+            return Result("host_deadline", None, took, hit)
+        if ending == "stopped":
+            killed_for_limit = self._limiter.exceeded()
+            return Result("exited", 137, took, hit) if killed_for_limit else Result("stopped", None, took, hit)
+        if took >= command.timeout and child.returncode in (124, 137):
+            return Result("guest_deadline", None, took, hit)
+        return Result("exited", child.returncode, took, hit)
+
+    def put_secret(self, path: str, data: bytes) -> None:
+        mount = next(mount for mount in self._spec.mounts if mount.writable and mount.target == os.path.dirname(path))
+        write_atomically(mount.source / os.path.basename(path), data)
+
+    def in_force(self) -> InForce:
+        return InForce([*system_mounts(), *self._mounts], self._limiter.in_force())
+
+    def presence(self) -> Presence:
+        try:
+            init = self._recorded_init()
+        except (OSError, ValueError, TypeError):
+            # The file is not synced, since no process survives the crash that could tear it.
+            return Presence.UNKNOWN if self._boot == _boot_id() else Presence.STOPPED
+        if init and init.is_alive():
+            return Presence.RUNNING
+        return Presence.STOPPED if any(path.exists() for path in (self._folder, *self._groups)) else Presence.GONE
+
+    def stop(self) -> Presence:
+        if self.presence() is Presence.RUNNING and (init := self._recorded_init()):
+            _kill(init)
+        return self.presence()
+
+    def remove(self) -> Presence:
+        if (presence := self.stop()) is Presence.STOPPED and all(map(remove_group, self._groups)):
+            shutil.rmtree(self._folder, ignore_errors=True)
+            return self.presence()
+        return presence
+
+    def _recorded_init(self) -> ProcessIdentity | None:
+        try:
+            return ProcessIdentity(**json.loads(self._init_file.read_bytes()))
+        except FileNotFoundError:
+            return None
+
+    @contextlib.contextmanager
+    def _started(self, command: Command) -> Iterator[tuple["subprocess.Popen[bytes]", ProcessIdentity]]:
+        """Start bubblewrap as far as the gate.
+
+        The calling thread starts it and waits for it, since --die-with-parent fires when that thread ends.
+        """
+        with contextlib.ExitStack() as stack:
+            # Options go through a file, so that no variable's value shows in the host's process list.
+            options = stack.enter_context(open(os.memfd_create("bwrap-options"), "w+b"))
+            options.write(b"".join(os.fsencode(word) + b"\0" for word in self._options(command)))
+            options.seek(0)
+            info, info_end = os.pipe()
+            block_end, block = os.pipe()
+            stack.callback(os.close, info)
+            stack.callback(os.close, block)
+            passed = {"--args": options.fileno(), "--info-fd": info_end, "--block-fd": block_end}
+            try:
+                argv = [str(self._view.program), *(str(word) for pair in passed.items() for word in pair), "--"]
+                child = spawn([*argv, *self._gated(command)], env={}, pass_fds=tuple(passed.values()))
+            finally:
+                os.close(info_end)
+                os.close(block_end)
+            stack.callback(end, child)
+            init = ProcessIdentity.of(json.loads(_read_until(info, b"}", child))["child-pid"])
+            if init is None:
+                raise _broken(child)
+            stack.callback(_kill_or_raise, init)
+            write_atomically(self._init_file, json.dumps(asdict(init)).encode(), sync=False)
+            with contextlib.suppress(BrokenPipeError, ProcessLookupError):  # the next read tells why it died
+                self._limiter.admit(init.pid)
+                os.write(block, b".")
+            assert child.stdout
+            _read_until(child.stdout.fileno(), b".", child)
+            yield child, init
+
+    def _options(self, command: Command) -> list[str]:
+        for mount in (self._spec.workspace, *self._spec.mounts):
+            # An earlier command could have put a link where a source was. No guest runs now, so this cannot race.
+            if os.path.realpath(mount.source) != str(mount.source):
+                raise RunnerError("sandbox_broken", f"the mount {mount.source} has been replaced by a link")
+        environment = {
+            "PATH": ":".join([*command.first_on_path, *self._view.tools.path]),
+            "HOME": GUEST_HOME,
+            "USER": "guest",
+            "LOGNAME": "guest",
+            "SHELL": self._shell,
+            "LANG": "C.UTF-8",
+            **self._view.tools.env,
+            **(command.gateway.environment() if command.gateway else {}),
+            **command.env,
+        }
+        variables = [word for name, value in environment.items() for word in ("--setenv", name, value)]
+        return [*ISOLATION, *mount_arguments(self._mounts, self._links), *variables, "--chdir", command.cwd]
+
+    def _gated(self, command: Command) -> list[str]:
+        deadline = [self._host_tool("timeout") or "timeout", "-k", str(KILL_AFTER_S), f"{command.timeout + 0.001:.3f}"]
+        return ["/bin/sh", "-c", _GATE, "sh", *deadline, *command.argv]
+
+    def _host_tool(self, name: str) -> str | None:
+        """A program that the guest cannot replace."""
+        entries = [entry for entry in self._view.tools.path if not entry.startswith(self._spec.workspace.target)]
+        return shutil.which(name, path=":".join(["/usr/bin", "/bin", *entries]))
+
+
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def _kill(init: ProcessIdentity) -> bool:
+    """The kernel ends every process in the namespace before its first one is gone."""
+    init.send(signal.SIGKILL)
+    return wait_until(lambda: not init.is_alive(), _DEATH_TIMEOUT_S)
+
+
+def _kill_or_raise(init: ProcessIdentity) -> None:
+    if not _kill(init):
+        raise RunnerError("sandbox_broken", f"the guest (pid {init.pid}) did not end when it was killed")
+
+
+def _read_until(descriptor: int, last: bytes, child: "subprocess.Popen[bytes]") -> bytes:
+    data = b""
+    waiting = select.poll()
+    waiting.register(descriptor, select.POLLIN)
+    while last not in data:
+        if not waiting.poll(_START_TIMEOUT_S * 1000) or not (chunk := os.read(descriptor, 4096)):
+            raise _broken(child)
+        data += chunk
+    return data
+
+
+def _broken(child: "subprocess.Popen[bytes]") -> RunnerError:
+    said = bytearray()
+    supervise(child, timeout=1, stdout=said.extend, stderr=said.extend)
+    cause = one_line(said.decode(errors="replace"), 400) or "it gave no answer"
+    return RunnerError("sandbox_broken", f"the sandbox did not start: {cause}", "runner doctor")

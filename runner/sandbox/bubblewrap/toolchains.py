@@ -1,0 +1,160 @@
+"""Finding the user's own toolchains from PATH, without the files that live beside them.
+
+Only folders that hold programs and libraries are taken, each by name. So `~/.cargo/bin` is mounted, and
+`~/.cargo/credentials.toml` is not.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from runner.models import Model
+from runner.sandbox.protocol import GUEST_HOME, GUEST_SUPPORT, GUEST_WORKSPACE, Mount
+
+SYSTEM_ROOTS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store")
+_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+_NEVER = ("/proc", "/sys", "/dev", "/mnt/c", "/snap", "/run/wrappers", GUEST_HOME, GUEST_SUPPORT)
+
+_PROGRAM_FOLDERS = frozenset({"bin", "sbin", "shims", "condabin"})
+_BESIDE_PROGRAMS = (
+    *("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg"),
+    # Version managers: pyenv, rbenv, nvm, asdf, mise, volta, Homebrew.
+    *("shims", "versions", "version", "plugins", "pyenv.d", "rbenv.d", "installs", "tools", "Cellar", "opt"),
+)
+# Installations that need more of their root, by a name that marks them.
+_BESIDE_BY_MARK = {
+    "go.env": ("go.env", "src", "pkg", "VERSION"),
+    "conda-meta": ("conda-meta", "ssl/cacert.pem", "x86_64-conda-linux-gnu", "aarch64-conda-linux-gnu"),
+    "jmods": ("conf", "jmods", "release"),
+}
+# Where a program keeps its versions: the variable that says so, the default, and the parts to mount.
+_MANAGED_ELSEWHERE = {
+    "rustup": ("RUSTUP_HOME", ".rustup", ("toolchains", "settings.toml")),
+    "corepack": ("COREPACK_HOME", ".cache/node/corepack", ("",)),
+    "uv": ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", ("",)),
+    "asdf": ("ASDF_DATA_DIR", ".asdf", ("installs", "plugins", "shims")),
+    "mise": ("MISE_DATA_DIR", ".local/share/mise", ("installs", "plugins", "shims")),
+    "volta": ("VOLTA_HOME", ".volta", ("tools",)),
+}
+_VERSION_FILES = (".tool-versions",)
+_PASSED_VARIABLES = (
+    *("PYENV_ROOT", "PYENV_VERSION", "RBENV_ROOT", "RBENV_VERSION", "RUSTUP_TOOLCHAIN"),
+    *("VIRTUAL_ENV", "CONDA_PREFIX", "GOROOT", "JAVA_HOME"),
+)
+_MOST_HOPS = 40
+
+
+class Toolchains(Model):
+    mounts: list[Mount] = []
+    path: list[str] = []
+    env: dict[str, str] = {}
+    checkout: Path | None = None
+    """Set when a virtual environment is in use, which may hold the checkout's path."""
+
+
+def find_toolchains(
+    hidden: Sequence[Path], checkout: Path | None, environment: Mapping[str, str] = os.environ
+) -> Toolchains:
+    finder = _Finder(Path(environment.get("HOME") or Path.home()), hidden, checkout)
+    entries = [os.path.normpath(entry) for entry in environment.get("PATH", "").split(":") if entry.startswith("/")]
+    path = [seen for entry in dict.fromkeys([*entries, *_SYSTEM_PATH]) if (seen := finder.take_path_entry(Path(entry)))]
+    env = {name: environment[name] for name in _PASSED_VARIABLES if environment.get(name)}
+    for program, (variable, default, parts) in _MANAGED_ELSEWHERE.items():
+        root = Path(environment.get(variable) or finder.home / default)
+        if root.is_dir() and any(os.path.exists(f"{entry}/{program}") for entry in path):
+            env[variable] = str(root)
+            for part in parts:
+                finder.take(root / part)
+    if str(finder.home / ".local/bin") in path:
+        env["PYTHONUSERBASE"] = str(finder.home / ".local")
+    mounts = [Mount(source=source, target=str(target)) for target, source in finder.outermost()]
+    for name in _VERSION_FILES:
+        if (finder.home / name).is_file():
+            mounts.append(Mount(source=(finder.home / name).resolve(), target=f"{GUEST_HOME}/{name}"))
+    uses_virtualenv = any(mount.target.endswith("/pyvenv.cfg") for mount in mounts)
+    return Toolchains(mounts=mounts, path=path, env=env, checkout=checkout if uses_virtualenv else None)
+
+
+def _is_under(path: Path, roots: Sequence[str]) -> bool:
+    return f"{path}/".startswith(tuple(f"{root}/" for root in roots))
+
+
+class _Finder:
+    def __init__(self, home: Path, hidden: Sequence[Path], checkout: Path | None) -> None:
+        self.home = home
+        self._hidden = [home.resolve(), *hidden, *([checkout] if checkout else [])]
+        self._checkout = checkout
+        self._found: dict[Path, Path] = {}
+        self._visited: set[Path] = set()
+
+    def take_path_entry(self, folder: Path) -> str | None:
+        """Mount what a PATH entry needs, and return the entry as the guest should have it."""
+        if not os.path.isdir(folder):
+            return None
+        if self._checkout and self._is_project_file(folder):
+            return os.path.normpath(f"{GUEST_WORKSPACE}/{folder.resolve().relative_to(self._checkout)}")
+        if _is_under(folder, SYSTEM_ROOTS) and not _is_under(folder, ["/usr/local"]):
+            return str(folder)
+        return str(folder) if self._take_programs(folder, follow_links=True) else None
+
+    def take(self, path: Path) -> bool:
+        """Mount a path where it is. Return whether the guest will have it."""
+        if _is_under(path, SYSTEM_ROOTS):
+            return True
+        if not os.path.exists(path) or _is_under(path, [*_NEVER, GUEST_WORKSPACE]) or self._is_project_file(path):
+            return False
+        source = path.resolve()
+        if any(secret.is_relative_to(source) for secret in self._hidden) or len(path.parts) < 3:
+            return False
+        if not (source.is_dir() or source.is_file()):
+            return False
+        self._found[path] = source
+        return True
+
+    def outermost(self) -> list[tuple[Path, Path]]:
+        return [item for item in self._found.items() if not any(parent in self._found for parent in item[0].parents)]
+
+    def _is_project_file(self, path: Path) -> bool:
+        """Whether this is the checkout's own, as opposed to part of a virtual environment that lies in it."""
+        if not self._checkout or not (real := path.parent.resolve() / path.name).is_relative_to(self._checkout):
+            return False
+        inside = [folder for folder in real.parents if self._checkout in folder.parents]
+        return not any(os.path.exists(folder / "pyvenv.cfg") for folder in inside)
+
+    def _take_programs(self, folder: Path, *, follow_links: bool) -> bool:
+        if not self.take(folder):
+            return False
+        if folder not in self._visited and folder.name in _PROGRAM_FOLDERS and not _is_under(folder, SYSTEM_ROOTS):
+            self._visited.add(folder)
+            self._take_installation(folder.parent)
+        if follow_links and os.access(folder, os.R_OK):
+            for entry in os.scandir(folder):
+                if entry.is_symlink():
+                    self._take_link_chain(Path(entry.path))
+        return True
+
+    def _take_installation(self, root: Path) -> None:
+        if root == self.home:
+            return  # ~/bin is no installation: ~/lib and ~/tools are the user's own files
+        # ~/.local/share is where programs keep the user's data, logins too.
+        parts = [*_BESIDE_PROGRAMS, *(() if root == self.home / ".local" else ("share",))]
+        parts += [part for mark, more in _BESIDE_BY_MARK.items() if os.path.exists(root / mark) for part in more]
+        for part in parts:
+            self.take(root / part)
+        if os.path.exists(root / "pyvenv.cfg"):
+            self._take_link_chain(root / "bin/python")
+
+    def _take_link_chain(self, link: Path) -> None:
+        # A link to a file that is no program, such as a key, brings nothing in.
+        if not (os.path.isfile(link) and os.access(link, os.X_OK)):
+            return
+        for _ in range(_MOST_HOPS):
+            if not link.is_symlink():
+                return
+            link = Path(os.path.normpath(link.parent / link.readlink()))
+            if "node_modules" in link.parts:
+                self.take(Path(*link.parts[: link.parts.index("node_modules") + 1]))
+            elif link.parent.name in _PROGRAM_FOLDERS or link.parent.name == "libexec":
+                self._take_programs(link.parent, follow_links=False)
+            else:
+                self.take(link)

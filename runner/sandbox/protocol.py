@@ -1,0 +1,155 @@
+"""What the lifecycle asks of every back end. These docstrings are the contract.
+
+A command that fails is a result. A sandbox that is broken is a `RunnerError`. Every call has a deadline.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from runner.egress.gateway import Gateway
+from runner.models import LimitRecord, Model, MountRecord
+from runner.process import Sink
+
+GUEST_HOME = "/home/guest"
+GUEST_WORKSPACE = "/workspace"
+GUEST_SUPPORT = "/sandbox"
+"""The runner's own mounts are below this folder."""
+
+KILL_AFTER_S = 3
+"""How long a command has between the guest deadline's TERM and its KILL."""
+HOST_GRACE_S = 5
+"""How long after the guest's deadline the host's follows."""
+
+Handle = dict[str, Any]
+"""What a back end needs, as JSON, to find a sandbox again and to prove that it is the same one."""
+
+
+class Mount(Model):
+    source: Path
+    """An existing host path with no link in it."""
+    target: str
+    writable: bool = False
+
+    def as_record(self) -> MountRecord:
+        return MountRecord(source=str(self.source), target=self.target, mode="rw" if self.writable else "ro")
+
+
+class Limits(Model):
+    memory: int
+    processes: int = 4096
+    cpus: float | None = None
+    required: list[str] = []
+    """The limits that the user set. A back end that cannot hold one of these refuses."""
+
+
+class Needs(Model):
+    """What preflight asks a back end for."""
+
+    limits: Limits
+    hidden: list[Path]
+    """No mount may be one of these, or hold one."""
+    checkout: Path | None
+    """The user's own copy of the project, which the guest must not see."""
+    cache: Path
+    bundled_tools: Path | None = None
+    """The programs that ship with Codex."""
+
+
+class Offer(Model):
+    """A back end's answer. It is stored with the run, so that recovery builds the same sandbox from any shell."""
+
+    backend: str
+    version: str
+    details: dict[str, Any] = {}
+    """Private to the back end."""
+    warnings: list[str] = []
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    """Random, and in the journal before `create` is called."""
+    folder: Path
+    """An empty private folder on the host for the back end's own files. No guest sees it."""
+    workspace: Mount
+    mounts: Sequence[Mount]
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    timeout: float
+    """The guest's own deadline. The host's follows `HOST_GRACE_S` later, and needs no help from the guest."""
+    stdout: Sink
+    stderr: Sink
+    cwd: str = "/"
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Added to the back end's own variables. Values can be secret, so none may appear in a host argument list."""
+    first_on_path: Sequence[str] = ()
+    stdin: bytes = b""
+    gateway: Gateway | None = None
+    """The only network that the command has. ``None`` means none at all."""
+    should_stop: Callable[[], bool] = lambda: False
+    """Polled several times a second, also while the command is silent."""
+
+
+@dataclass(frozen=True)
+class Result:
+    ending: Literal["exited", "guest_deadline", "host_deadline", "stopped"]
+    exit_code: int | None
+    duration_s: float
+    limit_hit: str | None = None
+    """The limit, such as ``memory``, that ended a process of this command."""
+
+
+@dataclass(frozen=True)
+class InForce:
+    mounts: Sequence[Mount]
+    limits: dict[str, LimitRecord]
+    not_enforced: Sequence[str] = ()
+
+
+class Presence(StrEnum):
+    RUNNING = "running"
+    STOPPED = "stopped"
+    GONE = "gone"
+    UNKNOWN = "unknown"
+    """The back end gave no clear answer, or what it found is not provably ours."""
+
+
+class Sandbox(Protocol):
+    def run(self, command: Command) -> Result:
+        """Run a command as a non-root user, with byte-exact streams. None of its processes outlives the call."""
+
+    def put_secret(self, path: str, data: bytes) -> None:
+        """Write a new file in a writable mount, at mode 0600, for the guest's user."""
+
+    def in_force(self) -> InForce:
+        """What has really held so far."""
+
+    def presence(self) -> Presence:
+        """Look, without writing or starting anything."""
+
+    def stop(self) -> Presence:
+        """End every process and keep the files. It needs no free disk, and touches only what is provably ours."""
+
+    def remove(self) -> Presence:
+        """Remove what the back end made, but no mount's source. `GONE` only when the absence was confirmed."""
+
+
+class Backend(Protocol):
+    def offer(self, needs: Needs) -> Offer:
+        """Prove that a sandbox can start here, or raise `Refusal` with the cause and the fix. Leave nothing behind."""
+
+    def workspace_path(self, source: Path) -> str:
+        """Where the guest will see a workspace that is at ``source`` on the host."""
+
+    def create(self, offer: Offer, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
+        """Make a sandbox. ``remember`` journals a handle: call it before making anything that it names."""
+
+    def attach(self, offer: Offer, name: str, folder: Path, handle: Handle) -> Sandbox:
+        """Find a sandbox again, to look at it, stop it or remove it. Its creation may have been cut short."""

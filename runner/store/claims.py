@@ -1,0 +1,117 @@
+"""Taking turns at something shared, such as a login or a folder: first come, first served.
+
+A claim is a file that outlives its process. A dead waiter loses its place, but a dead owner keeps its turn,
+since what it held has not been accounted for.
+"""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path, PurePath
+
+from runner.errors import RunnerError
+from runner.files import private_folder, write_atomically
+from runner.store.liveness import is_held
+
+
+@contextlib.contextmanager
+def exclusively(lock_file: Path, timeout: float = 120) -> Iterator[None]:
+    """Hold a short lock that all runners with this state folder respect."""
+    import filelock
+
+    private_folder(lock_file.parent)
+    lock = filelock.FileLock(lock_file)
+    try:
+        lock.acquire(timeout, poll_interval=0.005)
+    except filelock.Timeout:
+        raise RunnerError("lock_stuck", f"another runner has not let go of {lock_file}", "runner ls --all") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@dataclass(frozen=True)
+class Claim:
+    name: str
+    """The id of the run that asks, or the name of a command."""
+    subject: str
+    """Two claims conflict when one's subject is the other's, or a path inside it."""
+    alive_while_locked: str
+    repo: str | None = None
+    is_run: bool = True
+    pid: int = 0
+    since: float = 0
+    ticket: int = 0
+    owner: bool = False
+
+    def is_alive(self) -> bool:
+        return is_held(Path(self.alive_while_locked))
+
+    def stands(self) -> bool:
+        return (self.owner and self.is_run) or self.is_alive()
+
+    def conflicts_with(self, subject: str) -> bool:
+        mine, other = PurePath(self.subject), PurePath(subject)
+        return not self.subject or mine.is_relative_to(other) or other.is_relative_to(mine)
+
+    def describe(self) -> str:
+        details = [f"pid {self.pid}", f"since {time.strftime('%H:%M', time.localtime(self.since))}"]
+        return f"{'run ' if self.is_run else ''}{self.name} ({', '.join(filter(None, [*details, self.repo]))})"
+
+
+class Queue:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def claims(self, subject: str | None = None) -> list[Claim]:
+        """Standing claims: owners, then waiters in order. It writes nothing."""
+        found = [claim for claim in self._read() if claim.stands() and (not subject or claim.conflicts_with(subject))]
+        return sorted(found, key=lambda claim: (not claim.owner, claim.ticket))
+
+    def try_turn(self, claim: Claim) -> Claim | None:
+        """Join the queue, or keep the place in it. Return who is in the way, or ``None`` once the turn is taken."""
+        with exclusively(self.folder / "queue.lock"):
+            standing = {other.name: other for other in self.claims()}
+            for other in self._read():
+                if other.name not in standing:
+                    self.leave(other.name)
+            stored = standing.pop(claim.name, None)
+            ticket = 1 + max((other.ticket for other in standing.values()), default=0)
+            mine = stored or replace(claim, ticket=ticket, pid=os.getpid(), since=time.time())
+            ahead = [
+                other
+                for other in standing.values()
+                if other.conflicts_with(mine.subject) and (other.owner or other.ticket < mine.ticket)
+            ]
+            if not ahead:
+                mine = replace(mine, owner=True, since=time.time())
+            if mine != stored:
+                write_atomically(self._file(mine.name), json.dumps(asdict(mine)).encode())
+            return ahead[0] if ahead else None
+
+    def is_stuck_behind(self, ahead: Claim) -> bool:
+        """Whether waiting is pointless, since only the user can settle the run that is in the way."""
+        return not ahead.is_alive() and ahead in self.claims()
+
+    def leave(self, name: str) -> None:
+        """Give up a turn or a place. It needs no free disk space."""
+        self._file(name).unlink(missing_ok=True)
+        (self.folder / f".{name}.claim.tmp").unlink(missing_ok=True)
+
+    def _file(self, name: str) -> Path:
+        return self.folder / f"{name}.claim"
+
+    def _read(self) -> Iterator[Claim]:
+        for path in self.folder.glob("*.claim"):
+            try:
+                stored = json.loads(path.read_bytes())
+                yield Claim(**{field.name: stored[field.name] for field in fields(Claim) if field.name in stored})
+            except FileNotFoundError:
+                continue
+            except (ValueError, TypeError):
+                # Unreadable is not the same as released: it stands in everyone's way until its run is recovered.
+                yield Claim(path.stem, subject="", alive_while_locked=str(path), owner=True)

@@ -1,0 +1,148 @@
+"""The layout of the state folder."""
+
+import os
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from runner.errors import UsageError
+from runner.text import some_of
+
+_RUN_ID = re.compile(r"\d{4}-\d{4}-[a-z0-9]{4,}")
+_ID_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def current(cls) -> "Home":
+        chosen = os.environ.get("RUNNER_HOME")
+        return cls((Path(chosen).expanduser() if chosen else platformdirs.user_state_path("runner")).resolve())
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
+
+    @property
+    def locks(self) -> Path:
+        return self.root / "locks"
+
+    @property
+    def trust(self) -> Path:
+        return self.root / "trust"
+
+    def run(self, run_id: str) -> "RunPaths":
+        return RunPaths(self, run_id)
+
+    def new_run(self) -> "RunPaths":
+        """A fresh id, such as 1225-0931-k3f9. Nothing is created."""
+        while True:
+            suffix = "".join(_ID_LETTERS[byte % len(_ID_LETTERS)] for byte in os.urandom(4))
+            paths = self.run(f"{time.strftime('%m%d-%H%M')}-{suffix}")
+            if not paths.evidence.exists():
+                return paths
+
+    def run_ids(self) -> list[str]:
+        return _ids_in(self.runs)
+
+    def open_run_ids(self) -> list[str]:
+        """Runs that are not closed. Finding them costs the same however many finished runs are stored."""
+        return _ids_in(self.root / "private")
+
+    def remember_last(self, run_id: str) -> None:
+        draft = self.run(run_id).private / "last"
+        draft.symlink_to(f"runs/{run_id}")
+        draft.replace(self.root / "last")
+
+    def find(self, name: str) -> "RunPaths":
+        """The run with this id or unique prefix, or the `last` one started."""
+        if name == "last":
+            return self._last()
+        if _RUN_ID.fullmatch(name) and (self.runs / name).is_dir():
+            return self.run(name)
+        matches = [run_id for run_id in self.run_ids() if name and run_id.startswith(name)]
+        if len(matches) > 1:
+            raise UsageError("ambiguous_run", f"{name!r} matches {some_of(matches)}", "type more of the id")
+        if not matches:
+            raise UsageError("no_such_run", f"no run's id starts with {name!r}", "runner ls --all")
+        return self.run(matches[0])
+
+    def _last(self) -> "RunPaths":
+        link = self.root / "last"
+        if link.is_dir():
+            return self.run(link.resolve().name)
+        if run_ids := self.run_ids():
+            return self.run(max(run_ids, key=lambda run_id: (self.runs / run_id).stat().st_mtime))
+        raise UsageError("no_such_run", "there are no runs yet", 'runner start "your task", or runner demo')
+
+
+def _ids_in(folder: Path) -> list[str]:
+    try:
+        return sorted(name for name in os.listdir(folder) if _RUN_ID.fullmatch(name))
+    except FileNotFoundError:
+        return []
+
+
+@dataclass(frozen=True)
+class RunPaths:
+    """Everything that one run can own under the state folder. Each path holds the run's id."""
+
+    home: Home
+    id: str
+
+    @property
+    def evidence(self) -> Path:
+        """The record's `run_dir`. Nothing in it holds a credential."""
+        return self.home.runs / self.id
+
+    @property
+    def record(self) -> Path:
+        return self.evidence / "record.json"
+
+    @property
+    def journal(self) -> Path:
+        return self.evidence / "journal.jsonl"
+
+    @property
+    def private(self) -> Path:
+        """Guest homes, raw logs and quarantine. It exists only until the run is closed."""
+        return self.home.root / "private" / self.id
+
+    @property
+    def spool(self) -> Path:
+        """Logs as the guest wrote them, under the names that they get in `evidence` once redacted."""
+        return self.private / "logs"
+
+    @property
+    def secrets(self) -> Path:
+        return self.private / "secrets.json"
+
+    @property
+    def codex_home(self) -> Path:
+        return self.private / "codex-home"
+
+    @property
+    def stop_request(self) -> Path:
+        return self.private / "stop"
+
+    @property
+    def worktree(self) -> Path:
+        return self.home.root / "worktrees" / self.id
+
+    @property
+    def kept(self) -> Path:
+        return self.home.root / "kept" / self.id
+
+    @property
+    def repository(self) -> Path:
+        """The git directory of a run that has no repository of the user's."""
+        return self.home.root / "repos" / f"{self.id}.git"

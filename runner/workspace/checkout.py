@@ -1,0 +1,86 @@
+"""Writing a commit's files out, with no filter, hook or setting of the user's."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from runner.files import unlinked_path, walk
+from runner.workspace.git import Git, GitError, nul_joined
+from runner.workspace.places import Workspace
+from runner.workspace.private_git import write_git_dir
+from runner.workspace.source import Source
+
+GITLINK = "160000"
+
+
+def check_out(workspace: Workspace, commit: str, tree: Path, index: Path) -> None:
+    git = workspace.vault.on(tree, index)
+    try:
+        _read_tree(git, commit)
+    except GitError:
+        if not workspace.source.partial:
+            raise
+        _fetch_missing(workspace, commit)
+        _read_tree(git, commit)
+
+
+def _read_tree(git: Git, commit: str) -> None:
+    git.run(
+        "-c", "checkout.workers=0", "-c", "checkout.thresholdForParallelism=500", "read-tree", "--reset", "-u", commit
+    )
+
+
+def _fetch_missing(workspace: Workspace, commit: str) -> None:
+    """A partial clone fetches in one batch what a diff needs. In a sparse one, only the cone is asked for."""
+    source, wanted = workspace.source, []
+    if source.sparse_patterns and source.sparse_cone:
+        patterns = source.sparse_patterns.splitlines()
+        folders = [line[1:] for line in patterns if line.endswith("/") and not line.startswith("!")]
+        wanted = [":(glob)*", *(f":(glob){name}*" + "*" * (f"!/{name}*/" not in patterns) for name in folders)]
+    empty = workspace.git.text("hash-object", "-t", "tree", "--stdin")
+    workspace.git.run("diff-tree", "-r", "--shortstat", "--no-renames", "--no-textconv", empty, commit, "--", *wanted)
+
+
+def gitlinks(git: Git) -> dict[str, str]:
+    """The submodules in an index, with their commits."""
+    entries = (entry.partition("\t") for entry in git.fields("ls-files", "--stage", "-z") if entry.startswith(GITLINK))
+    return {path: details.split()[1] for details, _, path in entries}
+
+
+def fill_submodules(git: Git, own_checkout: Path | None, scratch: Path) -> dict[str, bool]:
+    """Write out each submodule that the user has fetched, as plain files. Return which are present."""
+    assert git.work_tree
+    present = {}
+    for path, commit in gitlinks(git).items():
+        own, folder = own_checkout and unlinked_path(own_checkout, path), unlinked_path(git.work_tree, path)
+        present[path] = bool(own and folder and folder.is_dir() and _fill(own, commit, folder, scratch))
+    return present
+
+
+def _fill(own: Path, commit: str, folder: Path, scratch: Path) -> bool:
+    if not (own / ".git").exists():
+        return False
+    objects = Git(own, own / ".git").attempt("rev-parse", "--path-format=absolute", "--git-path", "objects")
+    if not objects:
+        return False
+    git_dir = scratch / hashlib.sha256(bytes(folder)).hexdigest()[:16]
+    object_format = "sha256" if len(commit) == 64 else "sha1"
+    write_git_dir(git_dir, Source(kind="scratch", object_format=object_format), borrows=[objects])
+    git = Git.at(git_dir, isolated=True).on(folder, git_dir / "index")
+    try:
+        _read_tree(git, commit)
+    except GitError:
+        return False
+    fill_submodules(git, own, scratch)
+    return True
+
+
+def submodule_state(tree: Path, path: str) -> str:
+    """Changes when anything in the folder does. A guest cannot set a file's change time."""
+    folder, states = unlinked_path(tree, path), []
+    if folder and os.path.lexists(folder) and not (folder.is_dir() and not folder.is_symlink()):
+        return "replaced"
+    for entry in walk(folder, not_into="__pycache__") if folder else ():
+        if not entry.is_dir(follow_symlinks=False):
+            states.append(f"{entry.path} {entry.stat(follow_symlinks=False).st_ctime_ns}")
+    return hashlib.sha256(nul_joined(sorted(states))).hexdigest()

@@ -1,0 +1,106 @@
+"""Making the workspace: a worktree of the user's repository, an empty one, or a snapshot of a folder."""
+
+import hashlib
+import shutil
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runner.files import private_folder, read_regular, unlinked_path
+from runner.store.claims import exclusively
+from runner.text import counted, some_of
+from runner.units import MIB
+from runner.workspace.checkout import check_out, fill_submodules
+from runner.workspace.git import Git, nul_joined
+from runner.workspace.places import Workspace
+from runner.workspace.private_git import write_git_dir
+from runner.workspace.repository import Repository
+from runner.workspace.snapshot import take_snapshot
+
+
+@dataclass
+class Created:
+    base_commit: str
+    submodules: list[str] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)
+    """What the guest lacks, as sentences for both the user and the agent."""
+
+
+def repository_lock(workspace: Workspace) -> AbstractContextManager[None]:
+    """Git's own worktree commands trip over each other's half-made entries."""
+    name = hashlib.sha256(bytes(workspace.source.git_dir or Path())).hexdigest()[:16]
+    return exclusively(workspace.paths.home.locks / "repositories" / f"{name}.lock")
+
+
+def create(workspace: Workspace) -> Created:
+    source = workspace.source
+    if source.kind != "worktree":
+        private_folder(workspace.git_dir.parent)
+        write_git_dir(workspace.git_dir, source, bare=True)
+    write_git_dir(workspace.vault_dir, source, borrows=[workspace.git_dir / "objects"])
+    if workspace.in_place:
+        return _snapshot_folder(workspace)
+    base = _base_commit(workspace)
+    private_folder(workspace.tree.parent)
+    with repository_lock(workspace):
+        workspace.git.run("worktree", "add", "--quiet", "--no-checkout", "--detach", "--lock", workspace.tree, base)
+    check_out(workspace, base, workspace.tree, workspace.base_index)
+    git = workspace.vault.on(workspace.tree, workspace.base_index)
+    submodules = fill_submodules(git, source.root, workspace.vault_dir / "submodules")
+    return Created(base, list(submodules), _what_is_absent(workspace, submodules))
+
+
+def _base_commit(workspace: Workspace) -> str:
+    source = workspace.source
+    if source.base_commit is None:
+        return _keep_as_base(workspace, workspace.git.text("mktree"), "Start from nothing")
+    if not (source.include_dirty and source.uncommitted and source.root):
+        return source.base_commit
+    # The user's own files, so their own filters apply. A copy of the index takes the changes, never the real one.
+    repository, index = Repository.find(source.root), workspace.vault_dir / "dirty.index"
+    git = repository.git.on(source.root, index)
+    if (repository.git_dir / "index").exists():
+        shutil.copy2(repository.git_dir / "index", index)
+    git.run("add", "--update")
+    untracked = [path for path in git.fields("ls-files", "--others", "--exclude-standard", "-z") if path[-1] != "/"]
+    git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_joined(untracked))
+    return workspace.commit(workspace.git, git.text("write-tree"), source.base_commit, "Snapshot of uncommitted work\n")
+
+
+def _snapshot_folder(workspace: Workspace) -> Created:
+    git = Git.at(workspace.git_dir, isolated=True).on(workspace.tree, workspace.base_index)
+    # What the folder's own repository tracks counts even where an ignore rule covers it.
+    tracked = Git(workspace.tree).fields("ls-files", "-z") if workspace.source.git_dir else []
+    also = [path for path in tracked if unlinked_path(workspace.tree, path)]
+    snapshot = take_snapshot(git, base_index=None, also=also, owned=False)
+    git.run("read-tree", "--reset", "-i", snapshot.tree)  # an empty folder has left no index so far
+    return Created(_keep_as_base(workspace, snapshot.tree, "The folder before the run"))
+
+
+def _keep_as_base(workspace: Workspace, tree: str, message: str) -> str:
+    commit = workspace.commit(workspace.git, tree, None, f"{message}\n")
+    workspace.git.run("update-ref", "refs/heads/main", commit)
+    return commit
+
+
+def _what_is_absent(workspace: Workspace, submodules: dict[str, bool]) -> list[str]:
+    source, notes = workspace.source, []
+    left_out = [path for path in source.uncommitted if not source.include_dirty or _is_nested(source.root, path)]
+    if left_out:
+        remedy = "" if source.include_dirty else " (--include-dirty takes them)"
+        notes.append(f"{counted(len(left_out), 'uncommitted path')} left out{remedy}: {some_of(left_out)}")
+    if empty := [path for path, present in submodules.items() if not present]:
+        notes.append(f"these submodules are empty, since the checkout has not fetched them: {some_of(empty)}")
+    if b"filter=lfs" in (read_regular(workspace.tree / ".gitattributes", MIB) or b""):
+        notes.append("Git LFS files are pointers, without their content")
+    if (workspace.vault_dir / "shallow").exists():
+        notes.append("the clone is shallow, so older history is absent")
+    if source.sparse_patterns:
+        notes.append("the checkout is sparse, so files outside its patterns are absent")
+    if source.partial:
+        notes.append("the clone is partial, so objects that were never fetched are absent")
+    return notes
+
+
+def _is_nested(root: Path | None, path: str) -> bool:
+    return bool(root and path.endswith("/") and (root / path / ".git").exists())

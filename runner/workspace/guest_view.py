@@ -1,0 +1,100 @@
+"""What a guest sees of git: a directory of its own, and the history read-only."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from runner.files import private_folder, walk, write_atomically
+from runner.sandbox.protocol import GUEST_SUPPORT, Mount
+from runner.workspace.git import Git, lines
+from runner.workspace.places import Workspace
+from runner.workspace.private_git import borrowed_object_folders, write_git_dir, write_refs
+from runner.workspace.repository import Repository
+
+GUEST_GIT = f"{GUEST_SUPPORT}/git"
+_GUEST_OBJECTS = f"{GUEST_SUPPORT}/objects"
+POINTER = f"gitdir: {GUEST_GIT}\n".encode()
+
+
+def host_tags(workspace: Workspace) -> dict[str, str]:
+    """Builds that take their version from `git describe` need these."""
+    listing = workspace.git.text("for-each-ref", "--format=%(refname) %(objectname)", "refs/tags")
+    return dict(line.split(" ") for line in listing.split("\n") if line)
+
+
+def give_private_git(
+    workspace: Workspace, *, tree: Path, at: str, index: Path, git_dir: Path, branch: str, commit: str, trusted: bool
+) -> list[Mount]:
+    """Make git work in ``tree``, which the guest sees ``at`` a path, and return the mounts for it."""
+    objects = workspace.git_dir / "objects"
+    if trusted:
+        history = [Mount(source=objects.resolve(), target=_GUEST_OBJECTS)]
+        history += [Mount(source=folder, target=str(folder)) for folder in borrowed_object_folders(objects)]
+    else:
+        history = [Mount(source=_pack_reachable(workspace, commit, git_dir), target=_GUEST_OBJECTS)]
+    write_git_dir(
+        git_dir, workspace.source, borrows=[mount.target for mount in history], head=f"ref: refs/heads/{branch}"
+    )
+    write_refs(git_dir, {**(host_tags(workspace) if trusted else {}), f"refs/heads/{branch}": commit})
+    shutil.copy2(index, git_dir / "index")
+    # This path exists only in the guest. So until the worktree is handed back, no git or editor on the host
+    # can work in it, and none can be led to run what the guest put there.
+    write_atomically(tree / ".git", POINTER, mode=0o644, sync=False)
+    pointer = git_dir.with_name(f"{git_dir.name}.pointer")
+    pointer.write_bytes(POINTER)
+    return [
+        *history,
+        Mount(source=git_dir, target=GUEST_GIT, writable=True),
+        Mount(source=pointer, target=f"{at}/.git"),
+    ]
+
+
+def _pack_reachable(workspace: Workspace, commit: str, git_dir: Path) -> Path:
+    """Only what the commit reaches: not the user's other branches, and not their stashes."""
+    folder = git_dir.with_name(f"{git_dir.name}.objects")
+    lenient = ["--missing=allow-any"] if workspace.source.partial else []
+    prefix = private_folder(folder / "pack") / "pack"
+    workspace.vault.run("pack-objects", "--quiet", "--revs", *lenient, prefix, stdin=lines([commit]))
+    return folder
+
+
+def guard_git_metadata(workspace: Workspace, at: str, *, trusted: bool) -> list[Mount]:
+    """For a folder that is edited in place: every `.git` in it, read-only, and without the user's config."""
+    empty = private_folder(workspace.paths.private / "masks/empty")
+    blank = empty.with_name("blank")
+    blank.write_bytes(b"")
+    mounts = []
+    for entry in walk(workspace.tree, not_into=".git"):
+        if entry.name != ".git" or entry.is_symlink():
+            continue
+        path, target = Path(entry.path), f"{at}/{os.path.relpath(entry.path, workspace.tree)}"
+        if not trusted:  # history holds more than the folder does
+            mounts.append(Mount(source=empty if entry.is_dir() else blank, target=target))
+        elif entry.is_dir():
+            mounts += _without_config(workspace, path, target)
+        else:
+            mounts.append(Mount(source=path, target=target))
+    if trusted and workspace.source.git_dir and (workspace.tree / ".git").is_file():
+        common = Repository.find(workspace.tree).common_dir
+        mounts += _without_config(workspace, common, str(common))
+    return mounts
+
+
+def _without_config(workspace: Workspace, git_dir: Path, target: str) -> list[Mount]:
+    """A repository's config often holds a token in a remote's URL. The guest gets only what git needs to read it."""
+    mounts = [Mount(source=git_dir, target=target)]
+    for config in (git_dir / "config", *git_dir.glob("modules/*/config")):
+        if config.is_file() and not config.is_symlink():
+            listing = Git(Path("/"), isolated=True).fields("config", "--file", config, "--list", "-z")
+            kept = [re.fullmatch(_NEEDED_CONFIG, entry) for entry in listing]
+            mask = workspace.paths.private / "masks" / str(len(os.listdir(workspace.paths.private / "masks")))
+            mask.write_text("".join(f"[{match[1]}]\n\t{match[2]} = {match[3]}\n" for match in kept if match))
+            mounts.append(Mount(source=mask, target=f"{target}/{config.relative_to(git_dir)}"))
+    return mounts
+
+
+_NEEDED_CONFIG = (
+    r"(core|extensions)\.(repositoryformatversion|bare|filemode|worktree|sparsecheckout\w*|objectformat|refstorage"
+    r"|worktreeconfig)\n([\w./-]+)"
+)

@@ -1,0 +1,49 @@
+"""What a worktree that was handed back holds now, before it is removed."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runner.workspace.git import Git
+from runner.workspace.places import Workspace
+from runner.workspace.repository import read_config
+
+
+@dataclass(frozen=True)
+class Leftovers:
+    edited: list[str]
+    ignored: list[str]
+    head_is_kept: bool
+    """Whether a branch, a tag or a remote has the commit that is checked out."""
+
+
+def leftovers(workspace: Workspace) -> Leftovers:
+    git = _without_filters(Git(workspace.tree, workspace.registration, workspace.tree))
+    options = ("--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignored", "--ignore-submodules=none")
+    entries = git.fields("status", *options)
+    return Leftovers(
+        edited=[entry[3:] for entry in entries if not entry.startswith("!!")],
+        ignored=[entry[3:] for entry in entries if entry.startswith("!!")],
+        head_is_kept=bool(refs_holding(workspace.git, git.text("rev-parse", "HEAD"))),
+    )
+
+
+def refs_holding(git: Git, commit: str) -> list[str]:
+    places = ("refs/heads", "refs/tags", "refs/remotes")
+    return git.text("for-each-ref", "--format=%(refname)", "--contains", commit, *places).split()
+
+
+def is_checked_out(git: Git, branch: str, *, apart_from: Path) -> bool:
+    where = git.text("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}")
+    return bool(where) and where != os.fspath(apart_from)
+
+
+def _without_filters(git: Git) -> Git:
+    """The result's `.gitattributes` is the guest's, and could name any filter of the user's."""
+    names = {match[1] for key in read_config(git) if (match := re.fullmatch(r"filter\.(.+)\.\w+", key))}
+    off = [(f"filter.{name}.{key}", "") for name in names for key in ("clean", "process", "required")]
+    env = {"GIT_CONFIG_COUNT": str(len(off))}
+    for number, (key, value) in enumerate(off):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return replace(git, env=env)

@@ -1,0 +1,65 @@
+"""One run's git directories and trees."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runner.store.home import RunPaths
+from runner.workspace.git import Git
+from runner.workspace.source import Source
+
+
+@dataclass(frozen=True)
+class Workspace:
+    source: Source
+    paths: RunPaths
+
+    @property
+    def in_place(self) -> bool:
+        return self.source.kind == "directory"
+
+    @property
+    def tree(self) -> Path:
+        """The files that the agent edits."""
+        return self.source.root if self.in_place and self.source.root else self.paths.worktree
+
+    @property
+    def git_dir(self) -> Path:
+        """Where the base is and the result goes: the user's repository, or one that the runner owns."""
+        return self.source.git_dir if self.source.kind == "worktree" and self.source.git_dir else self.paths.repository
+
+    @property
+    def git(self) -> Git:
+        return replace(Git.at(self.git_dir), env=self.source.identity)
+
+    @property
+    def registration(self) -> Path:
+        """Git's own entry for the worktree."""
+        return self.git_dir / "worktrees" / self.paths.id
+
+    @property
+    def vault_dir(self) -> Path:
+        """A git directory that no guest has seen. The result is built and scanned here, and quarantined if need be."""
+        return self.paths.private / "vault"
+
+    @property
+    def vault(self) -> Git:
+        return replace(Git.at(self.vault_dir, isolated=True), env=self.source.identity)
+
+    @property
+    def base_index(self) -> Path:
+        """The index as it was checked out, whose file times let git pass over all that has not changed."""
+        return self.vault_dir / "base.index"
+
+    @property
+    def final_index(self) -> Path:
+        return self.vault_dir / "final.index"
+
+    @property
+    def guest_git_dir(self) -> Path:
+        return self.paths.private / "guest-git"
+
+    def commit(self, git: Git, tree: str, parent: str | None, message: str) -> str:
+        parents = ("-p", parent) if parent else ()
+        return replace(git, env=self.source.identity).text(
+            "-c", "i18n.commitEncoding=UTF-8", "commit-tree", "--no-gpg-sign", tree, *parents, stdin=message.encode()
+        )

@@ -1,0 +1,81 @@
+"""Git directories that the runner writes from nothing: no hooks, no remotes, none of the user's config."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from runner.workspace.source import Source
+
+
+def write_git_dir(
+    path: Path,
+    source: Source,
+    *,
+    borrows: Sequence[Path | str] = (),
+    head: str = "ref: refs/heads/main",
+    bare: bool = False,
+) -> None:
+    """``borrows`` are object folders, as whoever uses this directory sees them."""
+    for folder in ("objects/info", "objects/pack", "refs/heads", "info"):
+        (path / folder).mkdir(parents=True, exist_ok=True)
+    (path / "HEAD").write_bytes(os.fsencode(f"{head}\n"))
+    (path / "config").write_text(_config(source, bare))
+    (path / "info/exclude").write_text(source.excludes)
+    if borrows:
+        (path / "objects/info/alternates").write_bytes(b"".join(_quoted_path(folder) for folder in borrows))
+    if source.sparse_patterns:
+        (path / "info/sparse-checkout").write_text(source.sparse_patterns)
+    if source.kind == "worktree" and source.git_dir and (source.git_dir / "shallow").is_file():
+        shutil.copyfile(source.git_dir / "shallow", path / "shallow")
+
+
+def write_refs(path: Path, refs: Mapping[str, str]) -> None:
+    (path / "packed-refs").write_bytes(b"".join(os.fsencode(f"{commit} {name}\n") for name, commit in refs.items()))
+
+
+def guest_gitconfig(source: Source) -> str:
+    name, email = (json.dumps(text, ensure_ascii=False) for text in (source.user_name, source.user_email))
+    return f"[user]\n\tname = {name}\n\temail = {email}\n[safe]\n\tdirectory = *\n[init]\n\tdefaultBranch = main\n"
+
+
+def borrowed_object_folders(objects: Path) -> list[Path]:
+    """The folders that a clone made with --reference or --shared takes objects from."""
+    found: list[Path] = []
+    pending = [objects]
+    while pending:
+        listing = (folder := pending.pop()) / "info/alternates"
+        for line in os.fsdecode(listing.read_bytes()).splitlines() if listing.is_file() else ():
+            other = (folder / line).resolve()
+            if line and not line.startswith("#") and other.is_dir() and other not in (objects, *found):
+                found.append(other)
+                pending.append(other)
+    return found
+
+
+def _config(source: Source, bare: bool) -> str:
+    core = {
+        "repositoryFormatVersion": 1,
+        "bare": bare,
+        "fileMode": True,
+        "logAllRefUpdates": not bare,
+        "sparseCheckout": bool(source.sparse_patterns),
+        "sparseCheckoutCone": source.sparse_cone,
+        # Git looks for these two in the home folder even when it is told to read no config from there.
+        "attributesFile": os.devnull,
+        "excludesFile": os.devnull,
+    }
+    extensions = {"objectFormat": source.object_format}
+    if source.partial:
+        extensions["partialClone"] = "absent"  # so that git accepts missing objects, with nowhere to fetch them
+    sections: dict[str, Mapping[str, object]] = {"core": core, "extensions": extensions, "gc": {"auto": 0}}
+    return "".join(
+        f"[{name}]\n" + "".join(f"\t{key} = {json.dumps(value)}\n" for key, value in values.items())
+        for name, values in sections.items()
+    )
+
+
+def _quoted_path(path: Path | str) -> bytes:
+    escaped = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
+    return b'"' + escaped + b'"\n'

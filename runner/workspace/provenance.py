@@ -1,0 +1,61 @@
+"""Telling a stranger's commit from the user's own, in a repository that holds both."""
+
+import re
+from collections.abc import Set
+
+from runner.workspace.repository import Repository
+
+_REQUEST_REF = re.compile(r"^refs/(remotes/[^/]+/)?(pull|pr|merge-requests|pull-requests|changes)/(.+/)?\d+(/|$)")
+_FETCHED_REQUEST = re.compile(r"'(refs/)?(pull|merge-requests|pull-requests|changes)/\d+")
+
+
+def why_foreign(repository: Repository, base: str | None, commit: str, known_remotes: Set[str]) -> str | None:
+    """Why the base looks like somebody else's work, or ``None``."""
+    name = re.split(r"[~^]|@\{", base or "HEAD")[0] or "HEAD"
+    if name == "FETCH_HEAD":
+        return "it is FETCH_HEAD"
+    spelled = base if base and base.endswith("}") and "^{" not in base else name
+    ref = repository.git.attempt("rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", spelled) or ""
+    if reason := _why_ref_is_foreign(repository, ref, known_remotes):
+        return reason
+    fetched = _why_fetch_is_foreign(repository, commit, known_remotes)
+    has_upstream = f"branch.{ref.removeprefix('refs/heads/')}.remote" in repository.config
+    if ref.startswith("refs/") and (has_upstream or not fetched):
+        return None
+    # A commit id, a detached HEAD, or a branch made from a fetch: judge by the company that the commit keeps.
+    holders = repository.git.text("for-each-ref", "--format=%(refname)", "--contains", commit).split()
+    reasons = [_why_ref_is_foreign(repository, holder, known_remotes) for holder in holders if holder != ref]
+    return None if None in reasons else fetched or next(iter(reasons), None)
+
+
+def _why_ref_is_foreign(repository: Repository, ref: str, known_remotes: Set[str]) -> str | None:
+    if _REQUEST_REF.match(ref):
+        return f"{ref} is a pull request"
+    if ref.startswith("refs/remotes/") and not any(ref.startswith(f"refs/remotes/{r}/") for r in known_remotes):
+        return f"{ref} is from a remote that was not there when the repository was trusted"
+    if not ref.startswith("refs/heads/"):
+        return None
+    branch = ref.removeprefix("refs/heads/")
+    if _REQUEST_REF.match(tracked := repository.config.get(f"branch.{branch}.merge", "")):
+        return f"the branch {branch} tracks the pull request {tracked}"
+    remote = repository.config.get(f"branch.{branch}.remote", ".")
+    if remote != "." and remote not in known_remotes:
+        return f"the branch {branch} tracks a remote that was not there when the repository was trusted"
+    return None
+
+
+def _why_fetch_is_foreign(repository: Repository, commit: str, known_remotes: Set[str]) -> str | None:
+    path = repository.git_dir / "FETCH_HEAD"
+    known = {_bare_url(url) for name, url in repository.remotes.items() if name in known_remotes}
+    for line in path.read_text(errors="replace").splitlines() if path.is_file() else ():
+        if line.startswith(commit):
+            if _FETCHED_REQUEST.search(line):
+                return "it was fetched from a pull request"
+            if _bare_url(line.rpartition("\t")[2].rpartition(" of ")[2]) not in known:
+                return "it was fetched from a remote that was not there when the repository was trusted"
+    return None
+
+
+def _bare_url(url: str) -> str:
+    """As FETCH_HEAD has it: without a user name or an ending."""
+    return re.sub(r"[^/@]+@", "", url, count=1).rstrip("/").removesuffix(".git")

@@ -1,0 +1,119 @@
+"""Building the result commit in the vault, and bringing it to the repository once it is known to be clean."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.auth.leaks import Scan, Secrets
+from runner.errors import RunnerError
+from runner.files import remove_tree
+from runner.process import Sink
+from runner.workspace.git import GitError, lines, nul_joined
+from runner.workspace.guest_history import History, transfer
+from runner.workspace.places import Workspace
+from runner.workspace.snapshot import Snapshot, changes, take_snapshot
+
+
+@dataclass
+class Built:
+    commit: str
+    snapshot: Snapshot
+    left_out: list[str]
+    """Changed by set-up alone."""
+
+
+def snapshot_of(workspace: Workspace, submodules: Collection[str], head: str | None = None) -> Snapshot:
+    git = workspace.vault.on(workspace.tree, workspace.final_index)
+    return take_snapshot(
+        git, base_index=workspace.base_index, head=head, submodules=submodules, owned=not workspace.in_place
+    )
+
+
+def build_result(
+    workspace: Workspace, *, base: str, head: str, after_setup: str | None, submodules: Collection[str], message: str
+) -> Built:
+    """The guest's HEAD, plus one commit if the final tree differs from it."""
+    vault = workspace.vault
+    snapshot = snapshot_of(workspace, submodules, head if head != base else None)
+    tree, left_out = _without_setup(workspace, base, after_setup, snapshot.tree) if after_setup else (snapshot.tree, [])
+    unchanged = vault.text("rev-parse", f"{head}^{{tree}}") == tree
+    return Built(head if unchanged else workspace.commit(vault, tree, head, message), snapshot, left_out)
+
+
+def _without_setup(workspace: Workspace, base: str, after_setup: str, final: str) -> tuple[str, list[str]]:
+    by_agent = changes(workspace.vault, after_setup, final)
+    kept = [path for path, change in by_agent.items() if change.status != "D"]
+    # Putting a file back must not displace one that the agent made in its place, or below its name.
+    folders = {str(parent) for path in kept for parent in Path(path).parents}
+    undo = {
+        path: change
+        for path, change in changes(workspace.vault, base, after_setup).items()
+        if path not in by_agent and path not in folders and not any(str(up) in by_agent for up in Path(path).parents)
+    }
+    if not undo:
+        return final, []
+    index = workspace.vault_dir / "undo.index"
+    for stale in (index, Path(f"{index}.lock")):
+        stale.unlink(missing_ok=True)
+    git = workspace.vault.on(workspace.tree, index)
+    git.run("read-tree", "--no-sparse-checkout", final)
+    entries = (f"{change.old_mode} {change.old_id}\t{path}" for path, change in undo.items())
+    git.run("update-index", "--replace", "-z", "--index-info", stdin=nul_joined(entries))
+    return git.text("write-tree", "--missing-ok"), list(undo)
+
+
+def holds_secret(workspace: Workspace, tips: list[str], base: str, secrets: Secrets) -> bool:
+    """Search every object that ``tips`` add: file contents, names and messages, of each commit on the way."""
+    if not secrets or set(tips) <= {base}:
+        return False
+    options = ("--objects", "--no-object-names", "--missing=allow-any", "--stdin")
+    objects = workspace.vault.run("rev-list", *options, stdin=lines([*tips, f"^{base}"]))
+    scan = Scan(secrets)
+    workspace.vault.run("cat-file", "--batch", "--buffer", stdin=objects, sink=scan.feed)
+    return scan.found
+
+
+def deliver(workspace: Workspace, commit: str, base: str) -> None:
+    if commit != base:
+        transfer(workspace, workspace.vault, workspace.git, [commit], base)
+
+
+def branch_tip(workspace: Workspace, branch: str) -> str | None:
+    return workspace.git.attempt("rev-parse", "--verify", "--quiet", f"refs/heads/{branch}")
+
+
+def create_branch(workspace: Workspace, name: str, commit: str) -> str:
+    """Never moves a branch. If somebody has taken the name meanwhile, the run's id makes another."""
+    failure = None
+    for branch in (name, f"{name.replace('/', '-')}-{workspace.paths.id}"):
+        try:
+            options = ("-c", "core.fsync=reference", "update-ref", "-m", f"runner: result of {workspace.paths.id}")
+            workspace.git.run(*options, f"refs/heads/{branch}", commit, "")
+        except GitError as error:
+            if branch_tip(workspace, branch) != commit:
+                failure = failure or error
+                continue
+        return branch
+    raise RunnerError("git_failed", f"the branch {name} could not be made: {failure}")
+
+
+def write_patch(workspace: Workspace, base: str, commit: str, sink: Sink) -> None:
+    # With no work tree and no index, the guest's attributes cannot hide a file from the patch.
+    options = ("-p", "--binary", "--no-ext-diff", "--no-textconv", "--find-renames")
+    workspace.vault.run("-c", "core.bare=true", "diff-tree", *options, base, commit, sink=sink)
+
+
+def unmerged_refs(workspace: Workspace, history: History, result: str) -> dict[str, str]:
+    """The guest's other refs that the result does not contain."""
+    if not history.others:
+        return {}
+    vault = workspace.vault
+    remove_tree(workspace.vault_dir / "refs")
+    (workspace.vault_dir / "refs").mkdir()
+    vault.run("update-ref", "--stdin", stdin=lines(f"update {name} {tip}" for name, tip in history.others.items()))
+    merged = vault.text("for-each-ref", "--format=%(refname)", "--merged", result).split("\n")
+    return {name: tip for name, tip in history.others.items() if name not in merged}
+
+
+def write_bundle(workspace: Workspace, refs: Collection[str], base: str, sink: Sink) -> None:
+    workspace.vault.run("bundle", "create", "--quiet", "-", "--stdin", stdin=lines([*refs, f"^{base}"]), sink=sink)

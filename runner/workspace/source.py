@@ -1,0 +1,64 @@
+"""Where a run's files come from: everything that preflight learned, fixed before anything is made."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from runner.models import Model
+from runner.workspace.git import Git
+from runner.workspace.repository import Repository, read_config
+
+_SCRATCH_EXCLUDES = "__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n.venv/\nnode_modules/\n"
+
+
+class Source(Model):
+    kind: Literal["worktree", "directory", "scratch"]
+    root: Path | None = None
+    """The user's checkout, bare clone or folder."""
+    git_dir: Path | None = None
+    """The user's git directory, shared by all their worktrees."""
+    base_commit: str | None = None
+    subfolder: str = "."
+    branch: str | None = None
+    """As typed. Otherwise one is made from the task."""
+    include_dirty: bool = False
+    uncommitted: list[str] = []
+
+    user_name: str = "Codex"
+    user_email: str = "codex@example.com"
+    object_format: str = "sha1"
+    excludes: str = _SCRATCH_EXCLUDES
+    sparse_patterns: str | None = None
+    sparse_cone: bool = False
+    partial: bool = False
+    hooks_path: str | None = None
+    branch_prefix: str = "runner/"
+
+    @classmethod
+    def of(cls, repository: Repository | None, **known: Any) -> "Source":
+        config = repository.config if repository else read_config(Git(Path("/")))
+        known |= {f"user_{key}": config[f"user.{key}"] for key in ("name", "email") if config.get(f"user.{key}")}
+        if repository:
+            known |= {"excludes": repository.excludes(), "hooks_path": config.get("core.hookspath")}
+        if repository and known["kind"] == "worktree":
+            known |= {
+                "root": repository.root,
+                "git_dir": repository.common_dir,
+                "subfolder": repository.subfolder,
+                "object_format": repository.object_format,
+                "sparse_patterns": repository.sparse_patterns(),
+                "sparse_cone": repository.is_on("core.sparsecheckoutcone"),
+                "partial": repository.is_partial,
+                "branch_prefix": "runner-" if "refs/heads/runner" in repository.refs else "runner/",
+            }
+        return cls(**known)
+
+    def branch_for(self, task: str, run_id: str) -> str:
+        words = "-".join(re.findall(r"[a-z0-9]+", task[:200].lower()))
+        slug = words if len(words) <= 32 else words[:33].rpartition("-")[0]
+        return self.branch or f"{self.branch_prefix}{slug or 'task'}-{run_id.rpartition('-')[2]}"
+
+    @property
+    def identity(self) -> dict[str, str]:
+        details = {"NAME": self.user_name, "EMAIL": self.user_email}
+        return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in details.items()}
