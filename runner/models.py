@@ -10,7 +10,7 @@ from runner.outcomes import Outcome, State
 
 class Model(BaseModel):
     # Validators are built on first use: most commands touch only a few models.
-    model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(defer_build=True)
 
 
 def now() -> datetime:

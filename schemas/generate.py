@@ -1,13 +1,12 @@
-"""Write the published schemas from the models. `make schemas` runs this, and a test checks that it is current."""
+"""Write the published schemas, from the models, into the folder that is named. `make schemas` runs this."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
-
-from runner.config.settings import Settings
-from runner.models import Handoff, RunRecord
 
 
 class _Published(GenerateJsonSchema):
@@ -19,6 +18,11 @@ class _Published(GenerateJsonSchema):
 
 
 def published() -> dict[str, str]:
+    # Reading docstrings from the source would slow every start, so the models do it only here.
+    BaseModel.model_config["use_attribute_docstrings"] = True
+    from runner.config.settings import Settings
+    from runner.models import Handoff, RunRecord
+
     schemas = {
         "handoff": Handoff.model_json_schema(schema_generator=_Published),
         "run": RunRecord.model_json_schema(mode="serialization", schema_generator=_Published),
@@ -30,4 +34,4 @@ def published() -> dict[str, str]:
 
 if __name__ == "__main__":
     for name, text in published().items():
-        Path(__file__).with_name(name).write_text(text)
+        Path(sys.argv[1], name).write_text(text)

@@ -68,7 +68,7 @@ Posture = Literal["outer", "workspace-write"]
 class Settings(Model):
     """The keys of `runner.toml`. Each is also a flag of `runner start`."""
 
-    model_config = ConfigDict(extra="forbid", title="runner.toml")
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, title="runner.toml")
 
     model: Text | None = None
     """The model. Default: the one in your Codex config."""
@@ -90,6 +90,8 @@ class Settings(Model):
 
     auth: AuthMode = "copy"
     """What the guest holds of your login."""
+    backend_auth: bool = False
+    """With `--auth none`, let sbx add the OpenAI secret that it stores itself."""
     lock_wait: Duration = 600
     """How long to wait for a login or a workspace that is in use."""
 
@@ -116,7 +118,9 @@ class Settings(Model):
     """How many CPUs the guest may use. Default: all."""
 
     backend: Text | None = None
-    """The sandbox to use."""
+    """bubblewrap, sbx, docker or podman. Default: the first of these that works here."""
+    image: Text | None = None
+    """The guest's image, or an sbx template."""
     posture: Posture = "outer"
     """`outer` turns Codex's own sandbox off, since ours is the boundary. `workspace-write` keeps both."""
     codex: Text | None = None

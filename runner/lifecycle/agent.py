@@ -165,8 +165,8 @@ def _take_in(run: Run, turn: Turn) -> None:
     if turn.failure is not None:
         outcome = Outcome.USAGE_LIMIT if turn.hit_usage_limit else Outcome.AGENT_FAILED
         run.fail(outcome, _quote(run, turn.failure))
-        if "401" in turn.failure and run.ledger.login:
-            run.ledger.advice = ["runner auth refresh"]
+        if "401" in turn.failure:
+            run.ledger.advice = (["runner auth refresh"] if run.ledger.login else []) + run.plan.offer.after_401
     # The event log is capped, so what the verdict needs is kept apart from it.
     kept = {"message": turn.last_message, "commands": turn.commands}
     write_atomically(run.paths.private / "turn.json", json.dumps(kept).encode())

@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     env: Sequence[str]
     model_url: str
     auth: AuthMode
+    backend_auth: bool
     lock_wait: float | str
     setup: Sequence[str]
     setup_allow_host: Sequence[str]
@@ -44,6 +45,7 @@ class Options(TypedDict, total=False):
     memory: int | str
     cpus: float
     backend: str
+    image: str
     posture: Posture
     codex: StrPath
     codex_version: str

@@ -53,4 +53,6 @@ def model_access(run: Run) -> Iterator[ModelAccess]:
             port = gateway.service_ports.get("accounts")
             account_url = f"http://localhost:{port}/backend-api/" if port else None
             provider = Provider(settings.model_url, uses_login=login is not None, account_url=account_url)
+        elif own := run.plan.offer.model_provider:
+            provider = Provider(own["base_url"], uses_login=False, extra=own)
         yield ModelAccess(gateway, provider, env)

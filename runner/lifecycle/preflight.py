@@ -13,19 +13,17 @@ import runner
 from runner.auth.leaks import Secrets
 from runner.auth.lineage import Lineage
 from runner.auth.login import Login, read_host_login, token_url
-from runner.codex import install
 from runner.codex.host import codex_home, host_config
-from runner.codex.locate import Codex, bundled_package, in_package, locate, read_version
-from runner.config.layers import REPOSITORY_FILE, Layers, default_memory
+from runner.codex.locate import Codex
+from runner.config.layers import REPOSITORY_FILE, Layers
 from runner.config.settings import Settings
 from runner.egress.rules import HostRule, is_loopback
 from runner.egress.upstream import Routes
-from runner.errors import Refusal, RunnerError
-from runner.lifecycle import reach
+from runner.errors import Refusal, RunnerError, UsageError
+from runner.lifecycle import equipment, reach
 from runner.lifecycle.consent import Ask, Project, why_untrusted
 from runner.lifecycle.plan import Plan, Request
-from runner.sandbox import backends
-from runner.sandbox.protocol import Limits, Mount, Needs, Offer
+from runner.sandbox.protocol import Mount, Offer
 from runner.store.home import Home
 from runner.text import counted, some_of
 from runner.units import MIB, format_duration, format_size
@@ -61,14 +59,9 @@ class Preflight:
         self._settings = self._settle()
         self._mounts, self._variables = self._check_reach()
         self._check_login()
-        self._codex = self._check_codex(may_install)
         self._check_disk()
-        self._limits = Limits(
-            memory=self._settings.memory or default_memory(),
-            cpus=self._settings.cpus,
-            required=[name for name in ("memory", "cpus") if getattr(self._settings, name)],
-        )
         self._offer = self._check_sandbox()
+        self._codex = self._check_codex(may_install)
 
     @property
     def problems(self) -> list[RunnerError]:
@@ -87,7 +80,7 @@ class Preflight:
             trusted=self._trusted,
             codex=self._codex,
             offer=self._offer,
-            limits=self._limits,
+            limits=equipment.limits_for(self._settings),
             login_file=codex_home() / "auth.json",
             token_url=token_url(),
             lineage=self._lineage,
@@ -201,6 +194,8 @@ class Preflight:
         for key, codex_key in (("model", "model"), ("effort", "model_reasoning_effort")):
             if not getattr(settings, key) and isinstance(defaults.get(codex_key), str):
                 setattr(settings, key, defaults[codex_key] or None)
+        if settings.backend_auth and (settings.auth != "none" or settings.model_url):
+            raise UsageError("bad_option", "--backend-auth needs --auth none and no --model-url", "change one of them")
         covered_by(settings.protect, [])
         for host in (*settings.allow_host, *settings.setup_allow_host):
             HostRule.parse(host)
@@ -208,7 +203,7 @@ class Preflight:
             host = HostRule.for_url(settings.model_url).host
             if settings.auth != "none" and settings.model_url.startswith("http:") and not is_loopback(host):
                 self.warnings.append(f"your login's token goes to {host} unencrypted, since --model-url is http")
-        elif settings.auth == "none":
+        elif settings.auth == "none" and not settings.backend_auth:
             self.warnings.append("with --auth none and no --model-url, Codex has no model that it may use")
         return settings
 
@@ -258,21 +253,13 @@ class Preflight:
             raise Refusal("credential_in_request", "the task or an option holds part of your login", "take it out")
 
     def _check_codex(self, may_install: bool) -> Codex | None:
-        wanted, codex = self._settings.codex_version, None
+        may_install = may_install and not self.problems
         with self._checking("codex") as finding:
-            if self._settings.codex or not wanted:
-                codex = locate(self._settings.codex)
-            elif may_install and not self.problems:
-                codex = install.installed(wanted, self._home.cache) or install.install(wanted, self._home.cache)
-            elif not (codex := install.installed(wanted, self._home.cache)):
-                finding.detail = f"{wanted}, still to be installed"
-                self._versions["codex"] = wanted
-                return in_package(install.cache_folder(wanted, self._home.cache))
-            version = self._versions["codex"] = read_version(codex)
-            if wanted and version != wanted:
-                raise Refusal("no_codex", f"{codex.program} is Codex {version}, not {wanted}", "leave out --codex")
-            finding.detail = f"{version} at {codex.program}"
-        return codex
+            codex, version = equipment.find_codex(self._settings, self._home, self._offer, may_install=may_install)
+            self._versions["codex"] = version
+            finding.detail = version + (f" at {codex.program}" if codex.program.exists() else ", still to be installed")
+            return codex
+        return None
 
     def _check_disk(self) -> None:
         root = self._home.root
@@ -287,16 +274,8 @@ class Preflight:
             finding.detail = f"{format_size(free)} free in {root}"
 
     def _check_sandbox(self) -> Offer | None:
-        package = bundled_package()
-        needs = Needs(
-            limits=self._limits,
-            hidden=list(reach.hidden_places(self._home)),
-            checkout=self._source.root if self._source else None,
-            cache=self._home.cache,
-            bundled_tools=package / "codex-resources" if package else None,
-        )
         with self._checking("sandbox") as finding:
-            offer = backends.choose(self._settings.backend, needs)
+            offer = equipment.find_sandbox(self._settings, self._home, self._source.root if self._source else None)
             self._versions[offer.backend] = offer.version
             self.warnings += offer.warnings
             finding.detail = f"{offer.backend} {offer.version}, started"

@@ -56,6 +56,9 @@ class Needs(Model):
     cache: Path
     bundled_tools: Path | None = None
     """The programs that ship with Codex."""
+    image: str | None = None
+    backend_auth: bool = False
+    """The back end is to reach the model with a secret of its own. One that cannot refuses."""
 
 
 class Offer(Model):
@@ -66,6 +69,10 @@ class Offer(Model):
     details: dict[str, Any] = {}
     """Private to the back end."""
     warnings: list[str] = []
+    model_provider: dict[str, Any] | None = None
+    """With ``backend_auth``: Codex's provider table, `base_url` included, for the back end's own way to the model."""
+    after_401: list[str] = []
+    """Commands to suggest when the model refuses the guest."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,158 @@
+"""A made-up user's machine: a home folder, a login, a repository and a scripted model, all in one folder.
+
+The tests and the evaluations drive the real `runner` command in it. Nothing of the real user's is read.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.features.demo.account import MadeUpAccount
+from runner.features.demo.model import ScriptedModel, Step
+from runner.files import remove_tree
+from runner.process import wait_until
+
+ROOT = Path(__file__).resolve().parent.parent
+RUNNER = (sys.executable, "-P", "-m", "runner")
+_TIMEOUT_S = 170
+_FILES = {"a.txt": "one\n", "src/app.py": "print('app')\n", ".gitignore": "build/\n"}
+
+Word = str | Path
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Done:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self) -> Any:
+        try:
+            return json.loads(self.out)
+        except ValueError:
+            raise AssertionError(f"not one JSON value: {self}") from None
+
+
+class Rig:
+    def __init__(self, folder: Path, account: MadeUpAccount, model: ScriptedModel) -> None:
+        self.folder, self.account, self.model = folder, account, model
+        self.home, self.state = folder / "home", folder / "state"
+        self.codex_home = self.home / ".codex"
+        self.login = account.log_in(self.codex_home)
+        self.children: list[subprocess.Popen[str]] = []
+        (folder / "tmp").mkdir()
+        (self.home / ".gitconfig").write_text("[user]\nname = Test User\nemail = user@example.com\n")
+        # For a Codex that runs on the host, which would otherwise call OpenAI.
+        (self.codex_home / "config.toml").write_text(
+            f'openai_base_url = "{model.url}"\nchatgpt_base_url = "http://localhost:{model.port}/backend-api/"\n'
+        )
+        self.env = {
+            "PATH": "/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "HOME": str(self.home),
+            "TMPDIR": str(folder / "tmp"),
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "CODEX_HOME": str(self.codex_home),
+            "CODEX_REFRESH_TOKEN_URL_OVERRIDE": account.token_url,
+            "RUNNER_HOME": str(self.state),
+            "RUNNER_MODEL_URL": model.url,
+            # Whatever still aims past this machine ends at our own listener.
+            **dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{model.port}"),
+            "no_proxy": "localhost,127.0.0.1",
+        }
+        self.repo = self.make_repo("repo")
+
+    def make_repo(self, name: str, files: Mapping[str, str] = _FILES, *init_options: str) -> Path:
+        repo = self.folder / name
+        repo.mkdir()
+        self.git("init", "-q", "-b", "main", *init_options, cwd=repo)
+        self.commit(files, cwd=repo)
+        return repo
+
+    def commit(self, files: Mapping[str, str], *, cwd: Path | None = None) -> str:
+        for name, text in files.items():
+            path = (cwd or self.repo) / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        self.git("add", "-A", cwd=cwd)
+        self.git("commit", "-q", "--allow-empty", "-m", "Add files", cwd=cwd)
+        return self.git("rev-parse", "HEAD", cwd=cwd)
+
+    def git(self, *arguments: Word, cwd: Word | None = None) -> str:
+        done = self.run("git", *arguments, cwd=cwd)
+        assert done.code == 0, done
+        return done.out.strip()
+
+    def run(
+        self, *argv: Word, cwd: Word | None = None, env: Mapping[str, str] | None = None, stdin: bytes = b""
+    ) -> Done:
+        done = subprocess.run(
+            argv, cwd=cwd or self.repo, env={**self.env, **(env or {})}, input=stdin, capture_output=True,
+            timeout=_TIMEOUT_S,
+        )  # fmt: skip
+        return Done(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
+
+    def runner(self, *arguments: Word, **options: Any) -> Done:
+        return self.run(*RUNNER, *arguments, **options)
+
+    def spawn(self, *arguments: Word, program: tuple[Word, ...] = RUNNER, **options: Any) -> "subprocess.Popen[str]":
+        """Start the runner without waiting for it. The rig kills it at the end, if need be."""
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        options = {"cwd": self.repo, **streams, **options, "env": {**self.env, **options.get("env", {})}}
+        self.children.append(subprocess.Popen([*program, *arguments], text=True, **options))
+        return self.children[-1]
+
+    def start(self, *steps: Step, args: tuple[Word, ...] = (), task: str = "Do the task", **options: Any) -> Record:
+        """One whole run, trusted, with these steps for the model. Return its record."""
+        self.model.script(*steps)
+        done = self.runner("start", "--trusted", "--json", *args, "--", task, **options)
+        record: Record = done.json
+        assert "error" not in record, done
+        assert done.code == record["exit_code"], done
+        return record
+
+    def records(self) -> list[Record]:
+        return [json.loads(path.read_bytes()) for path in sorted(self.state.glob("runs/*/record.json"))]
+
+    def wait_for_file(self, name: str) -> Path:
+        """Wait until a guest has made this file in its worktree."""
+        assert wait_until(lambda: any(self.state.glob(f"worktrees/*/{name}")), 90), f"no guest made {name}"
+        return next(self.state.glob(f"worktrees/*/{name}"))
+
+    @property
+    def outputs(self) -> list[str]:
+        """What the latest Codex's commands printed."""
+        return list(self.model.conversations.values())[-1].outputs
+
+    @property
+    def tokens(self) -> list[str]:
+        return [token for tokens in self.account.issued for token in tokens.values()]
+
+    def close(self) -> None:
+        for child in self.children:
+            child.kill()
+            child.communicate()
+        # A run that is left open keeps control groups, or a container, outside the folder.
+        for private in self.state.glob("private/*"):
+            for command in (("stop",), ("auth", "reconcile", "--discard"), ("recover", "--abandon"), ("recover",)):
+                if private.exists():
+                    self.runner(*command, private.name, cwd=self.folder)
+
+
+@contextlib.contextmanager
+def rigged() -> Iterator[Rig]:
+    folder = Path(tempfile.mkdtemp(prefix="rig-")).resolve()
+    with contextlib.ExitStack() as stack:
+        stack.callback(remove_tree, folder)
+        account = stack.enter_context(MadeUpAccount())
+        model = stack.enter_context(ScriptedModel(account=account))
+        yield stack.enter_context(contextlib.closing(Rig(folder, account, model)))

@@ -1,0 +1,52 @@
+"""Preflight for what a run is carried out with: a sandbox, and a Codex that can run in it."""
+
+from pathlib import Path
+
+from runner.codex import install
+from runner.codex.locate import Codex, bundled_package, in_package, locate, read_version
+from runner.config.layers import default_memory
+from runner.config.settings import Settings
+from runner.errors import Refusal
+from runner.lifecycle import reach
+from runner.sandbox import backends
+from runner.sandbox.protocol import Limits, Needs, Offer
+from runner.store.home import Home
+
+
+def limits_for(settings: Settings) -> Limits:
+    return Limits(
+        memory=settings.memory or default_memory(),
+        cpus=settings.cpus,
+        required=[name for name in ("memory", "cpus") if getattr(settings, name)],
+    )
+
+
+def find_sandbox(settings: Settings, home: Home, checkout: Path | None) -> Offer:
+    package = bundled_package()
+    needs = Needs(
+        limits=limits_for(settings),
+        hidden=list(reach.hidden_places(home)),
+        checkout=checkout,
+        cache=home.cache,
+        bundled_tools=package / "codex-resources" if package else None,
+        image=settings.image,
+        backend_auth=settings.backend_auth,
+    )
+    return backends.choose(settings.backend, needs)
+
+
+def find_codex(settings: Settings, home: Home, offer: Offer | None, *, may_install: bool) -> tuple[Codex, str]:
+    """The program and its version. Unless it ``may_install``, the program may not be there yet."""
+    wanted = settings.codex_version
+    if settings.codex or not wanted:
+        codex = locate(settings.codex)
+    elif found := install.installed(wanted, home.cache):
+        codex = found
+    elif may_install:
+        codex = install.install(wanted, home.cache)
+    else:
+        return in_package(install.cache_folder(wanted, home.cache)), wanted
+    version = read_version(codex)
+    if wanted and version != wanted:
+        raise Refusal("no_codex", f"{codex.program} is Codex {version}, not {wanted}", "leave out --codex")
+    return codex, version
