@@ -21,7 +21,7 @@ def limits_for(settings: Settings) -> Limits:
     )
 
 
-def find_sandbox(settings: Settings, home: Home, checkout: Path | None) -> Offer:
+def find_sandbox(settings: Settings, home: Home, checkout: Path | None, *, in_place: bool = False) -> Offer:
     package = bundled_package()
     needs = Needs(
         limits=limits_for(settings),
@@ -31,6 +31,7 @@ def find_sandbox(settings: Settings, home: Home, checkout: Path | None) -> Offer
         bundled_tools=package / "codex-resources" if package else None,
         image=settings.image,
         backend_auth=settings.backend_auth,
+        in_place=in_place,
     )
     return backends.choose(settings.backend, needs)
 

@@ -59,6 +59,8 @@ class Needs(Model):
     image: str | None = None
     backend_auth: bool = False
     """The back end is to reach the model with a secret of its own. One that cannot refuses."""
+    in_place: bool = False
+    """The checkout itself is the workspace, so single files in it must be covered by read-only mounts."""
 
 
 class Offer(Model):
@@ -69,6 +71,8 @@ class Offer(Model):
     details: dict[str, Any] = {}
     """Private to the back end."""
     warnings: list[str] = []
+    machine: str | None = None
+    """The guest's architecture, as Linux names it. ``None`` for a guest that runs the host's own programs."""
     model_provider: dict[str, Any] | None = None
     """With ``backend_auth``: Codex's provider table, `base_url` included, for the back end's own way to the model."""
     after_401: list[str] = []
@@ -84,6 +88,8 @@ class Spec:
     workspace: Mount
     mounts: Sequence[Mount]
     limits: Limits
+    own_files: Path | None = None
+    """Read-only mounts below this folder are the runner's own, so a back end may make them readable to its guest."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +108,8 @@ class Command:
     """The only network that the command has. ``None`` means none at all."""
     should_stop: Callable[[], bool] = lambda: False
     """Polled several times a second, also while the command is silent."""
+    calls_model: bool = False
+    """With ``backend_auth``, this command alone may use the back end's secret."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +126,8 @@ class InForce:
     mounts: Sequence[Mount]
     limits: dict[str, LimitRecord]
     not_enforced: Sequence[str] = ()
+    outer_proxy: str | None = None
+    """For a guest that has a network interface: the ``HOST:PORT`` of the proxy that must refuse all it asks for."""
 
 
 class Presence(StrEnum):
