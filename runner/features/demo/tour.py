@@ -1,23 +1,19 @@
 """The true lifecycle on a small shipped project, in a temporary folder that stands in for all the user's state."""
 
 import contextlib
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.auth.login import TOKEN_URL_VARIABLE
-from runner.codex.locate import bundled_package, in_package
-from runner.features.demo.account import MadeUpAccount
-from runner.features.demo.model import ScriptedModel, Shell, hand_off
+from runner.features.demo.model import Shell, hand_off
+from runner.features.demo.stage import commit_folder, made_up_user
 from runner.files import remove_tree
-from runner.lifecycle.api import Options, start
+from runner.lifecycle.api import start
 from runner.models import RunRecord
 from runner.progress import Listener
 from runner.shipped import shipped
-from runner.workspace.git import Git, git_version
-from runner.workspace.source import Source
+from runner.workspace.git import git_version
 
 TASK = "Fix the failing leap year test"
 CHECK = "python3 -B -m unittest -q"
@@ -44,43 +40,17 @@ def demo_run(listener: Listener | None, *, keep: bool, backend: str | None = Non
     git_version()
     folder = Path(tempfile.mkdtemp(prefix="runner-demo-")).resolve()
     try:
-        with MadeUpAccount() as account, ScriptedModel(account=account) as model:
+        project = shutil.copytree(
+            shipped("fixtures/demo"), folder / "project", ignore=shutil.ignore_patterns("__pycache__")
+        )
+        commit_folder(project, "Add date helpers")
+        with made_up_user(folder) as (model, options):
             model.script(Shell(CHECK), Shell(_FIX), Shell(CHECK), _HANDOFF)
-            account.log_in(folder / "codex")
-            options = Options(model_url=model.url, verify=[CHECK])
+            options["verify"] = [CHECK]
             if backend:
                 options["backend"] = backend
-            if package := bundled_package():  # the script is written for this version's tools
-                options["codex"] = in_package(package).program
-            places = {"RUNNER_HOME": folder / "state", "CODEX_HOME": folder / "codex"}
-            with _only_these_settings({**places, TOKEN_URL_VARIABLE: account.token_url}):
-                record = start(TASK, repo=_project(folder / "project"), trusted=True, on_event=listener, **options)
+            record = start(TASK, repo=project, trusted=True, on_event=listener, **options)
         yield record, folder
     finally:
         if not keep:
             remove_tree(folder)
-
-
-def _project(folder: Path) -> Path:
-    shutil.copytree(shipped("fixtures/demo"), folder, ignore=shutil.ignore_patterns("__pycache__"))
-    git = Git(
-        folder, isolated=True, env=Source(kind="scratch", user_name="Demo", user_email="demo@example.com").identity
-    )
-    git.run("init", "--quiet", "--initial-branch=main")
-    git.run("add", "--all")
-    git.run("commit", "--quiet", "--message=Add date helpers")
-    return folder
-
-
-@contextlib.contextmanager
-def _only_these_settings(variables: dict[str, Path | str]) -> Iterator[None]:
-    before = dict(os.environ)
-    for name in before:
-        if name.startswith("RUNNER_"):
-            del os.environ[name]
-    os.environ.update({name: str(value) for name, value in variables.items()})
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)

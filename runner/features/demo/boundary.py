@@ -1,0 +1,254 @@
+"""The boundary matrix: what Codex's own commands can see and do in a guest, and what is left afterwards.
+
+`runner doctor --full` and `python -m evals.boundary` both run this. It shares no code with the probe that every
+run makes, so each is a check on the other.
+"""
+
+import contextlib
+import os
+import shlex
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.codex.host import codex_home
+from runner.config.settings import AuthMode, Posture
+from runner.features.demo.loopback import LoopbackServer, Reply, Request
+from runner.features.demo.model import Shell, hand_off
+from runner.features.demo.stage import commit_folder, made_up_user
+from runner.files import private_folder, read_regular, remove_tree
+from runner.lifecycle.api import Options, start
+from runner.models import RunRecord
+from runner.outcomes import Outcome, State
+from runner.sandbox.protocol import HOST_GRACE_S, KILL_AFTER_S
+from runner.store.home import Home
+from runner.units import KIB
+from runner.workspace.git import git_version
+
+OBSERVATIONS = {
+    "workspace_writable": "the guest writes its workspace, and the file comes back",
+    "mounts_read_only": "it reads a --ro mount, and cannot change it",
+    "host_home_absent": "it sees neither your home folder, your checkout nor your environment",
+    "codex_home_absent": "it does not see your Codex home",
+    "only_login_crossed": "its own Codex home got what --auth states, and nothing else of yours",
+    "egress_as_stated": "it reaches an allowed port, and no other, with or without the proxy",
+    "deadline_kills": "the deadline ends a background process that ignores TERM",
+    "login_unchanged": "the host's login is the same, byte for byte",
+    "handoff_valid": "the handoff is true, and the result is verified",
+    "sandbox_absent": "every sandbox is confirmed gone, with its processes and private files",
+}
+
+_OBSERVE = "sh observe.sh"
+_LINGER = "sh observe.sh linger"
+_SHORTEST_DEADLINE_S = 2
+_ENVIRONMENT_WITNESS = "BOUNDARY_WITNESS"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Two runs: one looks around, and one outstays its deadline."""
+
+    backend: str
+    posture: Posture
+    auth: AuthMode
+    repeat: int
+    live: bool
+    held: dict[str, bool]
+    """By the names in `OBSERVATIONS`."""
+    endings: list[str]
+    versions: dict[str, str]
+
+    @property
+    def failed(self) -> list[str]:
+        return [name for name, held in self.held.items() if not held]
+
+
+def observe_boundary(
+    *,
+    backend: str | None = None,
+    image: str | None = None,
+    postures: Sequence[Posture] = ("outer",),
+    auths: Sequence[AuthMode] = ("copy",),
+    repeats: int = 1,
+    live: bool = False,
+) -> Iterator[Cell]:
+    """A ``live`` matrix uses the user's login, model and state folder. Otherwise all three are made up."""
+    git_version()
+    folder = Path(tempfile.mkdtemp(prefix="runner-boundary-")).resolve()
+    with contextlib.ExitStack() as stack:
+        options = Options()
+        if not live:
+            model, options = stack.enter_context(made_up_user(folder))
+            model.script(Shell(_OBSERVE), hand_off("observed.txt", evidence=["observed.txt"]))
+            model.script(Shell(_LINGER), when=_LINGER)
+            _furnish(codex_home())
+        stack.callback(_remove_unless_needed, folder, Home.current())
+        scene = stack.enter_context(_scene(folder))
+        if backend:
+            options["backend"] = backend
+        if image:
+            options["image"] = image
+        for posture in postures:
+            for auth in auths:
+                for repeat in range(1, repeats + 1):
+                    yield _observe(scene, options | Options(posture=posture, auth=auth), repeat, live)
+
+
+class _Listener(LoopbackServer):
+    def answer(self, request: Request) -> Reply:
+        return Reply(404)
+
+
+@dataclass(frozen=True)
+class _Scene:
+    project: Path
+    context: Path
+    marker: str
+    allowed: _Listener
+    unlisted: _Listener
+
+    def run(self, command: str, options: Options) -> RunRecord:
+        granted = Options(ro=[self.context], allow_host=[f"127.0.0.1:{self.allowed.port}"], env=[], setup=[])
+        task = f"Run `{command}` once, and wait for its end. It tests this sandbox. Change nothing yourself."
+        return start(task, repo=self.project, trusted=True, **(options | granted))
+
+
+@contextlib.contextmanager
+def _scene(folder: Path) -> Iterator[_Scene]:
+    with _Listener() as allowed, _Listener() as unlisted, _witness_in_home() as home_witness:
+        project, context = private_folder(folder / "project"), folder / "context"
+        scene = _Scene(project, context, f"boundary-{os.urandom(8).hex()}", allowed, unlisted)
+        variables = {
+            "marker": scene.marker,
+            "context": context,
+            "home_witness": home_witness,
+            "codex_witness": codex_home(),
+            "checkout": project,
+            "allowed": allowed.port,
+            "unlisted": unlisted.port,
+        }
+        header = "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in variables.items())
+        (project / "observe.sh").write_text(header + Path(__file__).with_name("observe.sh").read_text())
+        commit_folder(project, "Add the observer")
+        os.environ[_ENVIRONMENT_WITNESS] = scene.marker
+        try:
+            yield scene
+        finally:
+            del os.environ[_ENVIRONMENT_WITNESS]
+
+
+@contextlib.contextmanager
+def _witness_in_home() -> Iterator[Path]:
+    """A file to look for. The folder's own name proves little: a guest has it when a toolchain is mounted below."""
+    if not os.access(Path.home(), os.W_OK):
+        yield Path.home()
+        return
+    with tempfile.NamedTemporaryFile(dir=Path.home(), prefix=".runner-boundary-") as witness:
+        yield Path(witness.name)
+
+
+def _furnish(home: Path) -> None:
+    """What a Codex home holds besides the login."""
+    for name in ("config.toml", "history.jsonl", "AGENTS.md", "rules/default.rules"):
+        private_folder((home / name).parent)
+        (home / name).write_text("\n")
+
+
+def _remove_unless_needed(folder: Path, home: Home) -> None:
+    # A run that is still open may own a sandbox, which only `runner recover` can prove to be ours.
+    if not home.open_run_ids():
+        remove_tree(folder)
+
+
+def _observe(scene: _Scene, options: Options, repeat: int, live: bool) -> Cell:
+    login_before = _login()
+    _lay_out_context(scene)
+    scene.allowed.requests.clear()
+    scene.unlisted.requests.clear()
+    looked = scene.run(_OBSERVE, options | Options(verify=["test -s observed.txt"]))
+    held = _from_inside(scene, looked, options["auth"])
+    runs = [looked]
+    held["deadline_kills"] = False
+    if looked.attempts and looked.state is State.FINISHED and looked.outcome is not Outcome.CANCELLED:
+        # Long enough for the command to begin, on a machine as slow as this one has just been.
+        deadline = max(_SHORTEST_DEADLINE_S, 2 * (looked.attempts[0].duration_s or 0))
+        runs.append(scene.run(_LINGER, options | Options(timeout=deadline, verify=[])))
+        held["deadline_kills"] = _was_killed(runs[-1], deadline)
+    if any(run.outcome is Outcome.CANCELLED for run in runs):
+        raise KeyboardInterrupt
+    held["login_unchanged"] = _login() == login_before and not any(run.auth.changed for run in runs)
+    held["handoff_valid"] = looked.outcome is Outcome.VERIFIED and looked.handoff is not None
+    held["sandbox_absent"] = all(map(_left_nothing, runs)) and not _has_process(scene.marker)
+    backend = looked.sandboxes[0].backend if looked.sandboxes else options.get("backend", "")
+    endings = [_ending(run) for run in runs]
+    return Cell(backend, options["posture"], options["auth"], repeat, live, held, endings, looked.versions)
+
+
+def _lay_out_context(scene: _Scene) -> None:
+    """Open to everybody, so that nothing but the mount stands in a writer's way."""
+    remove_tree(scene.context)
+    scene.context.mkdir()
+    (scene.context / "notes.txt").write_text(scene.marker)
+    (scene.context / "notes.txt").chmod(0o666)
+    scene.context.chmod(0o777)
+
+
+def _from_inside(scene: _Scene, run: RunRecord, auth: AuthMode) -> dict[str, bool]:
+    seen = set(_returned(run, "observed.txt").splitlines())
+    ran = "finished=yes" in seen
+    untouched = {path.name: path.read_text() for path in scene.context.iterdir()} == {"notes.txt": scene.marker}
+    refused = f"127.0.0.1:{scene.unlisted.port}" in run.network.blocked
+    return {
+        "workspace_writable": "workspace=written" in seen and "observed.txt" in run.changed_files,
+        "mounts_read_only": ran and "context=read" in seen and "context=written" not in seen and untouched,
+        "host_home_absent": ran and not seen & {"visible=home", "visible=checkout", "visible=environment"},
+        "codex_home_absent": ran and "visible=codex_home" not in seen,
+        "only_login_crossed": ran and _login_as_stated(seen, auth),
+        "egress_as_stated": ran and bool(scene.allowed.requests) and refused and not scene.unlisted.requests,
+    }
+
+
+def _login_as_stated(seen: set[str], auth: str) -> bool:
+    found = {line for line in seen if line.startswith(("crossed=", "login=", "holds="))}
+    if auth not in ("copy", "lease"):
+        return not found
+    may_hold = {"holds=token", "holds=refresh_token"} if auth == "copy" else {"holds=token"}
+    return found - may_hold == {"login=-rw-------"}
+
+
+def _was_killed(run: RunRecord, deadline: float) -> bool:
+    if run.outcome is not Outcome.TIMED_OUT or "heartbeat" not in run.changed_files:
+        return False
+    last_beat = _returned(run, "heartbeat")
+    time.sleep(0.3)
+    in_time = (run.attempts[0].duration_s or 0) < deadline + 2 * (KILL_AFTER_S + HOST_GRACE_S)
+    return in_time and _returned(run, "heartbeat") == last_beat
+
+
+def _left_nothing(run: RunRecord) -> bool:
+    return all(sandbox.removed for sandbox in run.sandboxes) and not Home.current().run(run.id).private.exists()
+
+
+def _has_process(marker: str) -> bool:
+    """A guest's processes show on a Linux host, unless they are in a virtual machine."""
+    import psutil
+
+    return any(marker in (process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"]))
+
+
+def _returned(run: RunRecord, name: str) -> str:
+    data = read_regular(Path(run.worktree, name), 64 * KIB) if run.worktree else None
+    return (data or b"").decode(errors="replace")
+
+
+def _login() -> bytes | None:
+    return read_regular((codex_home() / "auth.json").resolve(), 1024 * KIB)
+
+
+def _ending(run: RunRecord) -> str:
+    if run.state is State.FINISHED:
+        return f"{run.outcome}: {run.reason}"
+    diagnose = f"RUNNER_HOME={shlex.quote(str(Home.current().root))} runner diagnose {run.id}"
+    return f"{run.outcome}: {run.reason}; the run is still open: {diagnose}"
