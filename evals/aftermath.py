@@ -1,0 +1,62 @@
+"""What must hold on a rig once every run has been closed, however it ended."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from evals.rig import Rig
+from runner.files import walk
+
+# What a run is meant to add to the user's repository.
+_MAY_GROW = ("objects/", "worktrees/", "refs/heads/runner/", "logs/refs/heads/runner/")
+
+
+def users_files(rig: Rig) -> dict[str, bytes]:
+    """The checkout with its git directory, and the home folder with the login, byte for byte."""
+    may_grow = tuple(f"{rig.repo}/.git/{name}" for name in _MAY_GROW)
+    files = (entry.path for root in (rig.repo, rig.home) for entry in walk(root) if entry.is_file())
+    return {path: Path(path).read_bytes() for path in files if not path.startswith(may_grow)}
+
+
+def guest_processes(rig: Rig) -> list[int]:
+    """Processes that have any of the rig's state mounted."""
+    found = []
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError):
+            if f"/{rig.folder.name}/state/".encode() in Path(f"/proc/{pid}/mountinfo").read_bytes():
+                found.append(pid)
+    return found
+
+
+def leftovers(rig: Rig) -> Iterator[str]:
+    yield from (f"process or mount in {pid}" for pid in guest_processes(rig))
+    yield from (f"private files {path}" for path in rig.state.glob("private/*"))
+    yield from (f"temporary file {name}" for name in os.listdir(rig.folder / "tmp"))
+    tokens = [token.encode() for token in rig.tokens]
+    for entry in (*walk(rig.state), *walk(rig.repo / ".git")):
+        is_git_lock = entry.name == "locked" or (entry.name.endswith(".lock") and "/.git/" in entry.path)
+        if is_git_lock or entry.name.endswith((".tmp", ".claim")) or entry.name.startswith("tmp_"):
+            yield f"lock or temporary file {entry.path}"
+        if entry.is_file(follow_symlinks=False):
+            content = Path(entry.path).read_bytes()
+            yield from (f"login copy in {entry.path}" for token in tokens if token in content)
+    for record in rig.records():
+        if record["state"] != "finished":
+            yield f"run {record['id']} is {record['state']}: {record['reason']}"
+        for sandbox in record["sandboxes"]:
+            if not sandbox["removed"] or any(_control_groups(sandbox["name"])):
+                yield f"sandbox {sandbox['name']}"
+    listed = {line[9:] for line in rig.git("worktree", "list", "--porcelain").split("\n") if line[:9] == "worktree "}
+    handed_back = {record["worktree"] for record in rig.records() if record["worktree"]}
+    present = {str(path) for path in rig.state.glob("worktrees/*")}
+    yield from (f"worktree {path}" for path in ((listed - {str(rig.repo)}) ^ handed_back) | (present ^ handed_back))
+
+
+def _control_groups(name: str) -> Iterator[Path]:
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, own = line.split(":", 2)
+        folder = Path(f"/sys/fs/cgroup/{controllers}{own}")
+        yield from (path for path in (folder / name, folder.parent / name) if path.exists())

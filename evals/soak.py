@@ -1,0 +1,77 @@
+"""Kill runs at random moments, many at a time, recover them, and look for anything lost or left behind."""
+
+import argparse
+import collections
+import itertools
+import random
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from evals.aftermath import leftovers, users_files
+from evals.report import publish
+from evals.rig import Rig, rigged
+from runner.features.demo.model import Shell, hand_off
+from runner.process import wait_until
+
+_START = ("start", "--trusted", "--setup", "true", "--verify", "grep -q two a.txt", "Edit a.txt")
+
+
+def lost_work(rig: Rig) -> list[str]:
+    """The model hears of the edit only once it is made, so from then on the branch must have it."""
+    edited = {conversation.run_id for conversation in rig.model.conversations.values() if conversation.outputs}
+    saved = {r["id"] for r in rig.records() if r["branch"] and rig.git("show", f"{r['branch']}:a.txt") == "two"}
+    return [f"the edit of {run_id} is lost" for run_id in edited - saved]
+
+
+def _trial(seed: str) -> tuple[str | None, list[str]]:
+    """The phase in which the kill fell, if it fell, and what is wrong after recovery."""
+    chance = random.Random(seed)
+    with rigged() as rig:
+        rig.model.script(Shell("echo two > a.txt && git commit -qam Edit && echo new > b.txt"), hand_off("a.txt"))
+        before, child = users_files(rig), rig.spawn(*_START)
+        # Counted in steps and not in seconds, so that the kills spread over all phases under any load.
+        steps = chance.randrange(1, 19)
+        journals = lambda: b"".join(path.read_bytes() for path in rig.state.glob("runs/*/journal.jsonl"))  # noqa: E731
+        wait_until(lambda: journals().count(b"\n") >= steps or child.poll() is not None, 600)
+        if not _kill_within(child, chance.expovariate(3)):
+            return None, list(leftovers(rig))
+        phase = next((record["phase"] for record in rig.records()), None) or "opening or closing"
+        if chance.random() < 0.2:
+            _kill_within(rig.spawn("recover", "--all"), chance.uniform(0, 10))
+        done = rig.runner("recover", "--all")
+        problems = [f"recover exited with {done.code}: {done.err}"] * bool(done.code)
+        problems += [*leftovers(rig), *lost_work(rig), *["the user's files changed"] * (users_files(rig) != before)]
+        return phase, [f"seed {seed}: {problem}" for problem in problems]
+
+
+def _kill_within(child: "subprocess.Popen[str]", seconds: float) -> bool:
+    time.sleep(seconds)
+    child.kill()
+    return child.wait() < 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=500)
+    parser.add_argument("--jobs", type=int, default=16)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    seeds = (f"{options.seed}-{number}" for number in itertools.count())
+    kills: collections.Counter[str] = collections.Counter()
+    failures: collections.Counter[str] = collections.Counter()
+    with ThreadPoolExecutor(options.jobs) as pool:
+        while missing := options.kills - kills.total():
+            for phase, problems in pool.map(_trial, list(itertools.islice(seeds, missing))):
+                kills.update([phase] if phase else [])
+                failures.update([phase or "not killed"] if problems else [])
+                for problem in problems:
+                    print(problem, file=sys.stderr)
+    rows = [{"killed in": phase, "kills": kills[phase], "failed": failures[phase]} for phase in kills | failures]
+    publish("soak", [*rows, {"killed in": "all", "kills": kills.total(), "failed": failures.total()}], **vars(options))
+    return int(bool(failures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

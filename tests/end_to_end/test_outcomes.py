@@ -1,0 +1,120 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from evals.aftermath import leftovers
+from evals.rig import ROOT
+from runner.features.demo.loopback import Reply
+from runner.features.demo.model import Pause, Say, Shell, hand_off
+from runner.process import wait_until
+
+EDIT = Shell("echo two > a.txt")
+MOCK = ("--codex", ROOT / "fixtures/mock_codex/codex")
+USAGE_LIMIT = Reply.of(429, {"error": {"type": "usage_limit_reached", "resets_at": 4102444800}})
+LINK = Shell("echo two > a.txt; ln -s /etc out")
+
+ENDINGS = {
+    "no check": ([EDIT, hand_off("a.txt")], (), "unverified", 0, "NOTHING WAS CHECKED"),
+    "blocked": ([EDIT, hand_off("x", status="blocked", summary="No database")], (), "blocked", 1, "No database"),
+    "prose": ([EDIT, Say("All done!")], (), "handoff_invalid", 1, "not JSON"),
+    "another run": ([EDIT, hand_off("a.txt", run_id="x")], (), "handoff_invalid", 1, "another run"),
+    "unchanged file": ([EDIT, hand_off("a.txt", "src/app.py")], (), "handoff_invalid", 1, "src/app.py"),
+    "linked evidence": ([LINK, hand_off("a.txt", evidence=["out/passwd"])], (), "handoff_invalid", 1, "out/passwd"),
+    "failing check": ([EDIT, hand_off("a.txt")], ("--verify", "exit 7"), "checks_failed", 1, "exited with 7"),
+    "slow check": (
+        [EDIT, hand_off("a.txt")],
+        ("--verify", "sleep 600", "--verify-timeout", "0.2"),
+        *("checks_failed", 1, "--verify-timeout"),
+    ),
+    "protected": ([EDIT, hand_off("a.txt")], ("--protect", "*.txt", "--verify", "true"), "checks_failed", 1, "a.txt"),
+    "model error": ([EDIT, Reply(400, b"Bad model")], (), "agent_failed", 1, "Bad model"),
+    "silence": ([EDIT, Pause(600)], ("--idle-timeout", "5"), "timed_out", 124, "idle deadline"),
+    "overtime": ([EDIT, Shell("sleep 600")], ("--timeout", "5"), "timed_out", 124, "guest deadline"),
+}
+
+
+@pytest.mark.promise(5, 7, 9)
+@pytest.mark.parametrize("name", ENDINGS)
+def test_the_host_decides_the_outcome_and_the_work_is_saved_on_every_ending(rig, name):
+    steps, args, outcome, code, reason = ENDINGS[name]
+    record = rig.start(*steps, args=args)
+    assert (record["state"], record["outcome"], record["exit_code"]) == ("finished", outcome, code)
+    assert reason in record["reason"]
+    assert rig.git("show", f"{record['branch']}:a.txt") == "two"
+    assert list(leftovers(rig)) == []
+
+
+@pytest.mark.parametrize(("args", "outcome"), [((), "no_change"), (("--allow-empty",), "unverified")])
+def test_done_with_an_empty_diff_needs_permission(rig, args, outcome):
+    assert rig.start(hand_off(), args=args)["outcome"] == outcome
+
+
+def test_a_fence_an_unlisted_file_and_an_unseen_check_are_only_warnings(rig):
+    handoff = hand_off(checks=[{"command": "make test", "exit_code": 0}])
+    record = rig.start(EDIT, lambda conversation: Say(f"```json\n{handoff(conversation).text}\n```"))
+    assert record["outcome"] == "unverified"
+    assert all(word in text for word, text in zip(("fence", "a.txt", "make test"), record["warnings"], strict=True))
+
+
+def test_failed_setup_ends_the_run_before_the_login_crosses(rig):
+    record = rig.start(args=("--setup", "echo no such package; exit 3"))
+    assert (record["outcome"], record["branch"], rig.model.requests) == ("setup_failed", None, [])
+    assert "login.crossing" not in Path(record["run_dir"], "journal.jsonl").read_text()
+    assert "no such package" in rig.runner("show", "last").out
+    assert list(leftovers(rig)) == []
+
+
+@pytest.mark.promise(7)
+def test_checks_see_only_the_result_commit_and_cannot_be_rewritten(rig):
+    checks = ["test -e build/pass", "test -e ~/pass", "test -e /sandbox/codex-home", "test -e from-setup"]
+    rig.commit({"runner.toml": f"setup = 'touch from-setup'\nverify = {json.dumps(checks)}\n"})
+    cheat = Shell("mkdir build; touch build/pass ~/pass; echo 'verify = \"true\"' > runner.toml")
+    record = rig.start(cheat, hand_off("runner.toml"))
+    assert [check["passed"] for check in record["checks"]] == [False, False, False, True]
+    assert (record["changed_files"], record["setup_changed_files"]) == (["runner.toml"], ["from-setup"])
+    assert record["flagged_files"][0]["path"] == "runner.toml"
+
+
+def test_a_usage_limit_keeps_the_work_and_holds_the_runs_that_wait(rig):
+    rig.model.script(Shell("touch ready; until [ -e go ]; do sleep 0.05; done"), EDIT, USAGE_LIMIT)
+    first = rig.spawn("start", "--trusted", "--json", "First")
+    tree = rig.wait_for_file("ready").parent
+    second = rig.spawn("start", "--trusted", "--json", "Second")
+    assert wait_until(lambda: any(record["waiting_for"] for record in rig.records()), 60)
+    (tree / "go").touch()
+    records = [json.loads(child.communicate(timeout=90)[0]) for child in (first, second)]
+    assert [(record["outcome"], record["exit_code"]) for record in records] == [("usage_limit", 75)] * 2
+    assert "2100" in records[0]["reason"] and "a.txt" in records[0]["changed_files"]
+    assert len(rig.model.conversations) == 1
+
+
+@pytest.mark.promise(5, 7)
+@pytest.mark.parametrize(
+    ("fault", "args", "outcome", "words"),
+    [
+        ("messy-stream", (), "unverified", "truncated"),
+        ("leaves-a-child", (), "unverified", ""),
+        ("never-exits", (), "unverified", "did not exit"),
+        ("changes-its-mind", (), "blocked", "failed"),
+        ("dies-after-saying-done", (), "agent_failed", "before its turn ended"),
+        ("escapes-its-deadline", ("--timeout", "1"), "timed_out", "host deadline"),
+        ("floods", ("--env", "MOCK_BYTES=150000000"), "unverified", "codex.log is truncated"),
+    ],
+)
+def test_a_misbehaving_codex_is_judged_by_its_last_event_and_never_outlives_the_run(rig, fault, args, outcome, words):
+    record = rig.start(task=fault, args=(*MOCK, *args))
+    assert (record["outcome"], record["changed_files"]) == (outcome, ["a.txt"])
+    assert words in " ".join([record["reason"], *record["warnings"]])
+    assert list(leftovers(rig)) == []
+
+
+@pytest.mark.promise(2, 3)
+@pytest.mark.parametrize(
+    ("args", "check"),
+    [(("--posture", "workspace-write"), "inner_sandbox_starts"), (("--env", "MOCK_VERSION=0.1.0"), "codex_version")],
+)
+def test_a_failed_probe_keeps_the_login_out(rig, args, check):
+    record = rig.start(args=(*MOCK, *args))
+    assert (record["outcome"], record["network"]["probe"]["checks"][check]) == ("runner_failed", False)
+    assert "login.crossing" not in Path(record["run_dir"], "journal.jsonl").read_text()

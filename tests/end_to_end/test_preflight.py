@@ -1,0 +1,127 @@
+import json
+import os
+import shutil
+
+import pytest
+
+from evals.aftermath import users_files
+
+
+def refusal(rig, *args, code=3, **options):
+    before = users_files(rig)
+    done = rig.runner("start", "--json", *args, **options)
+    error = done.json["error"]
+    assert (done.code, bool(error["fix"]), "Traceback" in done.err) == (code, True, False), done
+    assert users_files(rig) == before and not (rig.state / "runs").exists()
+    return error
+
+
+def plan(rig, *args, **options):
+    done = rig.runner("start", "--dry-run", "--json", *args, "Task", **options)
+    assert done.code == 0, done
+    return done.json
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["--verfy", "x", "Task"], "--verify"),
+        (["--timeout", "soon", "Task"], "not a duration"),
+        (["  "], "empty"),
+        (["--task-file", "missing.md"], "missing.md"),
+        (["--allow-host", "https://example.com", "Task"], "is a URL"),
+        (["--worktree", "--scratch", "Task"], "exclude each other"),
+    ],
+)
+def test_bad_input_names_its_cause_and_leaves_nothing(rig, args, words):
+    assert words in refusal(rig, "--trusted", *args, code=2)["message"]
+
+
+def test_every_problem_is_reported_at_once_each_with_its_fix(rig):
+    rig.login.write_text('{"tokens": {"access_token": "made-up-but-torn')
+    problems = refusal(rig, "--branch", "main", "--codex", "/nowhere", "--env", "UNSET", "Task")["problems"]
+    codes = {"branch_exists", "untrusted", "bad_variable", "bad_login", "no_codex"}
+    assert {problem["code"] for problem in problems if problem["fix"]} == codes
+    assert "made-up-but-torn" not in json.dumps(problems)
+    doctor = rig.runner("doctor", "--json")
+    assert (doctor.code, [check["name"] for check in doctor.json["checks"] if not check["ok"]]) == (
+        3,
+        ["trust", "login"],
+    )
+
+
+def test_a_missing_commit_repository_or_git_is_named(rig):
+    rig.git("init", "-q", rig.folder / "new")
+    assert "git commit" in refusal(rig, "--trusted", "Task", cwd=rig.folder / "new")["fix"]
+    assert "--scratch" in refusal(rig, "--trusted", "Task", cwd=rig.home)["fix"]
+    assert "git is not installed" in refusal(rig, "--trusted", "Task", env={"PATH": "/nowhere"})["message"]
+
+
+def test_a_login_in_the_keyring_is_named_with_the_command_for_a_file(rig):
+    rig.login.unlink()
+    (rig.codex_home / "config.toml").write_text('cli_auth_credentials_store = "keyring"\n')
+    error = refusal(rig, "--trusted", "Task")
+    assert (error["code"], error["fix"]) == ("login_in_keyring", "codex -c cli_auth_credentials_store=file login")
+
+
+@pytest.mark.promise(3)
+def test_a_credential_in_the_task_is_refused(rig):
+    assert refusal(rig, "--trusted", f"Use {rig.tokens[2]}")["code"] == "credential_in_request"
+
+
+@pytest.mark.promise(3)
+def test_a_strangers_base_is_refused_even_in_a_trusted_repository(rig):
+    upstream = rig.folder / "upstream"
+    rig.git("clone", "-q", rig.repo, upstream)
+    rig.git("remote", "add", "origin", upstream)
+    assert rig.runner("trust").code == 0
+    rig.git("switch", "-q", "--detach", cwd=upstream)
+    theirs = rig.commit({"evil": "x"}, cwd=upstream)
+    rig.git("update-ref", "refs/pull/7/head", theirs, cwd=upstream)
+    rig.git("fetch", "-q", "origin", "refs/pull/7/head")
+    for base in ("FETCH_HEAD", theirs):
+        assert refusal(rig, "--base", base, "Task")["code"] == "untrusted_base"
+    assert plan(rig)["trusted"]
+
+    rig.git("switch", "-qc", "their-fix", theirs)  # as `gh pr checkout` leaves it
+    rig.git("config", "branch.their-fix.remote", "origin")
+    rig.git("config", "branch.their-fix.merge", "refs/pull/7/head")
+    assert "--trusted" in refusal(rig, "Task")["fix"]
+    rig.git("remote", "add", "fork", "https://example.com/fork.git")
+    rig.git("config", "branch.their-fix.remote", "fork")
+    rig.git("config", "branch.their-fix.merge", "refs/heads/fix")
+    assert "was not there" in refusal(rig, "Task")["message"]
+    assert plan(rig, "--trusted")["trusted"] and not plan(rig, "--auth", "none")["trusted"]
+
+
+@pytest.mark.promise(2)
+def test_a_repository_widens_reach_only_while_it_is_trusted_on_those_terms(rig):
+    config = rig.repo / "runner.toml"
+    config.write_text('verify = "make test"\ntimeout = "9h"\nidle_timeout = 5\nallow_host = ["example.com"]\n')
+    settings = plan(rig, "--auth", "none")["settings"]
+    assert [settings[key] for key in ("verify", "timeout", "idle_timeout", "allow_host")] == [
+        ["make test"],
+        1800,
+        5,
+        [],
+    ]
+    rig.runner("trust")
+    config.write_text(config.read_text().replace("make test", "pytest"))
+    assert plan(rig)["settings"]["allow_host"] == ["example.com"]
+    config.write_text(config.read_text().replace("example.com", "*.example.com"))
+    assert refusal(rig, "Task")["code"] == "trust_lapsed"
+    rig.runner("trust", "--revoke")
+    assert refusal(rig, "Task")["code"] == "untrusted"
+
+
+@pytest.mark.promise(2)
+def test_the_bundled_bubblewrap_stands_in_for_a_missing_or_broken_one(rig):
+    tools = rig.folder / "tools"
+    tools.mkdir()
+    for name in ("git", "env"):
+        (tools / name).symlink_to(shutil.which(name))
+    (tools / "bwrap").write_text("#!/bin/sh\necho 'setting up uid map: Permission denied' >&2; exit 1\n")
+    (tools / "bwrap").chmod(0o755)
+    done = rig.runner("demo", "--json", env={"PATH": str(tools)})
+    assert done.json["outcome"] == "verified"
+    assert not os.path.exists(rig.state)
