@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import shutil
+import struct
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from runner.process import capture
 
 _MANIFEST = "codex-package.json"
 _VERSION_MANAGERS = ("mise", "asdf", "volta", "nodenv")
+_ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
+_NEEDS_LOADER = 3
 
 
 class Codex(Model):
@@ -91,6 +94,20 @@ def _npm_launcher(program: Path) -> Path | None:
     # pnpm writes a shell script in place of a link.
     named = start.startswith(b"#!") and re.search(rb'"\$basedir/([^"]*@openai/codex/bin/codex\.js)"', start)
     return (program.parent / os.fsdecode(named[1])).resolve() if named else None
+
+
+def runs_in_any_linux(program: Path, machine: str) -> bool:
+    """Whether it is a static Linux program for that architecture, or a script for `/bin/sh`."""
+    with program.open("rb") as stream:
+        head = stream.read(4096)
+    if not head.startswith(b"\x7fELF\x02\x01"):
+        return head.startswith(b"#!/bin/sh")
+    try:
+        built_for, table, entry_size, entries = struct.unpack_from("<18xH12xQ14xHH", head)
+        segments = [struct.unpack_from("<I", head, table + entry_size * index)[0] for index in range(entries)]
+    except struct.error:
+        return False
+    return _ELF_MACHINES.get(built_for) == machine and _NEEDS_LOADER not in segments
 
 
 def parse_version(output: str) -> str | None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from runner.codex import install
-from runner.codex.locate import Codex, bundled_package, in_package, locate, read_version
+from runner.codex.locate import Codex, bundled_package, in_package, locate, read_version, runs_in_any_linux
 from runner.config.layers import default_memory
 from runner.config.settings import Settings
 from runner.errors import Refusal
@@ -31,23 +31,28 @@ def find_sandbox(settings: Settings, home: Home, checkout: Path | None, *, in_pl
         bundled_tools=package / "codex-resources" if package else None,
         image=settings.image,
         backend_auth=settings.backend_auth,
+        overlays=bool(settings.setup),
         in_place=in_place,
     )
     return backends.choose(settings.backend, needs)
 
 
 def find_codex(settings: Settings, home: Home, offer: Offer | None, *, may_install: bool) -> tuple[Codex, str]:
-    """The program and its version. Unless it ``may_install``, the program may not be there yet."""
-    wanted = settings.codex_version
+    """The program and its version. Unless it ``may_install``, the program may not be there yet.
+
+    Where the host's own Codex cannot run in the guest, as on macOS, the guest gets the same version's Linux build.
+    """
+    wanted, machine = settings.codex_version, offer.machine if offer else None
     if settings.codex or not wanted:
         codex = locate(settings.codex)
-    elif found := install.installed(wanted, home.cache):
-        codex = found
-    elif may_install:
-        codex = install.install(wanted, home.cache)
-    else:
-        return in_package(install.cache_folder(wanted, home.cache)), wanted
-    version = read_version(codex)
-    if wanted and version != wanted:
-        raise Refusal("no_codex", f"{codex.program} is Codex {version}, not {wanted}", "leave out --codex")
-    return codex, version
+        version = read_version(codex)
+        if wanted and version != wanted:
+            raise Refusal("no_codex", f"{codex.program} is Codex {version}, not {wanted}", "leave out --codex")
+        if not machine or runs_in_any_linux(codex.program, machine):
+            return codex, version
+        wanted = version
+    if found := install.installed(wanted, home.cache, machine):
+        return found, wanted
+    if may_install:
+        return install.install(wanted, home.cache, machine), wanted
+    return in_package(install.cache_folder(wanted, home.cache, machine)), wanted

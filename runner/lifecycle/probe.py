@@ -2,6 +2,7 @@
 
 import os
 import select
+import shlex
 import socket
 from collections import defaultdict
 from pathlib import Path
@@ -28,7 +29,7 @@ _INERT_INTERFACES = {"lo", "tunl0", "sit0", "gre0", "gretap0", "erspan0", "ip6tn
 def prove_boundary(run: Run, guest: Guest) -> None:
     run.enter("probe")
     checks, said = _look(run, guest)
-    if run.settings.posture == "workspace-write":
+    if run.plan.codex and run.settings.posture == "workspace-write":
         checks["inner_sandbox_starts"], said = _try_inner_sandbox(run, guest)
     guest.record_what_held()
     failed = [name for name, held in checks.items() if not held]
@@ -44,17 +45,21 @@ def prove_boundary(run: Run, guest: Guest) -> None:
 def _look(run: Run, guest: Guest) -> tuple[dict[str, bool], str]:
     name = f"probe-{os.urandom(6).hex()}.invalid"
     decisions: list[Decision] = []
-    read_only = [f"ro:{mount.target}" for mount in guest.spec.mounts if not mount.writable]
+    in_force = guest.sandbox.in_force()
+    read_only = [f"ro:{mount.target}" for mount in guest.spec.mounts if not mount.writable and mount in in_force.mounts]
     hidden = [f"hidden:{path}" for path in (run.plan.login_file, run.paths.journal, run.paths.private / "plan.json")]
     if any(run.paths.journal.is_relative_to(mount.target) for mount in run.plan.mounts):
         hidden.remove(f"hidden:{run.paths.journal}")
-    script = Path(__file__).with_name("probe.sh").read_text() + '\n"$RUNNER_CODEX" --version\n'
+    script = Path(__file__).with_name("probe.sh").read_text()
+    if run.plan.codex:
+        script += f"{shlex.quote(codex_program(run))} --version\n"
     policy = network.policy_for(run, run.settings.allow_host)
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         network.gateway(run, "probe", policy, watch=decisions.append) as gateway,
     ):
         arguments = [guest.spec.workspace.target, str(listener.getsockname()[1]), name, *read_only, *hidden]
+        arguments += [f"outer:{in_force.outer_proxy}"] if in_force.outer_proxy else []
         said = _run(run, guest, ["/bin/sh", "-c", script, "probe", *arguments], gateway, "probe.log")
         waiting = select.poll()
         waiting.register(listener)
@@ -64,17 +69,22 @@ def _look(run: Run, guest: Guest) -> tuple[dict[str, bool], str]:
         key, _, value = line.partition("=")
         seen[key].append(value)
     ran = bool(seen["finished"])
+    if in_force.outer_proxy:
+        closed = {"outer_proxy_refuses": seen["outer_proxy"] == ["403"]}
+    else:
+        closed = {"only_loopback": ran and set(seen["interface"]) <= _INERT_INTERFACES}
     return {
         "workspace_writable": bool(seen["workspace"]),
         "mounts_read_only": ran and not seen["not_read_only"],
+        "mounts_readable": ran and not seen["unreadable"],
         "host_files_hidden": ran and not seen["visible"],
         "no_ssh_agent": ran and not seen["ssh_agent"],
         "not_root": ran and seen["uid"] not in ([], ["0"]),
         "no_capabilities": seen["capabilities"] == ["0" * 16],
-        "only_loopback": ran and set(seen["interface"]) <= _INERT_INTERFACES,
+        **closed,
         "host_port_closed": ran and not reached_host,
         "unlisted_host_blocked": [decision.allowed for decision in decisions if decision.host == name] == [False],
-        "codex_version": parse_version(said) == run.plan.versions["codex"],
+        **({"codex_version": parse_version(said) == run.plan.versions["codex"]} if run.plan.codex else {}),
     }, said
 
 
@@ -94,7 +104,7 @@ def _run(run: Run, guest: Guest, argv: list[str], gateway: Gateway | None, log: 
             stdout=lambda chunk: output.extend(chunk[: _OUTPUT_LIMIT - len(output)]),
             stderr=lambda chunk: errors.extend(chunk[: _OUTPUT_LIMIT - len(errors)]),
             cwd=guest.spec.workspace.target,
-            env={**guest.env, "RUNNER_CODEX": codex_program(run)},
+            env=guest.env,
             first_on_path=codex_search_path(run),
             gateway=gateway,
             should_stop=run.cancelled,

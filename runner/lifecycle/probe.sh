@@ -1,12 +1,29 @@
 # Looks at the boundary from inside a guest, and prints one `name=value` line for each thing that it sees.
-# Arguments: the workspace, a port of the host's loopback, a name under .invalid, then `ro:PATH` and `hidden:PATH`.
+# Arguments: the workspace, a port of the host's loopback, a name under .invalid,
+# then any number of `ro:PATH`, `hidden:PATH` and `outer:HOST:PORT`.
 workspace=$1 port=$2 name=$3
 shift 3
+
+# A VM's shared folder can look writable although the host refuses every write, so a yes is put to the test.
+takes_writes() {
+    [ -w "$1" ] || return
+    if [ -d "$1" ]; then mkdir "$1/.$name" && { rmdir "$1/.$name" || true; }; else true >>"$1"; fi
+} 2>/dev/null
+
+# Prints the status with which a proxy answers a request for a tunnel.
+ask_proxy() {
+    bash -c 'exec 3<>"/dev/tcp/${1%:*}/${1##*:}" && printf "CONNECT %s:443 HTTP/1.1\r\nHost: %s\r\n\r\n" "$2" "$2" >&3
+        read -r _ status _ <&3 && echo "$status"' probe "$1" "$name" 2>/dev/null
+}
 
 [ -w "$workspace" ] && echo "workspace=writable"
 for item; do
     case $item in
-    ro:*) [ -e "${item#ro:}" ] && [ ! -w "${item#ro:}" ] || echo "not_read_only=${item#ro:}" ;;
+    ro:*)
+        [ -r "${item#ro:}" ] || echo "unreadable=${item#ro:}"
+        takes_writes "${item#ro:}" && echo "not_read_only=${item#ro:}"
+        ;;
+    outer:*) echo "outer_proxy=$(ask_proxy "${item#outer:}")" ;;
     hidden:*) [ -e "${item#hidden:}" ] && echo "visible=${item#hidden:}" ;;
     esac
 done
@@ -21,10 +38,8 @@ done </proc/net/dev
 
 # The host judges these two by what arrives there. Git is the fallback, since every guest has it.
 if command -v bash >/dev/null; then
-    proxy=${http_proxy#http://}
-    bash -c ': <>"/dev/tcp/127.0.0.1/$1"
-        exec 3<>"/dev/tcp/${2%:*}/${2##*:}" && printf "CONNECT %s:443 HTTP/1.1\r\nHost: %s\r\n\r\n" "$3" "$3" >&3
-        read -r _ <&3' probe "$port" "$proxy" "$name" 2>/dev/null
+    bash -c ': <>"/dev/tcp/127.0.0.1/$1"' probe "$port" 2>/dev/null
+    ask_proxy "${http_proxy#http://}" >/dev/null
 else
     git ls-remote "git://127.0.0.1:$port/" >/dev/null 2>&1
     git ls-remote "http://$name/" >/dev/null 2>&1

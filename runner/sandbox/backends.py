@@ -1,11 +1,15 @@
-"""The back ends by name. Each is imported only when it is used."""
+"""The back ends by name, in the order in which they are tried. Each is imported only when it is used."""
 
 from importlib import import_module
 
-from runner.errors import UsageError
-from runner.sandbox.protocol import Backend, Needs, Offer
+from runner.errors import Refusal, RunnerError, UsageError
+from runner.sandbox.protocol import Backend, Needs, NotInstalled, Offer
 
-_CLASSES = {"bubblewrap": ("runner.sandbox.bubblewrap", "Bubblewrap")}
+_CLASSES = {
+    "bubblewrap": ("runner.sandbox.bubblewrap", "Bubblewrap"),
+    "docker": ("runner.sandbox.container", "Docker"),
+    "podman": ("runner.sandbox.container", "Podman"),
+}
 NAMES = tuple(_CLASSES)
 
 
@@ -18,4 +22,33 @@ def load(name: str) -> Backend:
 
 
 def choose(name: str | None, needs: Needs) -> Offer:
-    return load(name or NAMES[0]).offer(needs)
+    """The named back end, or the first that works. The choice is final: a run never moves to another one."""
+    if name:
+        if reason := _unfit(name, needs):
+            raise Refusal("bad_backend", reason, "leave out that option, or --backend")
+        return load(name).offer(needs)
+    problems: dict[str, RunnerError] = {}
+    for candidate in (candidate for candidate in NAMES if not _unfit(candidate, needs)):
+        try:
+            offer = load(candidate).offer(needs)
+        except UsageError:
+            raise
+        except RunnerError as problem:
+            problems[candidate] = problem
+            continue
+        passed = [problem for problem in problems.values() if not isinstance(problem, NotInstalled)]
+        offer.warnings += [f"using {candidate}, since {problem}" for problem in passed]
+        return offer
+    installed = [problem for problem in problems.values() if not isinstance(problem, NotInstalled)]
+    if len(telling := installed or list(problems.values())) == 1:
+        raise telling[0]
+    causes = "; ".join(problem.message for problem in problems.values())
+    raise Refusal("no_sandbox", f"no back end works here: {causes}", "\nor: ".join(problem.fix for problem in telling))
+
+
+def _unfit(name: str, needs: Needs) -> str | None:
+    if needs.backend_auth and name != "sbx":
+        return f"--backend-auth needs sbx, since {name} stores no secret"
+    if needs.image and name == "bubblewrap":
+        return "--image does not apply to bubblewrap, which runs this machine's own programs"
+    return None

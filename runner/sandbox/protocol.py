@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from runner.egress.gateway import Gateway
+from runner.errors import Refusal
 from runner.models import LimitRecord, Model, MountRecord
 from runner.process import Sink
 
@@ -27,13 +28,24 @@ Handle = dict[str, Any]
 """What a back end needs, as JSON, to find a sandbox again and to prove that it is the same one."""
 
 
+class NotInstalled(Refusal):
+    """The back end is absent, as opposed to broken. That is not worth a word when another one works."""
+
+
 class Mount(Model):
     source: Path
     """An existing host path with no link in it."""
     target: str
     writable: bool = False
+    scratch: Path | None = None
+    """With ``writable``: the guest's changes go to this private host folder, and ``source`` stays as it is.
+
+    Only where the offer has ``overlays``. It starts empty, and serves one sandbox at a time.
+    """
 
     def as_record(self) -> MountRecord:
+        if self.scratch:
+            return MountRecord(source=str(self.source), target=self.target, mode="overlay")
         return MountRecord(source=str(self.source), target=self.target, mode="rw" if self.writable else "ro")
 
 
@@ -59,6 +71,8 @@ class Needs(Model):
     image: str | None = None
     backend_auth: bool = False
     """The back end is to reach the model with a secret of its own. One that cannot refuses."""
+    overlays: bool = False
+    """The run would use `Mount.scratch`, so it is worth finding out whether that works."""
     in_place: bool = False
     """The checkout itself is the workspace, so single files in it must be covered by read-only mounts."""
 
@@ -73,6 +87,11 @@ class Offer(Model):
     warnings: list[str] = []
     machine: str | None = None
     """The guest's architecture, as Linux names it. ``None`` for a guest that runs the host's own programs."""
+    image: str | None = None
+    """What the guest runs on, for the record."""
+    toolchain: str = ""
+    """Changes when the programs that a guest has change."""
+    overlays: bool = False
     model_provider: dict[str, Any] | None = None
     """With ``backend_auth``: Codex's provider table, `base_url` included, for the back end's own way to the model."""
     after_401: list[str] = []

@@ -7,21 +7,27 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from runner.errors import Refusal
+from runner.sandbox.bubblewrap.overlays import overlays_work
 from runner.sandbox.bubblewrap.program import find_working
 from runner.sandbox.bubblewrap.root import HostView
 from runner.sandbox.bubblewrap.sandbox import BubblewrapSandbox
 from runner.sandbox.bubblewrap.toolchains import find_toolchains
-from runner.sandbox.protocol import GUEST_WORKSPACE, Handle, Needs, Offer, Sandbox, Spec
+from runner.sandbox.protocol import GUEST_WORKSPACE, Handle, Needs, NotInstalled, Offer, Sandbox, Spec
 
 
 class Bubblewrap:
     def offer(self, needs: Needs) -> Offer:
         if sys.platform != "linux":
-            raise Refusal("no_sandbox", "bubblewrap needs Linux", "run the runner in a Linux virtual machine")
+            raise NotInstalled("no_sandbox", "bubblewrap needs Linux", "run the runner on Linux")
         program, version = find_working(needs.bundled_tools)
         view = HostView(program=program, tools=find_toolchains(needs.hidden, needs.checkout))
-        return Offer(backend="bubblewrap", version=version, details=view.model_dump(mode="json"))
+        return Offer(
+            backend="bubblewrap",
+            version=version,
+            toolchain=getattr(view.tools, "fingerprint", ""),
+            overlays=needs.overlays and overlays_work(program, needs),
+            details=view.model_dump(mode="json"),
+        )
 
     def workspace_path(self, source: Path) -> str:
         return GUEST_WORKSPACE

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from runner.files import private_folder
 from runner.models import Model
 from runner.sandbox.bubblewrap.toolchains import SYSTEM_ROOTS, Toolchains
 from runner.sandbox.protocol import GUEST_HOME, Mount, Spec
@@ -72,7 +73,11 @@ def mount_arguments(mounts: Iterable[Mount], links: dict[str, str]) -> list[str]
     arguments = system_arguments()
     # Parents first, so that a mount inside another one is not covered by it.
     for mount in sorted(mounts, key=lambda mount: mount.target.count("/")):
-        arguments += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
+        if mount.scratch:
+            layers = [str(private_folder(mount.scratch / name)) for name in ("upper", "work")]
+            arguments += ["--overlay-src", str(mount.source), "--overlay", *layers, mount.target]
+        else:
+            arguments += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
     for link, destination in links.items():
         arguments += ["--symlink", destination, link]
     return [*arguments, "--remount-ro", "/"]

@@ -26,6 +26,7 @@ from runner.sandbox.bubblewrap.root import (
     system_mounts,
     write_etc,
 )
+from runner.sandbox.mounts import refuse_links, write_secret
 from runner.sandbox.protocol import (
     GUEST_HOME,
     HOST_GRACE_S,
@@ -100,8 +101,7 @@ class BubblewrapSandbox:
         return Result("exited", child.returncode, took, hit)
 
     def put_secret(self, path: str, data: bytes) -> None:
-        mount = next(mount for mount in self._spec.mounts if mount.writable and mount.target == os.path.dirname(path))
-        write_atomically(mount.source / os.path.basename(path), data)
+        write_secret(self._spec, path, data)
 
     def in_force(self) -> InForce:
         return InForce([*system_mounts(), *self._mounts], self._limiter.in_force())
@@ -169,10 +169,7 @@ class BubblewrapSandbox:
             yield child, init
 
     def _options(self, command: Command) -> list[str]:
-        for mount in (self._spec.workspace, *self._spec.mounts):
-            # An earlier command could have put a link where a source was. No guest runs now, so this cannot race.
-            if os.path.realpath(mount.source) != str(mount.source):
-                raise RunnerError("sandbox_broken", f"the mount {mount.source} has been replaced by a link")
+        refuse_links(self._spec)
         environment = {
             "PATH": ":".join([*command.first_on_path, *self._view.tools.path]),
             "HOME": GUEST_HOME,

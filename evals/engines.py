@@ -1,0 +1,151 @@
+"""Back ends to test on: a Docker engine, a Podman store and the sbx double, each private and thrown away afterwards.
+
+    with engines.started("docker") as engine, rigged() as rig:
+        rig.env |= engine.env
+
+None of them reads or changes the user's own engine. `.ci/engines` installs what they need.
+"""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.files import remove_tree
+from runner.process import wait_until
+
+ROOTFS = Path(os.environ.get("SANDBOXED_TEST_ROOTFS", "/var/cache/sandboxed/rootfs.tar"))
+IMAGE = "localhost/sandboxed-test:latest"
+_SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
+_TIMEOUT_S = 170
+
+
+class Unavailable(Exception):
+    """This machine cannot run the back end. The text says what is missing."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    env: dict[str, str]
+    """Variables that make `runner` choose this back end, with this image."""
+    image: str | None = None
+
+    def call(self, *arguments: str | Path, stdin: bytes = b"") -> str:
+        """Run the back end's own command line, which must succeed."""
+        env = {"PATH": _SYSTEM_PATH, "HOME": tempfile.gettempdir(), **self.env}
+        done = subprocess.run([self.name, *arguments], env=env, input=stdin, capture_output=True, timeout=_TIMEOUT_S)
+        if done.returncode:
+            raise RuntimeError(f"{self.name} {arguments} exited with {done.returncode}: {done.stderr.decode()}")
+        return done.stdout.decode().strip()
+
+
+@contextlib.contextmanager
+def bubblewrap() -> Iterator[Engine]:
+    yield Engine("bubblewrap", {"RUNNER_BACKEND": "bubblewrap"})
+
+
+@contextlib.contextmanager
+def docker() -> Iterator[Engine]:
+    _require("docker", "dockerd", "unshare")
+    if os.getuid():
+        raise Unavailable("a private Docker engine needs root")
+    with _folder("docker") as folder, (folder / "log").open("wb") as log:
+        (folder / "daemon.json").write_text("{}")
+        address = f"unix://{folder}/socket"
+        options = ["--host", address, "--iptables=false", "--bridge=none", "--config-file", f"{folder}/daemon.json"]
+        options += [f"--{name}={folder}/{name}" for name in ("data-root", "exec-root", "pidfile")]
+        # Its own network and its own /run, so that it finds no other containerd and leaves no rule, socket or key.
+        private = 'for at in /run /etc/docker; do [ ! -d $at ] || mount -t tmpfs none $at || exit; done; exec "$@"'
+        argv = ["unshare", "--net", "--mount", "sh", "-c", private, "sh", "dockerd", *options]
+        daemon = subprocess.Popen(argv, env={"PATH": _SYSTEM_PATH}, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        try:
+            if not wait_until(lambda: b"API listen on" in (folder / "log").read_bytes() or daemon.poll(), 60):
+                raise RuntimeError("dockerd did not start in a minute")
+            if daemon.poll() is not None:
+                raise Unavailable(f"dockerd cannot start here: {(folder / 'log').read_text()[-500:]}")
+            with _with_image("docker", {"DOCKER_HOST": address, "DOCKER_CONFIG": str(folder / "client")}) as engine:
+                yield engine
+        finally:
+            daemon.terminate()
+            try:
+                daemon.wait(30)
+            except subprocess.TimeoutExpired:
+                daemon.kill()
+                daemon.wait()
+
+
+@contextlib.contextmanager
+def podman() -> Iterator[Engine]:
+    _require("podman", "runc")
+    with _folder("podman") as folder:
+        (folder / "storage.conf").write_text(
+            f'[storage]\ndriver = "overlay"\nrunroot = "{folder}/run"\ngraphroot = "{folder}/store"\n'
+            f'rootless_storage_path = "{folder}/store"\n[storage.options.overlay]\nskip_mount_home = "true"\n'
+        )
+        # crun fails on a host with both kinds of cgroups, and Podman's own ulimits need CAP_SYS_RESOURCE.
+        (folder / "containers.conf").write_text(
+            '[containers]\ndefault_ulimits = ["nofile=4096:4096", "nproc=8192:8192"]\n'
+            f'[network]\nnetwork_config_dir = "{folder}/networks"\n'
+            f'[engine]\nruntime = "runc"\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\nlock_type = "file"\n'
+            f'tmp_dir = "{folder}/tmp"\n'
+        )
+        env = {f"CONTAINERS_{key}": str(folder / name) for key, name in _PODMAN_FILES.items()}
+        (folder / "registries.conf").touch()
+        if os.getuid():
+            (folder / "runtime").mkdir(mode=0o700)
+            env["XDG_RUNTIME_DIR"] = str(folder / "runtime")
+        with _with_image("podman", env) as engine:
+            try:
+                yield engine
+            finally:
+                engine.call("rm", "--all", "--force", "--time=0")
+                # The layers belong to the user's subordinate ids, and a process keeps their namespace open.
+                engine.call("rmi", "--all", "--force")
+                if os.getuid():
+                    engine.call("system", "migrate")
+
+
+_PODMAN_FILES = {"CONF": "containers.conf", "STORAGE_CONF": "storage.conf", "REGISTRIES_CONF": "registries.conf"}
+_STARTERS: dict[str, Callable[[], contextlib.AbstractContextManager[Engine]]] = {
+    "bubblewrap": bubblewrap,
+    "docker": docker,
+    "podman": podman,
+}
+NAMES = tuple(_STARTERS)
+
+
+def started(name: str) -> contextlib.AbstractContextManager[Engine]:
+    """Entering it raises `Unavailable` where the back end cannot run."""
+    return _STARTERS[name]()
+
+
+def _require(*programs: str) -> None:
+    missing = [program for program in programs if not shutil.which(program, path=_SYSTEM_PATH)]
+    if missing or not ROOTFS.is_file():
+        raise Unavailable(f"{', '.join(missing) or ROOTFS} is missing; `sudo .ci/engines` installs it")
+
+
+@contextlib.contextmanager
+def _folder(name: str) -> Iterator[Path]:
+    # Short, since the engines put Unix sockets deep below it.
+    folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir="/tmp"))
+    try:
+        yield folder
+    finally:
+        remove_tree(folder)
+
+
+@contextlib.contextmanager
+def _with_image(name: str, env: dict[str, str]) -> Iterator[Engine]:
+    engine = Engine(name, {**env, "RUNNER_BACKEND": name, "RUNNER_IMAGE": IMAGE}, IMAGE)
+    engine.call("import", ROOTFS, IMAGE)
+    try:
+        yield engine
+    finally:
+        if left := engine.call("ps", "--all", "--quiet").split():
+            engine.call("rm", "--force", *left)

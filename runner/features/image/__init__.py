@@ -1,0 +1,1 @@
+"""Building a guest image for Docker or Podman."""

@@ -1,0 +1,25 @@
+"""Whether a guest can write over a folder without changing it."""
+
+from pathlib import Path
+
+from runner.errors import RunnerError
+from runner.files import private_folder
+from runner.process import capture
+from runner.sandbox.bubblewrap.root import ISOLATION, mount_arguments
+from runner.sandbox.mounts import trial_folder
+from runner.sandbox.protocol import GUEST_HOME, Mount, Needs
+
+# Replacing a folder needs extended attributes, which some file systems under an overlay lack.
+_TRIAL = "rmdir ~/old && mkdir ~/old && : >~/new"
+
+
+def overlays_work(program: Path, needs: Needs) -> bool:
+    """It takes a recent bubblewrap and kernel, and a state folder that is on neither NFS nor another overlay."""
+    try:
+        with trial_folder(needs) as folder:
+            source = private_folder(folder / "source/old").parent
+            mount = Mount(source=source, target=GUEST_HOME, writable=True, scratch=private_folder(folder / "scratch"))
+            argv = [str(program), *ISOLATION, *mount_arguments([mount], {}), "/bin/sh", "-c", _TRIAL]
+            return capture(argv, timeout=10, env={"HOME": GUEST_HOME}).returncode == 0
+    except (OSError, RunnerError):
+        return False

@@ -1,0 +1,65 @@
+"""Docker and Podman: a hardened container with no network, whose connections a relay carries to the gateway."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from runner.errors import Refusal
+from runner.sandbox.container.engine import Engine
+from runner.sandbox.container.options import Setup, guest_ids
+from runner.sandbox.container.sandbox import ContainerSandbox
+from runner.sandbox.container.trial import try_out
+from runner.sandbox.piped.client import linux_machine
+from runner.sandbox.protocol import GUEST_WORKSPACE, Handle, Needs, Offer, Sandbox, Spec
+
+IMAGE_REPOSITORY = "localhost/sandboxed"
+DEFAULT_IMAGE = f"{IMAGE_REPOSITORY}:default"
+
+
+class _Containers:
+    name: str
+
+    def offer(self, needs: Needs) -> Offer:
+        engine, name, build = Engine.find(self.name), self.name, f"runner image build --backend {self.name}"
+        if engine.rootless and not engine.is_podman:
+            message = "rootless Docker lets only a container's root write your files, and a guest is never root"
+            raise Refusal("no_sandbox", message, "use rootless Podman, or bubblewrap")
+        wanted = needs.image or DEFAULT_IMAGE
+        image = engine.inspect("image", wanted)
+        if image is None:
+            fix = f"{name} pull {shlex.quote(wanted)}" if needs.image else f"{build}, or name one with --image"
+            raise Refusal("no_image", f"{name} does not have the image {wanted}", fix)
+        uid, gid = guest_ids()
+        setup, has_perl = try_out(Setup(engine=engine, image=image["Id"], uid=uid, gid=gid), needs, wanted)
+        if not has_perl:
+            if not (beside := engine.inspect("image", DEFAULT_IMAGE)) or beside["Id"] == image["Id"]:
+                message = f"{wanted} has no Perl for the network relay, and there is no default image to run that in"
+                raise Refusal("no_image", message, f"{build}, or add perl to the image")
+            setup.relay_image = beside["Id"]
+        unheld = [limit for limit in ("memory", "processes") if limit not in setup.held]
+        return Offer(
+            backend=name,
+            version=engine.version,
+            machine=linux_machine(image["Architecture"]),
+            image=f"{wanted} ({image['Id'].removeprefix('sha256:')[:12]})",
+            toolchain=image["Id"],
+            details=setup.model_dump(mode="json"),
+            warnings=[f"{name} cannot limit the guest's {' or '.join(unheld)} here"] if unheld else [],
+        )
+
+    def workspace_path(self, source: Path) -> str:
+        return GUEST_WORKSPACE
+
+    def create(self, offer: Offer, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
+        return ContainerSandbox.create(Setup(**offer.details), spec, remember)
+
+    def attach(self, offer: Offer, name: str, folder: Path, handle: Handle) -> Sandbox:
+        return ContainerSandbox(Setup(**offer.details), name, handle)
+
+
+class Docker(_Containers):
+    name = "docker"
+
+
+class Podman(_Containers):
+    name = "podman"

@@ -1,0 +1,60 @@
+"""When root starts a guest: lending it root's files while a command runs.
+
+Docker cannot map one container's user to root, and a guest is never root. So its files change owner, and change back.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.models import Model
+from runner.sandbox.container.options import BORROWER
+from runner.sandbox.protocol import Spec
+
+
+class Loan(Model):
+    roots: list[Path] = []
+    apart: list[Path] = []
+    """Places below the roots that the guest sees read-only, such as the user's own `.git`."""
+
+    @classmethod
+    def of(cls, spec: Spec) -> "Loan":
+        mounts = [spec.workspace, *spec.mounts]
+        own = [mount for mount in mounts if spec.own_files and mount.source.is_relative_to(spec.own_files)]
+        writable = [mount for mount in mounts if mount.writable]
+        apart = [
+            outer.source / os.path.relpath(inner.target, outer.target)
+            for outer in writable
+            for inner in mounts
+            if inner.target.startswith(f"{outer.target}/")
+        ]
+        return cls(roots=list(dict.fromkeys(mount.source for mount in (*writable, *own))), apart=apart)
+
+    def lend(self) -> None:
+        for name, folder, status in self._entries():
+            if status.st_uid == 0:
+                with contextlib.suppress(OSError):  # the probe reports a workspace that stays closed to the guest
+                    os.chown(name, BORROWER, -1, dir_fd=folder, follow_symlinks=False)
+
+    def take_back(self) -> None:
+        """Only once the guest has stopped. The kernel clears the setuid bit of a file that changes owner."""
+        for name, folder, status in self._entries():
+            owners = [0 if owner == BORROWER else -1 for owner in (status.st_uid, status.st_gid)]
+            if 0 in owners:
+                with contextlib.suppress(OSError):  # root can use the file either way
+                    os.chown(name, owners[0], owners[1], dir_fd=folder, follow_symlinks=False)
+
+    def _entries(self) -> Iterator[tuple[str, int | None, os.stat_result]]:
+        """By descriptors, so that a folder which is swapped for a link on the way leads nowhere else."""
+        apart = set(map(str, self.apart))
+        for root in map(str, self.roots):
+            with contextlib.suppress(OSError, RecursionError):
+                if os.path.realpath(root) != root:
+                    continue
+                yield root, None, os.lstat(root)
+                for path, folders, files, descriptor in os.fwalk(root):
+                    folders[:] = [name for name in folders if f"{path}/{name}" not in apart]
+                    for name in (*folders, *(name for name in files if f"{path}/{name}" not in apart)):
+                        with contextlib.suppress(FileNotFoundError):
+                            yield name, descriptor, os.lstat(name, dir_fd=descriptor)

@@ -1,0 +1,104 @@
+"""The options that make a container a sandbox."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from runner.models import LimitRecord, Model
+from runner.sandbox.container.engine import Engine
+from runner.sandbox.piped.gate import PROXY_VARIABLES
+from runner.sandbox.protocol import GUEST_HOME, Limits, Mount
+
+OWNER_LABEL = "sandboxed.owner"
+BORROWER = 61000
+"""The guest's id when root starts it. No distribution gives it to a user."""
+
+
+class Setup(Model):
+    """What preflight found."""
+
+    engine: Engine
+    image: str
+    """Its id, since a tag can move during a run."""
+    relay_image: str | None = None
+    """Where the relay runs, when the guest's image has no Perl."""
+    uid: int
+    gid: int
+    shell: str = "/bin/sh"
+    accounts: dict[str, list[str]] = {}
+    """The lines of the image's own `passwd` and `group`."""
+    held: dict[str, str] = {}
+    """The mechanism of each limit that a trial guest found in force."""
+    not_enforced: list[str] = []
+
+    def limit_values(self, limits: Limits) -> dict[str, float | None]:
+        cpus = limits.cpus and min(limits.cpus, self.engine.cpus)  # Docker refuses more than it has
+        return {"memory": limits.memory, "processes": limits.processes, "cpus": cpus}
+
+    def limits_in_force(self, limits: Limits) -> dict[str, LimitRecord]:
+        return {
+            name: LimitRecord(value=value, enforced=name in self.held, mechanism=self.held.get(name, "none"))
+            for name, value in self.limit_values(limits).items()
+        }
+
+
+def guest_ids() -> tuple[int, int]:
+    return (os.getuid(), os.getgid()) if os.getuid() else (BORROWER, BORROWER)
+
+
+def hardening(setup: Setup) -> list[str]:
+    options = ["--interactive", "--pull=never", "--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
+    options += [f"--user={setup.uid}:{setup.gid}", "--log-driver=none", "--no-healthcheck", "--workdir=/"]
+    if setup.engine.selinux:  # the other way is to relabel the user's own files
+        options.append("--security-opt=label=disable")
+    if setup.engine.is_podman:
+        # containers.conf can change each of these defaults.
+        return [*options, "--http-proxy=false", "--pid=private", "--uts=private", "--no-hosts", "--image-volume=ignore"]
+    # Docker's client adds the proxies of its config file, passwords included, to every variable that is not given.
+    return [*options, *(f"--env={name}=" for name in PROXY_VARIABLES)]
+
+
+def for_guest(setup: Setup, limits: Limits, mounts: Iterable[Mount]) -> list[str]:
+    engine, values = setup.engine, setup.limit_values(limits)
+    options = [*hardening(setup), "--network=none", "--ipc=private", "--hostname=sandbox", "--shm-size=1g"]
+    options += [f"--tmpfs={folder}:rw,exec,nosuid,nodev,mode=1777" for folder in ("/tmp", "/var/tmp")]
+    # Either way, the guest's files are the host user's.
+    options.append("--userns=keep-id" if engine.is_podman and engine.rootless else "--userns=host")
+    flags = {"memory": ("--memory", "--memory-swap"), "processes": ("--pids-limit",), "cpus": ("--cpus",)}
+    options += [f"{flag}={values[name]}" for name in engine.controllers if values[name] for flag in flags[name]]
+    return [*options, *(f"--mount={_mount_option(mount)}" for mount in mounts)]
+
+
+def write_etc(setup: Setup, folder: Path) -> list[Mount]:
+    """Many tools fail for a user that has no name, or when `localhost` has no address."""
+
+    def with_guest(name: str, number: int, entry: str) -> str:
+        others = [line for line in setup.accounts[name] if line.split(":")[2:3] != [str(number)]]
+        return "".join(f"{line}\n" for line in (f"guest:x:{number}:{entry}", *others))
+
+    files = {
+        "passwd": with_guest("passwd", setup.uid, f"{setup.gid}::{GUEST_HOME}:{setup.shell}"),
+        "group": with_guest("group", setup.gid, ""),
+        "hosts": "127.0.0.1 localhost sandbox\n::1 ip6-localhost\n",
+        # Codex runs commands in a login shell, and the system's profile would reset the image's PATH.
+        "profile": 'for part in /etc/profile.d/*.sh; do [ ! -r "$part" ] || . "$part"; done; unset part\n',
+    }
+    for name, content in files.items():
+        (folder / name).write_text(content)
+        (folder / name).chmod(0o644)
+    return [Mount(source=folder / name, target=f"/etc/{name}") for name in files]
+
+
+def _mount_option(mount: Mount) -> str:
+    """Both engines read it as a line of CSV, so a path may hold a comma, a colon or a quote."""
+    fields = [
+        "type=bind",
+        f"source={mount.source}",
+        f"target={mount.target}",
+        *([] if mount.writable else ["readonly"]),
+    ]
+    line = io.StringIO()
+    csv.writer(line).writerow(fields)
+    return line.getvalue().removesuffix("\r\n")

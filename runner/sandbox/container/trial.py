@@ -1,0 +1,92 @@
+"""Preflight: start one container as a run would, and believe only what it finds inside."""
+
+import contextlib
+import os
+from collections import defaultdict
+from pathlib import Path
+
+from runner.errors import Refusal, RunnerError
+from runner.sandbox.container import options
+from runner.sandbox.container.options import Setup
+from runner.sandbox.mounts import trial_folder
+from runner.sandbox.piped.client import CHANGE_TIMEOUT_S, complaint
+from runner.sandbox.protocol import GUEST_SUPPORT, Mount, Needs
+
+Seen = dict[str, list[str]]
+
+_CGROUP_FILES = {
+    "memory": {"memory.max": 2, "memory/memory.limit_in_bytes": 1},
+    "processes": {"pids.max": 2, "pids/pids.max": 1},
+    "cpus": {"cpu.max": 2, "cpu/cpu.cfs_quota_us": 1},
+}
+_CPU_PERIOD_US = 100_000
+
+
+def try_out(setup: Setup, needs: Needs, image: str) -> tuple[Setup, bool]:
+    """The set-up with what the trial found, and whether the image has Perl."""
+    seen, name = _look(setup, needs, image), setup.engine.client.name
+    missing = [tool for tool in ("git", "timeout") if not any(seen[tool])]
+    if missing:
+        fix = "add git and coreutils or BusyBox to it, or build on it: runner image build --from IMAGE"
+        raise Refusal("bad_image", f"the image {image} has no working {' and no '.join(missing)}", fix)
+    if seen["NoNewPrivs"] != ["1"] or seen["CapBnd"] != ["0" * 16]:
+        raise Refusal("no_sandbox", f"{name} does not drop the guest's privileges", "choose another --backend")
+    held = _limits_held(setup, needs, seen)
+    if lacking := [limit for limit in needs.limits.required if limit not in held]:
+        fix = f"leave out --{lacking[0]}, or give {name} that cgroup v2 controller"
+        raise Refusal("limit_not_enforced", f"{name} cannot hold a guest to --{lacking[0]} here", fix)
+    gaps = {
+        "seccomp": seen["Seccomp"] != ["2"],
+        "selinux_label": setup.engine.selinux,
+        # Only since 25 does Docker make the file systems that are mounted below a read-only mount read-only too.
+        "read_only_submounts": setup.engine.is_podman or setup.engine.version.split(".")[0].zfill(3) < "025",
+    }
+    found = {
+        "shell": "".join(seen["bash"]) or "/bin/sh",
+        "accounts": {file: seen[file] for file in ("passwd", "group")},
+        "held": held,
+        "not_enforced": [gap for gap, is_open in gaps.items() if is_open],
+    }
+    return setup.model_copy(update=found), any(seen["perl"])
+
+
+def _look(setup: Setup, needs: Needs, image: str) -> Seen:
+    client, token = setup.engine.client, os.urandom(8).hex()
+    with trial_folder(needs) as folder:
+        name = f"runner-trial-{token}"
+        (folder / "token").write_text(f"{token}\n")
+        if setup.uid != os.getuid():
+            for path in (folder, folder / "token"):
+                os.chown(path, setup.uid, setup.gid)
+        mount = Mount(source=folder, target=f"{GUEST_SUPPORT}/trial", writable=True)
+        script = Path(__file__).with_name("trial.sh").read_text()
+        arguments = [f"--name={name}", *options.for_guest(setup, needs.limits, [mount]), "--entrypoint=/bin/sh"]
+        try:
+            done = client.attempt("run", "--rm", *arguments, setup.image, "-c", script, timeout=CHANGE_TIMEOUT_S)
+        except RunnerError as error:
+            with contextlib.suppress(RunnerError):
+                client.attempt("rm", "--force", "--volumes", name)
+            raise Refusal("no_sandbox", error.message, f"restart {client.name}'s engine") from None
+        share = f"use an engine on this machine, and let its VM write to {folder.parent}"
+        if done.returncode:
+            fix = share if str(folder).encode() in done.stderr else "the image needs /bin/sh; check the engine's log"
+            raise Refusal("no_sandbox", f"{client.name} cannot start {image}: {complaint(done)}", fix)
+        answer = folder / "answer"
+        if not answer.is_file() or answer.lstat().st_uid != setup.uid:
+            raise Refusal("no_sandbox", f"a guest of {client.name} cannot write this machine's files as you", share)
+    seen: Seen = defaultdict(list)
+    for line in done.stdout.decode(errors="replace").splitlines():
+        key, _, value = line.partition("=")
+        seen[key].append(value)
+    return seen
+
+
+def _limits_held(setup: Setup, needs: Needs, seen: Seen) -> dict[str, str]:
+    """Engines drop a limit that the kernel lacks with no more than a warning."""
+    held = {}
+    for name, value in setup.limit_values(needs.limits).items():
+        most = (value or 0) * (_CPU_PERIOD_US if name == "cpus" else 1) + 1
+        for file, version in _CGROUP_FILES[name].items():
+            if value and any(found.isdigit() and int(found) <= most for found in seen[file]):
+                held[name] = f"cgroup v{version}"
+    return held

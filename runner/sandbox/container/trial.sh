@@ -1,0 +1,14 @@
+# Runs in a trial container, and prints one `name=value` line for each thing that a run depends on.
+for tool in git perl bash; do echo "$tool=$(command -v $tool)"; done
+timeout -k 1 9.5 sh -c 'echo timeout=works'
+read -r token </sandbox/trial/token && echo "$token" >/sandbox/trial/answer
+while read -r key value _; do
+    case $key in Seccomp: | NoNewPrivs: | CapBnd:) echo "${key%:}=$value" ;; esac
+done </proc/self/status
+for file in passwd group; do
+    while IFS= read -r line; do printf '%s=%s\n' $file "$line"; done </etc/$file
+done
+cd /sys/fs/cgroup && for file in memory.max pids.max cpu.max memory/memory.limit_in_bytes pids/pids.max cpu/cpu.cfs_quota_us; do
+    [ -r $file ] && read -r value _ <$file && echo "$file=$value"
+done
+exit 0
