@@ -1,0 +1,94 @@
+"""`runner diff`."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Annotated
+
+import typer
+
+from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, write
+from runner.errors import UsageError
+from runner.features.diff import patch_of
+from runner.store.home import Home
+from runner.store.records import Document, read_record
+from runner.text import printable, storable
+from runner.workspace.patches import FilePatch, parse_patch, totals
+
+Line = Iterable[tuple[str, str]]
+"""Pieces of text, each after the name of its style."""
+
+_COLOURS = {"added": "green", "good": "green", "removed": "red", "bad": "red", "warn": "yellow", "hunk": "cyan"}
+_BOLD = ("header", "good", "bad", "warn")
+_BAR = 30
+_WIDEST_NAME = 60
+
+
+def diff(
+    run: RunId,
+    stat: Annotated[bool, typer.Option("--stat", help="List the files, with their counts of changed lines.")] = False,
+    raw: Annotated[bool, typer.Option("--raw", help="Write the exact patch, for a file or `git apply`.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print what a run changed."""
+    if raw and (stat or as_json):
+        raise UsageError("bad_option", "--raw excludes --stat and --json", "leave one out")
+    if raw and is_terminal(sys.stdout):
+        raise UsageError("bad_option", "--raw would let the patch control this terminal", "send it to a file or a pipe")
+    paths = Home.current().find(run)
+    record = read_record(paths)
+    patch, warnings = patch_of(paths, record, binary=raw)
+    for warning in warnings:
+        say(f"warning: {warning}", err=True)
+    if raw:
+        with contextlib.suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as stream:
+            stream.write(patch)
+        return
+    files = parse_patch(patch)
+    if as_json:
+        found = {key: record[key] for key in ("id", "base_commit", "result_commit", "flagged_files")}
+        text = None if stat else storable(patch.decode(errors="surrogateescape"))
+        say_json({**found, "files": [file.as_json() for file in files], "patch": text})
+    elif not files:
+        say(f"Run {record['id']} changed nothing.", err=True)
+    elif stat:
+        say_styled(_stat(files, record))
+    else:
+        say_styled([line] for file in files for line in file.lines)
+        if not is_terminal(sys.stdout) and not all(map(_prints_exactly, files)):
+            say("warning: binary files and control characters are not shown as they are; --raw is exact", err=True)
+
+
+def say_styled(lines: Iterable[Line]) -> None:
+    coloured = is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
+
+    def piece(style: str, text: str) -> str:
+        if not (coloured and style and text):
+            return printable(text)
+        return typer.style(
+            printable(text), fg=_COLOURS.get(style), bold=style in _BOLD or None, dim=style == "dim" or None
+        )
+
+    write("".join("".join(piece(*part) for part in line) + "\n" for line in lines), sys.stdout)
+
+
+def _prints_exactly(file: FilePatch) -> bool:
+    return not file.binary and all(printable(text) == text for _, text in file.lines)
+
+
+def _stat(files: list[FilePatch], record: Document) -> Iterator[Line]:
+    flagged = {flag["path"]: flag["reason"] for flag in reversed(record["flagged_files"])}
+    most = max(file.added + file.removed for file in files)
+    width, scale = min(max(len(file.name) for file in files), _WIDEST_NAME), _BAR / max(most, _BAR)
+    for file in files:
+        plus, minus = (max(round(count * scale), bool(count)) for count in (file.added, file.removed))
+        reason = flagged.get(storable(file.path)) or flagged.get(storable(file.old_path or ""))
+        yield [
+            ("", f" {file.name:<{width}} | {file.added + file.removed:>{len(str(most))}} "),
+            ("added", "+" * plus),
+            ("removed", "-" * minus),
+            ("dim", f" ({', '.join(file.remarks)})" if file.remarks else ""),
+            ("warn", f"  flagged: {reason}" if reason else ""),
+        ]
+    yield [("header", f" {totals(files)}")]
