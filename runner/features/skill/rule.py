@@ -1,0 +1,91 @@
+"""The Codex rule that lets `delegate` and the read-only commands out of Codex's sandbox, unprompted."""
+
+import hashlib
+import json
+import os
+import shutil
+import sysconfig
+from pathlib import Path
+from typing import Literal
+
+from runner.codex.host import codex_home
+from runner.errors import Refusal
+from runner.features.skill import NAME
+from runner.files import private_folder, read_regular, write_atomically
+from runner.text import some_of
+from runner.units import MIB
+
+READ_ONLY = ("ls", "show", "logs", "wait", "diff", "diagnose", "auth status")
+"""A rule grants every option of a command. None of these has one that writes, or that names a file or a program."""
+ALLOWED = ("delegate", *READ_ONLY)
+
+Standing = Literal["absent", "current", "outdated", "edited"]
+_SEAL = "# Written by `runner skill install`, which leaves an edited file alone. sha256:"
+
+
+def rule_file() -> Path:
+    return codex_home() / "rules" / f"{NAME}.rules"
+
+
+def standing() -> Standing:
+    path = rule_file()
+    if not os.path.lexists(path):
+        return "absent"
+    text = (read_regular(path, MIB) or b"").decode(errors="replace")
+    if text != _sealed(text.partition("\n")[2]):
+        return "edited"
+    program = _installed_program()
+    return "current" if program and text == _rule_for(program) else "outdated"
+
+
+def program_to_allow(checkout: Path | None) -> Path:
+    """The `runner` that Codex will find. One that Codex can edit would be a way out of its sandbox."""
+    fix = "install the runner outside your projects, with pipx or `uv tool`, and put it on PATH"
+    program = _installed_program()
+    if not program:
+        raise Refusal("runner_not_on_path", "no `runner` is on PATH, so Codex would not find it", fix)
+    for part in (program.parent, program, Path(__file__)):
+        if checkout and part.resolve().is_relative_to(checkout):
+            message = f"{program} runs code in {checkout}, which Codex can edit, so a rule would let it run anything"
+            raise Refusal("runner_in_checkout", message, fix)
+    return program
+
+
+def path_warnings(checkout: Path | None) -> list[str]:
+    """Codex matches a bare `runner` by its name, and its shell then looks that name up."""
+    warnings = []
+    if not shutil.which("runner"):
+        warnings.append("`runner` is not on PATH, so Codex will not find it; add its folder")
+    if plantable := [
+        entry or "."
+        for entry in dict.fromkeys(os.environ.get("PATH", os.defpath).split(os.pathsep))
+        if not os.path.isabs(entry) or (checkout and Path(entry).resolve().is_relative_to(checkout))
+    ]:
+        warnings.append(
+            f"PATH holds {some_of(plantable)}, where Codex could put a `runner` of its own for the rule to let out; "
+            "start Codex from a shell whose PATH has no folder of the project"
+        )
+    return warnings
+
+
+def write(program: Path) -> None:
+    private_folder(rule_file().parent)
+    write_atomically(rule_file(), _rule_for(program).encode(), sync=False)
+
+
+def _installed_program() -> Path | None:
+    found = shutil.which("runner") or shutil.which("runner", path=sysconfig.get_path("scripts"))
+    return Path(os.path.abspath(found)) if found else None
+
+
+def _rule_for(program: Path) -> str:
+    lines = [
+        "# Without this line, the rules below would let out any program that is named `runner`, wherever it is.",
+        f'host_executable(name="runner", paths=[{json.dumps(str(program), ensure_ascii=False)}])',
+        *(f'prefix_rule(pattern={json.dumps(["runner", *command.split()])}, decision="allow")' for command in ALLOWED),
+    ]
+    return _sealed("".join(f"{line}\n" for line in lines))
+
+
+def _sealed(body: str) -> str:
+    return f"{_SEAL}{hashlib.sha256(body.encode()).hexdigest()[:16]}\n{body}"
