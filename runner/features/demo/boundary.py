@@ -17,7 +17,7 @@ from runner.codex.host import codex_home
 from runner.config.settings import AuthMode, Posture
 from runner.features.demo.loopback import LoopbackServer, Reply, Request
 from runner.features.demo.model import Shell, hand_off
-from runner.features.demo.stage import commit_folder, made_up_user
+from runner.features.demo.stage import commit_folder, made_up_user, remove_unless_needed
 from runner.files import private_folder, read_regular, remove_tree
 from runner.lifecycle.api import Options, start
 from runner.models import RunRecord
@@ -84,7 +84,7 @@ def observe_boundary(
             model.script(Shell(_OBSERVE), hand_off("observed.txt", evidence=["observed.txt"]))
             model.script(Shell(_LINGER), when=_LINGER)
             _furnish(codex_home())
-        stack.callback(_remove_unless_needed, folder, Home.current())
+        stack.callback(remove_unless_needed, folder, Home.current())
         scene = stack.enter_context(_scene(folder))
         if backend:
             options["backend"] = backend
@@ -154,12 +154,6 @@ def _furnish(home: Path) -> None:
     for name in ("config.toml", "history.jsonl", "AGENTS.md", "rules/default.rules"):
         private_folder((home / name).parent)
         (home / name).write_text("\n")
-
-
-def _remove_unless_needed(folder: Path, home: Home) -> None:
-    # A run that is still open may own a sandbox, which only `runner recover` can prove to be ours.
-    if not home.open_run_ids():
-        remove_tree(folder)
 
 
 def _observe(scene: _Scene, options: Options, repeat: int, live: bool) -> Cell:

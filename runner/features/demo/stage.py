@@ -9,7 +9,9 @@ from runner.auth.login import TOKEN_URL_VARIABLE
 from runner.codex.locate import bundled_package, in_package
 from runner.features.demo.account import MadeUpAccount
 from runner.features.demo.model import ScriptedModel
+from runner.files import remove_tree
 from runner.lifecycle.api import Options
+from runner.store.home import Home
 from runner.workspace.git import Git
 from runner.workspace.source import Source
 
@@ -22,6 +24,12 @@ def commit_folder(folder: Path, message: str) -> Path:
     git.run("add", "--all")
     git.run("commit", "--quiet", f"--message={message}")
     return folder
+
+
+def remove_unless_needed(folder: Path, home: Home) -> None:
+    """A run that is still open may own a sandbox or a login, and `runner recover` needs its files."""
+    if not home.open_run_ids():
+        remove_tree(folder)
 
 
 @contextlib.contextmanager
