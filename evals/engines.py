@@ -7,15 +7,19 @@ None of them reads or changes the user's own engine. `.ci/engines` installs what
 """
 
 import contextlib
+import json
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.files import remove_tree
+from evals.rig import ROOT
+from runner.files import remove_tree, write_atomically
 from runner.process import wait_until
 
 ROOTFS = Path(os.environ.get("SANDBOXED_TEST_ROOTFS", "/var/cache/sandboxed/rootfs.tar"))
@@ -42,6 +46,18 @@ class Engine:
         if done.returncode:
             raise RuntimeError(f"{self.name} {arguments} exited with {done.returncode}: {done.stderr.decode()}")
         return done.stdout.decode().strip()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SbxDouble(Engine):
+    folder: Path
+
+    def configure(self, **config: object) -> None:
+        """Replace its faults, rules and secret. `fixtures/sbx/double/state.py` has the keys."""
+        write_atomically(self.folder / "config.json", json.dumps(config).encode(), sync=False)
+
+    def calls(self) -> list[list[str]]:
+        return [json.loads(line) for line in (self.folder / "calls.jsonl").read_text().splitlines()]
 
 
 @contextlib.contextmanager
@@ -110,9 +126,43 @@ def podman() -> Iterator[Engine]:
                     engine.call("system", "migrate")
 
 
+@contextlib.contextmanager
+def sbx_double() -> Iterator[SbxDouble]:
+    if not (shutil.which("bwrap", path=_SYSTEM_PATH) and os.path.exists("/usr/bin/python3")):
+        raise Unavailable("the sbx double needs the system's bubblewrap and Python")
+    with _folder("sbx") as folder:
+        env = _as_sbx(folder, [sys.executable, "-ES", str(ROOT / "fixtures/sbx/double"), str(folder)])
+        double = SbxDouble("sbx", env, folder=folder)
+        try:
+            yield double
+        finally:
+            double.configure()
+            for name in double.call("ls", "-q").split():
+                double.call("rm", "--force", name)
+
+
+@contextlib.contextmanager
+def sbx() -> Iterator[Engine]:
+    """The real one where it is installed, and `SANDBOXED_TEST_SBX_HOME` names a home in which it is signed in."""
+    program, home = shutil.which("sbx"), os.environ.get("SANDBOXED_TEST_SBX_HOME")
+    if program and home:
+        with _folder("sbx") as folder:
+            yield Engine("sbx", _as_sbx(folder, ["env", f"HOME={home}", program]))
+    else:
+        with sbx_double() as double:
+            yield double
+
+
+def _as_sbx(folder: Path, argv: list[str]) -> dict[str, str]:
+    (folder / "bin").mkdir()
+    write_atomically(folder / "bin/sbx", f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'.encode(), mode=0o755)
+    return {"PATH": f"{folder}/bin:/usr/bin:/bin", "RUNNER_BACKEND": "sbx"}
+
+
 _PODMAN_FILES = {"CONF": "containers.conf", "STORAGE_CONF": "storage.conf", "REGISTRIES_CONF": "registries.conf"}
 _STARTERS: dict[str, Callable[[], contextlib.AbstractContextManager[Engine]]] = {
     "bubblewrap": bubblewrap,
+    "sbx": sbx,
     "docker": docker,
     "podman": podman,
 }

@@ -7,6 +7,7 @@ from runner.sandbox.protocol import Backend, Needs, NotInstalled, Offer
 
 _CLASSES = {
     "bubblewrap": ("runner.sandbox.bubblewrap", "Bubblewrap"),
+    "sbx": ("runner.sandbox.sbx", "DockerSandboxes"),
     "docker": ("runner.sandbox.container", "Docker"),
     "podman": ("runner.sandbox.container", "Podman"),
 }

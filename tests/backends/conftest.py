@@ -29,6 +29,8 @@ def engine(request, started, monkeypatch):
     running = started(request.param)
     for name, value in running.env.items():
         monkeypatch.setenv(name, value)
+    if isinstance(running, engines.SbxDouble):
+        monkeypatch.setattr("runner.sandbox.sbx.owned.LATE_CREATION_S", 0.1)
     return running
 
 

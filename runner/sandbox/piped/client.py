@@ -24,6 +24,7 @@ class Client(Model):
     program: str
     env: dict[str, str | None]
     """The variables that choose the engine, set or unset. Recovery from another shell must find the same one."""
+    global_options: list[str] = []
 
     @classmethod
     def find(cls, name: str, variables: Collection[str], fix: str) -> Self:
@@ -35,14 +36,14 @@ class Client(Model):
         return {key: value for key, value in {**os.environ, **self.env}.items() if value is not None}
 
     def start(self, *arguments: str, cwd: Path = Path("/")) -> "subprocess.Popen[bytes]":
-        return spawn([self.program, *arguments], env=self.environment(), cwd=cwd)
+        return spawn([self.program, *self.global_options, *arguments], env=self.environment(), cwd=cwd)
 
     def attempt(
         self, *arguments: str, timeout: float | None = None, stdin: bytes = b""
     ) -> "subprocess.CompletedProcess[bytes]":
         """Failing is a result. A client that hangs or cannot be started raises `RunnerError`."""
         try:
-            argv = [self.program, *arguments]
+            argv = [self.program, *self.global_options, *arguments]
             return capture(argv, timeout=timeout or ANSWER_TIMEOUT_S, stdin=stdin, env=self.environment())
         except OSError as error:
             raise RunnerError("no_sandbox", f"{self.program}: {error.strerror}", f"install {self.name}") from None

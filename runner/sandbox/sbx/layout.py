@@ -1,0 +1,82 @@
+"""A guest's mounts, for a back end that can share only folders."""
+
+import os
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runner.errors import Refusal
+from runner.files import grant_owner, private_folder, read_regular, remove_tree, unlinked_path, write_atomically
+from runner.sandbox.protocol import GUEST_SUPPORT, Mount, Spec
+
+_GUEST_FILES = f"{GUEST_SUPPORT}/files"
+_POINTER_LIMIT = 8192
+
+
+def refuse_colon(*paths: Path | str) -> None:
+    if odd := [path for path in paths if ":" in str(path)]:
+        raise Refusal("bad_mount", f"sbx cannot share {odd[0]}, since it has a colon", "use a path without one")
+
+
+@dataclass
+class Layout:
+    workspace: Mount
+    folders: list[Mount] = field(default_factory=list)
+    files: list[Mount] = field(default_factory=list)
+    """Copied to a read-only folder. A link in the guest leads from each target to its copy."""
+    pinned: dict[str, bytes] = field(default_factory=dict)
+    """Files of the workspace, such as `.git`, that should be read-only. They are put back after each command."""
+
+    @classmethod
+    def of(cls, spec: Spec) -> "Layout":
+        layout, copies = cls(spec.workspace), spec.folder / "files"
+        layout.folders = [mount for mount in spec.mounts if mount.source.is_dir()]
+        for mount in (mount for mount in spec.mounts if mount not in layout.folders):
+            if any(mount.target.startswith(f"{outer.target}/") for outer in (spec.workspace, *layout.folders)):
+                layout._pin(mount)
+                continue
+            # Laid out as in the guest, since Codex looks for its other programs beside its own real path.
+            copy = copies / mount.target.lstrip("/")
+            private_folder(copy.parent)
+            shutil.copy(mount.source, copy)
+            layout.files.append(mount)
+        if layout.files:
+            layout.folders.append(Mount(source=copies, target=_GUEST_FILES))
+        refuse_colon(*(path for mount in (spec.workspace, *layout.folders) for path in (mount.source, mount.target)))
+        return layout
+
+    def _pin(self, mount: Mount) -> None:
+        relative = os.path.relpath(mount.target, self.workspace.target)
+        place, content = unlinked_path(self.workspace.source, relative), read_regular(mount.source, _POINTER_LIMIT)
+        # Putting a file back hides nothing, and comes too late for a file that the user's own tools obey.
+        if not (place and content) or place == mount.source or read_regular(place, _POINTER_LIMIT) != content:
+            message = f"sbx cannot cover the single file {mount.target} inside a shared folder"
+            raise Refusal("bad_mount", message, "use --worktree, or another --backend")
+        self.pinned[relative] = content
+
+    def arguments(self) -> list[str]:
+        parents_first = sorted(self.folders, key=lambda mount: mount.target.count("/"))
+        return [str(self.workspace.source), *map(_spelled, parents_first)]
+
+    def not_asked_for(self, listed: list[str]) -> list[str]:
+        """Those of sbx's `HOST:TARGET[:ro]` that show the guest more than it was granted."""
+        granted = set(map(_spelled, (self.workspace, *self.folders)))
+        return [mount for mount in listed if mount not in granted and mount.removesuffix(":ro") not in granted]
+
+    def link_command(self) -> list[str]:
+        script = f'for at; do mkdir -p "${{at%/*}}/" && ln -sf "{_GUEST_FILES}$at" "$at" || exit; done'
+        return ["/bin/sh", "-c", script, "sh", *(mount.target for mount in self.files)]
+
+    def put_back(self) -> None:
+        """Only once the guest has stopped."""
+        for relative, content in self.pinned.items():
+            place = unlinked_path(self.workspace.source, relative)
+            if place and read_regular(place, _POINTER_LIMIT) != content:
+                grant_owner(place.parent, 0o700)
+                remove_tree(place)
+                remove_tree(place.with_name(f".{place.name}.tmp"))
+                write_atomically(place, content, mode=0o644, sync=False)
+
+
+def _spelled(mount: Mount) -> str:
+    return f"{mount.source}:{mount.target}{'' if mount.writable else ':ro'}"
