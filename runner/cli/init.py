@@ -1,0 +1,61 @@
+"""`runner init`."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from runner.cli.output import AsJson, say, say_json, say_rows
+from runner.config.layers import REPOSITORY_FILE
+from runner.errors import Refusal, UsageError
+from runner.features.init.proposal import Proposal, propose
+from runner.files import write_atomically
+from runner.lifecycle.consent import Project
+from runner.text import storable
+from runner.workspace.git import git_version
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A repository or a plain folder.")] = Path(),
+    force: Annotated[bool, typer.Option("--force", help="Replace a runner.toml that is there.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the file, and write nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a runner.toml with this project's set-up and checks."""
+    if not folder.is_dir():
+        raise UsageError("bad_option", f"{folder} is not a folder", "name a repository or a folder")
+    git_version()
+    project = Project.at(folder.resolve())
+    if project.repository and not project.repository.checkout:
+        raise Refusal("bad_workspace", f"{project.folder} is a git directory", "change to a checkout")
+    path = project.folder / REPOSITORY_FILE
+    if os.path.lexists(path) and not (force or dry_run):
+        raise Refusal("config_exists", f"{path} exists", "--dry-run prints the proposal, and --force replaces the file")
+    proposal = propose(project.folder, project.repository)
+    if not dry_run:
+        write_atomically(path, proposal.text().encode(), mode=0o666)
+    commands = [] if dry_run else _next_commands(proposal, project, folder)
+    if as_json:
+        say_json({"path": storable(str(path)), "written": not dry_run, **proposal.as_json(), "next": commands})
+    elif dry_run:
+        say(proposal.text().rstrip())
+    else:
+        say(f" {path}", lead="written:", colour="green")
+        _show(proposal)
+        say_rows(("next", command) for command in commands)
+
+
+def _show(proposal: Proposal) -> None:
+    found = ", ".join(f"{project.tool} in {project.folder}/" for project in proposal.projects)
+    say_rows([("found", found or "no uv, pip, npm, pnpm, cargo, go or make project")])
+    for label, key in (("set-up", "setup"), ("checks", "verify"), ("hosts", "setup_allow_host"), ("variables", "env")):
+        say_rows((label, value) for value in proposal.settings[key])
+    say_rows(("notes", note) for note in proposal.notes)
+
+
+def _next_commands(proposal: Proposal, project: Project, typed: Path) -> list[str]:
+    commands = [] if typed == Path() else [shlex.join(["cd", storable(str(project.folder))])]
+    commands += ["runner trust", *(["runner prepare"] if proposal.settings["setup"] and project.repository else [])]
+    return [*commands, f'runner start {"--worktree" if project.repository else "--workspace ."} "your task"']

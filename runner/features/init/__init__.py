@@ -1,0 +1,1 @@
+"""Proposing a runner.toml from what a project holds. None of the project's code runs."""

@@ -1,0 +1,97 @@
+"""The proposed `runner.toml`."""
+
+import json
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.features.init.hosts import Hosts
+from runner.features.init.projects import Project, find_projects
+from runner.features.init.registries import Registries
+from runner.features.init.tree import Tree
+from runner.shipped import shipped
+from runner.text import printable
+from runner.workspace.repository import Repository
+
+_MORE = """\
+# Hosts that the agent and the checks may reach. Without this, the agent reaches only the model.
+# allow_host = ["api.example.com"]
+
+# Paths that must not change, as in .gitignore. A result that changes one fails.
+# protect = ["tests/**"]
+
+# timeout = "30m"
+"""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    projects: list[Project]
+    hosts: Hosts
+    notes: list[str]
+
+    @property
+    def settings(self) -> dict[str, list[str]]:
+        return {
+            "setup": [project.at_root(command) for project in self.projects for command in project.setup],
+            "verify": [project.at_root(command) for project in self.projects for command in project.verify],
+            "setup_allow_host": list(self.hosts.found),
+            "env": [f"{name}={value}" for name, value in self.hosts.variables.items()],
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        projects = [{"tool": project.tool, "folder": str(project.folder)} for project in self.projects]
+        return {"projects": projects, **self.settings, "notes": self.notes, "text": self.text()}
+
+    def text(self) -> str:
+        settings = self.settings
+        suggested = [project.at_root(command) for project in self.projects for command in project.suggested]
+        parts = [
+            f"#:schema {shipped('schemas/config.schema.json').as_uri()}\n"
+            "# Settings for `runner`. Each key is also a flag of `runner start`, and the flag wins.\n"
+            "# Commands run in a sandbox, from this folder.\n",
+            *(_comment(f"Note: {note}.") for note in self.notes),
+            _comment("Runs with no login, before the agent and again before the checks.")
+            + _array("setup", _entries(settings["setup"]), "make deps"),
+            _comment("The checks. A result is verified when all of them pass on it, in a fresh sandbox.")
+            + _array("verify", _entries(settings["verify"]) + [f"# {e}" for e in _entries(suggested)], "make test"),
+            _comment("The only hosts that set-up may reach. They take effect after `runner trust`.")
+            + _array(
+                "setup_allow_host",
+                [f"{_quoted(host)},  # from {printable(source)}" for host, source in self.hosts.found.items()],
+                "packages.example.com",
+            ),
+            _comment("Variables for the sandbox, which sees neither yours nor your package managers' config.")
+            + _array("env", _entries(settings["env"]), "NAME=VALUE"),
+            _MORE,
+        ]
+        return "\n".join(parts)
+
+
+def propose(root: Path, repository: Repository | None) -> Proposal:
+    tree = Tree(root, repository)
+    projects, registries = find_projects(tree), Registries(tree)
+    for project in projects:
+        registries.learn(project)
+    if not any(project.verify for project in projects):
+        tree.note("no checks were found, and every run ends as unverified until verify names one")
+    return Proposal(projects, registries.hosts, tree.notes)
+
+
+def _comment(text: str) -> str:
+    return "".join(f"# {line}\n" for line in textwrap.wrap(text, 108, break_long_words=False, break_on_hyphens=False))
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(printable(text), ensure_ascii=False)  # JSON's escapes are all TOML's too
+
+
+def _entries(values: list[str]) -> list[str]:
+    return [f"{_quoted(value)}," for value in values]
+
+
+def _array(key: str, lines: list[str], example: str) -> str:
+    if not lines:
+        return f"# {key} = [{_quoted(example)}]\n"
+    return f"{key} = [\n" + "".join(f"    {line}\n" for line in lines) + "]\n"
