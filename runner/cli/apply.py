@@ -1,0 +1,74 @@
+"""`runner apply`."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from runner.cli import options
+from runner.cli.live import progress
+from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, say_rows
+from runner.errors import UsageError
+from runner.features.apply.flow import Applied, Wishes, apply_result
+from runner.store.home import Home
+from runner.store.records import read_record
+from runner.text import counted, some_of
+
+_FOR_VERIFY = ("ro", "allow_host", "env", "setup_allow_host", "setup_timeout", "verify_timeout", "backend", "image")
+
+
+@options.with_settings(only=_FOR_VERIFY)
+def apply(
+    flags: options.Flags,
+    run: RunId,
+    squash: Annotated[bool, typer.Option("--squash", help="Make one commit, not one for each of the agent's.")] = False,
+    message: Annotated[
+        str | None, typer.Option("--message", "-m", metavar="TEXT", help="The commit's message. Implies --squash.")
+    ] = None,
+    allow_failed: Annotated[bool, typer.Option("--allow-failed", help="Take the result of a run that failed.")] = False,
+    no_hooks: Annotated[bool, typer.Option("--no-hooks", help="Run none of your git hooks.")] = False,
+    as_json: AsJson = False,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Check the merged tree in a sandbox first. The options below are for that.")
+    ] = False,
+    trusted: Annotated[bool, typer.Option("--trusted", help="Obey all of runner.toml, this once.")] = False,
+) -> int:
+    """Commit a run's result on the current branch, as you. Nothing is pushed."""
+    if message is not None and not message.strip():
+        raise UsageError("bad_option", "--message is empty", "give a message, or leave it out")
+    if not verify and (misplaced := [*flags, *(["trusted"] if trusted else [])]):
+        raise UsageError("bad_option", f"--{misplaced[0].replace('_', '-')} applies only to --verify", "add --verify")
+    home = Home.current()
+    record = read_record(home.find(run))
+    wishes = Wishes(
+        squash=squash,
+        message=message,
+        verify=verify,
+        allow_failed=allow_failed,
+        hooks=not no_hooks,
+        trusted=trusted,
+        settings=flags,
+        interactive=is_terminal(sys.stdin) and is_terminal(sys.stderr),
+    )
+    # Plain lines, since a moving one would draw over a prompt for the signing key's passphrase.
+    with progress(plain=True) as listener:
+        applied = apply_result(home, record, Path.cwd(), wishes, listener, lambda line: say(f"  {line}", err=True))
+    if as_json:
+        say_json(asdict(applied))
+    else:
+        _show(applied)
+    return 0
+
+
+def _show(applied: Applied) -> None:
+    if not applied.commits:
+        say(f" {applied.branch} has all the changes of run {applied.id}", lead="already applied:", colour="green")
+        return
+    say(f" {counted(len(applied.commits), 'commit')} on {applied.branch}", lead="applied:", colour="green")
+    say_rows([("run", applied.id), ("changed", some_of(applied.changed_files))])
+    if applied.check_run:
+        say_rows([("checks", f"passed on the merged tree, in run {applied.check_run}")])
+    say_rows(("warnings", warning) for warning in applied.warnings)
+    say_rows([("undo", f"git reset --keep {applied.previous_commit[:12]}"), ("next", f"runner clean {applied.id}")])

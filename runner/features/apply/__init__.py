@@ -1,0 +1,1 @@
+"""Bringing a result onto the current branch: wholly, or not at all."""

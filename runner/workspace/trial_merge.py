@@ -1,0 +1,78 @@
+"""Merging away from the user's checkout, in a git directory that has no hooks, filters or merge drivers."""
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runner.workspace.git import Git, GitError, lines
+from runner.workspace.private_git import write_git_dir
+from runner.workspace.repository import Repository
+from runner.workspace.source import Source
+
+
+@dataclass(frozen=True)
+class Merged:
+    tree: str | None
+    """``None`` after a conflict."""
+    conflicts: list[str] = field(default_factory=list)
+
+
+class TrialMerge:
+    def __init__(self, repository: Repository, folder: Path) -> None:
+        # Only the attributes are checked out, so that `merge=union` and `binary` hold, and a large tree costs little.
+        source = Source(
+            kind="worktree",
+            git_dir=repository.common_dir,
+            object_format=repository.object_format,
+            partial=repository.is_partial,
+            sparse_patterns=".gitattributes\n",
+        )
+        git_dir, tree = folder / "git", folder / "tree"
+        write_git_dir(git_dir, source, borrows=[repository.common_dir / "objects"])
+        if (attributes := repository.common_dir / "info/attributes").is_file():
+            shutil.copyfile(attributes, git_dir / "info/attributes")
+        tree.mkdir()
+        self._repository = repository
+        self.git = Git(tree, git_dir, tree, isolated=True, env=source.identity)
+
+    def merge(self, base: str, ours: str, theirs: str) -> Merged:
+        """Put the changes from ``base`` to ``theirs`` on ``ours``, however the three are related."""
+        trees = self.git.text("rev-parse", *(f"{commit}^{{tree}}" for commit in (base, ours, theirs))).split()
+        if trees[0] == trees[1]:
+            return Merged(trees[2])
+        # `git merge-tree` takes a base only from git 2.40 on. Three new commits make it the only one there is.
+        root = self.commit(trees[0])
+        self.git.run("reset", "--quiet", "--hard", self.commit(trees[1], root))
+        try:
+            self.git.run("merge", "--quiet", "--no-commit", "--no-ff", "--strategy=ort", self.commit(trees[2], root))
+        except GitError:
+            unmerged = [entry.partition("\t")[2] for entry in self.git.fields("ls-files", "--unmerged", "-z")]
+            if not unmerged:
+                raise
+            # Where a file meets a folder, git moves the file aside under a name of its own.
+            names = (path.removesuffix("~HEAD").removesuffix(f"~{self._merge_head()}") for path in unmerged)
+            return Merged(None, list(dict.fromkeys(names)))
+        return Merged(self.git.text("write-tree", "--missing-ok"))
+
+    def _merge_head(self) -> str:
+        assert self.git.git_dir
+        return (self.git.git_dir / "MERGE_HEAD").read_text().strip()
+
+    def commit(self, tree: str, parent: str | None = None) -> str:
+        return self.git.text("commit-tree", "-m", "Trial merge", tree, *(("-p", parent) if parent else ()))
+
+    def hand_over(self, commit: str, known: str) -> None:
+        """Copy into the repository the objects that ``commit`` adds to ``known``. No ref is made."""
+        pack = self.git.run(
+            "pack-objects", "--quiet", "--revs", "--local", "--stdout", stdin=lines([commit, f"^{known}"])
+        )
+        self._repository.git.run("unpack-objects", "-q", stdin=pack)
+
+
+@contextlib.contextmanager
+def trial_merge(repository: Repository) -> Iterator[TrialMerge]:
+    with tempfile.TemporaryDirectory(prefix="runner-merge-") as folder:
+        yield TrialMerge(repository, Path(folder))

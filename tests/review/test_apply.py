@@ -1,0 +1,323 @@
+"""One real run gives the record. Most tests then pair a copy of it with commits made by plain git, which is quicker."""
+
+import itertools
+import json
+import shutil
+import signal
+
+import pytest
+
+from evals.rig import rigged
+from runner.features.demo.model import Shell, hand_off
+from runner.process import wait_until
+
+LINES = "".join(f"line {number}\n" for number in range(1, 21))
+FILES = {"a.txt": LINES, "b.txt": "b\n", ".gitignore": ".env\n", "sub/check.sh": "test ! -e ../forbidden\n"}
+AGENT = """sed -i 's/^line 2$/two/' ../a.txt && git commit -qam 'Spell two' --author='Somebody <else@example.com>'
+echo new > ../new.txt"""
+NUMBERS = itertools.count(1000)
+
+
+class Desk:
+    def __init__(self, rig):
+        self.rig, self.repo, self.git = rig, rig.repo, rig.git
+        self.base = rig.commit(FILES)
+        flags = ("--setup", "echo made > /tmp/made; touch $HOME/made", "--verify", "test -e $HOME/made && sh check.sh")
+        self.run = rig.start(Shell(AGENT), hand_off("a.txt", "new.txt"), args=flags, task="Spell", cwd=rig.repo / "sub")
+        assert self.run["outcome"] == "verified", self.run["reason"]
+        self.ran = rig.folder / "ran"
+
+    def sh(self, script):
+        done = self.rig.run("sh", "-ec", 'c() { git add -Af; git commit -qm "$1"; }\n' + script)
+        assert done.code == 0, done
+        return self.git("rev-parse", "HEAD")
+
+    def result(self, script, start="main", **fields):
+        """A run whose result is what this script commits. Call it before adding hooks or loose files."""
+        base = self.git("rev-parse", "main")
+        commit = self.sh(f"git switch -q --detach {start}\n{script}")
+        self.git("switch", "-q", "main")
+        run_id = f"0101-0000-{next(NUMBERS)}"
+        record = self.run | {"id": run_id, "base_commit": base, "result_commit": commit} | fields
+        (self.rig.state / "runs" / run_id).mkdir()
+        (self.rig.state / "runs" / run_id / "record.json").write_text(json.dumps(record))
+        return run_id
+
+    def script(self, path, body):
+        (self.repo / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.repo / path).write_text(f"#!/bin/sh\n{body}\n")
+        (self.repo / path).chmod(0o755)
+
+    def apply(self, run_id, *flags, **options):
+        return self.rig.runner("apply", run_id, "--json", *flags, **options)
+
+    def refused(self, run_id, *flags, **options):
+        before = self.state()
+        done = self.apply(run_id, *flags, **options)
+        assert self.state() == before, done
+        return done.json["error"] | {"exit": done.code, "err": done.err}
+
+    def state(self):
+        paths = [path for path in self.repo.rglob("*") if ".git" not in path.parts]
+        files = {path: (path.lstat().st_mode, path.is_file() and path.read_bytes()) for path in paths}
+        return files, self.rig.run("sh", "-c", "git for-each-ref; git status -bs --ignored; git ls-files -s").out
+
+    def log(self, form="%s"):
+        return self.git("log", "--reverse", f"--format={form}", f"{self.base}..").split("\n")
+
+    def what_ran(self):
+        return self.ran.read_text().split() if self.ran.exists() else []
+
+
+@pytest.fixture(scope="module")
+def made():
+    with rigged() as rig:
+        desk = Desk(rig)
+        shutil.copytree(rig.repo, rig.folder / "saved")
+        yield desk
+
+
+@pytest.fixture
+def desk(made):
+    shutil.rmtree(made.repo)
+    shutil.copytree(made.rig.folder / "saved", made.repo)
+    made.ran.unlink(missing_ok=True)
+    return made
+
+
+def test_each_commit_is_made_again_with_the_users_identity_hooks_and_signature(desk):
+    desk.sh("sed -i 's/^line 19$/nineteen/' a.txt; c 'Move on'; echo mine >> b.txt; touch -d 2001-01-01 a.txt")
+    desk.script(".git/hooks/pre-commit", f"git diff --cached --name-only >> {desk.ran}; printf 'hook\\033[2J\\n'")
+    desk.script(".git/signer", r"cat >/dev/null; printf '\n[GNUPG:] SIG_CREATED ' >&2; echo MADE-UP-SIGNATURE")
+    desk.sh("git config commit.gpgSign true; git config gpg.program $PWD/.git/signer")
+
+    done = desk.apply(desk.run["id"], cwd=desk.repo / "sub", env={"GIT_AUTHOR_NAME": "Typed", "GIT_DIR": "/absent"})
+
+    assert done.code == 0, done
+    assert desk.log("%s|%an|%cn")[1:] == ["Spell two|Typed|Test User", "Spell|Typed|Test User"]
+    assert done.json["commits"] == desk.log("%H")[1:]
+    for commit in done.json["commits"]:
+        text = desk.git("cat-file", "commit", commit)
+        assert "gpgsig MADE-UP-SIGNATURE" in text
+        assert text.count(f"Sandboxed-Run: {desk.run['id']}") == 1
+    assert desk.what_ran() == done.json["changed_files"] == ["a.txt", "new.txt"]
+    assert "hook\\x1b[2J" in done.err
+    assert (desk.repo / "a.txt").read_text() == LINES.replace("line 2\n", "two\n").replace("line 19", "nineteen")
+    assert desk.git("status", "--porcelain") == "M b.txt"
+
+    again = desk.rig.runner("apply", desk.run["id"])
+    assert (again.code, again.out.split(":")[0], len(desk.log())) == (0, "already applied", 3)
+
+
+def test_squash_makes_one_commit_and_the_undo_that_it_prints_works(desk):
+    desk.script(".git/hooks/pre-commit", "exit 1")
+    before = desk.state()
+    done = desk.rig.runner("apply", desk.run["id"], "--squash", "--no-hooks")
+    assert done.out.startswith("applied: 1 commit on main"), done
+    assert desk.log("%B") == ["Spell", "", "Done, as scripted.", "", f"Sandboxed-Run: {desk.run['id']}"]
+    desk.sh(next(line for line in done.out.splitlines() if "undo" in line).replace("undo", ""))
+    assert desk.state() == before
+
+
+@pytest.mark.promise(1)
+def test_two_results_that_touch_one_line_conflict_outside_the_checkout(desk):
+    other = desk.result("sed -i 's/^line 2$/deux/' a.txt; mkdir new.txt; echo x > new.txt/x; echo c > b.txt; c French")
+    desk.sh("echo later > later.txt; c 'Move on'")
+    assert desk.apply(desk.run["id"], "-m", "fix: spell two").code == 0
+    assert desk.log() == ["Move on", "fix: spell two"]
+    git_files = {path: path.read_bytes() for path in (desk.repo / ".git").rglob("*") if path.is_file()}
+
+    done = desk.apply(other)
+
+    assert {path: path.read_bytes() for path in (desk.repo / ".git").rglob("*") if path.is_file()} == git_files
+    assert (done.code, done.json["error"]["code"], done.json["error"]["files"]) == (1, "conflict", ["a.txt", "new.txt"])
+    assert "a.txt, new.txt" in done.err
+    assert desk.git("status", "--porcelain") == ""
+    assert not list((desk.rig.folder / "tmp").glob("runner-merge-*"))
+
+
+def test_renames_union_merges_and_a_conflict_that_a_later_commit_undoes(desk):
+    desk.sh("echo 'b.txt merge=union' > .gitattributes; c Attributes")
+    run_id = desk.result(
+        "sed -i 's/^line 2$/oops/' a.txt; c One; sed -i 's/oops/line 2/; s/line 20/end/' a.txt; c Two\n"
+        "echo theirs >> b.txt; echo x > \"$(printf -- '-odd\\n*name')\"; c Three"
+    )
+    desk.sh("sed -i 's/^line 2$/two/' a.txt; git mv a.txt moved.txt; echo ours >> b.txt; c Ours")
+    done = desk.apply(run_id)
+    assert desk.log()[2:] == ["Two", "Three"], done
+    assert done.json["changed_files"] == ["-odd\n*name", "b.txt", "moved.txt"]
+    assert (desk.repo / "b.txt").read_text() == "b\nours\ntheirs\n"
+    assert (desk.repo / "moved.txt").read_text() == LINES.replace("line 2\n", "two\n").replace("line 20", "end")
+
+
+def test_a_rewritten_base_gives_one_commit(desk):
+    run_id = desk.result("echo amended > b.txt; git commit -qam Amended --amend")
+    done = desk.apply(run_id)
+    assert (desk.log(), done.json["changed_files"]) == (["Spell"], ["b.txt"])
+
+
+def test_a_continued_run_adds_only_what_follows_the_run_applied_before(desk):
+    first = desk.run
+    second = desk.result("sed -i s/two/TWO/ a.txt; c Shout", first["result_commit"], continued_from=first["id"])
+    assert desk.apply(first["id"], "--squash").code == 0
+    assert desk.apply(second).code == 0
+    assert desk.log() == ["Spell", "Shout"]
+
+
+def test_after_include_dirty_only_what_follows_the_snapshot_is_taken(desk):
+    desk.sh("echo mine >> b.txt; echo draft > draft.txt")
+    record = desk.rig.start(Shell("echo more >> draft.txt"), hand_off("draft.txt"), args=("--include-dirty",))
+    error = desk.refused(record["id"])
+    assert error["code"] == "uncommitted_changes"
+    assert "draft.txt" in error["message"]
+
+    desk.sh("git add draft.txt; git commit -qm Draft")
+    done = desk.apply(record["id"])
+    assert done.json["changed_files"] == ["draft.txt"]
+    assert "unverified" in done.json["warnings"][0]
+    assert (desk.git("show", "HEAD:b.txt"), desk.git("status", "--porcelain")) == ("b", "M b.txt")
+
+
+def test_verify_runs_the_runs_own_set_up_and_checks_on_the_merged_tree(desk):
+    desk.sh("touch forbidden; c 'Break the check'")
+    error = desk.refused(desk.run["id"], "--verify")
+    assert (error["exit"], error["code"]) == (1, "checks_failed"), error
+
+    desk.sh("git rm -q forbidden; echo later > later.txt; c Mend")
+    done = desk.apply(desk.run["id"], "--verify")
+    assert done.code == 0, done
+    checked = desk.rig.runner("show", done.json["check_run"], "--json").json
+    assert (checked["outcome"], checked["attempts"]) == ("verified", [])
+    assert desk.git("rev-parse", f"{checked['base_commit']}^{{tree}}") == desk.git("rev-parse", "HEAD^{tree}")
+    assert desk.refused(checked["id"])["code"] == "no_result"
+    assert desk.rig.runner("report", checked["id"]).out.startswith("verified:")
+
+
+def test_a_failed_result_needs_a_flag(desk):
+    run_id = desk.result("echo x > x; c X", outcome="checks_failed", exit_code=1, checks=[])
+    error = desk.refused(run_id)
+    assert (error["exit"], error["code"]) == (3, "result_failed")
+    assert desk.refused(run_id, "--allow-failed", "--verify")["code"] == "no_checks"
+    assert desk.apply(run_id, "--allow-failed").code == 0
+
+
+@pytest.mark.promise(1)
+@pytest.mark.parametrize(
+    ("mine", "code", "word"),
+    [
+        ("echo mine >> a.txt", "uncommitted_changes", "a.txt"),
+        ("echo mine >> b.txt; git add b.txt", "uncommitted_changes", "staged"),
+        ("echo SECRET=1 > .env", "uncommitted_changes", ".env"),
+        ("echo deep >> .git/info/exclude; echo mine > deep", "uncommitted_changes", "deep"),
+        ("git update-index --assume-unchanged a.txt; echo mine >> a.txt", "commit_failed", "a.txt"),
+        ("git switch -q --detach", "no_branch", "detached"),
+        ("git rev-parse HEAD > .git/MERGE_HEAD", "checkout_busy", "merge"),
+        ("git config user.name ''", "no_identity", "who you are"),
+    ],
+)
+def test_nothing_of_the_users_is_overwritten_or_swept_in(desk, mine, code, word):
+    run_id = desk.result("echo x >> a.txt; echo x > .env; mkdir deep; echo x > deep/x; c X")
+    desk.sh(mine)
+    error = desk.refused(run_id)
+    assert (error["code"], word in error["message"]) == (code, True), error
+
+
+def test_another_repository_is_refused(desk):
+    assert desk.refused(desk.run["id"], cwd=desk.rig.make_repo("other"))["code"] == "wrong_repository"
+
+
+@pytest.mark.promise(1)
+def test_a_hook_that_rejects_the_second_commit_takes_back_the_first(desk):
+    run_id = desk.result(
+        "rm a.txt; mkdir -p a.txt/d; echo x > a.txt/d/x; c One; echo y > y; chmod +x .gitignore; c Two"
+    )
+    desk.script(".git/hooks/pre-commit", "test -e y || exit 0; echo formatted >> y; git add b.txt; echo No >&2; exit 1")
+    desk.sh("echo mine >> b.txt")
+    error = desk.refused(run_id)
+    assert (error["exit"], error["code"]) == (1, "commit_failed")
+    assert "  No\n" in error["err"]
+
+
+def test_what_a_hook_stages_in_one_commit_survives_the_next(desk):
+    desk.script(".git/hooks/pre-commit", "sed -i s/two/TWO/ a.txt; git add --update")
+    desk.sh("echo mine >> b.txt")
+    done = desk.apply(desk.run["id"])
+    assert (desk.repo / "b.txt").read_text() == "b\nmine\n"
+    assert "TWO" in desk.git("show", "HEAD:a.txt")
+    assert "your hooks changed" in done.json["warnings"][-1]
+
+
+def test_a_signal_during_a_hook_leaves_the_checkout_as_it_was(desk):
+    desk.script(".git/hooks/pre-commit", f"touch {desk.ran}; sleep 60")
+    before = desk.state()
+    child = desk.rig.spawn("apply", desk.run["id"])
+    assert wait_until(desk.ran.exists, 60)
+    child.terminate()
+    assert child.wait(30) == 128 + signal.SIGTERM
+    assert desk.state() == before
+
+
+HUSKY = "mkdir -p .husky/_; for h in pre-commit commit-msg; do cp .git/husky .husky/_/$h; cp hooks/$h .husky; done"
+
+
+@pytest.mark.promise(8)
+@pytest.mark.parametrize(
+    ("arrangement", "change", "skipped"),
+    [
+        ("git config core.hooksPath hooks", "echo $EVIL >> hooks/pre-commit", ["pre-commit"]),
+        (
+            "git config core.hooksPath hooks",
+            "echo $EVIL >> hooks/pre-commit; c Add; git revert -n HEAD; touch x",
+            ["pre-commit"],
+        ),
+        ("git config core.hooksPath hooks", "echo $EVIL > hooks/post-commit; chmod +x hooks/*", ["post-commit"]),
+        ("git config core.hooksPath hooks", "echo $EVIL >> tools/lint.sh", ["pre-commit"]),
+        ("git config core.hooksPath hooks", 'echo "all:;$EVIL" > Makefile', ["pre-commit"]),
+        (
+            "ln -sf ../../hooks/pre-commit ../../hooks/commit-msg .git/hooks",
+            "echo $EVIL >> hooks/pre-commit",
+            ["pre-commit"],
+        ),
+        (f"{HUSKY}; git config core.hooksPath .husky/_", "echo $EVIL >> .husky/pre-commit", ["pre-commit"]),
+        ("git config core.hooksPath hooks", "echo $EVIL > hooks/x.plugin", ["pre-commit", "commit-msg"]),
+        ("git config core.hooksPath hooks", "echo data >> b.txt", []),
+    ],
+    ids=["edited", "edited-then-reverted", "added", "script", "makefile", "link", "husky", "helper", "data"],
+)
+def test_no_hook_runs_that_the_result_has_a_hand_in(desk, arrangement, change, skipped):
+    desk.script("tools/lint.sh", "make -s")
+    desk.script("hooks/pre-commit", f'echo pre-commit >> {desk.ran}; test -e b.txt; "$PWD/tools/lint.sh"')
+    desk.script("hooks/commit-msg", f"echo commit-msg >> {desk.ran}; for f in hooks/*.plugin; do sh $f; done; true")
+    desk.script(".git/husky", 'sh "$(dirname "$(dirname "$0")")/$(basename "$0")"')
+    desk.sh("echo 'all:;' > Makefile")
+    plain = 'git() { command git -c core.hooksPath=/dev/null "$@"; }\n'
+    desk.sh(f"{arrangement}\n{plain}c Hooks")
+    run_id = desk.result(f"{plain}EVIL='echo guest >> {desk.ran}'\n{change}; c Change")
+
+    done = desk.apply(run_id)
+
+    assert done.code == 0, done
+    assert set(desk.what_ran()) == {"pre-commit", "commit-msg"} - set(skipped)
+    assert done.json["skipped_hooks"] == skipped
+    assert not list(desk.repo.glob(".git/runner-hooks-*"))
+
+
+@pytest.mark.promise(8)
+def test_the_results_attributes_call_up_no_filter_or_merge_driver(desk):
+    desk.sh("echo '* merge=mine' > .gitattributes; c Attributes")
+    run_id = desk.result(
+        "echo '* filter=mine merge=mine' > .gitattributes; c One; sed -i 's/line 20/end/' a.txt; c Two"
+    )
+    desk.sh("sed -i 's/^line 1$/start/' a.txt; c Ours")
+    for key in ("filter.mine.smudge", "filter.mine.clean", "merge.mine.driver"):
+        desk.git("config", key, f"echo {key} >> {desk.ran}; cat")
+    done = desk.apply(run_id)
+    assert (done.code, desk.what_ran()) == (0, []), done
+    assert any("filter mine" in warning for warning in done.json["warnings"])
+
+
+def test_the_users_own_filter_still_runs(desk):
+    desk.sh("echo 'new.txt filter=up' > .gitattributes; c Attributes; git config filter.up.smudge 'tr a-z A-Z'")
+    desk.git("config", "filter.up.clean", "tr A-Z a-z")
+    assert desk.apply(desk.run["id"]).code == 0
+    assert ((desk.repo / "new.txt").read_text(), desk.git("show", "HEAD:new.txt")) == ("NEW\n", "new")
