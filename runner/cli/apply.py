@@ -33,7 +33,7 @@ def apply(
     verify: Annotated[
         bool, typer.Option("--verify", help="Check the merged tree in a sandbox first. The options below are for that.")
     ] = False,
-    trusted: Annotated[bool, typer.Option("--trusted", help="Obey all of runner.toml, this once.")] = False,
+    trusted: Annotated[bool, typer.Option("--trusted", help="Check it as trusted code, this once.")] = False,
 ) -> int:
     """Commit a run's result on the current branch, as you. Nothing is pushed."""
     if message is not None and not message.strip():

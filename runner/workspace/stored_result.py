@@ -20,8 +20,8 @@ class StoredResult:
     @classmethod
     def of(cls, record: Document) -> "StoredResult":
         run_id = record["id"]
-        if record.get("kind") == "check":
-            raise Refusal("no_result", f"run {run_id} only ran checks, so it has no result", "runner ls")
+        if record["kind"] != "task":
+            raise Refusal("no_result", f"run {run_id} ran no agent, so it has no result", "runner ls")
         if record["result_commit"]:
             return cls(Path(record["git_dir"]), record["base_commit"], record["result_commit"])
         if record["state"] == State.FINISHED:

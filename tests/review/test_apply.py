@@ -40,6 +40,7 @@ class Desk:
         run_id = f"0101-0000-{next(NUMBERS)}"
         record = self.run | {"id": run_id, "base_commit": base, "result_commit": commit} | fields
         (self.rig.state / "runs" / run_id).mkdir()
+        (self.rig.state / "runs" / run_id / "typed.json").write_text("{}")
         (self.rig.state / "runs" / run_id / "record.json").write_text(json.dumps(record))
         return run_id
 
@@ -191,6 +192,17 @@ def test_verify_runs_the_runs_own_set_up_and_checks_on_the_merged_tree(desk):
     assert desk.git("rev-parse", f"{checked['base_commit']}^{{tree}}") == desk.git("rev-parse", "HEAD^{tree}")
     assert desk.refused(checked["id"])["code"] == "no_result"
     assert desk.rig.runner("report", checked["id"]).out.startswith("verified:")
+
+
+@pytest.mark.promise(2)
+def test_verify_gives_an_untrusted_result_none_of_the_users_variables(desk):
+    check = desk.run["checks"][0] | {"command": 'test -z "$PRIVATE"'}
+    run_id = desk.result("echo x > x; c X", trusted=False, checks=[check], verify_folder=".")
+    (desk.repo / "runner.toml").write_text('env = ["PRIVATE=mine"]')
+    assert desk.rig.runner("trust").code == 0
+    done = desk.apply(run_id, "--verify")
+    assert done.code == 0, done
+    assert "untrusted" in done.json["warnings"][0]
 
 
 def test_a_failed_result_needs_a_flag(desk):

@@ -72,7 +72,7 @@ def apply_result(
         message = wishes.message or (squashed_message(record) if wishes.squash else None)
         steps = work_out(checkout, record, since, result.commit, message)
         if steps.conflicts:
-            if record.get("base_is_snapshot"):
+            if record["base_is_snapshot"]:
                 # The likely cause is then work that the snapshot has, and the branch does not have yet.
                 checkout.check_room_for(changes(repository.git, since, result.commit))
             raise _conflict(checkout, steps.conflicts, since, result)
@@ -123,14 +123,11 @@ def _conflict(checkout: Checkout, paths: list[str], since: str, result: StoredRe
     return NotApplied("conflict", message, fix, {"files": [storable(path) for path in paths]})
 
 
-def _verify(
-    home: Home, record: Document, checkout: Checkout, merged: str, wishes: Wishes, listener: Listener | None
-) -> str:
-    from runner.features.apply.recheck import recheck, settings_for  # late: it brings in the whole lifecycle
+def _verify(home: Home, record: Document, checkout: Checkout, merged: str, wishes: Wishes, listener: Listener) -> str:
+    from runner.features.apply.recheck import recheck, request_for  # late: it brings in the whole lifecycle
 
-    task = f"Check run {record['id']}, merged into {storable(checkout.branch)}"
-    flags = settings_for(record, checkout, wishes.settings)
-    checked = recheck(home, checkout, merged, task, flags, wishes.trusted, listener)
+    request = request_for(home, record, checkout.root, merged, wishes.settings, wishes.trusted)
+    checked = recheck(home, request, listener)
     if checked.outcome is not Outcome.VERIFIED:
         message = f"on the merged tree, {checked.reason}; the checkout is untouched"
         error = NotApplied(str(checked.outcome), message, f"runner report {checked.id}", {"check_run": checked.id})
@@ -143,6 +140,8 @@ def _reminders(record: Document, wishes: Wishes) -> list[str]:
     reminders = []
     if record["outcome"] != Outcome.VERIFIED and not wishes.verify:
         reminders.append(f"the run ended as {record['outcome']}, so no check vouches for this result")
+    if not record["trusted"]:
+        reminders.append("the run was untrusted, so a stranger's code may have steered this result")
     for kinds, words in (
         (("runs_on_host",), "these changed files can run on your machine"),
         (("not_saved", "submodule"), "work in these paths may be missing from the result"),

@@ -1,55 +1,57 @@
 """Checking the merged tree in a sandbox, before the checkout takes it."""
 
 import shlex
+from pathlib import Path
 from typing import Any
 
-from runner.config.layers import REPOSITORY_FILE, Layers
-from runner.errors import UsageError
-from runner.features.apply.checkout import Checkout
+from runner.errors import Refusal, UsageError
 from runner.lifecycle.api import execute_plan
-from runner.lifecycle.plan import Request
+from runner.lifecycle.plan import TYPED_FILE, Request, Typed
 from runner.lifecycle.preflight import Preflight
 from runner.models import RunRecord
 from runner.progress import Listener
 from runner.store.home import Home
 from runner.store.records import Document
 
-
-def settings_for(record: Document, checkout: Checkout, typed: dict[str, Any]) -> dict[str, Any]:
-    """The run's own checks and set-up. Those that it lacks come from the config, like every other setting."""
-    flags: dict[str, Any] = {}
-    if record["checks"]:
-        flags["verify"] = _commands(record["checks"], record.get("verify_folder"))
-    elif not Layers.read(checkout.root, {}, checkout.root).settle(trusted=False).verify:
-        message = f"--verify has nothing to run: run {record['id']} ran no check, and {REPOSITORY_FILE} names none"
-        raise UsageError("no_checks", message, f"set `verify` in {REPOSITORY_FILE}, as `runner init` does")
-    # The record lists the set-up once for each sandbox, and a reused environment may have spared some of them it.
-    rounds: dict[str, list[Document]] = {}
-    for ran in record["setup"]:
-        rounds.setdefault(ran["log"].rpartition("-")[0], []).append(ran)
-    if whole := [commands for commands in rounds.values() if all(ran["passed"] for ran in commands)]:
-        flags["setup"] = _commands(whole[0], record.get("setup_folder"))
-    if hosts := record["network"]["setup_allowed"]:
-        flags["setup_allow_host"] = hosts
-    if record["sandboxes"]:
-        flags["backend"] = record["sandboxes"][0]["backend"]
-    return flags | typed
+# What shapes a sandbox for checks. The rest of what was typed for the run was for its agent.
+_CARRIED_OVER = (
+    *("setup", "verify", "setup_allow_host", "allow_host", "ro", "env"),
+    *("setup_timeout", "verify_timeout", "memory", "cpus", "backend", "image"),
+)
 
 
-def recheck(
-    home: Home,
-    checkout: Checkout,
-    merged: str,
-    task: str,
-    flags: dict[str, Any],
-    trusted: bool,
-    listener: Listener | None,
-) -> RunRecord:
-    request = Request(task, checkout.root, flags, base=merged, trusted=trusted, check_only=True)
-    return execute_plan(home, Preflight(request, home).plan(), listener)
+def request_for(home: Home, record: Document, root: Path, merged: str, flags: dict[str, Any], trusted: bool) -> Request:
+    """What was typed for the run holds again, unless ``flags`` replace it. Config files are read anew."""
+    path = home.run(record["id"]).evidence / TYPED_FILE
+    try:
+        typed = Typed.model_validate_json(path.read_bytes())
+    except (OSError, ValueError):
+        raise Refusal("damaged_run", f"{path} cannot be read", "leave out --verify") from None
+    carried = {key: value for key, value in typed.flags.items() if key in _CARRIED_OVER}
+    # The checks that passed once are the ones to pass again, whatever runner.toml says by now.
+    if "verify" not in carried and record["checks"] and not record["checks"][-1]["timed_out"]:
+        carried["verify"] = [check["command"] for check in record["checks"]]
+    for key in carried.keys() & {"setup", "verify"}:
+        if (folder := record[f"{key}_folder"]) != ".":  # the two can differ, so both are given from the root
+            carried[key] = [f"cd {shlex.quote(f'./{folder}')} || exit; {command}" for command in carried[key]]
+    return Request(
+        f"Check run {record['id']} after a merge",
+        root,
+        carried | flags,
+        base=merged,
+        trusted=trusted or typed.trusted,
+        # The merge is on no branch, so nothing else would show that a stranger had a hand in it.
+        untrusted=not (record["trusted"] or trusted),
+        check_only=True,
+    )
 
 
-def _commands(ran: list[Document], folder: str | None) -> list[str]:
-    """As they are typed at the root, since set-up and checks may have run in two different folders."""
-    prefix = "" if folder in (None, ".") else f"cd {shlex.quote(f'./{folder}')} || exit; "
-    return [prefix + entry["command"] for entry in ran]
+def recheck(home: Home, request: Request, listener: Listener) -> RunRecord:
+    try:
+        plan = Preflight(request, home).plan()
+    except UsageError as error:
+        if error.code != "no_checks":
+            raise
+        message = "--verify has nothing to run: the run had no checks, and no config file names one"
+        raise UsageError(error.code, message, "set `verify` in runner.toml, as `runner init` does") from None
+    return execute_plan(home, plan, listener)

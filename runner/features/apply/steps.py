@@ -70,7 +70,7 @@ def starting_point(home: Home, git: Git, record: Document, result: StoredResult,
     if shared and _is_ancestor(git, since, shared):
         since = shared
     seen = {record["id"]}
-    while (earlier := record.get("continued_from")) and earlier not in seen:
+    while (earlier := record["continued_from"]) and earlier not in seen:
         seen.add(earlier)
         try:
             record = read_record(home.run(earlier))

@@ -81,7 +81,7 @@ def _check_seen(claim: Document, record: Document, logged: list[tuple[str, objec
 
 
 def _logged_commands(evidence: Path) -> list[tuple[str, object]]:
-    logs = sorted(evidence.glob("events*.jsonl"), key=lambda path: (len(path.name), path.name))
+    logs = sorted(evidence.glob("*events*.jsonl"), key=lambda path: (len(path.name), path.name))
     items = (item_of(event) for log in logs for event in read_events(log))
     ran = (item for item in items if item.get("type") == "command_execution")
     return [(_words(shell_command(item)), item.get("exit_code")) for item in ran]

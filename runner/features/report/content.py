@@ -68,13 +68,13 @@ def report_of(record: Document, evidence: Path) -> Report:
 
 def _facts(record: Document, changes: str | None) -> Iterator[tuple[str, Cell]]:
     yield "Run", code(record["id"])
-    if record.get("continued_from"):
+    if record["continued_from"]:
         yield "Continues", code(record["continued_from"])
     if record["branch"]:
         yield "Branch", code(record["branch"])
     if base := record["base_commit"]:
-        yield "Base", code(base[:10]) + own(" with uncommitted work" if record.get("base_is_snapshot") else "")
-    if record["result_commit"] and record.get("kind") != "check":
+        yield "Base", code(base[:10]) + own(" with uncommitted work" if record["base_is_snapshot"] else "")
+    if record["result_commit"] and record["kind"] == "task":
         yield "Result", code(record["result_commit"][:10])
         yield "Changes", own(changes or counted(len(record["changed_files"]), "file"))
     yield "Started", own(datetime.fromisoformat(record["created_at"]).strftime("%Y-%m-%d %H:%M UTC"))
@@ -99,7 +99,7 @@ def _checks(record: Document, evidence: Path) -> Iterator[Block]:
         if not ran["passed"]:
             yield _command(ran, evidence, "set-up, ")
     yield from (_command(ran, evidence) for ran in record["checks"])
-    if not record["checks"]:
+    if not record["checks"] and record["kind"] != "prepare":
         yield Note(own("The host ran no check.", "warn"))
 
 
@@ -134,13 +134,17 @@ def _blocked(record: Document) -> Iterator[Block]:
 def _sandbox(record: Document) -> Iterator[Block]:
     if not record["sandboxes"]:
         return
-    first, network = record["sandboxes"][0], record["network"]
+    by_role = {sandbox["role"]: sandbox for sandbox in reversed(record["sandboxes"])}
+    first, network = by_role.get("agent") or by_role.get("verify") or by_role["setup"], record["network"]
     version = record["versions"].get(first["backend"], "")
     rows = [[own("Back end"), own(f"{first['backend']} {version}".strip() + f", posture {record['posture']}")]]
 
     def row(label: str, cell: Cell) -> None:
         rows.append([own(label), cell])
 
+    if first["image"]:
+        row("Image", code(first["image"]))
+    row("Trust", own("trusted") if record["trusted"] else own("untrusted", "warn"))
     row("Login", own(record["auth"]["mode"]) + own(", changed by the guest" * record["auth"]["changed"], "bad"))
     row("Allowed hosts", listed(network["allowed"]))
     if network["setup_allowed"]:
@@ -149,13 +153,14 @@ def _sandbox(record: Document) -> Iterator[Block]:
         row("Web search", own("on, outside the network rules", "warn"))
     row("Boundary probe", _probe(network["probe"]))
     # Guest paths only: a report travels, and the host's paths are nobody else's business.
-    for label, mode in (("Writable", "rw"), ("Read-only", "ro")):
-        row(label, listed(_mounted(first["mounts"], mode), _MOST_ROWS))
+    for label, mode in (("Writable", "rw"), ("Overlaid", "overlay"), ("Read-only", "ro")):
+        if targets := _mounted(first["mounts"], mode):
+            row(label, listed(targets, _MOST_ROWS))
     for name, limit in first["limits"].items():
         row("CPUs" if name == "cpus" else name.capitalize(), _limit(name, limit))
     if record["env"]:
         row("Variables", listed(record["env"]))
-    if environment := record.get("environment"):
+    if environment := record["environment"]:
         row("Environment", code(environment["key"][:12]) + own(", reused" if environment["reused"] else ", built"))
     for gap in dict.fromkeys(gap for sandbox in record["sandboxes"] for gap in sandbox["not_enforced"]):
         row("Not enforced", quoted(gap, "warn"))
