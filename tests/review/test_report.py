@@ -118,7 +118,7 @@ def test_markdown_keeps_others_text_in_code(run):
     assert str(rig.folder) not in answer["text"]
 
 
-@given(st.lists(st.sampled_from([*"`|\\\n\r *<>&~\t", "```", "<a>", "[a](b)", "EVIL", "    ", "# "])).map("".join))
+@given(st.lists(st.sampled_from([*"`|\\\n\r *<>&~\t", "\n```\n", "<a>", "[a](b)", "EVIL", "    ", "# "])).map("".join))
 def test_no_text_gets_out_of_its_place(text):
     text = f"{text}EVIL{text}"
     cell = outline.own("before ") + outline.code(text) + outline.own(" after")
