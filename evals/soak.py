@@ -33,8 +33,7 @@ def _trial(seed: str) -> tuple[str | None, list[str]]:
         before, child = users_files(rig), rig.spawn(*_START)
         # Counted in steps and not in seconds, so that the kills spread over all phases under any load.
         steps = chance.randrange(1, 19)
-        journals = lambda: b"".join(path.read_bytes() for path in rig.state.glob("runs/*/journal.jsonl"))  # noqa: E731
-        wait_until(lambda: journals().count(b"\n") >= steps or child.poll() is not None, 600)
+        wait_until(lambda: _steps_taken(rig) >= steps or child.poll() is not None, 600)
         if not _kill_within(child, chance.expovariate(3)):
             return None, list(leftovers(rig))
         phase = next((record["phase"] for record in rig.records()), None) or "opening or closing"
@@ -44,6 +43,10 @@ def _trial(seed: str) -> tuple[str | None, list[str]]:
         problems = [f"recover exited with {done.code}: {done.err}"] * bool(done.code)
         problems += [*leftovers(rig), *lost_work(rig), *["the user's files changed"] * (users_files(rig) != before)]
         return phase, [f"seed {seed}: {problem}" for problem in problems]
+
+
+def _steps_taken(rig: Rig) -> int:
+    return sum(path.read_bytes().count(b"\n") for path in rig.state.glob("runs/*/journal.jsonl"))
 
 
 def _kill_within(child: "subprocess.Popen[str]", seconds: float) -> bool:

@@ -7,6 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from runner.outcomes import Outcome, State
 
+Kind = Literal["task", "check", "prepare"]
+Role = Literal["agent", "setup", "verify"]
+
 
 class Model(BaseModel):
     # Validators are built on first use: most commands touch only a few models.
@@ -64,11 +67,25 @@ class CommandRecord(Model):
     """Its output, relative to `run_dir`."""
 
 
+class CheckRecord(CommandRecord):
+    fails_on_base: bool | None = None
+    """For a check that failed: whether it failed before the agent's work too. Null when that is not known."""
+
+
+class EnvironmentRecord(Model):
+    key: str
+    reused: bool
+    """False for the run that built it."""
+
+
 class Usage(Model):
     input_tokens: int = 0
     cached_input_tokens: int = 0
     output_tokens: int = 0
     reasoning_output_tokens: int = 0
+
+    def since(self, before: "Usage") -> "Usage":
+        return Usage(**{name: max(count - getattr(before, name), 0) for name, count in self})
 
 
 class Attempt(Model):
@@ -80,6 +97,8 @@ class Attempt(Model):
     """Codex's own."""
     commands: int = 0
     duration_s: float | None = None
+    result_commit: str | None = None
+    checks: list[CheckRecord] = []
     outcome: Outcome | None = None
     reason: str | None = None
 
@@ -87,7 +106,8 @@ class Attempt(Model):
 class MountRecord(Model):
     source: str
     target: str
-    mode: Literal["ro", "rw"]
+    mode: Literal["ro", "rw", "overlay"]
+    """An overlay is writable, but its source never changes."""
 
 
 class LimitRecord(Model):
@@ -101,7 +121,8 @@ class LimitRecord(Model):
 class SandboxRecord(Model):
     backend: str
     name: str
-    role: Literal["agent", "verify"]
+    role: Role
+    image: str | None = None
     removed: bool = False
     """True only when its absence was confirmed."""
     mounts: list[MountRecord] = []
@@ -133,6 +154,9 @@ class AuthRecord(Model):
     waited_s: float = 0
     token_endpoint_open: bool = False
     token_endpoint_connections: int = 0
+    requests: int | None = None
+    """How many model requests the broker forwarded."""
+    max_requests: int | None = None
     reconciled: Literal["adopted", "discarded"] | None = None
 
 
@@ -143,6 +167,7 @@ class RunRecord(Model):
 
     format: int = 1
     id: str
+    kind: Kind = "task"
     state: State = State.RUNNING
     outcome: Outcome | None = None
     reason: str | None = None
@@ -153,12 +178,18 @@ class RunRecord(Model):
     created_at: datetime = Field(default_factory=now)
     finished_at: datetime | None = None
     task: str
+    continued_from: str | None = None
     workspace: Literal["worktree", "directory", "scratch"] = "worktree"
     repo: str | None = None
     git_dir: str | None = None
     """The git directory that holds `base_commit` and `result_commit`."""
     trusted: bool = False
     base_commit: str | None = None
+    """From here to `result_commit` is the whole work, with that of the runs that this one continues."""
+    base_is_snapshot: bool = False
+    """The base holds uncommitted work, from `--include-dirty`."""
+    start_commit: str | None = None
+    """Where this run began: `base_commit`, or the result that it continues."""
     branch: str | None = None
     worktree: str | None = None
     result_commit: str | None = None
@@ -172,7 +203,13 @@ class RunRecord(Model):
     """The guest's other branches, tags and stashes, in `guest-refs.bundle` under `run_dir`."""
     handoff: Handoff | None = None
     setup: list[CommandRecord] = []
-    checks: list[CommandRecord] = []
+    environment: EnvironmentRecord | None = None
+    checks: list[CheckRecord] = []
+    setup_commands: list[str] = []
+    verify_commands: list[str] = []
+    """As they were fixed before the run, whether or not they came to be run."""
+    setup_folder: str = "."
+    verify_folder: str = "."
     attempts: list[Attempt] = []
     model: str | None = None
     posture: str = "outer"
@@ -185,6 +222,8 @@ class RunRecord(Model):
     auth: AuthRecord
     versions: dict[str, str] = {}
     usage: Usage = Field(default_factory=Usage)
+    thread_usage: Usage = Field(default_factory=Usage)
+    """With that of the runs that this one continues."""
     timings: dict[str, float] = {}
     """Seconds in each phase, and their `total`."""
     warnings: list[str] = []

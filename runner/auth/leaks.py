@@ -8,6 +8,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -88,10 +89,16 @@ class Secrets:
         return self.redact(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
     def redacted_chunks(self, stream: BinaryIO) -> Iterator[bytes]:
+        return self.redacted_live(iter(partial(stream.read, _CHUNK), b""))
+
+    def redacted_live(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Whatever ends a line is passed on at once."""
         held = b""
-        while chunk := stream.read(_CHUNK):
+        for chunk in chunks:
             data = held + chunk
             cut = self._safe_cut(data)
+            if not any(b"\n" in mark for mark in (*self._marks, *self._hidden)):
+                cut = max(cut, data.rfind(b"\n") + 1)
             yield self.redact(data[:cut])
             held = data[cut:]
         yield self.redact(held)

@@ -87,6 +87,20 @@ class Login:
         expiry = _claims(self.tokens.get("access_token")).get("exp")
         return float(expiry) if isinstance(expiry, int | float) and 0 <= expiry < 2**37 else None
 
+    @property
+    def plan_type(self) -> str:
+        return str(self._identity.get("chatgpt_plan_type"))
+
+    def leased(self) -> "Login":
+        """A copy that works until its access token expires, and cannot rotate the login."""
+        if self.is_chatgpt:
+            tokens = {name: self.tokens.get(name) for name in ("id_token", "access_token", "account_id")}
+            document = {"auth_mode": "chatgpt", "last_refresh": self.document["last_refresh"]}
+            return Login.parse(json.dumps(document | {"tokens": tokens | {"refresh_token": ""}}).encode())
+        return Login.parse(
+            json.dumps({"auth_mode": "apikey", "OPENAI_API_KEY": self.document["OPENAI_API_KEY"]}).encode()
+        )
+
     def outlives(self, seconds: float) -> bool:
         """Whether Codex can work this long without wanting a refresh."""
         if not self.is_chatgpt:

@@ -34,9 +34,18 @@ class Trust(Model):
 
 def grant(home: Home, repository: Path, terms: Mapping[str, Any], remotes: Mapping[str, str]) -> Trust:
     trust = Trust(repository=str(repository), terms=_hashes(terms), remotes=_hashes(remotes))
+    return _stored(home, trust)
+
+
+def amend(home: Home, trust: Trust, terms: Mapping[str, Any]) -> Trust:
+    """New terms, and no new remotes."""
+    return _stored(home, trust.model_copy(update={"terms": _hashes(terms)}))
+
+
+def _stored(home: Home, trust: Trust) -> Trust:
     private_folder(home.root)
     private_folder(home.trust)
-    write_atomically(_file(home, repository), trust.model_dump_json(indent=2).encode())
+    write_atomically(_file(home, Path(trust.repository)), json.dumps(trust.model_dump(mode="json"), indent=2).encode())
     return trust
 
 

@@ -15,18 +15,28 @@ from runner.errors import RunnerError, UsageError, describe
 # Each is a function, or a group, of this name in that module. Only the one that was typed is imported.
 _COMMANDS = {
     "start": "start",
+    "continue": "follow_up",
+    "check": "check",
     "demo": "demo",
     "doctor": "doctor",
+    "init": "init",
     "trust": "trust",
+    "prepare": "prepare",
     "ls": "runs",
     "show": "runs",
     "logs": "logs",
     "wait": "control",
     "stop": "control",
+    "diff": "diff",
+    "report": "report",
+    "apply": "apply",
     "diagnose": "recovery",
     "recover": "recovery",
     "clean": "clean",
     "auth": "auth",
+    "delegate": "delegate",
+    "skill": "skill",
+    "image": "image",
 }
 
 
@@ -51,7 +61,6 @@ def build(only: str | None = None) -> typer.Typer:
     app = typer.Typer(
         name="runner",
         callback=_root,
-        add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -70,8 +79,15 @@ def build(only: str | None = None) -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     as_json = "--json" in (words[: words.index("--")] if "--" in words else words)
+    # While the shell asks for completions, the command line is in a variable.
+    typed = (os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS") or "").split()[1:]
     try:
-        sys.exit(build(words[0])(words, prog_name="runner", standalone_mode=False) or 0)
+        sys.exit(
+            build((typed if "_RUNNER_COMPLETE" in os.environ and typed else words)[0])(
+                words, prog_name="runner", standalone_mode=False
+            )
+            or 0
+        )
     except (typer.Abort, KeyboardInterrupt):
         sys.exit(130)
     except Exception as error:

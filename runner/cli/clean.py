@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from runner.cli.options import seconds
-from runner.cli.output import AsJson, say, say_json
+from runner.cli.options import seconds, size
+from runner.cli.output import AsJson, run_argument, say, say_json
 from runner.errors import Refusal
 from runner.lifecycle import cleanup
 from runner.store.home import Home
@@ -14,8 +14,9 @@ from runner.units import format_size
 
 
 def clean(
-    run: Annotated[str | None, typer.Argument(metavar="[ID]", help="A run. Default: all, and the caches.")] = None,
+    run: Annotated[str | None, run_argument("A run. Default: all, and the caches.")] = None,
     older_than: Annotated[str, typer.Option(metavar="TIME", help="Only what is this old, such as 7d.")] = "0",
+    keep_cache: Annotated[str, typer.Option(metavar="SIZE", help="Keep this much of the newest caches.")] = "0",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would go, and remove nothing.")] = False,
     evidence: Annotated[bool, typer.Option("--evidence", help="Remove records and logs too.")] = False,
     branches: Annotated[bool, typer.Option("--branches", help="Delete merged result branches too.")] = False,
@@ -24,7 +25,9 @@ def clean(
 ) -> int:
     """Remove finished runs' worktrees, and caches. Evidence and branches stay."""
     home = Home.current()
-    wishes = cleanup.Wishes(dry_run, seconds("--older-than", older_than), evidence, branches, force)
+    wishes = cleanup.Wishes(
+        dry_run, seconds("--older-than", older_than), size("--keep-cache", keep_cache), evidence, branches, force
+    )
     cleaned = cleanup.clean(home, home.find(run) if run else None, wishes)
     if run and cleaned.refused:
         raise Refusal(**cleaned.refused[0].model_dump(exclude={"run_id"}))

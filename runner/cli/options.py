@@ -1,8 +1,9 @@
 """The flags that several commands share. Those that are also settings come from the settings' model."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ import typer
 
 from runner.config.settings import Settings
 from runner.errors import UsageError
-from runner.units import format_duration, parse_duration
+from runner.units import format_duration, parse_duration, parse_size
 
 Flags = dict[str, Any]
 
@@ -23,9 +24,13 @@ IncludeDirty = Annotated[bool, typer.Option("--include-dirty", help="Start from 
 Folder = Annotated[Path | None, typer.Option("--workspace", metavar="DIR", help="Edit this folder in place.")]
 Scratch = Annotated[bool, typer.Option("--scratch", help="Start from an empty folder.")]
 Trusted = Annotated[bool, typer.Option("--trusted", help="Trust this code with your login, for this run.")]
+Untrusted = Annotated[bool, typer.Option("--untrusted", help="This is a stranger's code: it gets nothing of yours.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Return once preflight has passed.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the effective plan, and create nothing.")]
 
+SETUP_KEYS = ("setup", "setup_allow_host", "setup_timeout", "ro", "memory", "cpus", "backend", "image")
 _METAVARS = {
-    "PATH": ("ro", "codex"),
+    "PATH": ("ro", "codex", "instructions"),
     "HOST[:PORT]": ("allow_host", "setup_allow_host"),
     "NAME[=VALUE]": ("env",),
     "URL": ("model_url",),
@@ -33,7 +38,8 @@ _METAVARS = {
     "GLOB": ("protect",),
     "TIME": ("lock_wait", "timeout", "idle_timeout", "setup_timeout", "verify_timeout"),
     "SIZE": ("memory",),
-    "N": ("cpus",),
+    "N": ("cpus", "attempts", "max_requests"),
+    "KEY[=VALUE]": ("codex_config",),
     "X": ("codex_version",),
 }
 
@@ -74,8 +80,19 @@ def _parameter(key: str) -> inspect.Parameter:
 
 
 def seconds(flag: str, text: str) -> float:
-    try:
+    with _explaining(flag):
         return parse_duration(text)
+
+
+def size(flag: str, text: str) -> int:
+    with _explaining(flag):
+        return parse_size(text)
+
+
+@contextlib.contextmanager
+def _explaining(flag: str) -> Iterator[None]:
+    try:
+        yield
     except ValueError as error:
         cause, _, fix = str(error).rpartition("; ")
         raise UsageError("bad_option", f"{flag}: {cause}", fix) from None

@@ -12,7 +12,19 @@ from runner.errors import Refusal, RunnerError
 from runner.text import printable
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout.")]
-RunId = Annotated[str, typer.Argument(metavar="ID", help="A run's id, a unique start of it, or `last`.")]
+
+
+def complete_run_id(incomplete: str) -> list[str]:
+    from runner.store.home import Home
+
+    return [name for name in ("last", *reversed(Home.current().run_ids())) if name.startswith(incomplete)]
+
+
+def run_argument(text: str, metavar: str = "[ID]") -> Any:
+    return typer.Argument(metavar=metavar, help=text, autocompletion=complete_run_id)
+
+
+RunId = Annotated[str, run_argument("A run's id, a unique start of it, or `last`.", "ID")]
 
 
 def is_terminal(stream: TextIO | None) -> bool:

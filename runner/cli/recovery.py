@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from runner.cli.live import progress
-from runner.cli.output import AsJson, print_error, say, say_json, say_rows
+from runner.cli.output import AsJson, print_error, run_argument, say, say_json, say_rows
 from runner.cli.runs import belongs_here
 from runner.cli.summary import report
 from runner.errors import RunnerError, UsageError
@@ -17,7 +17,7 @@ from runner.store.home import Home, RunPaths
 from runner.store.records import Document, read_record
 from runner.text import one_line
 
-OptionalId = Annotated[str | None, typer.Argument(metavar="[ID]", help="A run. Default: those that are not closed.")]
+OptionalId = Annotated[str | None, run_argument("A run. Default: those that are not closed.")]
 _PRESERVED_EXIT = Outcome.AUTH_CHANGED.exit_code()
 
 

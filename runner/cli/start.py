@@ -1,9 +1,7 @@
 """`runner start`."""
 
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from runner.cli import options
 from runner.cli.live import progress
@@ -33,8 +31,9 @@ def start(
     workspace: options.Folder = None,
     scratch: options.Scratch = False,
     trusted: options.Trusted = False,
-    detached: Annotated[bool, typer.Option("--detach", help="Return once preflight has passed.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the effective plan, and create nothing.")] = False,
+    untrusted: options.Untrusted = False,
+    detached: options.Detach = False,
+    dry_run: options.DryRun = False,
     as_json: AsJson = False,
 ) -> int:
     """Take one task through the whole lifecycle.
@@ -46,15 +45,15 @@ def start(
     if worktree and (workspace or scratch):
         raise UsageError("bad_option", "--worktree, --workspace and --scratch exclude each other", "choose one")
     text, home = read_task(task, task_file), Home.current()
-    request = Request(text, Path.cwd(), flags, base, branch, include_dirty, workspace, scratch, trusted)
+    request = Request(text, Path.cwd(), flags, base, branch, include_dirty, workspace, scratch, trusted, untrusted)
     plan = Preflight(request, home, ask=None if dry_run else ask_for_trust, may_install=not dry_run).plan()
+    return launch(home, plan, detached=detached, dry_run=dry_run, as_json=as_json)
+
+
+def launch(home: Home, plan: Plan, *, detached: bool, as_json: bool, dry_run: bool = False) -> int:
     if dry_run:
         _show_plan(plan.shown(), as_json=as_json)
         return 0
-    return launch(home, plan, detached=detached, as_json=as_json)
-
-
-def launch(home: Home, plan: Plan, *, detached: bool, as_json: bool) -> int:
     if detached:
         record = read_record(detach(home, plan))
         for warning in plan.warnings:

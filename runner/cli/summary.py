@@ -41,6 +41,10 @@ def _rows(record: Document) -> Iterator[tuple[str, str]]:
     took = record["timings"].get("total")
     yield "run", f"{record['id']}, {record['state']}" + (f" after {format_duration(took)}" if took else "")
     yield "task", one_line(record["task"], 100)
+    if sandbox := next(iter(record["sandboxes"]), None):
+        yield "sandbox", one_line(", ".join(filter(None, [sandbox["backend"], sandbox["image"]])))
+    if len(record["attempts"]) > 1:
+        yield "attempts", ", then ".join(attempt["outcome"] or "at work" for attempt in record["attempts"])
     if record["branch"]:
         yield "branch", one_line(record["branch"])
     if record["result_commit"]:

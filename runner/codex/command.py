@@ -1,10 +1,13 @@
 """Codex's command line in the guest."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from runner.config.settings import Posture, Settings
+from runner.errors import UsageError
 
 _ALWAYS: dict[str, object] = {
     # Each of these calls a host that the guest cannot reach, and waits seconds for it.
@@ -16,6 +19,11 @@ _ALWAYS: dict[str, object] = {
     "features.unbounded_connection_retries": False,
     "cli_auth_credentials_store": "file",
 }
+# These say where the login goes and what the guest reaches, or tend to hold a secret.
+_RUNNERS_OWN = re.compile(
+    r"(model_providers?|\w*base_url|mcp_servers|profiles?|projects|sandbox\w*|approval\w*|analytics|otel)(\..*)?"
+    r"|tools|features|.*web_search.*"
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,13 @@ class Provider:
 
 
 def exec_arguments(
-    settings: Settings, provider: Provider | None, *, folder: str, writable: Sequence[str], schema: str
+    settings: Settings,
+    provider: Provider | None,
+    *,
+    folder: str,
+    writable: Sequence[str],
+    schema: str,
+    thread_id: str | None = None,
 ) -> list[str]:
     """The prompt follows on standard input, where neither its size nor its first character matters."""
     config = _ALWAYS | (provider.config() if provider else {})
@@ -49,7 +63,25 @@ def exec_arguments(
         arguments.append("--dangerously-bypass-approvals-and-sandbox")
     else:
         arguments += ["--sandbox", "workspace-write", *(word for path in writable for word in ("--add-dir", path))]
-    return [*arguments, *overrides(config | _posture_config(settings.posture)), "--output-schema", schema, "-"]
+    arguments += [word for entry in settings.codex_config for word in ("-c", entry)]
+    arguments += overrides(config | _posture_config(settings.posture))
+    return [*arguments, *(["resume", thread_id] if thread_id else []), "--output-schema", schema, "-"]
+
+
+def checked_config(entries: Sequence[str], host_config: Mapping[str, Any]) -> list[str]:
+    """Each as KEY=VALUE. A bare key takes its value from the user's own config."""
+    checked = []
+    for entry in entries:
+        key, has_value, _ = (part.strip() for part in entry.partition("="))
+        if not re.fullmatch(r"\w[\w.-]*", key) or _RUNNERS_OWN.fullmatch(key) or key in _ALWAYS:
+            raise UsageError("bad_option", f"--codex-config {key}: the runner decides this setting", "leave it out")
+        value: Any = host_config
+        for part in key.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        if not has_value and value is None:
+            raise UsageError("bad_option", f"--codex-config {key}: your Codex config lacks it", f"write {key}=VALUE")
+        checked.append(entry if has_value else f"{key}={_toml(value)}")
+    return checked
 
 
 def inner_sandbox_arguments() -> list[str]:
@@ -73,4 +105,6 @@ def _posture_config(posture: Posture) -> dict[str, object]:
 def _toml(value: object) -> str:
     if isinstance(value, Mapping):
         return "{" + ",".join(f"{json.dumps(key)}={_toml(item)}" for key, item in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list):
+        return "[" + ",".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str)

@@ -4,7 +4,7 @@ import difflib
 import json
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -22,7 +22,7 @@ _FILE_LIMIT = MIB
 
 # What a repository may set without being trusted. None of these widens what a guest can reach.
 _HARMLESS = frozenset({"setup", "verify", "protect", "model", "effort"})
-_BOUNDS = frozenset({"timeout", "idle_timeout", "setup_timeout", "verify_timeout", "memory", "cpus"})
+_BOUNDS = frozenset({"timeout", "idle_timeout", "setup_timeout", "verify_timeout", "memory", "cpus", "attempts"})
 _NEVER_KEYS = frozenset({"trusted", "untrusted", "worktree", "workspace", "scratch", "branch", "base", "include_dirty"})
 
 Origin = Literal["user", "repository", "environment", "flag"]
@@ -50,12 +50,13 @@ class Layers:
         """The repository's values that take effect only when it is trusted."""
         return {key: value for key, value in self.values["repository"].items() if not self._is_harmless(key, value)}
 
-    def settle(self, *, trusted: bool) -> Settings:
+    def settle(self, *, trusted: bool, only_typed: Collection[str] = ()) -> Settings:
         ignored = {} if trusted else self.needing_trust()
         merged: dict[str, Any] = {}
         for origin, values in self.values.items():
+            dropped = {*(ignored if origin == "repository" else ()), *(() if origin == "flag" else only_typed)}
+            usable = {key: value for key, value in values.items() if key not in dropped}
             # One choice of Codex replaces the other, whichever way it was made.
-            usable = {key: value for key, value in values.items() if origin != "repository" or key not in ignored}
             if usable.keys() & {"codex", "codex_version"}:
                 merged |= {"codex": None, "codex_version": None}
             merged |= usable
@@ -116,8 +117,10 @@ def _validated(values: dict[str, Any], folder: Path, source: str) -> dict[str, A
         checked = Settings(**values).model_dump(include=set(values))
     except ValidationError as error:
         raise _explained(error, source) from None
-    if "ro" in checked:
-        checked["ro"] = [_absolute(path, folder) for path in checked["ro"]]
+    for key in checked.keys() & {"ro", "instructions"}:
+        checked[key] = [_absolute(path, folder) for path in checked[key]]
+    if "skill" in checked:
+        checked["skill"] = [_absolute(name, folder) if "/" in name else name for name in checked["skill"]]
     if "/" in (checked.get("codex") or ""):
         checked["codex"] = _absolute(checked["codex"], folder)
     return checked

@@ -61,7 +61,7 @@ Texts = Annotated[list[Text], BeforeValidator(_listed)]
 Duration = Annotated[float, BeforeValidator(parse_duration), _NUMBER_OR_TEXT]
 Deadline = Annotated[Duration, Field(gt=0)]
 Memory = Annotated[int, BeforeValidator(parse_size), AfterValidator(_enough_memory), _NUMBER_OR_TEXT]
-AuthMode = Literal["copy", "none"]
+AuthMode = Literal["copy", "lease", "broker", "none"]
 Posture = Literal["outer", "workspace-write"]
 
 
@@ -76,6 +76,8 @@ class Settings(Model):
     """Reasoning effort. Default: the one in your Codex config."""
     allow_empty: bool = False
     """Accept a result that changes nothing."""
+    attempts: Annotated[int, Field(ge=1, le=100)] = 1
+    """How often the agent may try. Failed checks and a bad handoff go back to it."""
     web_search: bool = False
     """Turn on Codex's web search, which runs on the server and so passes no network rule."""
 
@@ -85,18 +87,28 @@ class Settings(Model):
     """HOST[:PORT] that the agent and the checks may reach. `*.example.com` covers subdomains."""
     env: Annotated[list[Annotated[Text, AfterValidator(_variable)]], BeforeValidator(_listed)] = []
     """NAME or NAME=VALUE to set in the guest."""
+    codex_config: Texts = []
+    """KEY from your Codex config, or KEY=VALUE, for the guest's Codex."""
+    instructions: Texts = []
+    """Files of standing instructions for the agent, such as ~/.codex/AGENTS.md."""
+    skill: Texts = []
+    """Your Codex skills for the agent, by name or folder."""
     model_url: Annotated[str, AfterValidator(_base_url)] | None = None
     """A Responses API base URL, as the host sees it. It receives the login's token."""
 
     auth: AuthMode = "copy"
-    """What the guest holds of your login."""
+    """What the guest holds of your login: copy, lease, broker or none."""
+    max_requests: Annotated[int, Field(ge=1)] | None = None
+    """With `--auth broker`, the most model requests. Default: 200 for an untrusted run."""
     backend_auth: bool = False
     """With `--auth none`, let sbx add the OpenAI secret that it stores itself."""
     lock_wait: Duration = 600
     """How long to wait for a login or a workspace that is in use."""
 
     setup: Texts = []
-    """Commands that run before the agent, with no login, and again before the checks."""
+    """Commands that install what the agent and the checks need. They run with no login."""
+    reuse_setup: bool = True
+    """Start from what the same set-up made before, where that still fits. It is on by default."""
     setup_allow_host: Texts = []
     """HOST[:PORT] that set-up may reach."""
     verify: Texts = []
@@ -105,7 +117,7 @@ class Settings(Model):
     """Paths that must not change, as gitignore patterns."""
 
     timeout: Deadline = 1800
-    """The agent's deadline."""
+    """The agent's deadline, for all attempts together."""
     idle_timeout: Deadline = 600
     """How long the agent may stay silent."""
     setup_timeout: Deadline = 900

@@ -35,6 +35,8 @@ class Decision:
     allowed: bool
     reason: str
     address: str | None = None
+    brokered: bool = False
+    """About one request to the broker, and not about a connection."""
 
 
 class Denied(Exception):
@@ -57,7 +59,7 @@ class Gateway:
         resolver: Resolver = resolve,
     ) -> None:
         self.policy = policy
-        self._log = log
+        self.log = log
         self._routes = routes or Routes()
         self._resolver = resolver
         self._forwards = {r.port: r for r in policy.allow if r.port and not r.wildcard and is_loopback(r.host)}
@@ -140,7 +142,7 @@ class Gateway:
                 answer(guest.socket, 403, f"The sandbox blocked {target}: {denial}.\n")
                 return
             except (OSError, h11.ProtocolError) as error:
-                self._log(Decision(host, port, True, f"unreachable: {error}"))
+                self.log(Decision(host, port, True, f"unreachable: {error}"))
                 answer(guest.socket, 502, f"{target} is allowed, but could not be reached: {error}\n")
                 return
             if tunnelled:
@@ -159,10 +161,10 @@ class Gateway:
         try:
             rule, addresses = self.judge(host, port, proxied=proxy is not None)
         except Denied as denial:
-            self._log(Decision(host, port, False, str(denial)))
+            self.log(Decision(host, port, False, str(denial)))
             raise
         if proxy:
-            self._log(Decision(host, port, True, f"allowed by {rule}, through the host's proxy"))
+            self.log(Decision(host, port, True, f"allowed by {rule}, through the host's proxy"))
             return self._tracked(proxy.connect())
         failure = OSError("the name has no address")
         for address in addresses:
@@ -172,7 +174,7 @@ class Gateway:
                 failure = error
                 continue
             far.settimeout(None)
-            self._log(Decision(host, port, True, f"allowed by {rule}", str(address)))
+            self.log(Decision(host, port, True, f"allowed by {rule}", str(address)))
             return self._tracked(far)
         raise failure
 

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 import h11
@@ -14,6 +15,9 @@ import h11
 from runner.egress.rules import is_loopback, join_authority
 from runner.egress.wire import HEAD_TIMEOUT_S, Peer
 from runner.errors import Refusal
+
+if TYPE_CHECKING:
+    import ssl
 
 CA_VARIABLES = (
     "SSL_CERT_FILE",
@@ -40,6 +44,13 @@ def certificate_bundle(environment: Mapping[str, str] = os.environ) -> bytes | N
     files = dict.fromkeys(os.path.realpath(path) for path in (*_SYSTEM_BUNDLES, *named) if os.access(path, os.R_OK))
     found = dict.fromkeys(block for path in files for block in _CERTIFICATE.findall(Path(path).read_bytes()))
     return b"\n".join(found) + b"\n"
+
+
+def tls_context() -> "ssl.SSLContext":
+    import ssl
+
+    bundle = certificate_bundle()
+    return ssl.create_default_context(cadata=bundle.decode() if bundle else None)
 
 
 @dataclass(frozen=True)
@@ -71,11 +82,7 @@ class UpstreamProxy:
     def connect(self) -> socket.socket:
         connection = socket.create_connection((self.host, self.port), HEAD_TIMEOUT_S)
         if self.tls:
-            import ssl
-
-            bundle = certificate_bundle()
-            context = ssl.create_default_context(cadata=bundle.decode() if bundle else None)
-            connection = context.wrap_socket(connection, server_hostname=self.host)
+            connection = tls_context().wrap_socket(connection, server_hostname=self.host)
         connection.settimeout(None)
         return connection
 

@@ -1,5 +1,6 @@
 """Phase: Codex, under the guest's deadline, the idle deadline and the host's."""
 
+import contextlib
 import json
 import signal
 import time
@@ -10,7 +11,7 @@ from runner.codex.command import exec_arguments
 from runner.codex.events import EventLog, Turn, item_of, shell_command
 from runner.codex.handoff import schema_for
 from runner.files import write_atomically
-from runner.lifecycle import login
+from runner.lifecycle import login, repair, thread
 from runner.lifecycle.context import Run
 from runner.lifecycle.guests import GUEST_CODEX, GUEST_INPUT, Guest
 from runner.lifecycle.model_access import model_access
@@ -30,6 +31,7 @@ _EXIT_GRACE_S = 3
 
 
 def codex_program(run: Run) -> str:
+    assert run.plan.codex
     return f"{GUEST_CODEX}/{run.plan.codex.entry}"
 
 
@@ -73,26 +75,24 @@ class _Watch:
 def work(run: Run, guest: Guest) -> None:
     run.enter("agent")
     settings, watch = run.settings, _Watch(run)
-    folder = guest.folder(run.plan.source.subfolder)
-    prompt = write_prompt(run, folder).encode()
-    run.log("prompt.md").write_bytes(prompt)
+    folder, thread_id = guest.folder(run.plan.source.subfolder), thread.hand_in(run)
+    feedback = repair.feedback(run) if run.record.attempts else None
+    prompt = write_prompt(run, folder, feedback, resumed=bool(thread_id)).encode()
     (guest.input_folder / "handoff.schema.json").write_text(json.dumps(schema_for(run.id)))
+    schema = f"{GUEST_INPUT}/handoff.schema.json"
     writable = [guest.spec.workspace.target, *([] if run.workspace.in_place else [GUEST_GIT])]
-    with (
-        model_access(run) as access,
-        run.log(EVENTS_LOG).open("wb", buffering=0) as events,
-        CappedLog(run.log(STDERR_LOG)) as stderr,
-    ):
-        schema = f"{GUEST_INPUT}/handoff.schema.json"
-        arguments = exec_arguments(settings, access.provider, folder=folder, writable=writable, schema=schema)
-        log = EventLog(events, watch.on_event)
-        run.ledger.agent_started = True
-        run.record.attempts.append(Attempt(number=len(run.record.attempts) + 1))
-        run.note("agent.starting")
+    with contextlib.ExitStack() as stack:
+        access = stack.enter_context(model_access(run))
+        arguments = exec_arguments(
+            settings, access.provider, folder=folder, writable=writable, schema=schema, thread_id=thread_id
+        )
+        _begin_attempt(run, prompt)
+        stderr = stack.enter_context(CappedLog(run.log(run.log_name(STDERR_LOG))))
+        log = EventLog(stack.enter_context(run.log(run.log_name(EVENTS_LOG)).open("wb", buffering=0)), watch.on_event)
         result = guest.sandbox.run(
             Command(
                 [codex_program(run), *arguments],
-                timeout=settings.timeout,
+                timeout=run.agent_time_left,
                 stdout=partial(watch.on_output, log),
                 stderr=stderr.write,
                 cwd=folder,
@@ -101,6 +101,7 @@ def work(run: Run, guest: Guest) -> None:
                 stdin=prompt,
                 gateway=access.gateway,
                 should_stop=watch.should_stop,
+                calls_model=True,
             )
         )
         log.flush()
@@ -117,10 +118,24 @@ def work(run: Run, guest: Guest) -> None:
     _take_in(run, watch.turn)
 
 
+def _begin_attempt(run: Run, prompt: bytes) -> None:
+    if run.record.attempts:
+        repair.reopen(run)
+    run.ledger.agent_started = True
+    if run.ledger.login:
+        run.ledger.login.used = True
+    run.record.attempts.append(Attempt(number=len(run.record.attempts) + 1))
+    run.note("agent.starting")
+    run.log(run.log_name("prompt.md")).write_bytes(prompt)
+
+
 def read_ending(run: Run) -> None:
     """For a run whose owner did not see the end: the stored events tell whether the agent had finished."""
-    if not run.ledger.agent_read:
-        turn = Turn.replay(run.log(EVENTS_LOG))
+    if run.plan.kind != "task":
+        if not run.ledger.work_ended:
+            run.fail(Outcome.CANCELLED, "the runner was killed before it finished", signal.SIGKILL)
+    elif not run.ledger.agent_read:
+        turn = Turn.replay(run.log(run.log_name(EVENTS_LOG)))
         if not turn.closed:
             run.fail(Outcome.CANCELLED, "the runner was killed before the agent finished", signal.SIGKILL)
         if run.ledger.agent_started:
@@ -150,7 +165,7 @@ def _judge_process(run: Run, watch: _Watch, result: Result) -> None:
         run.fail(Outcome.AGENT_FAILED, f"Codex was killed at the {result.limit_hit} limit")
     else:
         run.halt_if_cancelled()
-        said = turn.last_error or tail_of(run.log(STDERR_LOG)).rpartition("\n")[2] or "it said nothing"
+        said = turn.last_error or tail_of(run.log(run.log_name(STDERR_LOG))).rpartition("\n")[2] or "it said nothing"
         run.fail(
             Outcome.AGENT_FAILED, f"Codex exited with {result.exit_code} before its turn ended: {_quote(run, said)}"
         )
@@ -159,14 +174,21 @@ def _judge_process(run: Run, watch: _Watch, result: Result) -> None:
 def _take_in(run: Run, turn: Turn) -> None:
     attempt = run.record.attempts[-1]
     attempt.thread_id, attempt.commands = turn.thread_id and one_line(turn.thread_id), len(turn.commands)
-    run.record.usage = turn.usage
+    thread.keep(run, attempt.thread_id)
+    if turn.completed:  # Codex counts over the whole thread
+        earlier = run.plan.earlier
+        resumed = earlier and earlier.thread_id == attempt.thread_id
+        run.record.usage = turn.usage.since(earlier.thread_usage) if earlier and resumed else turn.usage
+        run.record.thread_usage = turn.usage
     if turn.truncated:
         run.warn(f"{EVENTS_LOG} is truncated: Codex's output passed a size limit")
     if turn.failure is not None:
         outcome = Outcome.USAGE_LIMIT if turn.hit_usage_limit else Outcome.AGENT_FAILED
         run.fail(outcome, _quote(run, turn.failure))
         if "401" in turn.failure:
-            run.ledger.advice = (["runner auth refresh"] if run.ledger.login else []) + run.plan.offer.after_401
+            run.ledger.advice = (
+                ["runner auth refresh"] if run.settings.auth != "none" else []
+            ) + run.plan.offer.after_401
     # The event log is capped, so what the verdict needs is kept apart from it.
     kept = {"message": turn.last_message, "commands": turn.commands}
     write_atomically(run.paths.private / "turn.json", json.dumps(kept).encode())

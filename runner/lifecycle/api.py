@@ -26,15 +26,21 @@ class Options(TypedDict, total=False):
     model: str
     effort: str
     allow_empty: bool
+    attempts: int
     web_search: bool
     ro: Sequence[StrPath]
     allow_host: Sequence[str]
     env: Sequence[str]
+    codex_config: Sequence[str]
+    instructions: Sequence[StrPath]
+    skill: Sequence[StrPath]
     model_url: str
     auth: AuthMode
+    max_requests: int
     backend_auth: bool
     lock_wait: float | str
     setup: Sequence[str]
+    reuse_setup: bool
     setup_allow_host: Sequence[str]
     verify: Sequence[str]
     protect: Sequence[str]
@@ -61,6 +67,7 @@ def start(
     workspace: StrPath | None = None,
     scratch: bool = False,
     trusted: bool = False,
+    untrusted: bool = False,
     on_event: Listener | None = None,
     cancellation: Cancellation | None = None,
     **options: Unpack[Options],
@@ -74,7 +81,9 @@ def start(
     if not cwd.is_dir():
         raise UsageError("bad_option", f"{cwd} is not a folder", "check the `repo` argument")
     folder = Path(workspace) if workspace is not None else None
-    request = Request(checked_task(task), cwd, dict(options), base, branch, include_dirty, folder, scratch, trusted)
+    request = Request(
+        checked_task(task), cwd, dict(options), base, branch, include_dirty, folder, scratch, trusted, untrusted
+    )
     home = Home.current()
     return execute_plan(home, Preflight(request, home).plan(), on_event, cancellation)
 

@@ -16,6 +16,7 @@ from runner.models import Model, RunRecord, now
 from runner.outcomes import State
 from runner.store.home import Home, RunPaths
 from runner.store.journal import Journal
+from runner.store.liveness import HeldLock
 from runner.store.records import read_record, write_record
 from runner.text import some_of, storable
 from runner.workspace.hand_back import ONLY_COPIES, is_ours, is_registered_to_us, remove_worktree, unregister
@@ -31,6 +32,8 @@ Kind = Literal["worktree", "kept_files", "branch", "repository", "evidence", "ca
 class Wishes:
     dry_run: bool = False
     older_than_s: float = 0
+    keep_cache: int = 0
+    """So many bytes of the most lately used caches stay."""
     evidence: bool = False
     branches: bool = False
     force: bool = False
@@ -65,8 +68,7 @@ def clean(home: Home, only: RunPaths | None, wishes: Wishes) -> Cleaned:
             cleaned.removed += _clean_run(paths, wishes)
         except RunnerError as error:
             cleaned.refused.append(Refused(run_id=paths.id, **RunnerError.as_json(error)))
-    # Any open run may need a cached Codex or environment, also to be recovered.
-    if not only and not home.open_run_ids():
+    if not only:
         cleaned.removed += _clean_caches(home, wishes)
     return cleaned
 
@@ -173,11 +175,19 @@ def _note_cleaned(paths: RunPaths, record: RunRecord, kinds: set[Kind]) -> None:
 
 
 def _clean_caches(home: Home, wishes: Wishes) -> Iterator[Removal]:
-    for entry in sorted(home.cache.glob("*/[!.]*")):
-        if time.time() - entry.lstat().st_mtime >= wishes.older_than_s:
-            yield Removal(kind="cache", name=storable(str(entry)), bytes=size_on_disk(entry))
+    # A run locks the environments that it uses. It may need anything else for as long as it is open.
+    entries = home.cache.glob("environments/[!.]*" if home.open_run_ids() else "*/[!.]*")
+    room = wishes.keep_cache
+    for entry in sorted(entries, key=lambda entry: -entry.lstat().st_mtime):
+        size = size_on_disk(entry)
+        room -= size
+        if (wishes.keep_cache and room >= 0) or time.time() - entry.lstat().st_mtime < wishes.older_than_s:
+            continue
+        if lock := HeldLock.take(entry, 0):
             if not wishes.dry_run:
                 # Renamed first, so that a half-removed entry is never taken for a whole one.
                 doomed = entry.with_name(f".{entry.name}.old")
                 remove_tree(doomed)
                 remove_tree(entry.rename(doomed))
+            lock.release()
+            yield Removal(kind="cache", name=storable(str(entry)), bytes=size)

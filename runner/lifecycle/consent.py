@@ -1,4 +1,4 @@
-"""Deciding whether a workspace is trusted with the login."""
+"""What the user gives trust to, and on which terms."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,13 +8,12 @@ from typing import Any
 from runner.auth import trust
 from runner.config.layers import Layers
 from runner.errors import Refusal
+from runner.files import decode_as_saved
 from runner.store.home import Home
-from runner.text import some_of
-from runner.workspace.provenance import why_foreign
 from runner.workspace.repository import Repository
 
 Ask = Callable[["Project"], bool]
-_WITHOUT_LOGIN = "--auth none with a --model-url that needs no login"
+_INCLUDE_FILE = ".worktreeinclude"
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,16 @@ class Project:
     def remotes(self) -> dict[str, str]:
         return self.repository.remotes if self.repository else {}
 
-    def terms(self) -> dict[str, Any]:
-        """Trust lapses when any of these changes."""
-        terms = Layers.read(self.folder, {}, self.folder).needing_trust()
-        if (included := self.folder / ".worktreeinclude").is_file():
-            terms[included.name] = included.read_text(errors="replace").splitlines()
-        return terms
+    def include_patterns(self) -> list[str]:
+        path = self.folder / _INCLUDE_FILE
+        text = decode_as_saved(path.read_bytes(), str(path)) if path.is_file() else ""
+        return [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
+
+    def terms(self, layers: Layers | None = None, patterns: list[str] | None = None) -> dict[str, Any]:
+        """Trust lapses when any of these changes. A run passes what it has read, lest a file change in between."""
+        terms = (layers or Layers.read(self.folder, {}, self.folder)).needing_trust()
+        patterns = self.include_patterns() if patterns is None else patterns
+        return terms | ({_INCLUDE_FILE: patterns} if patterns else {})
 
     def shown_terms(self) -> dict[str, Any]:
         terms = self.terms()
@@ -58,31 +61,3 @@ class Project:
 
     def revoke(self, home: Home) -> None:
         trust.revoke(home, self.key)
-
-
-def why_untrusted(
-    home: Home, project: Project, base: str | None, commit: str | None, ask: Ask | None
-) -> Refusal | None:
-    granted = trust.recorded(home, project.key)
-    changed = granted.changed_terms(project.terms()) if granted else []
-    if project.repository and commit:
-        known = granted.known_remotes(project.remotes) if granted else set(project.remotes)
-        if reason := why_foreign(project.repository, base, commit, known):
-            return Refusal(
-                "untrusted_base",
-                f"the base may be a stranger's code, which would run beside your login: {reason}",
-                f"choose your own with --base, or use {_WITHOUT_LOGIN}; or read the code, then pass --trusted",
-            )
-    if granted and not changed:
-        return None
-    if ask and ask(project):
-        project.grant(home)
-        return None
-    if granted:
-        message = f"your trust in {project.folder} has lapsed, because these changed: {some_of(changed)}"
-        return Refusal("trust_lapsed", message, "review them, then: runner trust")
-    return Refusal(
-        "untrusted",
-        f"{project.folder} is not trusted, and its code would run beside a copy of your login",
-        f"runner trust (or --trusted for one run, or {_WITHOUT_LOGIN})",
-    )

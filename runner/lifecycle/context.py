@@ -49,11 +49,22 @@ class Run:
         self.secrets.hide_variables(plan.variables)
         self._journal, self._listener, self._cancellation = journal, listener, cancellation
         self._phase_began: float | None = None
+        self.held = contextlib.ExitStack()
+        """What is let go when this process is done with the run."""
 
     @property
     def base(self) -> str:
         assert self.record.base_commit
         return self.record.base_commit
+
+    @property
+    def start(self) -> str:
+        assert self.record.start_commit
+        return self.record.start_commit
+
+    @property
+    def agent_time_left(self) -> float:
+        return self.settings.timeout - sum(attempt.duration_s or 0 for attempt in self.record.attempts)
 
     @property
     def needs_decision(self) -> bool:
@@ -97,6 +108,14 @@ class Run:
             self.record.warnings.append(text)
             self.tell("warning", text)
 
+    def wait_for(self, reason: str) -> None:
+        """Call it again and again while waiting."""
+        if self.record.waiting_for != reason:
+            self.record.waiting_for = reason
+            self.publish_record()
+            self.tell("waiting", reason)
+        self.halt_if_cancelled()
+
     def fail(self, outcome: Outcome, reason: str, signal_number: int | None = None) -> None:
         """The earliest cause wins."""
         self.ledger.cause = self.ledger.cause or Halt(outcome, reason, signal_number).cause
@@ -122,6 +141,11 @@ class Run:
     def log(self, name: str) -> Path:
         """Where raw output goes. It reaches the evidence only once it is redacted."""
         return self.paths.spool / name
+
+    def log_name(self, name: str) -> str:
+        """The name that a log has in the current attempt."""
+        number = len(self.record.attempts)
+        return f"attempt-{number}-{name}" if number > 1 else name
 
     def _redacted(self, value: Any) -> Any:
         if isinstance(value, dict):

@@ -2,18 +2,19 @@
 
 import os
 import posixpath
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from runner.egress.upstream import CA_VARIABLES, certificate_bundle
 from runner.files import private_folder, remove_tree, unlinked_path
 from runner.lifecycle.context import Run
 from runner.lifecycle.ledger import OwnedSandbox
-from runner.models import SandboxRecord
+from runner.models import Role, SandboxRecord
 from runner.sandbox import backends
-from runner.sandbox.protocol import GUEST_HOME, GUEST_SUPPORT, Handle, Mount, Presence, Sandbox, Spec
+from runner.sandbox.protocol import GUEST_HOME, GUEST_SUPPORT, GUEST_WORKSPACE, Handle, Mount, Presence, Sandbox, Spec
+from runner.workspace import included
 from runner.workspace.checkout import check_out, fill_submodules
+from runner.workspace.environments import Environment
 from runner.workspace.guest_view import give_private_git, guard_git_metadata
 from runner.workspace.private_git import guest_gitconfig
 
@@ -30,6 +31,10 @@ class Guest:
     env: dict[str, str]
     input_folder: Path
     """Seen read-only at `GUEST_INPUT`."""
+    home: Path
+    needs_setup: bool
+    environment: Environment | None
+    """The stored environment that its workspace holds already."""
 
     def folder(self, subfolder: str) -> str:
         """A subfolder of the workspace, as the guest sees it. The root stands in for one that the commit lacks."""
@@ -43,24 +48,24 @@ class Guest:
         self.record.limits, self.record.not_enforced = in_force.limits, list(in_force.not_enforced)
 
 
-def start_for_agent(run: Run) -> Guest:
+def start_for_agent(run: Run, environment: Environment | None) -> Guest:
     run.enter("sandbox")
     workspace, plan = run.workspace, run.plan
+    assert plan.codex
     at = run.ledger.guest_workspace = backends.load(plan.offer.backend).workspace_path(workspace.tree)
     if workspace.in_place:
         mounts = guard_git_metadata(workspace, at, trusted=plan.trusted)
     else:
-        mounts = _git_mounts(run, workspace.tree, at, workspace.base_index, workspace.guest_git_dir, run.base)
+        mounts = _git_mounts(run, workspace.tree, at, workspace.base_index, workspace.guest_git_dir, run.start)
     for part, path in plan.codex.parts().items():
         mounts.append(Mount(source=path, target=posixpath.normpath(f"{GUEST_CODEX}/{part}")))
     mounts.append(Mount(source=private_folder(run.paths.codex_home), target=GUEST_CODEX_HOME, writable=True))
-    owned = _name(run, "agent")
-    return _start(run, owned, Mount(source=workspace.tree, target=at, writable=True), mounts)
+    return _start(run, _name(run, "agent"), Mount(source=workspace.tree, target=at, writable=True), mounts, environment)
 
 
-def start_for_checks(run: Run, commit: str) -> Guest:
+def start_on_commit(run: Run, commit: str, role: Role, environment: Environment | None) -> Guest:
     """A sandbox that holds the commit and nothing that the agent has touched."""
-    owned = _name(run, "verify")
+    owned = _name(run, role)
     folder = private_folder(_folder(run, owned))
     tree, index = private_folder(folder / "workspace"), folder / "index"
     check_out(run.workspace, commit, tree, index)
@@ -68,7 +73,17 @@ def start_for_checks(run: Run, commit: str) -> Guest:
         fill_submodules(run.workspace.vault.on(tree, index), run.plan.source.root, folder / "submodules")
     at = backends.load(run.plan.offer.backend).workspace_path(tree)
     mounts = _git_mounts(run, tree, at, index, folder / "git", commit)
-    return _start(run, owned, Mount(source=tree, target=at, writable=True), mounts)
+    return _start(run, owned, Mount(source=tree, target=at, writable=True), mounts, environment)
+
+
+def start_again(run: Run, stopped: Guest) -> Guest:
+    """A new sandbox over the files of one that has stopped."""
+    run.enter("sandbox")
+    owned = _name(run, stopped.record.role)
+    spec = replace(
+        stopped.spec, name=owned.name, folder=private_folder(private_folder(_folder(run, owned)) / "backend")
+    )
+    return replace(stopped, sandbox=_create(run, owned, spec), spec=spec, record=run.record.sandboxes[-1])
 
 
 def attach(run: Run, owned: OwnedSandbox) -> Sandbox:
@@ -101,10 +116,11 @@ def _folder(run: Run, owned: OwnedSandbox) -> Path:
     return run.paths.private / owned.name
 
 
-def _name(run: Run, role: Literal["agent", "verify"]) -> OwnedSandbox:
+def _name(run: Run, role: Role) -> OwnedSandbox:
     owned = OwnedSandbox(name=f"runner-{run.id}-{role}-{os.urandom(4).hex()}", role=role)
     run.ledger.sandboxes.append(owned)
-    run.record.sandboxes.append(SandboxRecord(backend=run.plan.offer.backend, name=owned.name, role=role))
+    offer = run.plan.offer
+    run.record.sandboxes.append(SandboxRecord(backend=offer.backend, name=owned.name, role=role, image=offer.image))
     run.note("sandbox.planned")
     return owned
 
@@ -116,22 +132,40 @@ def _git_mounts(run: Run, tree: Path, at: str, index: Path, git_dir: Path, commi
     )
 
 
-def _start(run: Run, owned: OwnedSandbox, workspace: Mount, mounts: list[Mount]) -> Guest:
+def _start(
+    run: Run, owned: OwnedSandbox, workspace: Mount, mounts: list[Mount], environment: Environment | None
+) -> Guest:
     plan, folder = run.plan, private_folder(_folder(run, owned))
     home, inputs = private_folder(folder / "home"), private_folder(folder / "input")
-    (home / ".gitconfig").write_text(guest_gitconfig(plan.source), errors="replace")
+    included.lay_into(run.workspace, workspace.source)
+    if environment:
+        mounts.append(environment.lay_home(home, GUEST_HOME, overlays=plan.offer.overlays))
+    else:
+        (home / ".gitconfig").write_text(guest_gitconfig(plan.source), errors="replace")
+        mounts.append(Mount(source=home, target=GUEST_HOME, writable=True))
+    # Installed packages hold absolute paths, so where the workspace's path varies, only the home's caches serve.
+    whole = environment if workspace.target == GUEST_WORKSPACE else None
+    if whole:
+        mounts += whole.lay_files(
+            workspace.source, workspace.target, folder / "overlays" if plan.offer.overlays else None
+        )
     env = {"CODEX_HOME": GUEST_CODEX_HOME} if owned.role == "agent" else {}
     if bundle := certificate_bundle():
         (inputs / "ca.pem").write_bytes(bundle)
         env |= dict.fromkeys(CA_VARIABLES, f"{GUEST_INPUT}/ca.pem")
-    mounts += [Mount(source=home, target=GUEST_HOME, writable=True), Mount(source=inputs, target=GUEST_INPUT)]
-    spec = Spec(owned.name, private_folder(folder / "backend"), workspace, [*mounts, *plan.mounts], plan.limits)
+    granted = [mount for mount in plan.mounts if owned.role == "agent" or not mount.target.startswith(GUEST_HOME)]
+    mounts += [Mount(source=inputs, target=GUEST_INPUT), *granted]
+    spec = Spec(owned.name, private_folder(folder / "backend"), workspace, mounts, plan.limits, run.paths.private)
+    needs_setup = bool(run.settings.setup) and not whole
+    sandbox = _create(run, owned, spec)
+    guest = Guest(sandbox, spec, run.record.sandboxes[-1], env | plan.variables, inputs, home, needs_setup, whole)
+    guest.record_what_held()
+    return guest
 
+
+def _create(run: Run, owned: OwnedSandbox, spec: Spec) -> Sandbox:
     def remember(handle: Handle) -> None:
         owned.handle = handle
         run.note("sandbox.identified")
 
-    sandbox = backends.load(plan.offer.backend).create(plan.offer, spec, remember)
-    guest = Guest(sandbox, spec, run.record.sandboxes[-1], env | plan.variables, inputs)
-    guest.record_what_held()
-    return guest
+    return backends.load(run.plan.offer.backend).create(run.plan.offer, spec, remember)

@@ -11,11 +11,12 @@ from runner.lifecycle.agent import stored_turn
 from runner.lifecycle.context import Halt, Run
 from runner.models import Handoff
 from runner.outcomes import Outcome
-from runner.text import one_line, some_of
+from runner.text import one_line, some_of, storable
+from runner.workspace.snapshot import changes
 
 
 def judge(run: Run) -> None:
-    if run.ledger.cause or run.ledger.judged:
+    if run.ledger.cause or run.ledger.judged or run.plan.kind != "task":
         return
     run.enter("handoff")
     try:
@@ -32,7 +33,7 @@ def _judge(run: Run) -> None:
     try:
         handoff, warnings = parse_handoff(message, run.id)
     except InvalidHandoff as invalid:
-        run.log("last-message.txt").write_text(message or "", errors="replace")
+        run.log(run.log_name("last-message.txt")).write_text(message or "", errors="replace")
         raise Halt(Outcome.HANDOFF_INVALID, str(invalid)) from None
     run.record.handoff = handoff
     run.log("handoff.json").write_text(handoff.model_dump_json(indent=2))
@@ -40,15 +41,27 @@ def _judge(run: Run) -> None:
         run.warn(warning)
     if handoff.status != "done":
         raise Halt(Outcome.BLOCKED, f"the agent's status is {handoff.status}: {one_line(handoff.summary, 300)}")
-    _check_files(run, handoff)
+    own = _own_changes(run)
+    _check_files(run, handoff, own)
     if unseen := [check.command for check in handoff.checks if not _was_run(check.command, turn.commands)]:
         run.warn(f"the agent claims checks that its event log never shows: {some_of(unseen)}")
-    if not run.record.changed_files and not run.settings.allow_empty:
+    # After a timeout, the work may have been complete already.
+    finishes_earlier_work = run.plan.earlier and not run.plan.earlier.succeeded and run.record.changed_files
+    if not (own or finishes_earlier_work or run.settings.allow_empty):
         raise Halt(Outcome.NO_CHANGE, "the agent claims to be done, but changed nothing (--allow-empty accepts that)")
 
 
-def _check_files(run: Run, handoff: Handoff) -> None:
-    changed = set(run.record.changed_files)
+def _own_changes(run: Run) -> set[str]:
+    if run.start == run.base:
+        return set(run.record.changed_files)
+    return set(map(storable, changes(run.workspace.vault, run.start, str(run.record.result_commit))))
+
+
+def _check_files(run: Run, handoff: Handoff, own: set[str]) -> None:
+    changed = {*run.record.changed_files, *own}
+    if len(run.record.attempts) > 1:  # putting a file back as it was is a change too
+        before, after = (str(attempt.result_commit) for attempt in run.record.attempts[-2:])
+        changed |= set(map(storable, changes(run.workspace.vault, before, after)))
     # These did change, though the result could not take them.
     outside = tuple(f"{flag.path}/" for flag in run.record.flagged_files if flag.kind in ("not_saved", "submodule"))
     listed, false = set(), []
@@ -62,7 +75,7 @@ def _check_files(run: Run, handoff: Handoff) -> None:
         raise Halt(Outcome.HANDOFF_INVALID, f"false claim: listed as changed, but unchanged: {some_of(false)}")
     if false := [claim for claim in handoff.evidence if not any(_is_file(run, p) for p in _spellings(run, claim))]:
         raise Halt(Outcome.HANDOFF_INVALID, f"false claim: evidence that is no file in the workspace: {some_of(false)}")
-    if unlisted := sorted(changed - listed):
+    if unlisted := sorted(own - listed):
         run.warn(f"changed, but not listed in the handoff: {some_of(unlisted)}")
 
 

@@ -1,8 +1,6 @@
 """What a run owns and how far it has got. It is kept in the journal, and recovery needs nothing else to go on."""
 
-from typing import Literal
-
-from runner.models import Model
+from runner.models import Model, Role
 from runner.outcomes import Outcome
 from runner.sandbox.protocol import Handle
 
@@ -15,7 +13,7 @@ class Cause(Model):
 
 class OwnedSandbox(Model):
     name: str
-    role: Literal["agent", "verify"]
+    role: Role
     handle: Handle = {}
     settled: bool = False
     """Removed, or given up by `recover --abandon`."""
@@ -26,6 +24,8 @@ class LoginCopy(Model):
     fingerprint: str | None = None
     """Of the login as it crossed. Unset while the run only waits."""
     crossed_at: float | None = None
+    used: bool = False
+    """Whether Codex may have started with it."""
     audited: bool = False
     released: bool = False
 
@@ -45,6 +45,7 @@ class Ledger(Model):
     sandboxes: list[OwnedSandbox] = []
     login: LoginCopy | None = None
 
+    work_ended: bool = False
     agent_started: bool = False
     agent_read: bool = False
     built: str | None = None
@@ -57,6 +58,7 @@ class Ledger(Model):
     saved: bool = False
     judged: bool = False
     verified: bool = False
+    fails_on_base: list[bool | None] = []
     workspace_settled: bool = False
 
     cause: Cause | None = None

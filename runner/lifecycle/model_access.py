@@ -5,17 +5,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from runner.auth.login import DEFAULT_TOKEN_URL, TOKEN_URL_VARIABLE, Login
+from runner.auth.broker_rules import BASE_PATH
+from runner.auth.login import DEFAULT_TOKEN_URL, TOKEN_URL_VARIABLE, Login, read_host_login
 from runner.codex.accounts import answer_account_call
 from runner.codex.command import Provider
 from runner.egress.gateway import Decision, Gateway, Service
 from runner.egress.rules import HostRule
+from runner.egress.upstream import Routes
 from runner.lifecycle import network
 from runner.lifecycle.context import Run
 from runner.lifecycle.login import guest_copy
+from runner.outcomes import Outcome
+from runner.text import counted
 
 _CHATGPT_URL = "https://chatgpt.com/backend-api/codex"
 _API_URL = "https://api.openai.com/v1"
+_KEY_VARIABLE = "RUNNER_BROKER_KEY"
 
 
 @dataclass(frozen=True)
@@ -25,19 +30,26 @@ class ModelAccess:
     env: dict[str, str]
 
 
+def model_access(run: Run) -> contextlib.AbstractContextManager[ModelAccess]:
+    return _through_broker(run) if run.settings.auth == "broker" else _direct(run)
+
+
+def _model_url(run: Run, login: Login | None) -> str:
+    return run.settings.model_url or (_CHATGPT_URL if login and login.is_chatgpt else _API_URL)
+
+
 @contextlib.contextmanager
-def model_access(run: Run) -> Iterator[ModelAccess]:
+def _direct(run: Run) -> Iterator[ModelAccess]:
     settings, auth = run.settings, run.record.auth
     login = Login.parse(guest_copy(run) or b"") if run.ledger.login else None
-    is_chatgpt = bool(login and login.is_chatgpt)
-    rules = [HostRule.for_url(settings.model_url or (_CHATGPT_URL if is_chatgpt else _API_URL))]
+    rules = [HostRule.for_url(_model_url(run, login))]
     token_endpoint, env = HostRule.for_url(run.plan.token_url), {}
     if auth.token_endpoint_open:
         rules.append(token_endpoint)
         if run.plan.token_url != DEFAULT_TOKEN_URL:
             env[TOKEN_URL_VARIABLE] = run.plan.token_url
     services: dict[str, Service] = {}
-    if login and is_chatgpt and settings.model_url:
+    if login and login.is_chatgpt and settings.model_url:
         services["accounts"] = partial(answer_account_call, account_id=login.account_id)
 
     def count(decision: Decision) -> None:
@@ -56,3 +68,32 @@ def model_access(run: Run) -> Iterator[ModelAccess]:
         elif own := run.plan.offer.model_provider:
             provider = Provider(own["base_url"], uses_login=False, extra=own)
         yield ModelAccess(gateway, provider, env)
+
+
+@contextlib.contextmanager
+def _through_broker(run: Run) -> Iterator[ModelAccess]:
+    """The model's host is closed to the guest: the broker is its only way there."""
+    from runner.auth.broker import Broker
+
+    plan, auth = run.plan, run.record.auth
+    broker = Broker(
+        _model_url(run, read_host_login(plan.login_file)),
+        plan.login_file,
+        max_requests=auth.max_requests and auth.max_requests - (auth.requests or 0),
+        restricted=not plan.trusted,
+        routes=Routes.from_environment(),
+    )
+    policy = network.policy_for(run, run.settings.allow_host)
+    run.record.network.allowed = list(dict.fromkeys(map(str, policy.allow)))
+    try:
+        with network.gateway(run, "agent", policy, services={"broker": broker.serve}) as gateway:
+            broker.log = gateway.log
+            url = f"http://127.0.0.1:{gateway.service_ports['broker']}{BASE_PATH}"
+            # Codex sends its version only to its built-in provider, and OpenAI's service goes by it.
+            extra = {"env_key": _KEY_VARIABLE, "http_headers": {"version": plan.versions["codex"]}}
+            yield ModelAccess(gateway, Provider(url, uses_login=False, extra=extra), {_KEY_VARIABLE: broker.key})
+    finally:
+        broker.close()
+        auth.requests = (auth.requests or 0) + broker.requests
+    if broker.exhausted:
+        run.fail(Outcome.AGENT_FAILED, f"the agent used up its {counted(auth.requests, 'request')} (--max-requests)")

@@ -39,7 +39,7 @@ def gateway(
     def log(decision: Decision) -> None:
         with lock:
             watch(decision)
-            if not decision.allowed and len(blocked) < _MOST_BLOCKED:
+            if not (decision.allowed or decision.brokered) and len(blocked) < _MOST_BLOCKED:
                 blocked[join_authority(decision.host, decision.port)] = None
             if not stream.closed and stream.tell() < LOG_LIMIT:
                 stream.write(json.dumps({"at": now().isoformat(), "phase": phase, **asdict(decision)}).encode() + b"\n")

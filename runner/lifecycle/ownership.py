@@ -10,8 +10,8 @@ from runner.errors import Refusal, RunnerError, describe
 from runner.files import private_folder, remove_tree, write_atomically
 from runner.lifecycle.context import Run
 from runner.lifecycle.ledger import Ledger
-from runner.lifecycle.plan import Plan
-from runner.models import AuthRecord, RunRecord
+from runner.lifecycle.plan import TYPED_FILE, Plan
+from runner.models import AuthRecord, RunRecord, Usage
 from runner.process import Cancellation, ProcessIdentity
 from runner.progress import Listener
 from runner.store.home import Home, RunPaths
@@ -42,7 +42,9 @@ def opened(home: Home, plan: Plan, listener: Listener | None, cancellation: Canc
             if plan.variables:
                 run.secrets.save(paths.secrets)
             run.note("opened")
-            home.remember_last(paths.id)
+            write_atomically(paths.evidence / TYPED_FILE, json.dumps(plan.typed.model_dump()).encode(), sync=False)
+            if plan.becomes_last:
+                home.remember_last(paths.id)
         except OSError as error:
             remove_tree(paths.evidence)
             remove_tree(paths.private)
@@ -121,7 +123,14 @@ def _first_record(paths: RunPaths, plan: Plan) -> RunRecord:
     settings = plan.settings
     return RunRecord(
         id=paths.id,
+        kind=plan.kind,
         task=plan.task,
+        continued_from=plan.earlier.id if plan.earlier else None,
+        setup_commands=list(map(storable, settings.setup)),
+        verify_commands=list(map(storable, settings.verify)),
+        setup_folder=storable(plan.setup_folder),
+        verify_folder=storable(plan.verify_folder),
+        thread_usage=plan.earlier.thread_usage if plan.earlier else Usage(),
         workspace=plan.source.kind,
         repo=storable(str(plan.source.root or paths.repository)),
         trusted=plan.trusted,
@@ -130,7 +139,7 @@ def _first_record(paths: RunPaths, plan: Plan) -> RunRecord:
         web_search=settings.web_search,
         env=list(plan.variables),
         deadlines=settings.model_dump(include={"timeout", "idle_timeout", "setup_timeout", "verify_timeout"}),
-        auth=AuthRecord(mode=settings.auth, lineage=plan.lineage),
+        auth=AuthRecord(mode=settings.auth, lineage=plan.lineage, max_requests=settings.max_requests),
         versions=plan.versions,
         run_dir=storable(str(paths.evidence)),
         next=[f"runner wait {paths.id}", f"runner logs {paths.id} -f"],

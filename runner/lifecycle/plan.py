@@ -7,9 +7,32 @@ from typing import Any
 from runner.codex.locate import Codex
 from runner.config.settings import Settings
 from runner.errors import UsageError
-from runner.models import Model
+from runner.models import Kind, Model, Usage
 from runner.sandbox.protocol import Limits, Mount, Offer
 from runner.workspace.source import Source
+
+TYPED_FILE = "typed.json"
+
+
+class Earlier(Model):
+    """The run that a new one continues."""
+
+    id: str
+    task: str
+    base_commit: str
+    base_is_snapshot: bool
+    result_commit: str
+    succeeded: bool
+    thread_id: str | None
+    thread_usage: Usage
+
+
+class Typed(Model):
+    """What was given for one run alone, which `continue` gives again. Variables are named without their values."""
+
+    flags: dict[str, Any] = {}
+    subfolder: str = "."
+    trusted: bool = False
 
 
 @dataclass(frozen=True)
@@ -24,8 +47,24 @@ class Request:
     workspace: Path | None = None
     scratch: bool = False
     trusted: bool = False
+    untrusted: bool = False
+    check_only: bool = False
+    prepare_only: bool = False
+    earlier: Earlier | None = None
+    must_be_trusted: bool = False
+    """Also when no login would cross."""
+
+    @property
+    def kind(self) -> Kind:
+        return "check" if self.check_only else "prepare" if self.prepare_only else "task"
+
+    def typed(self, flags: dict[str, Any], subfolder: str) -> Typed:
+        names = {"env": [entry.partition("=")[0] for entry in flags["env"]]} if "env" in flags else {}
+        return Typed(flags=flags | names, subfolder=subfolder, trusted=self.trusted)
 
     def __post_init__(self) -> None:
+        if self.trusted and self.untrusted:
+            raise UsageError("bad_option", "--trusted and --untrusted exclude each other", "choose one")
         if self.workspace and self.scratch:
             raise UsageError("bad_option", "--workspace and --scratch exclude each other", "choose one")
         given = {"--base": self.base, "--include-dirty": self.include_dirty, "--branch": self.workspace and self.branch}
@@ -41,11 +80,15 @@ class Request:
 class Plan(Model):
     """Fixed before the run. It can hold the values of passed variables, so it is stored outside the evidence."""
 
+    kind: Kind
     task: str
+    earlier: Earlier | None
+    typed: Typed
     settings: Settings
     source: Source
     trusted: bool
-    codex: Codex
+    codex: Codex | None
+    """Only a task has one."""
     offer: Offer
     limits: Limits
     login_file: Path
@@ -53,11 +96,14 @@ class Plan(Model):
     lineage: str | None
     mounts: list[Mount]
     variables: dict[str, str]
+    instructions: list[str]
     setup_folder: str
     verify_folder: str
     """Commands from `runner.toml` run at the root, where the file is. Typed ones run where they were typed."""
     versions: dict[str, str]
     warnings: list[str]
+    becomes_last: bool = True
+    """False for a run that is only a step of another command, which `last` should not come to mean."""
 
     def shown(self) -> dict[str, Any]:
         """The plan without any value that could be secret."""
@@ -68,7 +114,7 @@ class Plan(Model):
         shown["settings"] |= {
             "env": list(self.variables),
             "backend": self.offer.backend,
-            "codex": str(self.codex.program),
+            "codex": self.codex and str(self.codex.program),
         }
         place = self.source.model_dump(mode="json", include={"kind", "root", "base_commit", "branch", "subfolder"})
         return {**shown, "workspace": place}

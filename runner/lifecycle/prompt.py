@@ -7,7 +7,7 @@ from runner.text import storable
 from runner.units import format_duration
 
 
-def write_prompt(run: Run, folder: str) -> str:
+def write_prompt(run: Run, folder: str, feedback: str | None, *, resumed: bool) -> str:
     settings, root = run.settings, run.ledger.guest_workspace
     git = (
         "Your edits change the user's folder directly. Its git metadata is read-only, so do not commit."
@@ -25,7 +25,7 @@ def write_prompt(run: Run, folder: str) -> str:
         *([f"You may read, but not change: {_listed(settings.ro)}."] if settings.ro else []),
         *([f"These set-up commands have already run: {_listed(settings.setup)}."] if settings.setup else []),
         *(f"Note that {note}." for note in run.ledger.absent),
-        f"You are stopped after {format_duration(settings.timeout)}, or after "
+        f"You are stopped after {format_duration(run.agent_time_left)}, or after "
         f"{format_duration(settings.idle_timeout)} without output.",
         "Never read, print or copy anything under $CODEX_HOME.",
     ]
@@ -41,10 +41,18 @@ def write_prompt(run: Run, folder: str) -> str:
         '"checks" holds only commands that you ran, exactly as you ran them.',
         "The host compares all of this with what happened. A false claim fails the run.",
     ]
+    before = run.plan.earlier if not resumed else None
+    sections = {
+        "Surroundings": _bullets(surroundings),
+        "How your work is judged": _bullets(judging),
+        "The user's standing instructions": "" if feedback and resumed else "\n\n".join(run.plan.instructions),
+        "An earlier task, whose work is in the workspace": before.task if before else "",
+        "Task": "" if feedback and resumed else run.plan.task,
+        "What to mend": feedback,
+    }
     return storable(
         "You are working unattended in a disposable sandbox. Nobody can answer a question.\n\n"
-        f"# Surroundings\n{_bullets(surroundings)}\n\n# How your work is judged\n{_bullets(judging)}\n\n"
-        f"# Task\n{run.plan.task}\n"
+        + "\n".join(f"# {title}\n{text}\n" for title, text in sections.items() if text)
     )
 
 

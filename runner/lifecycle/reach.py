@@ -1,4 +1,4 @@
-"""Preflight for what a guest is granted beyond its workspace: mounts and variables."""
+"""Preflight for what a guest is granted beyond its workspace: mounts, files and variables."""
 
 import os
 import re
@@ -7,11 +7,16 @@ from pathlib import Path
 
 from runner.codex.host import codex_home
 from runner.errors import Refusal
-from runner.files import walk
+from runner.files import decode_as_saved, walk
 from runner.sandbox.protocol import GUEST_HOME, GUEST_SUPPORT, GUEST_WORKSPACE, Mount
 from runner.store.home import Home
+from runner.units import KIB, MIB, format_size
+from runner.workspace.repository import Repository
 
 _KERNEL = ("/proc", "/sys", "/dev")
+_INSTRUCTIONS_LIMIT = 32 * KIB
+_INCLUDED_LIMIT = 100 * MIB
+_MOST_INCLUDED = 1000
 _RESERVED_VARIABLE = re.compile(r"HOME|CODEX_HOME|CODEX_API_KEY|SSH_AUTH_SOCK|(?i:(https?|all|no)_proxy)")
 
 
@@ -50,7 +55,7 @@ def check_shared(path: Path, flag: str, home: Home) -> Path:
     odd = (entry.path for entry in walk(source) if not (entry.is_symlink() or entry.is_dir() or entry.is_file()))
     for candidate in (str(source), *odd):
         mode = os.lstat(candidate).st_mode
-        if stat.S_ISSOCK(mode) or (stat.S_ISFIFO(mode) and flag == "--ro"):
+        if stat.S_ISSOCK(mode) or (stat.S_ISFIFO(mode) and flag != "--workspace"):
             kind = "socket" if stat.S_ISSOCK(mode) else "FIFO"
             raise refusal(f"holds the {kind} {candidate}, through which the guest could reach a host program")
     return source
@@ -63,6 +68,36 @@ def read_only_mount(path: str, home: Home) -> Mount:
             fix = "make a link to it somewhere else, and mount the link"
             raise Refusal("bad_mount", f"--ro {path} would cover the guest's own {own}", fix)
     return Mount(source=source, target=path)
+
+
+def skill_mount(name: str, home: Home) -> Mount:
+    places = [Path(name)] if "/" in name else [Path.home() / ".agents/skills" / name, codex_home() / "skills" / name]
+    folder = next((place for place in places if os.path.isfile(place / "SKILL.md")), None)
+    if folder is None:
+        message = f"--skill {name}: there is no SKILL.md in {' or '.join(map(str, places))}"
+        raise Refusal("bad_skill", message, "check the name, or give the skill's folder")
+    return Mount(source=check_shared(folder, "--skill", home), target=f"{GUEST_HOME}/.agents/skills/{folder.name}")
+
+
+def instructions(path: str, home: Home) -> str:
+    source = check_shared(Path(path), "--instructions", home)
+    if not source.is_file() or source.stat().st_size > _INSTRUCTIONS_LIMIT:
+        message = f"--instructions {path} is not a file of at most {format_size(_INSTRUCTIONS_LIMIT)}"
+        raise Refusal("bad_instructions", message, "shorten it, or mount it with --ro")
+    return decode_as_saved(source.read_bytes(), path).strip()
+
+
+def included_files(repository: Repository, patterns: list[str], home: Home) -> list[str]:
+    if not repository.checkout:
+        return []
+    listed = repository.git.fields("ls-files", "--others", "--ignored", "-z", *(f"--exclude={p}" for p in patterns))
+    names = [name for name in listed if (repository.root / name).is_file()]
+    if len(names) > _MOST_INCLUDED or sum((repository.root / name).stat().st_size for name in names) > _INCLUDED_LIMIT:
+        message = f".worktreeinclude names more than {_MOST_INCLUDED} files or {format_size(_INCLUDED_LIMIT)}"
+        raise Refusal("bad_include", message, "have set-up make dependencies, and mount data with --ro")
+    for name in names:
+        check_shared(repository.root / name, ".worktreeinclude:", home)
+    return names
 
 
 def variable(entry: str) -> tuple[str, str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.auth.login import Login, read_host_login
-from runner.errors import Refusal, RunnerError
+from runner.errors import Refusal
 from runner.files import write_atomically
 from runner.lifecycle import guests, login
 from runner.lifecycle.context import Run
@@ -24,14 +24,7 @@ class Reconciled:
 
 
 def unreconciled_runs(home: Home) -> list[str]:
-    found = []
-    for run_id in home.open_run_ids():
-        try:
-            if login.awaits_decision(load(home.run(run_id))):
-                found.append(run_id)
-        except RunnerError:
-            continue  # `diagnose` reports it
-    return found
+    return [run_id for run_id in home.open_run_ids() if login.is_unreconciled(home.run(run_id))]
 
 
 def reconcile(paths: RunPaths, *, adopt: bool) -> Reconciled:
@@ -59,6 +52,8 @@ def _adopt(run: Run) -> Path:
         return Refusal(code, f"{cause}, so nothing was replaced", f"runner auth reconcile {run.id} --discard")
 
     assert run.ledger.login
+    if run.settings.auth == "lease":
+        raise refusal("bad_guest_login", "a lease cannot be refreshed, and the guest itself changed this one")
     try:
         guest = Login.parse(login.guest_copy(run) or b"")
     except ValueError as error:

@@ -9,7 +9,7 @@ from runner.models import FlaggedFile
 from runner.store.logs import CappedLog
 from runner.text import counted, one_line, some_of, storable
 from runner.units import MIB
-from runner.workspace import result
+from runner.workspace import included, result
 from runner.workspace.checkout import submodule_state
 from runner.workspace.flags import flag_changes, in_reading_order
 from runner.workspace.git import GitError
@@ -33,7 +33,7 @@ def save(run: Run) -> None:
         history = _history(run)
         built = _build(run, history)
         others = result.unmerged_refs(workspace, history, built.commit)
-        if result.holds_secret(workspace, [built.commit], run.base, run.secrets):
+        if result.holds_secret(workspace, [built.commit], run.start, run.secrets):
             ledger.leak, run.record.worktree = "the agent's work, which stays in quarantine", None
             run.note("result.quarantined")
             return
@@ -41,12 +41,12 @@ def save(run: Run) -> None:
         _bundle(run, others)
         ledger.built = built.commit
         run.note("result.built")
-        result.deliver(workspace, built.commit, run.base)
-        branch = result.create_branch(workspace, ledger.branch, built.commit)
-        if branch != ledger.branch:
+        result.deliver(workspace, built.commit, run.start)
+        branch = result.point_branch(workspace, _branch(run), built.commit, run.record.result_commit)
+        if branch != _branch(run):
             run.warn(f"the branch {ledger.branch} was taken meanwhile, so the result is on {branch}")
         run.record.branch = branch
-    run.record.result_commit = ledger.built
+    run.record.result_commit = run.record.attempts[-1].result_commit = ledger.built
     if workspace.in_place:
         run.record.branch = None  # it exists only in the runner's own git directory
     ledger.leak = ledger.leak or ledger.bundle_leak or _leak_elsewhere(run)
@@ -56,30 +56,38 @@ def save(run: Run) -> None:
 
 def _adopt_branch(run: Run, commit: str) -> bool:
     """Whether an earlier try had already made the branch."""
-    if result.branch_tip(run.workspace, run.ledger.branch) != commit:
+    if result.branch_tip(run.workspace, _branch(run)) != commit:
         return False
-    run.record.branch = run.ledger.branch
+    run.record.branch = _branch(run)
     return True
+
+
+def _branch(run: Run) -> str:
+    return run.record.branch or run.ledger.branch
 
 
 def _history(run: Run) -> History:
     workspace = run.workspace
     if workspace.in_place or run.ledger.squash:
-        return History(run.base)
+        return History(run.start)
     try:
-        return take_history(workspace, run.base, run.ledger.branch)
+        history = take_history(workspace, run.start, run.ledger.branch)
     except GitError as error:
         run.ledger.keep_guest_git = True
         cause = one_line(run.secrets.redact_text(error.message))
         run.warn(f"the guest's commits are damaged or unsafe, so its files are saved as one commit ({cause})")
-        return History(run.base)
+        return History(run.start)
+    if included.were_committed(workspace, [history.head, *history.others.values()], run.start):
+        run.warn("the guest committed a file from .worktreeinclude, so its files are saved as one commit without it")
+        return History(run.start)
+    return history
 
 
 def _build(run: Run, history: History) -> result.Built:
     subject = one_line(run.plan.task.partition("\n")[0], 72)
     return result.build_result(
         run.workspace,
-        base=run.base,
+        base=run.start,
         head=history.head,
         after_setup=run.ledger.after_setup,
         submodules=run.ledger.submodules,
@@ -128,12 +136,12 @@ def _bundle(run: Run, others: dict[str, str]) -> None:
     if not others:
         return
     tips, names = list(others.values()), os.fsencode("\n".join(others))
-    if run.secrets.found_in(names) or result.holds_secret(run.workspace, tips, run.base, run.secrets):
+    if run.secrets.found_in(names) or result.holds_secret(run.workspace, tips, run.start, run.secrets):
         run.ledger.bundle_leak = "the guest's other branches or stashes, which stay in quarantine"
         return
     try:
         with replacing(run.paths.evidence / "guest-refs.bundle") as bundle:
-            result.write_bundle(run.workspace, others, run.base, bundle.write)
+            result.write_bundle(run.workspace, others, run.start, bundle.write)
     except GitError as error:
         if "empty bundle" not in error.message:  # refs to commits that the base has already
             raise

@@ -11,9 +11,10 @@ from runner.workspace.result import snapshot_of
 
 def before_agent(run: Run, guest: Guest) -> None:
     ledger = run.ledger
-    if run.settings.setup:
+    if guest.needs_setup:
         run.enter("setup")
-        run_setup(run, guest, logs="setup", where="")
+        run_setup(run, guest, logs="agent-setup" if run.record.setup else "setup", where="")
+    if guest.needs_setup or (guest.environment and guest.environment.manifest.changed):
         ledger.after_setup = snapshot_of(run.workspace, ledger.submodules).tree
     ledger.submodules = {path: submodule_state(run.workspace.tree, path) for path in ledger.submodules}
 

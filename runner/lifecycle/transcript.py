@@ -15,8 +15,8 @@ from runner.process import TICK_S
 from runner.store.home import RunPaths
 from runner.store.records import is_live
 
-_LOG = re.compile(r"(setup|events|codex|verify-setup|check)(?:-(\d+))?\.(?:log|jsonl)")
-_ORDER = ("setup", "events", "codex", "verify-setup", "check")
+_ORDER = ("setup", "agent-setup", "events", "codex", "verify-setup", "check", "base-setup", "base-check")
+_LOG = re.compile(rf"(?:attempt-(\d+)-)?({'|'.join(_ORDER)})(?:-(\d+))?\.(?:log|jsonl)")
 
 
 def read_logs(paths: RunPaths, *, follow: bool) -> Iterator[tuple[str, bytes]]:
@@ -42,10 +42,10 @@ def read_logs(paths: RunPaths, *, follow: bool) -> Iterator[tuple[str, bytes]]:
             time.sleep(TICK_S)
 
 
-def _position(name: str) -> tuple[int, int]:
+def _position(name: str) -> tuple[int, int, int]:
     match = _LOG.fullmatch(name)
     assert match
-    return _ORDER.index(match[1]), int(match[2] or 0)
+    return int(match[1] or 1), _ORDER.index(match[2]), int(match[3] or 0)
 
 
 def _whole_lines(stream: BinaryIO, live: bool) -> list[bytes]:

@@ -9,7 +9,7 @@ from runner.store.claims import Claim, Queue
 from runner.units import format_duration
 
 
-def take_turn(run: Run, queue: Queue, subject: str, what: str) -> None:
+def take_turn(run: Run, queue: Queue, subject: str, what: str, hint: str = "") -> None:
     claim = Claim(run.id, subject, alive_while_locked=str(run.paths.evidence), repo=run.record.repo)
     began = time.monotonic()
     while ahead := queue.try_turn(claim):
@@ -18,12 +18,8 @@ def take_turn(run: Run, queue: Queue, subject: str, what: str) -> None:
         if queue.is_stuck_behind(ahead):
             _give_up(run, f"{in_use}, which has stopped but is not settled", f"runner diagnose {ahead.name}")
         if waited >= run.settings.lock_wait:
-            _give_up(run, f"{in_use}; waited {format_duration(waited)}", f"runner wait {ahead.name}")
-        if run.record.waiting_for != in_use:
-            run.record.waiting_for = in_use
-            run.publish_record()
-            run.tell("waiting", in_use)
-        run.halt_if_cancelled()
+            _give_up(run, f"{in_use}; waited {format_duration(waited)}{hint}", f"runner wait {ahead.name}")
+        run.wait_for(in_use + hint)
         time.sleep(TICK_S)
     run.record.waiting_for = None
 

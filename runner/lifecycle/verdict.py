@@ -62,6 +62,8 @@ def _preserving_cause(run: Run) -> Cause | None:
 def _cause(run: Run) -> Cause:
     if run.ledger.cause:
         return run.ledger.cause
+    if run.plan.kind == "prepare":
+        return Cause(outcome=Outcome.UNVERIFIED, reason="the environment is ready, and later runs start from it")
     if not run.settings.verify:
         return Cause(
             outcome=Outcome.UNVERIFIED, reason="NOTHING WAS CHECKED: give --verify to have the host test the result"
@@ -85,9 +87,14 @@ def next_commands(run: Run) -> list[str]:
         commands.append(shlex.join(["cat", f"{record.run_dir}/{failed[0].log}"]))
     elif record.exit_code and ledger.agent_started:
         commands.append(f"runner logs {run.id}")
-    if record.changed_files and record.result_commit:
-        git = ["git"] if record.workspace == "worktree" else ["git", "--git-dir", str(record.git_dir)]
-        commands.append(shlex.join([*git, "diff", run.base[:12], record.branch or record.result_commit[:12]]))
-        if record.workspace == "worktree" and record.branch and not record.exit_code:
-            commands.append(shlex.join(["git", "switch", record.branch]))
-    return [*commands, f"runner clean {run.id}"] if record.result_commit else commands or [f"runner show {run.id}"]
+    if record.kind == "prepare" and not record.exit_code:
+        return ['runner start "your task"']
+    if record.kind != "task" or not record.result_commit:
+        return commands or [f"runner show {run.id}"]
+    if record.changed_files:
+        commands += [f"runner report {run.id}", f"runner diff {run.id}"]
+    if record.exit_code and not ledger.abandoned:
+        commands.append(f'runner continue {run.id} "what to do next"')
+    elif record.workspace == "worktree" and record.changed_files and not record.exit_code:
+        commands.append(f"runner apply {run.id}")
+    return [*commands, f"runner clean {run.id}"]

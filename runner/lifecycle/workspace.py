@@ -4,7 +4,7 @@ from runner.lifecycle.context import Run
 from runner.lifecycle.turns import take_turn
 from runner.store.claims import Queue
 from runner.text import storable
-from runner.workspace.create import create
+from runner.workspace.create import create, create_vault, submodules_of
 
 
 def folder_queue(run: Run) -> Queue:
@@ -13,17 +13,34 @@ def folder_queue(run: Run) -> Queue:
 
 def make(run: Run) -> None:
     run.enter("workspace")
-    workspace, ledger = run.workspace, run.ledger
+    run.ledger.branch = run.plan.source.branch_for(run.plan.task, run.id)
+    run.record.git_dir = storable(str(run.workspace.git_dir))
+    if run.plan.kind == "task":
+        _make_for_agent(run)
+    else:  # each sandbox gets a checkout of its own
+        create_vault(run.workspace)
+        run.record.base_commit = run.record.start_commit = run.plan.source.base_commit
+        run.ledger.submodules = dict.fromkeys(submodules_of(run.workspace, run.start), "")
+        if run.plan.kind == "check":
+            run.record.result_commit = run.start
+    run.halt_if_cancelled()
+
+
+def _make_for_agent(run: Run) -> None:
+    workspace, ledger, record, earlier = run.workspace, run.ledger, run.record, run.plan.earlier
     ledger.workspace_begun = True
-    ledger.branch = run.plan.source.branch_for(run.plan.task, run.id)
-    run.record.git_dir, run.record.worktree = storable(str(workspace.git_dir)), storable(str(workspace.tree))
+    record.worktree = storable(str(workspace.tree))
     run.note("workspace.planned")
     if workspace.in_place:
         take_turn(run, folder_queue(run), str(workspace.tree), "this workspace")
     created = create(workspace)
-    run.record.base_commit = created.base_commit
+    record.base_commit = record.start_commit = created.base_commit
+    record.base_is_snapshot = (
+        workspace.source.kind == "worktree" and created.base_commit != workspace.source.base_commit
+    )
+    if earlier and not workspace.in_place:
+        record.base_commit, record.base_is_snapshot = earlier.base_commit, earlier.base_is_snapshot
     ledger.submodules = dict.fromkeys(created.submodules, "")
     ledger.absent = created.absent
     for note in created.absent:
         run.warn(note)
-    run.halt_if_cancelled()

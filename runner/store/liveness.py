@@ -15,10 +15,10 @@ class HeldLock:
         self.descriptor = descriptor
 
     @classmethod
-    def take(cls, path: Path, timeout: float) -> "HeldLock | None":
+    def take(cls, path: Path, timeout: float, *, shared: bool = False) -> "HeldLock | None":
         """Lock an existing file or folder. ``None`` if somebody else keeps it for ``timeout`` seconds."""
         descriptor = os.open(path, os.O_RDONLY)
-        if wait_until(lambda: _try_lock(descriptor, fcntl.LOCK_EX), timeout):
+        if wait_until(lambda: _try_lock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX), timeout):
             return cls(descriptor)
         os.close(descriptor)
         return None

@@ -10,7 +10,8 @@ from runner.files import private_folder, read_regular, unlinked_path
 from runner.store.claims import exclusively
 from runner.text import counted, some_of
 from runner.units import MIB
-from runner.workspace.checkout import check_out, fill_submodules
+from runner.workspace import included
+from runner.workspace.checkout import GITLINK, check_out, fill_submodules
 from runner.workspace.git import Git, nul_joined
 from runner.workspace.places import Workspace
 from runner.workspace.private_git import write_git_dir
@@ -32,12 +33,24 @@ def repository_lock(workspace: Workspace) -> AbstractContextManager[None]:
     return exclusively(workspace.paths.home.locks / "repositories" / f"{name}.lock")
 
 
+def create_vault(workspace: Workspace) -> None:
+    write_git_dir(workspace.vault_dir, workspace.source, borrows=[workspace.git_dir / "objects"])
+    included.set_aside(workspace)
+
+
+def submodules_of(workspace: Workspace, commit: str) -> list[str]:
+    entries = workspace.git.fields("ls-tree", "-r", "-d", "-z", commit)
+    return [entry.partition("\t")[2] for entry in entries if entry.startswith(GITLINK)]
+
+
 def create(workspace: Workspace) -> Created:
     source = workspace.source
     if source.kind != "worktree":
         private_folder(workspace.git_dir.parent)
+        if source.copied_from:
+            shutil.copytree(source.copied_from / "objects", workspace.git_dir / "objects")
         write_git_dir(workspace.git_dir, source, bare=True)
-    write_git_dir(workspace.vault_dir, source, borrows=[workspace.git_dir / "objects"])
+    create_vault(workspace)
     if workspace.in_place:
         return _snapshot_folder(workspace)
     base = _base_commit(workspace)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.files import private_folder, read_regular, remove_tree, unlinked_path, walk, write_atomically
+from runner.workspace import included
 from runner.workspace.create import repository_lock
 from runner.workspace.git import Git
 from runner.workspace.guest_view import POINTER
@@ -60,8 +61,13 @@ def hand_back(
         present = [path for path in git.fields("ls-files", "-z") if path in submodules]
         git.run("update-index", "--no-assume-unchanged", "--", *present)
     git.run("read-tree", "--reset", "-u", commit)
-    for path in git.fields("ls-files", "--others", "--directory", "-z"):
-        _keep(workspace, path.removesuffix("/"), "ignored")
+    others = [path.removesuffix("/") for path in git.fields("ls-files", "--others", "--directory", "-z")]
+    included.take_out(workspace, others)
+    for path in others:
+        try:
+            os.rmdir(tree / path)  # such as an overlay's mount point
+        except OSError:
+            _keep(workspace, path, "ignored")
 
     if is_registered_to_us(workspace):
         shutil.copy2(workspace.final_index, workspace.registration / "index")

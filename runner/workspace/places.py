@@ -55,6 +55,10 @@ class Workspace:
         return self.vault_dir / "final.index"
 
     @property
+    def included(self) -> Path:
+        return self.paths.private / "included"
+
+    @property
     def guest_git_dir(self) -> Path:
         return self.paths.private / "guest-git"
 

@@ -116,7 +116,10 @@ class Repository:
 
 
 def read_config(git: Git) -> dict[str, str]:
-    pairs = (entry.partition("\n") for entry in git.fields("config", "--list", "-z"))
+    fields = git.fields("config", "--list", "--show-scope", "-z")
+    # The gate's own overrides are no part of the user's config.
+    entries = (entry for scope, entry in zip(fields[::2], fields[1::2], strict=True) if scope != "command")
+    pairs = (entry.partition("\n") for entry in entries)
     return {key: value for key, _, value in pairs}
 
 

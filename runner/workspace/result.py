@@ -10,6 +10,7 @@ from runner.files import remove_tree
 from runner.process import Sink
 from runner.workspace.git import GitError, lines, nul_joined
 from runner.workspace.guest_history import History, transfer
+from runner.workspace.leftovers import is_checked_out
 from runner.workspace.places import Workspace
 from runner.workspace.snapshot import Snapshot, changes, take_snapshot
 
@@ -25,7 +26,12 @@ class Built:
 def snapshot_of(workspace: Workspace, submodules: Collection[str], head: str | None = None) -> Snapshot:
     git = workspace.vault.on(workspace.tree, workspace.final_index)
     return take_snapshot(
-        git, base_index=workspace.base_index, head=head, submodules=submodules, owned=not workspace.in_place
+        git,
+        base_index=workspace.base_index,
+        head=head,
+        submodules=submodules,
+        owned=not workspace.in_place,
+        never=workspace.source.included,
     )
 
 
@@ -82,13 +88,15 @@ def branch_tip(workspace: Workspace, branch: str) -> str | None:
     return workspace.git.attempt("rev-parse", "--verify", "--quiet", f"refs/heads/{branch}")
 
 
-def create_branch(workspace: Workspace, name: str, commit: str) -> str:
-    """Never moves a branch. If somebody has taken the name meanwhile, the run's id makes another."""
+def point_branch(workspace: Workspace, name: str, commit: str, earlier_attempt: str | None) -> str:
+    """Moves no branch but the run's own, untouched. If somebody has taken it, the run's id makes another name."""
+    is_ours = earlier_attempt and not is_checked_out(workspace.git, name, apart_from=workspace.tree)
+    expected = {name: earlier_attempt} if is_ours else {}
     failure = None
-    for branch in (name, f"{name.replace('/', '-')}-{workspace.paths.id}"):
+    for branch in (name, f"{name.replace('/', '-')}-{workspace.paths.id}-{commit[:6]}"):
         try:
             options = ("-c", "core.fsync=reference", "update-ref", "-m", f"runner: result of {workspace.paths.id}")
-            workspace.git.run(*options, f"refs/heads/{branch}", commit, "")
+            workspace.git.run(*options, f"refs/heads/{branch}", commit, expected.get(branch) or "")
         except GitError as error:
             if branch_tip(workspace, branch) != commit:
                 failure = failure or error

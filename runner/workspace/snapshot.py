@@ -37,10 +37,12 @@ def take_snapshot(
     head: str | None = None,
     submodules: Collection[str] = (),
     also: Iterable[str] = (),
+    never: Collection[str] = (),
     owned: bool = True,
 ) -> Snapshot:
     """The work tree as it stands: what ``head`` or the base tracks, ``also``, and all else that is not ignored.
 
+    Untracked files in ``never`` stay out, whatever the ignore rules say.
     A tree that is not ``owned`` is the user's own folder, whose permissions and special files are left alone.
     """
     assert git.work_tree and git.index and git.git_dir
@@ -62,6 +64,8 @@ def take_snapshot(
         git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(gone))
     untracked = git.fields("ls-files", "--others", "--exclude-standard", "-z")
     candidates = dict.fromkeys([*(path for path, status in statuses.items() if status != "D"), *untracked, *also])
+    for path in set(never).intersection(untracked):
+        del candidates[path]
     _add(git, [path for path in candidates if _can_save(git.work_tree, path, snapshot, owned)], snapshot.nested)
     snapshot.tree = git.text("write-tree", "--missing-ok")
     return snapshot

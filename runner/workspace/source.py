@@ -23,6 +23,10 @@ class Source(Model):
     """As typed. Otherwise one is made from the task."""
     include_dirty: bool = False
     uncommitted: list[str] = []
+    included: list[str] = []
+    """Untracked files that `.worktreeinclude` names."""
+    copied_from: Path | None = None
+    """The git directory of the scratch run that this one continues."""
 
     user_name: str = "Codex"
     user_email: str = "codex@example.com"

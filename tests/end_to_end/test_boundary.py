@@ -38,7 +38,7 @@ def test_the_guest_sees_only_what_was_granted(rig):
     hidden = [rig.home, rig.login, rig.repo, rig.state, "/etc/shadow", "/root", "/run", "$CODEX_HOME/config.toml"]
     script = f"""
         for path in {" ".join(map(str, hidden))}; do [ -e $path ] && echo VISIBLE $path; done
-        for path in '{docs}/guide' /usr/x /x /sandbox/objects/x /sandbox/codex/x; do touch "$path" && echo WRITABLE; done
+        for p in '{docs}/guide' /usr/x /x /sandbox/objects/x /sandbox/codex/x; do touch "$p" && echo WRITABLE; done
         cat '{docs}/guide'; echo; stat -c 'mode %a' $CODEX_HOME/auth.json; grep -E 'CapEff|NoNewPrivs' /proc/self/status
         id -u; env; cat /proc/[0-9]*/cmdline; echo "passed ${{#MY_TOKEN}}"; pgrep -f early-bird || echo setup ended"""
     setup = "test ! -e $CODEX_HOME/auth.json && touch $CODEX_HOME/config.toml; (exec -a early-''bird sleep 600) &"

@@ -4,7 +4,9 @@ Only folders that hold programs and libraries are taken, each by name. So `~/.ca
 `~/.cargo/credentials.toml` is not.
 """
 
+import hashlib
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -41,6 +43,9 @@ _PASSED_VARIABLES = (
     *("PYENV_ROOT", "PYENV_VERSION", "RBENV_ROOT", "RBENV_VERSION", "RUSTUP_TOOLCHAIN"),
     *("VIRTUAL_ENV", "CONDA_PREFIX", "GOROOT", "JAVA_HOME"),
 )
+_LANGUAGES = ("python", "python3", "uv", "node", "npm", "pnpm", "yarn", "bun", "cargo", "go", "ruby", "java", "cc")
+# Where version managers keep the choice that their shims follow.
+_CHOSEN_VERSIONS = (".pyenv/version", ".rbenv/version", ".rustup/settings.toml", ".config/mise/config.toml")
 _MOST_HOPS = 40
 
 
@@ -48,6 +53,8 @@ class Toolchains(Model):
     mounts: list[Mount] = []
     path: list[str] = []
     env: dict[str, str] = {}
+    fingerprint: str = ""
+    """Changes when a language's own programs do, but not with the order or the extras of one shell's PATH."""
     checkout: Path | None = None
     """Set when a virtual environment is in use, which may hold the checkout's path."""
 
@@ -72,7 +79,20 @@ def find_toolchains(
         if (finder.home / name).is_file():
             mounts.append(Mount(source=(finder.home / name).resolve(), target=f"{GUEST_HOME}/{name}"))
     uses_virtualenv = any(mount.target.endswith("/pyvenv.cfg") for mount in mounts)
-    return Toolchains(mounts=mounts, path=path, env=env, checkout=checkout if uses_virtualenv else None)
+    return Toolchains(
+        mounts=mounts,
+        path=path,
+        env=env,
+        fingerprint=_fingerprint(path, env, finder.home),
+        checkout=checkout if uses_virtualenv else None,
+    )
+
+
+def _fingerprint(path: list[str], env: dict[str, str], home: Path) -> str:
+    programs = filter(None, (shutil.which(name, path=":".join(path)) for name in _LANGUAGES))
+    files = [*map(Path, programs), *(home / name for name in (*_VERSION_FILES, *_CHOSEN_VERSIONS))]
+    states = [(str(file.resolve()), file.stat().st_mtime_ns) for file in files if os.path.exists(file)]
+    return hashlib.sha256(repr([states, sorted(env.items())]).encode()).hexdigest()
 
 
 def _is_under(path: Path, roots: Sequence[str]) -> bool:

@@ -1,0 +1,47 @@
+"""Adding the hosts that set-up was kept from to `runner.toml`."""
+
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.auth import trust
+from runner.auth.login import token_url
+from runner.config.layers import REPOSITORY_FILE, Layers
+from runner.egress.rules import HostRule, is_loopback, split_authority
+from runner.files import decode_as_saved, write_atomically
+from runner.lifecycle.consent import Project
+from runner.models import RunRecord
+from runner.outcomes import Outcome
+from runner.store.home import Home
+
+_KEY = "setup_allow_host"
+
+
+def blocked_hosts(record: RunRecord) -> list[str]:
+    """Those that would be new rules. The token endpoint can never be one."""
+    if record.outcome is not Outcome.SETUP_FAILED:
+        return []
+    hosts = [host for host in record.network.blocked if host != str(HostRule.for_url(token_url()))]
+    rules = (host if is_loopback(split_authority(host)[0]) else host.removesuffix(":443") for host in hosts)
+    return [rule for rule in rules if rule not in record.network.setup_allowed]
+
+
+def allow_setup_hosts(home: Home, folder: Path, hosts: Sequence[str]) -> None:
+    """Comments and layout stay. A trust that held is renewed, since the user has agreed to this very change."""
+    import tomlkit
+
+    project = Project.at(folder)
+    granted = trust.recorded(home, project.key)
+    terms = project.terms()
+    path = (project.folder / REPOSITORY_FILE).resolve()
+    document = tomlkit.parse(decode_as_saved(path.read_bytes(), str(path)) if path.exists() else "")
+    key = dashed if (dashed := _KEY.replace("_", "-")) in document else _KEY
+    if isinstance(listed := document.get(key), list):
+        listed.extend(hosts)
+    else:
+        inherited = Layers.read(project.folder, {}, folder).settle(trusted=True).setup_allow_host
+        document[key] = [*inherited, *hosts]
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o644
+    write_atomically(path, tomlkit.dumps(document).encode(), mode=mode)
+    if granted and not granted.changed_terms(terms):
+        trust.amend(home, granted, terms | {_KEY: [str(host) for host in document.unwrap()[key]]})

@@ -1,0 +1,55 @@
+"""Making the request for a run that goes on from an earlier one's result and thread."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from runner.errors import Refusal
+from runner.lifecycle.plan import TYPED_FILE, Earlier, Request, Typed
+from runner.models import RunRecord
+from runner.outcomes import State
+from runner.store.home import RunPaths
+from runner.store.records import read_record
+
+
+def follow_up(paths: RunPaths, task: str, flags: dict[str, Any], *, branch: str | None, trusted: bool) -> Request:
+    """What was typed for the earlier run holds again, unless ``flags`` replace it. Config files are read anew."""
+    record = RunRecord(**read_record(paths))
+    if record.state is not State.FINISHED:
+        fix = f"runner {'wait' if record.state is State.RUNNING else 'diagnose'} {record.id}"
+        raise Refusal("not_finished", f"run {record.id} is {record.state}", fix)
+    if record.kind != "task" or not (record.result_commit and record.base_commit):
+        raise Refusal("no_result", f"run {record.id} left no work to go on from", 'runner start "your task"')
+    home = Path(str(record.git_dir if record.workspace == "scratch" else record.repo))
+    if not home.is_dir():
+        raise Refusal("no_result", f"{home}, which held the result of run {record.id}, is gone", "runner ls --all")
+    try:
+        typed = Typed(**json.loads((paths.evidence / TYPED_FILE).read_bytes()))
+    except (OSError, ValueError):
+        raise Refusal("damaged_run", f"{paths.evidence / TYPED_FILE} cannot be read", "runner start --base") from None
+    if "env" not in flags and (unset := [name for name in typed.flags.get("env", []) if name not in os.environ]):
+        message = f"run {record.id} was given {unset[0]}, whose value is never stored"
+        raise Refusal("bad_variable", message, f"export it, or pass --env {unset[0]}=VALUE again")
+    cwd = home / typed.subfolder
+    return Request(
+        task,
+        cwd if cwd.is_dir() else home,
+        typed.flags | flags,
+        branch=branch,
+        workspace=home if record.workspace == "directory" else None,
+        scratch=record.workspace == "scratch",
+        trusted=trusted or typed.trusted,
+        # The result of a stranger's code is on a branch of the user's now, and must not pass for their own.
+        untrusted=not record.trusted and not trusted,
+        earlier=Earlier(
+            id=record.id,
+            task=record.task,
+            base_commit=record.base_commit,
+            base_is_snapshot=record.base_is_snapshot,
+            result_commit=record.result_commit,
+            succeeded=record.exit_code == 0,
+            thread_id=record.attempts[-1].thread_id if record.attempts else None,
+            thread_usage=record.thread_usage,
+        ),
+    )

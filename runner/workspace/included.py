@@ -1,0 +1,42 @@
+"""The untracked files that `.worktreeinclude` names, such as `.env`. Guests get copies, and no result holds one."""
+
+import shutil
+from pathlib import Path
+
+from runner.files import private_folder, read_regular, unlinked_path
+from runner.workspace.git import lines
+from runner.workspace.places import Workspace
+
+
+def set_aside(workspace: Workspace) -> None:
+    """Copy them once, so that every sandbox of the run gets the same."""
+    for name in workspace.source.included:
+        assert workspace.source.root
+        private_folder((workspace.included / name).parent)
+        shutil.copy(workspace.source.root / name, workspace.included / name)
+
+
+def lay_into(workspace: Workspace, tree: Path) -> None:
+    """What the commit itself has at such a path stays."""
+    for name in workspace.source.included:
+        path = unlinked_path(tree, name)
+        if path and not (path.is_symlink() or path.exists() or any(parent.is_file() for parent in path.parents)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(workspace.included / name, path)
+
+
+def take_out(workspace: Workspace, untracked: list[str]) -> None:
+    """Remove the copies that the guest left as they were."""
+    below = tuple(f"{path}/" for path in untracked)
+    for name in (name for name in workspace.source.included if f"{name}/".startswith(below)):
+        original, path = (workspace.included / name).read_bytes(), unlinked_path(workspace.tree, name)
+        if path and read_regular(path, len(original) + 1) == original:
+            path.unlink()
+
+
+def were_committed(workspace: Workspace, tips: list[str], base: str) -> bool:
+    paths = [f":(literal){name}" for name in workspace.source.included]
+    if not paths or set(tips) <= {base}:
+        return False
+    options = ("--full-history", "--max-count=1", "--stdin")
+    return bool(workspace.vault.run("rev-list", *options, "--", *paths, stdin=lines([*tips, f"^{base}"])))

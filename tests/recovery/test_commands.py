@@ -1,0 +1,230 @@
+import json
+import os
+import pty
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from evals.aftermath import guest_processes, leftovers
+from evals.rig import ROOT, RUNNER
+from runner.features.demo.model import Shell, hand_off
+from runner.files import walk
+from runner.process import wait_until
+
+EDIT = Shell("echo two > a.txt")
+HANG = Shell("echo two > a.txt; setsid sleep 600 & touch ready; sleep 600")
+
+
+def hanging(rig, *args, **options):
+    rig.model.script(HANG)
+    child = rig.spawn("start", "--trusted", "--json", *args, "Hang", **options)
+    return child, rig.wait_for_file("ready").parent.name
+
+
+def killed(rig):
+    child, run_id = hanging(rig)
+    child.kill()
+    child.wait()
+    assert wait_until(lambda: not guest_processes(rig), 30)
+    return run_id
+
+
+def everything_in(folder):
+    return {e.path: (e.stat(follow_symlinks=False).st_mtime_ns, e.inode()) for e in walk(folder)}
+
+
+@pytest.mark.promise(9)
+def test_a_detached_run_can_be_listed_followed_waited_for_and_stopped(rig):
+    rig.model.script(Shell("echo first words"), HANG)
+    started = rig.runner("start", "--trusted", "--detach", "--json", "Hang for a while")
+    run_id = started.json["id"]
+    assert (started.code, started.json["state"]) == (0, "running")
+    following = rig.spawn("logs", "last", "-f")
+    rig.wait_for_file("ready")
+
+    assert rig.runner("ls").out.splitlines()[1].split()[:3] == [run_id, "running", "agent"]
+    waited = rig.runner("wait", run_id[:7], "--timeout", "0.1", "--json")
+    assert (waited.code, waited.json["state"]) == (5, "running")
+    assert (rig.runner("recover", run_id).code, rig.runner("clean", run_id).code) == (3, 3)
+    assert rig.runner("recover", "--all", "--json").json == []
+    assert guest_processes(rig)
+
+    stopped = rig.runner("stop", run_id, "--json")
+    assert (stopped.code, stopped.json["outcome"]) == (0, "cancelled")
+    assert rig.runner("wait", run_id).code == 143
+    assert rig.git("show", f"{stopped.json['branch']}:a.txt") == "two"
+    assert "$ echo first words\n    first words" in following.communicate(timeout=30)[0]
+    assert rig.runner("logs", run_id, "--json").json[0]["type"] == "thread.started"
+    assert json.loads(rig.runner("logs", run_id, "--raw").out.splitlines()[1]) == {"type": "turn.started"}
+    assert list(leftovers(rig)) == []
+
+
+@pytest.mark.promise(9, 10)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_repeated_signals_and_a_closed_stdout_cannot_cut_teardown_short(rig, number):
+    child, _ = hanging(rig, stderr=subprocess.PIPE)
+    child.stdout.close()
+    child.stderr.close()
+    child.stdout = child.stderr = None
+    while rig.records()[0]["phase"] in ("agent", "audit", "save"):
+        child.send_signal(number)
+    assert child.wait(60) == 128 + number
+    [record] = rig.records()
+    assert (record["outcome"], rig.git("show", f"{record['branch']}:a.txt")) == ("cancelled", "two")
+    assert list(leftovers(rig)) == []
+
+
+def test_closing_the_terminal_saves_the_work(rig):
+    master, terminal = pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    child, _ = hanging(rig, program=("setsid", "--ctty", "--wait", *RUNNER), env={"TERM": "xterm"}, **streams)
+    os.close(terminal)
+    shown = b""
+    while b"sleep 600" not in shown:
+        shown += os.read(master, 65536)
+    os.close(master)
+    assert child.wait(60) == 129
+    assert b"agent" in shown
+    assert rig.git("show", f"{rig.records()[0]['branch']}:a.txt") == "two"
+    assert list(leftovers(rig)) == []
+
+
+@pytest.mark.promise(4, 9)
+def test_a_killed_run_is_diagnosed_without_a_write_and_recovered_once(rig):
+    run_id = killed(rig)
+    before = everything_in(rig.folder)
+    [found] = rig.runner("diagnose", "--json").json
+    assert f"runner recover {run_id}" in rig.runner("diagnose", run_id).out
+    assert f"{run_id} needs you: runner recover {run_id}" in rig.runner("ls").out
+    assert rig.runner("wait", run_id).code == 137
+    assert everything_in(rig.folder) == before
+    assert (found["state"], found["work_unsaved"], found["login_changed"]) == ("interrupted", True, False)
+    assert run_id in found["lock_holders"][0]
+    owned = {item["kind"]: item["status"] for item in found["owns"]}
+    assert (owned["sandbox"], owned["login_copy"], owned["worktree"]) == ("stopped", "present", "present")
+
+    behind = rig.start(EDIT)
+    assert (behind["outcome"], behind["next"]) == ("lock_timeout", [f"runner diagnose {run_id}"])
+
+    both = [rig.spawn("recover", "--all") for _ in range(2)]
+    assert [child.wait(90) for child in both] == [0, 0]
+    record = rig.runner("recover", run_id, "--json").json
+    assert (record["outcome"], record["exit_code"]) == ("cancelled", 137)
+    assert rig.git("show", f"{record['branch']}:a.txt") == "two"
+    assert Path(record["run_dir"], "journal.jsonl").read_text().count('"step": "closed"') == 1
+    assert list(leftovers(rig)) == []
+
+
+@pytest.mark.promise(10)
+def test_a_reused_pid_and_a_strangers_worktree_survive_every_command(rig):
+    strangers = [rig.folder / "theirs", rig.state / "worktrees" / "0101-0000-abcd", rig.folder / "unplugged"]
+    for path in strangers:
+        rig.git("worktree", "add", "-q", "--detach", path)
+    shutil.rmtree(strangers[2])  # which `git worktree prune` would now forget
+    run_id = killed(rig)
+    decoy = rig.spawn("600", program=("sleep",))
+    [init] = rig.state.glob("private/*/*/backend/init.json")
+    init.write_text(json.dumps({**json.loads(init.read_text()), "pid": decoy.pid}))
+    with (rig.state / "runs" / run_id / "journal.jsonl").open("a") as journal:
+        journal.write(json.dumps({"format": 1, "step": "reused", "ledger": {"owner_pid": decoy.pid}}) + "\n")
+
+    for command in ("ls", "diagnose", "stop last", "auth status", "recover --all", "clean --evidence --force"):
+        assert rig.runner(*command.split()).code == 0, command
+    assert decoy.poll() is None
+    listing = rig.git("worktree", "list")
+    assert all(str(path) in listing for path in strangers) and run_id not in listing
+    assert all((path / "a.txt").exists() for path in strangers[:2])
+
+
+@pytest.mark.promise(10, 11)
+def test_a_worktree_that_is_no_longer_ours_is_reported_and_never_touched(rig):
+    run_id = killed(rig)
+    tree = rig.state / "worktrees" / run_id
+    tree.rename(rig.folder / "moved")
+    rig.git("clone", "-q", rig.repo, tree)
+    before = everything_in(tree)
+
+    done = rig.runner("recover", run_id, "--json")
+    assert (done.code, done.json["state"], done.json["outcome"]) == (4, "preserved", "ownership_ambiguous")
+    assert f"runner recover {run_id} --abandon" in done.json["next"]
+    assert rig.runner("clean", run_id, "--force").code == 3
+    done = rig.runner("recover", run_id, "--abandon", "--json")
+    assert (done.code, done.json["state"], done.json["outcome"]) == (0, "finished", "ownership_ambiguous")
+    assert rig.runner("clean", run_id, "--force", "--json").json["error"]["code"] == "not_ours"
+    assert everything_in(tree) == before
+
+
+@pytest.mark.promise(10, 11)
+def test_a_sandbox_that_cannot_be_identified_is_not_taken_for_gone(rig):
+    run_id = killed(rig)
+    next(rig.state.glob("private/*/*/backend/init.json")).write_text("{")
+    assert rig.runner("recover", run_id, "--json").json["outcome"] == "ownership_ambiguous"
+    assert rig.runner("recover", run_id, "--redact", "--json").json["error"]["code"] == "nothing_to_redact"
+    handle = json.loads((rig.state / "runs" / run_id / "journal.jsonl").read_text().splitlines()[3])
+    record = rig.runner("recover", run_id, "--abandon", "--json").json
+    assert (record["state"], record["sandboxes"][0]["removed"]) == ("finished", False)
+    assert Path(record["kept_dir"], "abandoned/a.txt").read_text() == "two\n"
+    assert rig.runner("clean", run_id, "--json").json["error"]["code"] == "unsaved_work"
+    for group in filter(os.path.exists, handle["ledger"]["sandboxes"][0]["handle"]["cgroups"]):
+        os.rmdir(group)
+
+
+def test_clean_shows_what_goes_and_refuses_work_that_is_on_no_branch(rig):
+    record = rig.start(Shell("echo two > a.txt; mkdir build; echo x > build/out"), hand_off("a.txt"))
+    run_id, tree = record["id"], Path(record["worktree"])
+    (tree / "build").mkdir()
+    (tree / "build/mine").write_text("x")
+    (rig.state / "cache/codex/0.1.0-linux").mkdir(parents=True)
+
+    before = everything_in(rig.folder)
+    planned = rig.runner("clean", "--dry-run", "--json").json["removed"]
+    assert [(item["kind"], item["ignored_files"]) for item in planned] == [
+        ("worktree", ["build/"]),
+        ("kept_files", ["build"]),
+        ("cache", []),
+    ]
+    assert planned[0]["bytes"] > 0
+    assert rig.runner("clean", "--older-than", "1h", "--json").json["removed"] == []
+    assert everything_in(rig.folder) == before
+
+    (tree / "notes.txt").write_text("mine")
+    assert "notes.txt" in rig.runner("clean", run_id, "--json").json["error"]["message"]
+    rig.commit({}, cwd=tree)
+    assert "commits that are on no branch" in rig.runner("clean", run_id).err
+    rig.git("branch", "mine", cwd=tree)
+    assert rig.runner("clean").code == 0
+    assert not tree.exists() and not any(rig.state.glob("cache/*/*")) and not any(rig.state.glob("kept/*"))
+    assert rig.runner("show", run_id, "--json").json["worktree"] is None
+
+    rig.git("branch", "-D", "mine")
+    assert "is not merged" in rig.runner("clean", run_id, "--branches").err
+    rig.git("merge", "-q", record["branch"])
+    assert rig.runner("clean", run_id, "--branches", "--evidence").code == 0
+    assert (rig.git("branch", "--format=%(refname:short)"), rig.records()) == ("main", [])
+
+
+def test_stored_runs_of_every_format_open_and_a_damaged_one_hides_no_other(rig):
+    runs = rig.state / "runs"
+    for stored in (ROOT / "fixtures/stored_runs").glob("format-*/*"):
+        shutil.copytree(stored, runs / stored.name)
+    [sound] = runs.iterdir()
+    original = json.loads((sound / "record.json").read_text())
+    shown = rig.runner("show", sound.name, "--json").json
+    assert original.items() <= shown.items()
+    assert rig.runner("show", sound.name).out.startswith("verified:")
+    assert rig.runner("recover", sound.name, "--json").json["outcome"] == "verified"
+    assert "turn completed" in rig.runner("logs", sound.name).out
+
+    (sound / "record.json").write_text("")
+    for name, text in (("0101-0000-aaaa", ""), ("0101-0000-bbbb", json.dumps({**original, "format": 99}))):
+        (runs / name).mkdir()
+        (runs / name / "record.json").write_text(text)
+    listed = rig.runner("ls", "--all", "--json")
+    assert (listed.code, listed.json) == (0, [shown])
+    assert "0101-0000-aaaa" in listed.err and "format 99" in listed.err
+    assert rig.runner("show", "0101-0000-b", "--json").json["error"]["code"] == "newer_format"
+    assert rig.runner("show", "0101", "--json").json["error"]["code"] == "ambiguous_run"
+    assert rig.runner("ls", "--json").json == []
