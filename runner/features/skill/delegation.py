@@ -1,0 +1,174 @@
+"""The plan behind `runner delegate`.
+
+Codex's rule runs this outside any sandbox and asks nobody. So a model chose the arguments and the working
+directory, and may have written any file in the checkout or in a temporary folder.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from runner.config.layers import REPOSITORY_FILE
+from runner.config.settings import Settings
+from runner.config.task import TASK_LIMIT, checked_task
+from runner.errors import Refusal, RunnerError, UsageError
+from runner.files import decode_as_saved
+from runner.lifecycle import inside_codex
+from runner.lifecycle.consent import Project
+from runner.lifecycle.plan import Plan, Request
+from runner.lifecycle.preflight import Preflight
+from runner.lifecycle.standing import Standing
+from runner.store.home import Home
+from runner.workspace.git import git_version
+from runner.workspace.repository import Repository
+from runner.workspace.source import Source
+
+# The usual fixes name flags that `delegate` lacks, and steps that are the user's to take.
+_FIXES = {
+    "no_repository": "run it from the user's checkout",
+    "untrusted": "ask the user, who can run: runner trust",
+    "trust_lapsed": "ask the user to review that change; they can then run: runner trust",
+    "untrusted_base": "choose a base of the user's own; for a stranger's code, ask the user to approve: runner check",
+}
+# Four bytes a character at most, so a file that fills this has passed the limit.
+_MOST_BYTES = TASK_LIMIT * 4 + 8
+
+
+def plan_delegation(
+    home: Home,
+    cwd: Path,
+    *,
+    task: str | None,
+    task_file: str | None,
+    base: str | None,
+    include_dirty: bool,
+    checks: Sequence[str],
+) -> Plan:
+    if inside := inside_codex.refusal():
+        raise inside
+    try:
+        checkout, repository = _own_checkout(cwd)
+        # From the root: a subfolder could become a repository of its own at any moment.
+        request = Request(
+            _task(checkout, cwd, task, task_file),
+            checkout,
+            base=base,
+            include_dirty=include_dirty,
+            must_be_trusted=True,
+        )
+        settings = _trusted_settings(home, request, repository)
+        _refuse_replaceable(settings, checkout)
+        flags = {"verify": list(dict.fromkeys([*settings.verify, *checks]))} if checks else {}
+        plan = Preflight(replace(request, flags=flags), home).plan()
+        _refuse_linked(plan.source.included, checkout)
+    except Refusal as error:
+        problems = [RunnerError(p.code, p.message, _FIXES.get(p.code, p.fix)) for p in error.problems or [error]]
+        raise Refusal.of(problems) from None
+    plan.source.subfolder = repository.subfolder
+    return plan
+
+
+def _own_checkout(cwd: Path) -> tuple[Path, Repository]:
+    git_version()
+    repository = Repository.find(cwd)
+    if not repository.checkout or not _points_back(repository, repository.checkout):
+        message = f"{cwd} is not in a checkout that its repository lists as its own"
+        fix = "run it from the user's checkout, or ask the user to approve: runner start"
+        raise Refusal("not_a_checkout", message, fix)
+    return repository.checkout, repository
+
+
+def _trusted_settings(home: Home, request: Request, repository: Repository) -> Settings:
+    def weigh(source: Source | None) -> Settings:
+        standing = Standing.of(request, Project(repository.root, repository), source, home, None)
+        if standing.refusal:
+            raise standing.refusal
+        return standing.settings
+
+    # First without a look at any commit or file: that would run the commands in a planted repository's config.
+    weigh(None)
+    return weigh(Source.of(repository, kind="worktree", base_commit=repository.resolve(request.base)))
+
+
+def _points_back(repository: Repository, checkout: Path) -> bool:
+    """Anybody can write a `.git` that points at a trusted repository. The repository has to point back."""
+    git_dir = repository.git_dir
+    if git_dir == repository.common_dir:
+        named = repository.config.get("core.worktree")  # a submodule's way
+        return git_dir == checkout / ".git" or (named is not None and (git_dir / named).resolve() == checkout)
+    if git_dir.parent != repository.common_dir / "worktrees" or not (git_dir / "gitdir").is_file():
+        return False
+    pointer = git_dir / os.fsdecode((git_dir / "gitdir").read_bytes()).removesuffix("\n")
+    return pointer.parent.resolve() == checkout
+
+
+def _refuse_replaceable(settings: Settings, checkout: Path) -> None:
+    """Trust covers these paths' names. In the checkout, whoever delegates decides what is behind them."""
+    paths = [(key, path) for key in ("ro", "skill", "instructions") for path in getattr(settings, key)]
+    for key, path in (*paths, ("codex", settings.codex or "")):
+        if os.path.isabs(path) and any(part.resolve() == checkout for part in Path(path).parents):
+            raise Refusal(
+                "replaceable_path",
+                f"`{key}` names {path}, which is in the checkout, so whoever delegates could swap it for a link",
+                f"ask the user to move it out of the checkout and change {REPOSITORY_FILE}, or to use: runner start",
+            )
+
+
+def _refuse_linked(included: Sequence[str], checkout: Path) -> None:
+    for name in included:
+        if not (checkout / name).resolve().is_relative_to(checkout):
+            message = (
+                f".worktreeinclude names {name}, a link out of the checkout that whoever delegates could have made"
+            )
+            raise Refusal(
+                "replaceable_path", message, "ask the user to put the file itself there, or to use: runner start"
+            )
+
+
+def _task(checkout: Path, cwd: Path, task: str | None, task_file: str | None) -> str:
+    if task is not None and task_file is not None:
+        raise UsageError("two_tasks", "both a task and --task-file were given", "give one of them")
+    text = _read_task_file(checkout, cwd, task_file) if task_file else task or ""
+    if not text.strip():
+        raise UsageError("empty_task", "the task is empty", 'say what to do: runner delegate "fix the date test"')
+    return checked_task(text)
+
+
+def _read_task_file(checkout: Path, cwd: Path, name: str) -> str:
+    def refusal(cause: str) -> UsageError:
+        return UsageError("bad_task_file", f"--task-file {name} {cause}", "name a regular file in the repository")
+
+    path = Path(os.path.normpath(cwd / name))
+    # The way to the checkout may hold a link, as /tmp does on macOS. The way from there may not.
+    root = next((folder for folder in reversed(path.parents) if folder.resolve() == checkout), None)
+    if name == "-" or root is None:
+        raise refusal("is outside the repository")
+    parts = path.relative_to(root).parts
+    if ".git" in map(str.lower, parts):
+        raise refusal("is part of git's own files")
+    try:
+        data = _read_below(checkout, parts)
+    except OSError as error:
+        is_link = any(checkout.joinpath(*parts[: count + 1]).is_symlink() for count in range(len(parts)))
+        raise refusal("is reached through a link" if is_link else f"cannot be read: {error.strerror}") from None
+    if len(data) == _MOST_BYTES:
+        raise UsageError("task_too_long", f"{name} is longer than {TASK_LIMIT:,} characters", "shorten it")
+    return decode_as_saved(data, name)
+
+
+def _read_below(root: Path, parts: Sequence[str]) -> bytes:
+    """Folder by folder, so that none can become a link between a look and the read."""
+    with contextlib.ExitStack() as stack:
+        folder = None
+        for part in (str(root), *parts[:-1]):
+            folder = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            stack.callback(os.close, folder)
+        file = os.open(parts[-1], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        stack.callback(os.close, file)
+        if not stat.S_ISREG(os.fstat(file).st_mode):
+            raise OSError(errno.EINVAL, "it is not a regular file")
+        return stack.enter_context(open(file, "rb", closefd=False)).read(_MOST_BYTES)
