@@ -183,6 +183,7 @@ def test_verify_runs_the_runs_own_set_up_and_checks_on_the_merged_tree(desk):
     desk.sh("touch forbidden; c 'Break the check'")
     error = desk.refused(desk.run["id"], "--verify")
     assert (error["exit"], error["code"]) == (1, "checks_failed"), error
+    assert desk.rig.runner("show", "last", "--json").json["id"] != error["check_run"]
 
     desk.sh("git rm -q forbidden; echo later > later.txt; c Mend")
     done = desk.apply(desk.run["id"], "--verify")
@@ -196,8 +197,7 @@ def test_verify_runs_the_runs_own_set_up_and_checks_on_the_merged_tree(desk):
 
 @pytest.mark.promise(2)
 def test_verify_gives_an_untrusted_result_none_of_the_users_variables(desk):
-    check = desk.run["checks"][0] | {"command": 'test -z "$PRIVATE"'}
-    run_id = desk.result("echo x > x; c X", trusted=False, checks=[check], verify_folder=".")
+    run_id = desk.result("echo x > x; c X", trusted=False, verify_commands=['test -z "$PRIVATE"'], verify_folder=".")
     (desk.repo / "runner.toml").write_text('env = ["PRIVATE=mine"]')
     assert desk.rig.runner("trust").code == 0
     done = desk.apply(run_id, "--verify")
@@ -206,7 +206,7 @@ def test_verify_gives_an_untrusted_result_none_of_the_users_variables(desk):
 
 
 def test_a_failed_result_needs_a_flag(desk):
-    run_id = desk.result("echo x > x; c X", outcome="checks_failed", exit_code=1, checks=[])
+    run_id = desk.result("echo x > x; c X", outcome="checks_failed", exit_code=1, verify_commands=[])
     error = desk.refused(run_id)
     assert (error["exit"], error["code"]) == (3, "result_failed")
     assert desk.refused(run_id, "--allow-failed", "--verify")["code"] == "no_checks"

@@ -15,7 +15,7 @@ from runner.store.records import Document
 
 # What shapes a sandbox for checks. The rest of what was typed for the run was for its agent.
 _CARRIED_OVER = (
-    *("setup", "verify", "setup_allow_host", "allow_host", "ro", "env"),
+    *("setup", "setup_allow_host", "allow_host", "ro", "env"),
     *("setup_timeout", "verify_timeout", "memory", "cpus", "backend", "image"),
 )
 
@@ -28,9 +28,9 @@ def request_for(home: Home, record: Document, root: Path, merged: str, flags: di
     except (OSError, ValueError):
         raise Refusal("damaged_run", f"{path} cannot be read", "leave out --verify") from None
     carried = {key: value for key, value in typed.flags.items() if key in _CARRIED_OVER}
-    # The checks that passed once are the ones to pass again, whatever runner.toml says by now.
-    if "verify" not in carried and record["checks"] and not record["checks"][-1]["timed_out"]:
-        carried["verify"] = [check["command"] for check in record["checks"]]
+    # The run's own checks are the ones to pass, whatever runner.toml says by now.
+    if record["verify_commands"]:
+        carried["verify"] = record["verify_commands"]
     for key in carried.keys() & {"setup", "verify"}:
         if (folder := record[f"{key}_folder"]) != ".":  # the two can differ, so both are given from the root
             carried[key] = [f"cd {shlex.quote(f'./{folder}')} || exit; {command}" for command in carried[key]]
@@ -54,4 +54,5 @@ def recheck(home: Home, request: Request, listener: Listener) -> RunRecord:
             raise
         message = "--verify has nothing to run: the run had no checks, and no config file names one"
         raise UsageError(error.code, message, "set `verify` in runner.toml, as `runner init` does") from None
+    plan.becomes_last = False  # `last` goes on naming the run that is being applied
     return execute_plan(home, plan, listener)
