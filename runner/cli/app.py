@@ -34,6 +34,8 @@ _COMMANDS = {
     "recover": "recovery",
     "clean": "clean",
     "auth": "auth",
+    "batch": "batch",
+    "serve": "serve",
     "delegate": "delegate",
     "skill": "skill",
     "image": "image",

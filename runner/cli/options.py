@@ -33,7 +33,7 @@ _METAVARS = {
     "PATH": ("ro", "codex", "instructions"),
     "HOST[:PORT]": ("allow_host", "setup_allow_host"),
     "NAME[=VALUE]": ("env",),
-    "URL": ("model_url",),
+    "URL": ("model_url", "notify"),
     "CMD": ("setup", "verify"),
     "GLOB": ("protect",),
     "TIME": ("lock_wait", "timeout", "idle_timeout", "setup_timeout", "verify_timeout"),

@@ -43,6 +43,12 @@ def _base_url(value: str) -> str:
     return value.rstrip("/")
 
 
+def _secret_url(value: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/?#]+\S*", value):
+        raise ValueError("it is not an http or https URL; write it like https://hooks.example.com/abc")
+    return value
+
+
 def _version(value: str) -> str:
     if not re.fullmatch(r"\d+\.\d+\.\d+(-?[a-z]+\.?\d+)?", value):
         raise ValueError(f"{value!r} is not an exact version; write it like 0.169.0")
@@ -139,3 +145,8 @@ class Settings(Model):
     """The Codex program. Default: the one on PATH, else the bundled one."""
     codex_version: Annotated[str, AfterValidator(_version)] | None = None
     """Install exactly this Codex into a cache, and use it."""
+
+    notify: Annotated[str, AfterValidator(_secret_url)] | None = None
+    """Post the outcome to this URL. It is a secret, so RUNNER_NOTIFY is the better way to give it."""
+    notify_format: Literal["auto", "slack", "json"] = "auto"
+    """auto, slack or json."""

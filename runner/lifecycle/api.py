@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Literal, TypedDict, Unpack
 
 from runner.config.settings import AuthMode, Posture
 from runner.config.task import checked_task
@@ -55,6 +55,8 @@ class Options(TypedDict, total=False):
     posture: Posture
     codex: StrPath
     codex_version: str
+    notify: str
+    notify_format: Literal["auto", "slack", "json"]
 
 
 def start(

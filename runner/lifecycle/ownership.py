@@ -26,12 +26,16 @@ _ORPHAN_GIT_S = 120
 
 @contextlib.contextmanager
 def opened(home: Home, plan: Plan, listener: Listener | None, cancellation: Cancellation) -> Iterator[Run]:
-    paths = home.new_run()
+    paths = home.run(plan.run_id) if plan.run_id else home.new_run()
+    made: list[Path] = []
     with contextlib.ExitStack() as stack:
         try:
             for folder in (home.root, home.runs, paths.private.parent):
                 private_folder(folder)
             with _holding(paths.private.parent, _ORPHAN_GIT_S):  # so that `recover` never sees it made but unlocked
+                if paths.evidence.exists() or paths.private.exists():
+                    raise Refusal("run_exists", f"there is a run {paths.id} already", f"runner show {paths.id}")
+                made = [paths.evidence, paths.private]
                 paths.private.mkdir(mode=0o700)
                 paths.evidence.mkdir(mode=0o700)
                 stack.enter_context(locked(paths))
@@ -46,8 +50,8 @@ def opened(home: Home, plan: Plan, listener: Listener | None, cancellation: Canc
             if plan.becomes_last:
                 home.remember_last(paths.id)
         except OSError as error:
-            remove_tree(paths.evidence)
-            remove_tree(paths.private)
+            for folder in made:
+                remove_tree(folder)
             fix = f"free some space or check the permissions in {home.root}, or set RUNNER_HOME"
             raise RunnerError("cannot_write", f"the run could not be opened: {describe(error)}", fix) from None
         run.tell("opened")

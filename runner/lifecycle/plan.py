@@ -60,7 +60,8 @@ class Request:
 
     def typed(self, flags: dict[str, Any], subfolder: str) -> Typed:
         names = {"env": [entry.partition("=")[0] for entry in flags["env"]]} if "env" in flags else {}
-        return Typed(flags=flags | names, subfolder=subfolder, trusted=self.trusted)
+        kept = {key: value for key, value in flags.items() if key != "notify"}
+        return Typed(flags=kept | names, subfolder=subfolder, trusted=self.trusted)
 
     def __post_init__(self) -> None:
         if self.trusted and self.untrusted:
@@ -102,6 +103,8 @@ class Plan(Model):
     """Commands from `runner.toml` run at the root, where the file is. Typed ones run where they were typed."""
     versions: dict[str, str]
     warnings: list[str]
+    run_id: str | None = None
+    """For a queue, which must write the id down before the run opens."""
     becomes_last: bool = True
     """False for a run that is only a step of another command, which `last` should not come to mean."""
 
@@ -113,6 +116,7 @@ class Plan(Model):
         )
         shown["settings"] |= {
             "env": list(self.variables),
+            "notify": self.settings.notify and "(hidden)",
             "backend": self.offer.backend,
             "codex": self.codex and str(self.codex.program),
         }

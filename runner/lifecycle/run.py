@@ -6,6 +6,7 @@ from runner.lifecycle import (
     guests,
     handoff,
     login,
+    notify,
     probe,
     repair,
     result,
@@ -51,11 +52,13 @@ def finish(run: Run) -> RunRecord:
         _assess(run)
         if not run.needs_decision:
             teardown.tear_down(run)
-        return verdict.close(run)
+        record = verdict.close(run)
     except Exception as error:
-        return verdict.leave_open(run, error)
+        record = verdict.leave_open(run, error)
     finally:
         run.held.close()
+    notify.announce(run, record)
+    return record
 
 
 def _assess(run: Run) -> None:

@@ -13,6 +13,8 @@ from runner.text import some_of
 
 _RUN_ID = re.compile(r"\d{4}-\d{4}-[a-z0-9]{4,}")
 _ID_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
+# A queue takes many ids in one minute, long before their runs exist on disk.
+_handed_out: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class Home:
         while True:
             suffix = "".join(_ID_LETTERS[byte % len(_ID_LETTERS)] for byte in os.urandom(4))
             paths = self.run(f"{time.strftime('%m%d-%H%M')}-{suffix}")
-            if not paths.evidence.exists():
+            if paths.id not in _handed_out and not paths.evidence.exists():
+                _handed_out.add(paths.id)
                 return paths
 
     def run_ids(self) -> list[str]:
