@@ -31,6 +31,7 @@ def find_sandbox(settings: Settings, home: Home, checkout: Path | None, *, in_pl
         bundled_tools=package / "codex-resources" if package else None,
         image=settings.image,
         backend_auth=settings.backend_auth,
+        inner_sandbox=settings.posture == "workspace-write",
         overlays=bool(settings.setup),
         in_place=in_place,
     )

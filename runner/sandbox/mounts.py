@@ -7,15 +7,24 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.errors import RunnerError
-from runner.files import remove_tree, write_atomically
+from runner.files import remove_tree, unlinked_path, write_atomically
 from runner.sandbox.protocol import Needs, Spec
 
 
 def refuse_links(spec: Spec) -> None:
-    """An earlier command could have put a link where a source was. Call it while no guest runs, so it cannot race."""
-    for mount in (spec.workspace, *spec.mounts):
+    """An earlier command could have put a link on the way to a source or a target.
+
+    Call it while no guest runs, so that it cannot race.
+    """
+    mounts = (spec.workspace, *spec.mounts)
+    for mount in mounts:
         if os.path.realpath(mount.source) != str(mount.source):
             raise RunnerError("sandbox_broken", f"the mount {mount.source} has been replaced by a link")
+        for outer in mounts:
+            if outer.writable and mount.target.startswith(f"{outer.target}/"):
+                place = unlinked_path(outer.source, os.path.relpath(mount.target, outer.target))
+                if not place or place.is_symlink():
+                    raise RunnerError("sandbox_broken", f"a link is in the way of the mount at {mount.target}")
 
 
 def write_secret(spec: Spec, path: str, data: bytes) -> None:

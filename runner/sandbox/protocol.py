@@ -71,6 +71,8 @@ class Needs(Model):
     image: str | None = None
     backend_auth: bool = False
     """The back end is to reach the model with a secret of its own. One that cannot refuses."""
+    inner_sandbox: bool = False
+    """Codex's own sandbox is to start in the guest, which takes a user namespace."""
     overlays: bool = False
     """The run would use `Mount.scratch`, so it is worth finding out whether that works."""
     in_place: bool = False

@@ -38,3 +38,15 @@ def engine(request, started, monkeypatch):
 def rig(rig, engine):
     rig.env |= engine.env
     return rig
+
+
+@pytest.fixture
+def sandboxes_left(engine):
+    """What the engine itself lists, beyond what it had before the test."""
+
+    def listed():
+        listing = {"bubblewrap": None, "sbx": ["ls", "-q"]}.get(engine.name, ["ps", "--all", "--quiet"])
+        return set(engine.call(*listing).split()) if listing else set()
+
+    before = listed()
+    return lambda: sorted(listed() - before)

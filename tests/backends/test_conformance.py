@@ -16,6 +16,7 @@ import pytest
 from evals.engines import SbxDouble
 from runner.egress.gateway import Gateway
 from runner.egress.rules import HostRule, Policy
+from runner.errors import RunnerError
 from runner.files import private_folder
 from runner.process import wait_until
 from runner.sandbox import backends
@@ -320,3 +321,17 @@ def test_an_overlay_is_offered_only_where_it_keeps_changes_apart(subject, tmp_pa
     subject.output("echo changed >/sandbox/over/note")
     assert subject.output("cat /sandbox/over/note") == "changed\n"
     assert (subject.shared / "note").read_text() == "original"
+
+
+@pytest.mark.promise(2)
+def test_a_link_on_the_way_to_a_mount_stops_the_next_command(subject):
+    private_folder(subject.tree / "web/modules")
+    nested = Mount(source=subject.shared, target=f"{subject.at}/web/modules")
+    assert subject.sandbox.remove() is Presence.GONE
+    private_folder(subject.spec.folder)
+    subject.sandbox = subject.backend.create(subject.offer, replace(subject.spec, mounts=[nested]), subject.remember)
+    assert subject.output("cat web/modules/note") == "original"
+    (subject.tree / "web").rename(subject.tree / "moved")
+    (subject.tree / "web").symlink_to("moved")
+    with pytest.raises(RunnerError, match="a link is in the way"):
+        subject.run("true")

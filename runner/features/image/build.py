@@ -20,6 +20,7 @@ DEFAULT_BASE = "debian:13-slim"
 ENGINES = ("docker", "podman")
 _PACKAGE = re.compile(r"[A-Za-z0-9][\w.+:=~<>/@-]*")
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@-]*")
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 _KEPT_OUTPUT = 4096
 
 
@@ -102,6 +103,7 @@ def _run_build(engine: Engine, arguments: list[str], timeout: float, log: Sink) 
     tail = bytearray()
 
     def follow(chunk: bytes) -> None:
+        chunk = _COLOUR.sub(b"", chunk)
         tail[:] = (tail + chunk)[-_KEPT_OUTPUT:]
         log(chunk)
 

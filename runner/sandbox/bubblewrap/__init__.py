@@ -24,7 +24,7 @@ class Bubblewrap:
         return Offer(
             backend="bubblewrap",
             version=version,
-            toolchain=getattr(view.tools, "fingerprint", ""),
+            toolchain=view.tools.fingerprint,
             overlays=needs.overlays and overlays_work(program, needs),
             details=view.model_dump(mode="json"),
         )

@@ -31,6 +31,9 @@ def try_out(setup: Setup, needs: Needs, image: str) -> tuple[Setup, bool]:
         raise Refusal("bad_image", f"the image {image} has no working {' and no '.join(missing)}", fix)
     if seen["NoNewPrivs"] != ["1"] or seen["CapBnd"] != ["0" * 16]:
         raise Refusal("no_sandbox", f"{name} does not drop the guest's privileges", "choose another --backend")
+    if needs.inner_sandbox and seen["namespaces"]:
+        message = f"Codex's own sandbox needs a user namespace, which {name} denies to its guests"
+        raise Refusal("no_inner_sandbox", message, "use --posture outer, or another --backend")
     held = _limits_held(setup, needs, seen)
     if lacking := [limit for limit in needs.limits.required if limit not in held]:
         fix = f"leave out --{lacking[0]}, or give {name} that cgroup v2 controller"

@@ -1,0 +1,77 @@
+"""Whole runs, with the real Codex, on every back end."""
+
+import json
+import os
+import signal
+import sys
+
+import pytest
+
+from evals.aftermath import users_files
+from runner.features.demo.model import Shell, hand_off
+from runner.process import wait_until
+
+
+@pytest.mark.promise(1, 3, 7, 10, 12)
+def test_the_main_job(rig, engine, sandboxes_left):
+    before = users_files(rig)
+    work = "cat build/made && echo two > a.txt && git commit -qam 'Own commit' && echo new > b.txt"
+    args = ("--setup", "mkdir -p build && echo set-up > build/made", "--verify", "grep two a.txt && test ! $CODEX_HOME")
+    record = rig.start(Shell(work), hand_off("a.txt", "b.txt"), args=args)
+
+    assert (record["outcome"], record["warnings"], rig.outputs) == ("verified", [], ["set-up\n"])
+    assert rig.git("log", "--format=%s", record["branch"]).splitlines() == ["Do the task", "Own commit", "Add files"]
+    assert {(box["backend"], box["removed"]) for box in record["sandboxes"]} == {(engine.name, True)}
+    assert record["network"]["probe"]["passed"]
+    assert rig.account.accepts(rig.model.requests[-1].headers["authorization"])
+    assert rig.git("status", "--porcelain", "--ignored", cwd=record["worktree"]) == ""
+    assert {path.lstat().st_uid for path in rig.state.rglob("*")} == {os.getuid()}
+    assert (users_files(rig), sandboxes_left()) == (before, [])
+
+
+@pytest.mark.promise(2, 3, 5, 6)
+def test_the_boundary_matrix(rig, engine):
+    options = ["--backend", engine.name, *(["--image", engine.image] if engine.image else [])]
+    options += ["--posture", "outer", "--repeats", "1", "--out", rig.folder]
+    done = rig.run(sys.executable, "-m", "evals.boundary", *options, env={"PYTHONPATH": os.getcwd()})
+    assert done.code == 0, done
+    (cell,) = json.loads((rig.folder / "boundary.json").read_text())["cells"]
+    assert cell["backend"] == engine.name
+    assert all(cell["held"].values())
+
+
+@pytest.mark.promise(4, 9, 10)
+def test_a_killed_run_is_recovered_from_another_shell(rig, engine, sandboxes_left):
+    rig.model.script(Shell("echo two > a.txt; while :; do echo . >> beat; sleep 0.1; done"))
+    child = rig.spawn("start", "--trusted", "Do the task")
+    beat = rig.wait_for_file("beat")
+    child.send_signal(signal.SIGKILL)
+    child.wait()
+
+    def is_beating():
+        size = beat.stat().st_size
+        return wait_until(lambda: beat.stat().st_size > size + 4, 1.5)
+
+    outlives = engine.name != "bubblewrap"
+    assert is_beating() == outlives
+    # This shell knows nothing of the engine: the run's own plan says where it is.
+    rig.env = {name: value for name, value in rig.env.items() if name not in engine.env} | {"PATH": "/usr/bin:/bin"}
+    owned = {item["kind"]: item["status"] for item in rig.runner("diagnose", "last", "--json").json["owns"]}
+    assert owned["sandbox"] == ("running" if outlives else "stopped")
+
+    record = rig.runner("recover", "last", "--json").json
+    assert (record["state"], record["outcome"], record["changed_files"]) == ("finished", "cancelled", ["a.txt", "beat"])
+    assert not is_beating()
+    assert (beat.stat().st_uid, sandboxes_left(), list(rig.state.glob("private/*"))) == (os.getuid(), [], [])
+
+
+@pytest.mark.promise(8)
+@pytest.mark.parametrize("engine", ["docker", "podman"], indirect=True)
+def test_a_repository_edited_in_place_keeps_its_git_metadata_and_its_owner(rig):
+    rig.git("remote", "add", "origin", "https://user:hidden@example.com/repo")
+    before = {path: path.stat().st_ctime_ns for path in (rig.repo / ".git").rglob("*") if path.is_file()}
+    work = "echo two > a.txt; grep -c hidden .git/config; touch .git/hooks/new 2>/dev/null || git status --short"
+    record = rig.start(Shell(work), hand_off("a.txt"), args=("--workspace", rig.repo))
+    assert (record["outcome"], rig.outputs) == ("unverified", ["0\n M a.txt\n"])
+    assert (rig.repo / "a.txt").stat().st_uid == os.getuid()
+    assert (rig.repo / ".git/HEAD").stat().st_ctime_ns == before[rig.repo / ".git/HEAD"]

@@ -1,0 +1,274 @@
+"""sbx when it misbehaves, and its stored secret. All of this runs against the double."""
+
+import json
+import os
+import re
+
+import pytest
+import trustme
+
+from evals import engines
+from runner.errors import Refusal, RunnerError
+from runner.features.demo.loopback import Reply
+from runner.features.demo.model import Shell, hand_off
+from runner.files import private_folder
+from runner.process import wait_until
+from runner.sandbox import backends
+from runner.sandbox.protocol import Command, Limits, Mount, Needs, Presence, Spec
+from runner.sandbox.sbx.cli import TURN_OFF_SSH
+from runner.units import GIB, MIB
+
+EDIT = (Shell("echo two > a.txt"), hand_off("a.txt"))
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    with engines.sbx_double() as double:
+        monkeypatch.setenv("PATH", double.env["PATH"])
+        monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+        monkeypatch.setattr("runner.sandbox.sbx.owned.LATE_CREATION_S", 0.1)
+        yield double
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("runner.sandbox.piped.client.ANSWER_TIMEOUT_S", 2)
+    monkeypatch.setattr("runner.sandbox.sbx.owned.STOP_TIMEOUT_S", 1)
+
+
+class Box:
+    def __init__(self, folder):
+        self.backend, self.handle, self.tree = backends.load("sbx"), {}, private_folder(folder / "tree")
+        self.needs = Needs(limits=Limits(memory=GIB), hidden=[], checkout=None, cache=folder / "cache")
+        workspace = Mount(source=self.tree, target=str(self.tree), writable=True)
+        self.spec = Spec("runner-test", private_folder(folder / "backend"), workspace, [], self.needs.limits)
+
+    def create(self):
+        self.offer = self.backend.offer(self.needs)
+        self.sandbox = self.backend.create(self.offer, self.spec, lambda handle: setattr(self, "handle", handle))
+        return self
+
+    def attach(self):
+        return self.backend.attach(self.offer, self.spec.name, self.spec.folder, self.handle)
+
+    def run(self, script):
+        return self.sandbox.run(Command(["sh", "-c", script], 30, print, print, cwd=str(self.tree)))
+
+
+@pytest.fixture
+def box(engine, tmp_path):
+    return Box(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("config", "said", "fix"),
+    [
+        ({"faults": ["stalled"]}, "no answer", "sbx diagnose"),
+        ({"faults": ["credential_lock"]}, "no answer", "sbx diagnose"),
+        ({"faults": ["ls_hangs"]}, "no answer", "sbx diagnose"),
+        ({"faults": ["daemon_down"]}, "daemon failed to start", "sbx diagnose"),
+        ({"faults": ["signed_out"]}, "not signed in", "sbx login"),
+        ({"faults": ["session_expired"]}, "not signed in", "sbx login"),
+        ({"faults": ["no_policy"]}, "not been initialized", "sbx policy init deny-all"),
+        ({"version": "0.50.0-rc3"}, "0.50.0-rc3 is older than 0.51", "update sbx"),
+    ],
+)
+def test_a_sick_sbx_is_refused_within_its_deadline(engine, box, impatient, config, said, fix):
+    engine.configure(**config)
+    with pytest.raises(Refusal, match=said) as refusal:
+        box.create()
+    assert refusal.value.fix == fix
+
+
+def test_what_a_vm_cannot_hold_is_refused(box, tmp_path):
+    (box.tree / ".git").mkdir()
+    for change, said in (
+        ({"limits": Limits(memory=256 * MIB, required=["memory"])}, "512 MiB"),
+        ({"limits": Limits(memory=GIB, cpus=1.5, required=["cpus"])}, "whole CPUs"),
+        ({"cache": tmp_path / "a:b/cache"}, "colon"),
+        ({"in_place": True, "checkout": box.tree}, "repository's config"),
+        ({"backend_auth": True}, "sbx secret set openai"),
+    ):
+        with pytest.raises(Refusal, match=said):
+            box.backend.offer(box.needs.model_copy(update=change))
+
+
+@pytest.mark.promise(2)
+def test_a_file_that_must_be_hidden_inside_a_shared_folder_is_refused(engine, box, tmp_path):
+    (box.tree / "config").write_text("token")
+    (tmp_path / "mask").write_text("harmless")
+    box.spec.mounts.append(Mount(source=tmp_path / "mask", target=f"{box.tree}/config"))
+    with pytest.raises(Refusal, match="cannot cover"):
+        box.create()
+    assert engine.call("ls", "-q") == ""
+
+
+@pytest.mark.promise(2)
+def test_a_forwarded_ssh_agent_is_refused_with_the_commands_that_turn_it_off(engine, box, monkeypatch):
+    engine.configure(ssh_forwarding=True)
+    with pytest.raises(Refusal) as found_inside:
+        box.create()
+    assert box.attach().remove() is Presence.GONE
+    monkeypatch.setenv("SSH_AUTH_SOCK", "/nowhere")
+    with pytest.raises(Refusal) as found_in_settings:
+        box.backend.offer(box.needs)
+    assert found_inside.value.fix == found_in_settings.value.fix == TURN_OFF_SSH
+
+
+@pytest.mark.promise(2, 6, 10)
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [("create_leaks_name", "failed to create"), ("shares_skills", "skills"), ("ignores_deny", "network closed")],
+)
+def test_a_bad_creation_fails_and_leaves_nothing(engine, box, fault, said):
+    engine.configure(faults=[fault])
+    with pytest.raises(RunnerError, match=said):
+        box.create()
+    assert (box.attach().remove(), engine.call("ls", "-q")) == (Presence.GONE, "")
+
+
+@pytest.mark.promise(10)
+def test_nothing_is_removed_after_a_collision(engine, box):
+    engine.configure(faults=["name_taken"])
+    with pytest.raises(RunnerError, match="already exists"):
+        box.create()
+    box.attach().remove()
+    assert engine.call("ls", "-q") == "runner-test"
+
+
+@pytest.mark.promise(10)
+def test_the_same_name_and_workspace_under_another_id_is_not_ours(engine, box):
+    box.create()
+    engine.call("rm", "--force", "runner-test")
+    engine.call("create", "--name", "runner-test", "shell", box.tree)
+    assert (box.attach().stop(), box.attach().remove()) == (Presence.UNKNOWN, Presence.UNKNOWN)
+    with pytest.raises(RunnerError, match="not the one"):
+        box.sandbox.put_secret(f"{box.tree}/auth.json", b"secret")
+    assert json.loads(engine.call("inspect", "runner-test", "--json"))["state"] == "running"
+
+
+@pytest.mark.promise(10)
+@pytest.mark.parametrize("fault", ["lists_nothing", "ls_hangs", "daemon_down"])
+def test_a_sick_daemons_silence_is_not_absence(engine, box, impatient, fault):
+    box.create()
+    engine.configure(faults=[fault])
+    assert box.attach().remove() is Presence.UNKNOWN
+    engine.configure(faults=["noisy", "keeps_running"])
+    assert (box.attach().presence(), box.attach().remove()) == (Presence.RUNNING, Presence.GONE)
+
+
+@pytest.mark.promise(5, 9)
+def test_a_sandbox_that_will_not_stop_is_removed_and_its_files_stay(engine, box, impatient):
+    box.create()
+    engine.configure(faults=["stop_hangs"])
+    assert box.run("echo kept > file").exit_code == 0
+    assert (box.attach().presence(), (box.tree / "file").read_text()) == (Presence.GONE, "kept\n")
+
+
+@pytest.mark.promise(7)
+@pytest.mark.parametrize(
+    ("fault", "said"), [("exec_loses_status", "lost the exit status"), ("restart_fails", "not start")]
+)
+def test_sbxs_own_failure_is_not_taken_for_the_commands(engine, box, fault, said):
+    box.create().run("true")
+    engine.configure(faults=[fault])
+    with pytest.raises(RunnerError, match=said):
+        box.run("true")
+
+
+def test_copies_in_the_guest_are_whole(engine, box):
+    engine.configure(faults=["cp_writes_zeros"])
+    box.create().run("echo text > one; cp one two")
+    assert (box.tree / "two").read_text() == "text\n"
+
+
+@pytest.mark.promise(3)
+@pytest.mark.parametrize(
+    ("fault", "check"), [("ignores_read_only", "mounts_read_only"), ("leaky_proxy", "outer_proxy_refuses")]
+)
+def test_the_probe_keeps_the_login_out_of_a_guest_that_is_not_as_promised(rig, engine, fault, check):
+    engine.configure(faults=[fault])
+    record = rig.start(*EDIT)
+    assert (record["outcome"], record["reason"].endswith(f"no login crossed: {check}")) == ("runner_failed", True)
+    assert not [call for call in engine.calls() if "auth.json" in call[-1] and "-i" in call]
+
+
+@pytest.mark.promise(10)
+def test_a_creation_that_outlives_the_runner_is_found_and_removed(rig, engine):
+    engine.configure(faults=["slow_create"])
+    child = rig.spawn("start", "--trusted", "Do the task")
+    assert wait_until(
+        lambda: any(b'"client":{"pid"' in path.read_bytes().replace(b" ", b"") for path in journals(rig)), 60
+    )
+    assert wait_until(lambda: any(engine.folder.glob("sandboxes/*")), 60)
+    child.kill()
+    child.wait()
+    assert rig.runner("recover", "last", "--json").json["state"] == "finished"
+    assert os.listdir(engine.folder / "sandboxes") == []
+
+
+def journals(rig):
+    return rig.state.glob("runs/*/journal.jsonl")
+
+
+@pytest.mark.promise(8)
+def test_a_replaced_git_pointer_is_put_back_and_a_401_names_the_other_way(rig, engine):
+    refused = Reply.of(401, {"error": {"message": "No."}})
+    args = ("--image", "own:1", "--auth", "none")
+    record = rig.start(Shell("rm .git && git init -q && echo two > a.txt"), refused, args=args)
+    assert (record["state"], record["outcome"], record["changed_files"]) == ("finished", "agent_failed", ["a.txt"])
+    assert rig.git("rev-parse", "HEAD", cwd=record["worktree"]) == record["result_commit"]
+    assert "read_only_git_pointer" in record["sandboxes"][0]["not_enforced"]
+    assert "runner start --backend sbx --auth none --backend-auth TASK" in record["next"], record["reason"]
+    assert "--template own:1" in " ".join(next(call for call in engine.calls() if "create" in call))
+
+
+def stored_secret(rig, mode):
+    authority = trustme.CA()
+    certificate = authority.issue_cert("chatgpt.com", "api.openai.com").private_key_and_cert_chain_pem
+    certificate.write_to_path(rig.folder / "proxy.pem")
+    value = json.loads(rig.login.read_text())["tokens"]["access_token"]
+    rig.login.unlink()
+    del rig.env["RUNNER_MODEL_URL"]
+    found = {"certificate": str(rig.folder / "proxy.pem"), "ca": authority.cert_pem.bytes().decode()}
+    return {"mode": mode, "value": value, "port": rig.model.port, **found}
+
+
+# These ask sbx's own proxy, in the double's guest, what it would do.
+ASK = "curl -s -o /dev/null -m 9 -w '%{{http_connect}} ' -x http://gateway.docker.internal:3128 https://{}/; "
+
+
+@pytest.mark.promise(3, 6)
+@pytest.mark.parametrize(("mode", "host"), [("oauth", "chatgpt.com"), ("apikey", "api.openai.com")])
+def test_sbxs_own_secret_serves_the_agent_alone(rig, engine, mode, host):
+    secret = stored_secret(rig, mode)
+    engine.configure(openai=secret)
+    look = "".join(ASK.format(name) for name in (host, "auth.openai.com", "a.packages.example.com"))
+    closed = f'test "$({ASK.format(host)})" = "403 "'
+    args = ("--auth", "none", "--backend-auth", "--verify", closed)
+    record = rig.start(Shell(f"{look} echo two > a.txt"), hand_off("a.txt"), args=args)
+    assert (record["outcome"], rig.outputs) == ("verified", ["200 403 403 "]), record["reason"]
+    assert rig.model.requests[-1].headers["authorization"] == f"Bearer {secret['value']}"
+    changes = [" ".join(call) for call in engine.calls() if re.search("policy (allow|deny|rm)", " ".join(call))]
+    assert changes
+    assert all("--sandbox runner-" in change for change in changes)
+    assert engine.call("ls", "-q") == ""
+
+
+@pytest.mark.promise(6)
+@pytest.mark.parametrize("rule", ["**", "*.openai.com:443"])
+def test_the_stored_secret_is_refused_under_a_rule_that_cannot_be_narrowed(rig, engine, rule):
+    engine.configure(openai=stored_secret(rig, "apikey"), allow=[rule])
+    done = rig.runner("start", "--trusted", "--json", "--auth", "none", "--backend-auth", "Do the task")
+    assert (done.code, done.json["error"]["code"], engine.call("ls", "-q")) == (3, "network_not_closed", "")
+
+
+def test_the_double_rejects_what_sbx_does(engine, tmp_path):
+    for words, said in (
+        (("create", "--label", "x", "shell"), "unknown flag"),
+        (("create", "--name", "a_b", "shell"), "invalid name"),
+        (("create", "--name", "ab", "shell", f"{tmp_path}:ro"), "must be read/write"),
+        (("exec", "absent", "true"), "exited with 125"),
+    ):
+        with pytest.raises(RuntimeError, match=said):
+            engine.call(*words)
