@@ -1,0 +1,178 @@
+"""`runner batch`."""
+
+import collections
+import contextlib
+import json
+import shlex
+import sys
+import textwrap
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from runner.cli import options
+from runner.cli.output import AsJson, is_terminal, say, say_json, say_rows, say_table, write
+from runner.errors import RunnerError
+from runner.outcomes import State
+from runner.process import cancelled_by_signals
+from runner.store.home import Home
+from runner.store.records import read_record
+from runner.text import counted, one_line
+
+if TYPE_CHECKING:
+    from runner.features.batch.flow import Batch, Row
+    from runner.features.batch.launch import Launch
+
+
+@options.with_settings()
+def batch(
+    flags: options.Flags,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="TOML with [[tasks]], or JSON Lines.")],
+    jobs: Annotated[
+        int | None,
+        typer.Option("--jobs", "-j", metavar="N", min=1, help="Runs at a time. Default: one for each CPU, up to 8."),
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with this file's batch, with its options.")] = False,
+    restart: Annotated[bool, typer.Option("--restart", help="Give up an unfinished batch, and start over.")] = False,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on the Ray cluster at HOST:PORT.")] = None,
+    worktree: options.Worktree = False,
+    base: options.Base = None,
+    trusted: options.Trusted = False,
+    untrusted: options.Untrusted = False,
+    dry_run: options.DryRun = False,
+    as_json: AsJson = False,
+) -> int:
+    """Run a file of tasks, several at a time.
+
+    \b
+    Example:
+      runner batch tasks.toml --jobs 4 --auth lease --verify "pytest -q"
+    """
+    from runner.cli.trust import ask_for_trust
+    from runner.features.batch.launch import Launch, Wishes
+    from runner.features.batch.logbook import Options
+
+    typed = Options(flags=flags, base=base, untrusted=untrusted, jobs=jobs, ray=ray)
+    wishes = Wishes(file, Path.cwd(), typed, trusted, resume, restart, dry_run)
+    launch = Launch(Home.current(), wishes, None if dry_run else ask_for_trust)
+    if dry_run:
+        _show_plans(launch, as_json=as_json)
+        return 0
+    with launch.batch() as begun, cancelled_by_signals(begun.brakes.cancellation):
+        _announce(begun)
+        with _progress(begun) as on_change:
+            begun.work(on_change)
+        if as_json:
+            _say_records(begun)
+        else:
+            _say_results(begun)
+        path = f"./{file}" if str(file).startswith("-") else str(file)
+        _say_ending(begun, shlex.join(["runner", "batch", path, "--resume", *["--trusted"] * trusted]), err=as_json)
+    return begun.exit_code
+
+
+def _show_plans(launch: "Launch", *, as_json: bool) -> None:
+    due = [(row.task, launch.plans[row.task.key]) for row in launch.rows if not row.done]
+    if as_json:
+        say_json([plan.shown() | {"task": task.entry.task, "name": task.entry.name} for task, plan in due])
+        return
+    say(f" {counted(len(due), 'task')} to run; nothing was created", lead="plan:")
+    rows = [
+        [task.title, str(plan.source.base_commit)[:10], plan.settings.model or "", "; ".join(plan.settings.verify)]
+        for task, plan in due
+    ]
+    say_table(["TASK", "BASE", "MODEL", "CHECKS"], [[one_line(cell, 80) for cell in row] for row in rows])
+    say_rows(("warnings", text) for text in dict.fromkeys(text for _, plan in due for text in plan.warnings))
+
+
+def _announce(batch: "Batch") -> None:
+    from runner.features.batch.planning import takes_turns
+
+    done = sum(row.done for row in batch.rows)
+    already = f", {done} of them finished already" * bool(done)
+    say(f" {counted(len(batch.rows), 'task')}{already}, {batch.jobs} at a time", lead="batch:", err=True)
+    if len(batch.plans) > 1 and takes_turns(next(iter(batch.plans.values()))):
+        say("  with --auth copy the runs will take turns at the login; --auth lease runs them side by side", err=True)
+    for warning in dict.fromkeys(text for plan in batch.plans.values() for text in plan.warnings):
+        say(f"  warning: {one_line(warning, 600)}", err=True)
+
+
+def _tally(batch: "Batch") -> str:
+    counts = collections.Counter(row.status for row in batch.rows)
+    return ", ".join(f"{count} {status}" for status, count in counts.most_common())
+
+
+def _line(row: "Row") -> str:
+    reason = f": {one_line(row.reason, 300)}" if row.exit_code != 0 and row.reason else ""
+    return f"{row.run_id}  {row.status:<10}  {row.task.title}{reason}"
+
+
+@contextlib.contextmanager
+def _progress(batch: "Batch") -> Iterator[Callable[["Row"], None]]:
+    """On a terminal, a table of the runs at work, below a line for each that has ended."""
+    if not is_terminal(sys.stderr):
+        yield lambda row: say(_line(row), err=True)
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    console = Console(stderr=True)
+
+    def table() -> Text:
+        running = [row for row in batch.rows if row.status == State.RUNNING][: max(console.height - 4, 1)]
+        lines = [f"{row.run_id}  {_phase(batch.home, row):<10}  {row.task.title}" for row in running]
+        stopping = "stopping, and saving the work so far: " * bool(batch.brakes.cancellation.signal_number)
+        text = Text.assemble(*(f"{line}\n" for line in lines), (stopping + _tally(batch), "bold"))
+        text.no_wrap, text.overflow = True, "ellipsis"
+        return text
+
+    def on_change(row: "Row") -> None:
+        if row.status != State.RUNNING:
+            with contextlib.suppress(OSError):  # the terminal has closed
+                console.print(Text(_line(row), "red" if row.exit_code else "green"), soft_wrap=True)
+
+    live = Live(get_renderable=table, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
+    live.start()
+    try:
+        yield on_change
+    finally:
+        with contextlib.suppress(OSError):
+            live.stop()
+
+
+def _phase(home: Home, row: "Row") -> str:
+    try:
+        record = read_record(home.run(str(row.run_id)))
+    except RunnerError:
+        return "starting"
+    return "waiting" if record["waiting_for"] else one_line(record["phase"] or "")
+
+
+def _say_records(batch: "Batch") -> None:
+    """One array, written a record at a time."""
+    for number, row in enumerate(batch.rows):
+        text = textwrap.indent(json.dumps(batch.result(row), indent=2), "  ")
+        write((",\n" if number else "[\n") + text, sys.stdout)
+    write("\n]\n", sys.stdout)
+
+
+def _say_results(batch: "Batch") -> None:
+    rows = []
+    for row in batch.rows:
+        record = batch.result(row)
+        rows.append([row.task.title, record.get("id", ""), row.status, one_line(record.get("branch") or "")])
+    say_table(["TASK", "ID", "OUTCOME", "BRANCH"], rows)
+
+
+def _say_ending(batch: "Batch", resume: str, *, err: bool) -> None:
+    say(f" {_tally(batch)}", lead="batch:", colour="red" if batch.exit_code else "green", err=err)
+    rows, hold = [], batch.brakes.hold
+    if hold:
+        rows += [("held", one_line(hold.message, 700)), *[("next", hold.fix)] * bool(hold.fix)]
+    rows += [("next", f"runner show {row.run_id}") for row in batch.rows if row.done and row.exit_code][:5]
+    if not all(row.done for row in batch.rows):
+        rows.append(("next", resume))
+    say_rows(rows or [("next", "runner report ID, or runner apply ID")], err=err)

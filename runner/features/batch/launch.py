@@ -1,0 +1,79 @@
+"""From what was typed to a batch that is ready to work. Every refusal comes before the first run."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.errors import Refusal, UsageError
+from runner.features.batch.flow import Batch, Row, rows_of
+from runner.features.batch.logbook import Logbook, Options
+from runner.features.batch.places import Brakes, Place, ThisMachine
+from runner.features.batch.planning import Planner
+from runner.features.batch.tasks import read_batch
+from runner.lifecycle.consent import Ask
+from runner.lifecycle.plan import Plan
+from runner.store.home import Home
+
+
+@dataclass(frozen=True)
+class Wishes:
+    file: Path
+    cwd: Path
+    options: Options
+    trusted: bool = False
+    resume: bool = False
+    restart: bool = False
+    dry_run: bool = False
+
+
+class Launch:
+    """Making one creates nothing."""
+
+    def __init__(self, home: Home, wishes: Wishes, ask: Ask | None) -> None:
+        if wishes.resume and wishes.restart:
+            raise UsageError("bad_option", "--resume and --restart exclude each other", "choose one")
+        file = read_batch(wishes.file)
+        self._home, self._wishes, self._tasks = home, wishes, file.tasks
+        self._logbook = Logbook(home, file.path, wishes.cwd)
+        self.options = self._options()
+        self.rows = self._rows()
+        planner = Planner(home, wishes.cwd, self.options, wishes.trusted, ask, may_install=not wishes.dry_run)
+        self.plans: dict[str, Plan] = planner.plans([row.task for row in self.rows if not row.done], file.defaults)
+
+    @contextlib.contextmanager
+    def batch(self) -> Iterator[Batch]:
+        with self._logbook.held(), self._place() as place:
+            rows = self._rows()  # another runner may have had the logbook until now
+            if not self._wishes.resume:
+                self._logbook.forget()
+            self._logbook.note_options(self.options)
+            jobs = min(self.options.jobs or place.default_jobs, max(len(self.plans), 1))
+            yield Batch(self._home, rows, self.plans, self._logbook, place, jobs, Brakes())
+
+    def _place(self) -> contextlib.AbstractContextManager[Place]:
+        return contextlib.nullcontext(ThisMachine())
+
+    def _options(self) -> Options:
+        typed, earlier = self._wishes.options, self._logbook.options
+        if not self._wishes.resume:
+            return typed
+        if earlier is None:
+            message = f"no batch of {self._wishes.file} was started in this folder"
+            raise UsageError("no_such_batch", message, "change to where it was started, or leave out --resume")
+        unset = [name for name in earlier.flags.get("env", []) if name not in os.environ]
+        if unset and "env" not in typed.flags:
+            message = f"the batch was given {unset[0]}, whose value is never stored"
+            raise Refusal("bad_variable", message, f"export it, or pass --env {unset[0]}=VALUE again")
+        return typed.over(earlier)
+
+    def _rows(self) -> list[Row]:
+        rows = rows_of(self._tasks, self._logbook)
+        if self._wishes.resume:
+            return rows
+        if not self._wishes.restart and any(row.run_id for row in rows) and not all(row.done for row in rows):
+            message = f"{sum(row.done for row in rows)} of the {len(rows)} tasks in {self._wishes.file} have a result"
+            fix = "--resume does the rest, and --restart does all of them again"
+            raise Refusal("batch_unfinished", f"an earlier batch is unfinished: {message}", fix)
+        return rows_of(self._tasks, None)

@@ -1,0 +1,72 @@
+"""Preflight for a whole batch. Tasks that differ only in their words share one."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.auth.login import read_host_login
+from runner.errors import Refusal
+from runner.features.batch.logbook import Options
+from runner.features.batch.tasks import Shared, Task
+from runner.lifecycle.consent import Ask
+from runner.lifecycle.plan import Plan, Request
+from runner.lifecycle.preflight import Preflight
+from runner.store.home import Home
+from runner.text import some_of
+
+
+@dataclass(frozen=True)
+class Planner:
+    home: Home
+    cwd: Path
+    options: Options
+    trusted: bool
+    ask: Ask | None = None
+    may_install: bool = True
+
+    def plans(self, tasks: Sequence[Task], defaults: Shared) -> dict[str, Plan]:
+        """By each task's key. A base becomes a commit here, so it does not move while the batch runs."""
+        groups: dict[str, list[Task]] = {}
+        for task in tasks:
+            groups.setdefault(json.dumps(self._choices(task, defaults), sort_keys=True), []).append(task)
+        plans: dict[str, Plan] = {}
+        refused: dict[tuple[str, str, str], list[str]] = {}
+        for choices, group in groups.items():
+            preflight = self._preflight(json.loads(choices), group, ask=None if refused else self.ask)
+            for problem in preflight.problems:
+                refused.setdefault((problem.code, problem.message, problem.fix), []).extend(t.place for t in group)
+            if not preflight.problems:
+                plans |= dict.fromkeys((task.key for task in group), preflight.plan().model_copy(update={"task": ""}))
+        problems = [
+            Refusal(code, message if len(places) == len(tasks) else f"{some_of(places)}: {message}", fix)
+            for (code, message, fix), places in refused.items()
+        ]
+        if problems:
+            raise Refusal.of(problems)
+        return plans
+
+    def _choices(self, task: Task, defaults: Shared) -> dict[str, Any]:
+        typed = self.options.flags | ({"base": self.options.base} if self.options.base is not None else {})
+        own = task.entry.model_dump(include=set(Shared.model_fields), exclude_none=True)
+        return defaults.model_dump(exclude_none=True) | typed | own
+
+    def _preflight(self, flags: dict[str, Any], group: list[Task], ask: Ask | None) -> Preflight:
+        # Preflight only searches the words for the login, which it can do for all of them at once.
+        words, base = "\n".join(f"{task.entry.name}\n{task.entry.task}" for task in group), flags.pop("base", None)
+        request = Request(words, self.cwd, flags, base, trusted=self.trusted, untrusted=self.options.untrusted)
+        return Preflight(request, self.home, ask=ask, may_install=self.may_install)
+
+
+def takes_turns(plan: Plan) -> bool:
+    return plan.settings.auth == "copy" and read_host_login(plan.login_file).can_rotate
+
+
+def plan_for(task: Task, shared: Plan, run_id: str, jobs: int) -> Plan:
+    branch = shared.source.branch_for(task.entry.name or task.entry.task, run_id)
+    settings = shared.settings
+    if settings.auth == "copy":  # --lock-wait is for strangers: the batch's own runs ahead of this one come on top
+        settings = settings.model_copy(update={"lock_wait": settings.lock_wait + (jobs - 1) * settings.timeout})
+    source = shared.source.model_copy(update={"branch": branch})
+    return shared.model_copy(update={"task": task.entry.task, "run_id": run_id, "source": source, "settings": settings})
