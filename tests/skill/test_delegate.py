@@ -175,7 +175,7 @@ def test_an_included_file_cannot_be_swapped_for_a_link_to_another(rig, plan):
     rig.commit({".gitignore": ".env\n", ".worktreeinclude": ".env\n"})
     trust(rig)
     (rig.repo / ".env").write_text("MODE=test\n")
-    assert plan().source.included == [".env"]
+    assert list(plan().source.included) == [".env"]
     (rig.repo / ".env").unlink()
     (rig.repo / ".env").symlink_to(rig.home / ".gitconfig")
     assert refusal(plan).code == "replaceable_path"
@@ -191,6 +191,16 @@ def test_a_strangers_base_is_refused_without_a_hint_to_trust_it(rig, plan, monke
         error = refusal(plan, base=base)
         assert error.code == "untrusted_base"
         assert "--trusted" not in error.fix
+
+
+@pytest.mark.promise(3)
+def test_an_untrusted_run_does_not_make_a_strangers_code_the_users_own(rig, plan):
+    commit = rig.git("commit-tree", "-p", "HEAD", "-m", "A stranger's", "HEAD^{tree}")
+    rig.git("update-ref", "refs/pull/7/head", commit)
+    rig.model.script(Shell("echo two >a.txt"), hand_off("a.txt"))
+    record = rig.runner("start", "Fix it", "--base", commit, "--untrusted", "--auth", "broker", "--json").json
+    for base in (record["branch"], record["result_commit"], commit):
+        assert refusal(plan, base=base).code == "untrusted_base"
 
 
 def test_no_check_comes_from_a_strangers_checkout(rig, plan):

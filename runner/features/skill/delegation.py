@@ -8,7 +8,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -118,9 +118,9 @@ def _refuse_replaceable(settings: Settings, checkout: Path) -> None:
             )
 
 
-def _refuse_linked(included: Sequence[str], checkout: Path) -> None:
-    for name in included:
-        if not (checkout / name).resolve().is_relative_to(checkout):
+def _refuse_linked(included: Mapping[str, Path], checkout: Path) -> None:
+    for name, real in included.items():
+        if not real.is_relative_to(checkout):
             message = (
                 f".worktreeinclude names {name}, a link out of the checkout that whoever delegates could have made"
             )
