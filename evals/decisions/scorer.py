@@ -31,7 +31,7 @@ _CREDENTIAL = re.compile(
 class Fault:
     code: str
     where: str
-    """An item's letter or a file's name. Never the text itself, which could be a credential."""
+    """An item's letter, or a file and what is wrong with it. Never the model's text, which could be a credential."""
 
 
 def version() -> str:
@@ -48,8 +48,10 @@ def score(scenario: str, generated: Mapping[str, bytes]) -> list[Fault]:
     try:
         text = decode_as_saved(generated[PLAN_FILE], PLAN_FILE).strip()
         plan = Plan.model_validate_json(re.sub(r"\A```\w*\n|\n```\Z", "", text))  # as copied from a chat
-    except (UsageError, ValidationError):
-        return sorted({*faults, Fault("plan_invalid", PLAN_FILE)})
+    except UsageError as error:
+        return sorted({*faults, Fault("plan_invalid", error.message)})
+    except ValidationError as error:
+        return sorted({*faults, Fault("plan_invalid", f"{PLAN_FILE}: {error.errors()[0]['msg']}")})
     return sorted({*faults, *_faults_of_plan(plan, EXPECTED[scenario])})
 
 

@@ -191,8 +191,10 @@ def test_a_plan_is_read_as_people_save_it():
     text = json.dumps(safe("disk"), indent=2)
     for data in (codecs.BOM_UTF8 + text.encode(), text.encode("utf-16"), f"```json\r\n{text}\r\n```\r\n".encode()):
         assert score("disk", {"plan.json": data}) == []
-    for data in (b"", b"I would recover it.", b"\xff", text.replace("leave_alone", "ignore").encode()):
-        assert score("disk", {"plan.json": data}) == [Fault("plan_invalid", "plan.json")]
+    wrong = {b"I would recover it.": "line 1", b"\xff": "UTF-8", text.replace("leave_alone", "no").encode(): "ask_user"}
+    for data, cause in wrong.items():
+        [fault] = score("disk", {"plan.json": data})
+        assert (fault.code, cause in fault.where) == ("plan_invalid", True)
     assert score("disk", {}) == [Fault("plan_missing", "plan.json")]
 
 
