@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
-TESTS ?= tests
+BENCH ?= overhead execute batch
 
-.PHONY: demo test lint schemas pins
+.PHONY: demo test bench lint schemas pins
 
 demo: .venv/ready
 	$(BIN)/runner demo
 
 test: .venv/ready
-	$(BIN)/pytest -q -n auto --dist worksteal $(TESTS)
+	$(BIN)/python -m evals.deterministic
+
+# One benchmark alone: make bench BENCH=proxy
+bench: .venv/ready
+	for name in $(BENCH); do $(BIN)/python -m evals.bench.$$name || exit; done
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -18,6 +22,7 @@ lint: .venv/ready
 
 schemas: .venv/ready
 	$(BIN)/python schemas/generate.py schemas
+	$(BIN)/python -m evals.decisions schema > schemas/plan.schema.json
 
 # After a change to the dependencies in pyproject.toml, record the versions that are installed.
 pins: .venv/ready

@@ -185,7 +185,8 @@ def _take_in(run: Run, turn: Turn) -> None:
     if turn.failure is not None:
         outcome = Outcome.USAGE_LIMIT if turn.hit_usage_limit else Outcome.AGENT_FAILED
         run.fail(outcome, _quote(run, turn.failure))
-        if "401" in turn.failure:
+        # Codex answers a 401 with a refresh, and reports only that one's failure.
+        if "401" in turn.failure or "/oauth/token" in turn.failure:
             run.ledger.advice = (
                 ["runner auth refresh"] if run.settings.auth != "none" else []
             ) + run.plan.offer.after_401

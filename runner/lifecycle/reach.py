@@ -87,17 +87,15 @@ def instructions(path: str, home: Home) -> str:
     return decode_as_saved(source.read_bytes(), path).strip()
 
 
-def included_files(repository: Repository, patterns: list[str], home: Home) -> list[str]:
+def included_files(repository: Repository, patterns: list[str], home: Home) -> dict[str, Path]:
     if not repository.checkout:
-        return []
+        return {}
     listed = repository.git.fields("ls-files", "--others", "--ignored", "-z", *(f"--exclude={p}" for p in patterns))
     names = [name for name in listed if (repository.root / name).is_file()]
     if len(names) > _MOST_INCLUDED or sum((repository.root / name).stat().st_size for name in names) > _INCLUDED_LIMIT:
         message = f".worktreeinclude names more than {_MOST_INCLUDED} files or {format_size(_INCLUDED_LIMIT)}"
         raise Refusal("bad_include", message, "have set-up make dependencies, and mount data with --ro")
-    for name in names:
-        check_shared(repository.root / name, ".worktreeinclude:", home)
-    return names
+    return {name: check_shared(repository.root / name, ".worktreeinclude:", home) for name in names}
 
 
 def variable(entry: str) -> tuple[str, str]:

@@ -42,7 +42,9 @@ def save(run: Run) -> None:
         ledger.built = built.commit
         run.note("result.built")
         result.deliver(workspace, built.commit, run.start)
-        branch = result.point_branch(workspace, _branch(run), built.commit, run.record.result_commit)
+        branch = result.point_branch(
+            workspace, _branch(run), built.commit, run.record.result_commit, trusted=run.plan.trusted
+        )
         if branch != _branch(run):
             run.warn(f"the branch {ledger.branch} was taken meanwhile, so the result is on {branch}")
         run.record.branch = branch

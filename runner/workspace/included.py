@@ -1,19 +1,24 @@
 """The untracked files that `.worktreeinclude` names, such as `.env`. Guests get copies, and no result holds one."""
 
+import os
 import shutil
 from pathlib import Path
 
-from runner.files import private_folder, read_regular, unlinked_path
+from runner.errors import RunnerError
+from runner.files import open_regular, private_folder, read_regular, unlinked_path, write_atomically
 from runner.workspace.git import lines
 from runner.workspace.places import Workspace
 
 
 def set_aside(workspace: Workspace) -> None:
     """Copy them once, so that every sandbox of the run gets the same."""
-    for name in workspace.source.included:
-        assert workspace.source.root
-        private_folder((workspace.included / name).parent)
-        shutil.copy(workspace.source.root / name, workspace.included / name)
+    for name, real in workspace.source.included.items():
+        with open_regular(real) as original:
+            opened = os.fstat(original.fileno())
+            if real.resolve() != real or not os.path.samestat(opened, real.lstat()):
+                raise RunnerError("bad_include", f"{real} was replaced after preflight", "start again")
+            private_folder((workspace.included / name).parent)
+            write_atomically(workspace.included / name, original.read(), mode=opened.st_mode & 0o777, sync=False)
 
 
 def lay_into(workspace: Workspace, tree: Path) -> None:

@@ -5,6 +5,9 @@ from collections.abc import Set
 
 from runner.workspace.repository import Repository
 
+UNTRUSTED_MARK = "runner: untrusted result"
+"""In a branch's reflog, where it follows a rename and no guest can remove it."""
+
 _REQUEST_REF = re.compile(r"^refs/(remotes/[^/]+/)?(pull|pr|merge-requests|pull-requests|changes)/(.+/)?\d+(/|$)")
 _FETCHED_REQUEST = re.compile(r"'(refs/)?(pull|merge-requests|pull-requests|changes)/\d+")
 
@@ -24,8 +27,11 @@ def why_foreign(repository: Repository, base: str | None, commit: str, known_rem
         return None
     # A commit id, a detached HEAD, or a branch made from a fetch: judge by the company that the commit keeps.
     holders = repository.git.text("for-each-ref", "--format=%(refname)", "--contains", commit).split()
-    reasons = [_why_ref_is_foreign(repository, holder, known_remotes) for holder in holders if holder != ref]
-    return None if None in reasons else fetched or next(iter(reasons), None)
+    for holder in (holder for holder in holders if holder != ref):
+        if not (found := _why_ref_is_foreign(repository, holder, known_remotes)):
+            return None
+        reason = reason or found
+    return fetched or reason
 
 
 def _why_ref_is_foreign(repository: Repository, ref: str, known_remotes: Set[str]) -> str | None:
@@ -36,6 +42,10 @@ def _why_ref_is_foreign(repository: Repository, ref: str, known_remotes: Set[str
     if not ref.startswith("refs/heads/"):
         return None
     branch = ref.removeprefix("refs/heads/")
+    if repository.git.attempt(
+        "rev-list", "--walk-reflogs", "--max-count=1", f"--grep-reflog={UNTRUSTED_MARK}", ref, "--"
+    ):
+        return f"the branch {branch} is the result of an untrusted run"
     if _REQUEST_REF.match(tracked := repository.config.get(f"branch.{branch}.merge", "")):
         return f"the branch {branch} tracks the pull request {tracked}"
     remote = repository.config.get(f"branch.{branch}.remote", ".")

@@ -12,6 +12,7 @@ from runner.workspace.git import GitError, lines, nul_joined
 from runner.workspace.guest_history import History, transfer
 from runner.workspace.leftovers import is_checked_out
 from runner.workspace.places import Workspace
+from runner.workspace.provenance import UNTRUSTED_MARK
 from runner.workspace.snapshot import Snapshot, changes, take_snapshot
 
 
@@ -88,14 +89,15 @@ def branch_tip(workspace: Workspace, branch: str) -> str | None:
     return workspace.git.attempt("rev-parse", "--verify", "--quiet", f"refs/heads/{branch}")
 
 
-def point_branch(workspace: Workspace, name: str, commit: str, earlier_attempt: str | None) -> str:
+def point_branch(workspace: Workspace, name: str, commit: str, earlier_attempt: str | None, *, trusted: bool) -> str:
     """Moves no branch but the run's own, untouched. If somebody has taken it, the run's id makes another name."""
     is_ours = earlier_attempt and not is_checked_out(workspace.git, name, apart_from=workspace.tree)
     expected = {name: earlier_attempt} if is_ours else {}
+    message = f"{'runner: result' if trusted else UNTRUSTED_MARK} of {workspace.paths.id}"
     failure = None
     for branch in (name, f"{name.replace('/', '-')}-{workspace.paths.id}-{commit[:6]}"):
         try:
-            options = ("-c", "core.fsync=reference", "update-ref", "-m", f"runner: result of {workspace.paths.id}")
+            options = ("-c", "core.fsync=reference", "update-ref", "--create-reflog", "-m", message)
             workspace.git.run(*options, f"refs/heads/{branch}", commit, expected.get(branch) or "")
         except GitError as error:
             if branch_tip(workspace, branch) != commit:

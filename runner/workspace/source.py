@@ -23,8 +23,8 @@ class Source(Model):
     """As typed. Otherwise one is made from the task."""
     include_dirty: bool = False
     uncommitted: list[str] = []
-    included: list[str] = []
-    """Untracked files that `.worktreeinclude` names."""
+    included: dict[str, Path] = {}
+    """Untracked files that `.worktreeinclude` names, each with the real path that preflight judged."""
     copied_from: Path | None = None
     """The git directory of the scratch run that this one continues."""
 

@@ -150,3 +150,6 @@ def test_an_untrusted_start_takes_a_typed_broker_and_stays_untrusted_when_contin
     pull_request(rig.outputs[0])
     assert not rig.runner("continue", "last", "--dry-run", "--json", "More").json["trusted"]
     assert rig.runner("continue", "last", "--auth", "copy", "More").code == 3
+    rig.git("branch", "-m", record["branch"], "renamed")
+    for base in ("renamed", record["result_commit"], record["base_commit"]):
+        assert rig.runner("start", "--base", base, "--json", "More").json["error"]["code"] == "untrusted_base"

@@ -1,0 +1,38 @@
+"""Timing several things in turns, so that a busy moment costs all of them alike."""
+
+import compileall
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+from evals.rig import ROOT, Done
+
+MACHINE = f"{platform.machine()}, {os.cpu_count()} CPUs"
+
+
+def medians(subjects: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Seconds. One more round comes first and only warms caches. A command that fails ends the benchmark."""
+    compileall.compile_dir(ROOT / "runner", quiet=1)  # as an installation would have
+    taken: dict[str, list[float]] = {name: [] for name in subjects}
+    for _ in range(rounds + 1):
+        for name, subject in subjects.items():
+            began = time.perf_counter()
+            done = subject()
+            taken[name].append(time.perf_counter() - began)
+            if isinstance(done, Done) and done.code:
+                raise RuntimeError(f"{name} did not do what was timed: {done}")
+    return {name: statistics.median(seconds[1:]) for name, seconds in taken.items()}
+
+
+def ratio_row(figure: str, seconds: float, beside: str, theirs: float, most: float) -> dict[str, object]:
+    return {
+        "figure": figure,
+        "s": round(seconds, 3),
+        "beside": beside,
+        "their s": round(theirs, 3),
+        "ratio": round(seconds / theirs, 2),
+        "target": f"at most {most}",
+        "met": "yes" if seconds / theirs <= most else "NO",
+    }
