@@ -1,0 +1,137 @@
+"""`runner serve`."""
+
+import contextlib
+import os
+import time
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import BaseModel
+
+import runner
+from runner.auth.login import read_host_login
+from runner.cli import options
+from runner.cli.output import AsJson, say, say_json, say_rows
+from runner.cli.trust import ask_for_trust
+from runner.egress.rules import is_loopback, join_authority
+from runner.errors import Refusal, UsageError
+from runner.features.report.content import report_of
+from runner.features.report.markdown import as_markdown
+from runner.features.report.page import as_html
+from runner.features.webhook.access import TOKEN_VARIABLE, find_token
+from runner.features.webhook.dispatch import Dispatcher
+from runner.features.webhook.service import Borrowed, Bounds, ReportFormat, Service
+from runner.features.webhook.tickets import Tickets, folder_for
+from runner.lifecycle.plan import Plan, Request
+from runner.lifecycle.preflight import Preflight
+from runner.store.home import Home
+from runner.store.records import Document
+from runner.text import counted, one_line, storable
+
+Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")]
+Port = Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")]
+TokenFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help=f"Holds the bearer token. Default: {TOKEN_VARIABLE}, else one is made."),
+]
+Trusted = Annotated[bool, typer.Option("--trusted", help="Trust whatever code the base holds, now and later.")]
+
+
+@options.with_settings()
+def serve(
+    flags: options.Flags,
+    host: Host = "127.0.0.1",
+    port: Port = 8377,
+    token_file: TokenFile = None,
+    jobs: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Runs side by side.")] = 1,
+    max_queue: Annotated[int, typer.Option(metavar="N", min=1, help="Tasks that may wait. Then 429.")] = 256,
+    max_body: Annotated[str, typer.Option(metavar="SIZE", help="The largest request. Above it, 413.")] = "1m",
+    exec_timeout: Annotated[str, typer.Option(metavar="TIME", help="The longest that a snippet may take.")] = "30s",
+    base: options.Base = None,
+    scratch: options.Scratch = False,
+    trusted: Trusted = False,
+    untrusted: options.Untrusted = False,
+    as_json: AsJson = False,
+) -> int:
+    """Take tasks over HTTP, from a workflow engine or a script.
+
+    A request gives the task alone. The repository, the reach, the checks and the login are those given here.
+
+    \b
+    Example:
+      runner serve --base main --verify "pytest -q"
+    """
+    if missing := [name for name in ("fastapi", "uvicorn") if not find_spec(name)]:
+        message = f"`runner serve` needs {' and '.join(missing)}, from the extra `serve`"
+        raise Refusal("missing_extra", message, "pip install 'sandboxed-runner[serve]'")
+    from runner.features.webhook.server import listen, serve_on
+
+    body_limit, snippet_limit = options.size("--max-body", max_body), options.seconds("--exec-timeout", exec_timeout)
+    if not body_limit or not snippet_limit:
+        raise UsageError("bad_option", f"{'--exec-timeout' if body_limit else '--max-body'} is 0", "give more")
+    home = Home.current()
+    template = Request("(to come)", Path.cwd(), flags, base, scratch=scratch, trusted=trusted, untrusted=untrusted)
+    plan = Preflight(template, home, ask=ask_for_trust).plan()
+    warnings = list(plan.warnings)
+    if jobs > 1 and _takes_turns(plan):
+        jobs = 1
+        warnings.append("with --auth copy, runs take turns at the login; for --jobs, give --auth lease or broker")
+    bounds = Bounds(jobs, max_queue, body_limit, os.cpu_count() or 1, snippet_limit)
+
+    folder = folder_for(home, plan.source.root)
+    tickets = Tickets(home, folder, max_queue)
+    token, token_path = find_token(token_file, folder)
+    dispatcher = Dispatcher(home, tickets, template, _log)
+    service = Service(home, tickets, dispatcher, _borrowed(), bounds, _log)
+    with contextlib.closing(listen(host, port)) as listener:
+        address, port = listener.getsockname()[:2]
+        if not is_loopback(address):
+            warnings.append(f"other machines can reach {address}, and the token travels unencrypted; put TLS in front")
+        facts = {
+            "url": f"http://{join_authority(address, port)}",
+            "token_file": token_path and storable(str(token_path)),
+            "repo": plan.source.root and storable(str(plan.source.root)),
+            "jobs": jobs,
+            "resumed": len(tickets.all_open()),
+            "warnings": warnings,
+        }
+        serve_on(listener, service, token, on_ready=lambda: _greet(facts, as_json=as_json))
+    if left := len(tickets.all_open()):
+        _log(f"stopped with {counted(left, 'task')} open: runs go on, and the queue waits for the next start")
+    return 0
+
+
+def _takes_turns(plan: Plan) -> bool:
+    return plan.settings.auth == "copy" and read_host_login(plan.login_file).can_rotate
+
+
+def _borrowed() -> Borrowed:
+    def draw_report(record: Document, evidence: Path, form: ReportFormat) -> str:
+        return (as_html if form == "html" else as_markdown)(report_of(record, evidence))
+
+    def execute(code: str, language: str, task_id: str | None, timeout: float) -> BaseModel:
+        return runner.execute(code, language=language, task_id=task_id, timeout=timeout)  # type: ignore
+
+    return Borrowed(draw_report, execute, None)  # type: ignore
+
+
+def _greet(facts: Document, *, as_json: bool) -> None:
+    for warning in facts["warnings"]:
+        say(f"warning: {warning}", err=True)
+    if as_json:
+        say_json(facts)
+        return
+    say(f" POST {facts['url']}/webhook/agent-task", lead="listening:", colour="cyan")
+    say_rows(
+        [
+            ("works in", facts["repo"] or "a new scratch folder for each task"),
+            ("token", f"in {facts['token_file'] or TOKEN_VARIABLE}"),
+            ("queue", f"{counted(facts['resumed'], 'task')} from before, {facts['jobs']} at a time"),
+        ]
+    )
+
+
+def _log(text: str) -> None:
+    say(f"{time.strftime('%H:%M:%S')} {one_line(text, 900)}", err=True)

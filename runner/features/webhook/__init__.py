@@ -1,0 +1,1 @@
+"""`runner serve`. Only `app`, `guard` and `server` need the `serve` extra."""
