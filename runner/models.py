@@ -179,6 +179,8 @@ class RunRecord(Model):
     finished_at: datetime | None = None
     task: str
     continued_from: str | None = None
+    worker: str | None = None
+    """The machine that ran it, for `batch --ray`. The paths in `sandboxes` are that machine's."""
     workspace: Literal["worktree", "directory", "scratch"] = "worktree"
     repo: str | None = None
     git_dir: str | None = None

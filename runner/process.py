@@ -173,23 +173,21 @@ class ProcessIdentity:
     @classmethod
     def of(cls, pid: int) -> "ProcessIdentity | None":
         """``None`` when the process has ended."""
+        if sys.platform == "linux":
+            # psutil's start time moves here when the clock is set. Ticks since this boot do not.
+            try:
+                state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+            except (FileNotFoundError, ProcessLookupError):
+                return None
+            boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+            return None if state in ("Z", "X") else cls(pid, f"{boot}+{fields[18]}")
         import psutil
 
         try:
             process = psutil.Process(pid)
-            if process.status() == psutil.STATUS_ZOMBIE:
-                return None
-            started = process.create_time()
+            return None if process.status() == psutil.STATUS_ZOMBIE else cls(pid, f"{process.create_time():.2f}")
         except psutil.NoSuchProcess:
             return None
-        if sys.platform != "linux":
-            return cls(pid, f"{started:.2f}")
-        # psutil's figure moves on Linux when the clock is set. Ticks since this boot do not.
-        try:
-            ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
-        except (FileNotFoundError, ProcessLookupError):
-            return None
-        return cls(pid, f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}+{ticks}")
 
     def is_alive(self) -> bool:
         return ProcessIdentity.of(self.pid) == self

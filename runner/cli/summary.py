@@ -41,6 +41,8 @@ def _rows(record: Document) -> Iterator[tuple[str, str]]:
     took = record["timings"].get("total")
     yield "run", f"{record['id']}, {record['state']}" + (f" after {format_duration(took)}" if took else "")
     yield "task", one_line(record["task"], 100)
+    if worker := record.get("worker"):
+        yield "worker", one_line(worker)
     if sandbox := next(iter(record["sandboxes"]), None):
         yield "sandbox", one_line(", ".join(filter(None, [sandbox["backend"], sandbox["image"]])))
     if len(record["attempts"]) > 1:

@@ -23,7 +23,7 @@ def hand_in(run: Run, guest: Guest) -> None:
     if run.settings.auth in ("none", "broker"):
         return
     run.enter("login")
-    login = _lease(run) if run.settings.auth == "lease" else _wait_for_login(run)
+    login = lease(run) if run.settings.auth == "lease" else _wait_for_login(run)
     run.halt_if_cancelled()
     run.secrets.learn(login.raw)
     run.secrets.save(run.paths.secrets)
@@ -39,7 +39,7 @@ def _empty_codex_home(run: Run) -> None:
         remove_tree(run.paths.codex_home / name)
 
 
-def _lease(run: Run) -> Login:
+def lease(run: Run) -> Login:
     login = read_host_login(run.plan.login_file)
     run.record.auth.lineage = login.lineage
     for claim in Lineage(run.paths.home, login.lineage).claims():

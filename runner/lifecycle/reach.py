@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runner.codex.host import codex_home
 from runner.errors import Refusal
@@ -11,7 +12,9 @@ from runner.files import decode_as_saved, walk
 from runner.sandbox.protocol import GUEST_HOME, GUEST_SUPPORT, GUEST_WORKSPACE, Mount
 from runner.store.home import Home
 from runner.units import KIB, MIB, format_size
-from runner.workspace.repository import Repository
+
+if TYPE_CHECKING:
+    from runner.workspace.repository import Repository
 
 _KERNEL = ("/proc", "/sys", "/dev")
 _INSTRUCTIONS_LIMIT = 32 * KIB
@@ -87,7 +90,7 @@ def instructions(path: str, home: Home) -> str:
     return decode_as_saved(source.read_bytes(), path).strip()
 
 
-def included_files(repository: Repository, patterns: list[str], home: Home) -> dict[str, Path]:
+def included_files(repository: "Repository", patterns: list[str], home: Home) -> dict[str, Path]:
     if not repository.checkout:
         return {}
     listed = repository.git.fields("ls-files", "--others", "--ignored", "-z", *(f"--exclude={p}" for p in patterns))
