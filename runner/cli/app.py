@@ -34,6 +34,8 @@ _COMMANDS = {
     "recover": "recovery",
     "clean": "clean",
     "auth": "auth",
+    "exec": "exec",
+    "executions": "exec",
     "batch": "batch",
     "serve": "serve",
     "delegate": "delegate",
