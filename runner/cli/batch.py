@@ -60,16 +60,21 @@ def batch(
     if dry_run:
         _show_plans(launch, as_json=as_json)
         return 0
-    with launch.batch() as begun, cancelled_by_signals(begun.brakes.cancellation):
+    # Ray prints its own news, such as a node's death, on stdout.
+    with (
+        contextlib.redirect_stdout(sys.stderr),
+        launch.batch() as begun,
+        cancelled_by_signals(begun.brakes.cancellation),
+    ):
         _announce(begun)
         with _progress(begun) as on_change:
             begun.work(on_change)
-        if as_json:
-            _say_records(begun)
-        else:
-            _say_results(begun)
-        path = f"./{file}" if str(file).startswith("-") else str(file)
-        _say_ending(begun, shlex.join(["runner", "batch", path, "--resume", *["--trusted"] * trusted]), err=as_json)
+    if as_json:
+        _say_records(begun)
+    else:
+        _say_results(begun)
+    path = f"./{file}" if str(file).startswith("-") else str(file)
+    _say_ending(begun, shlex.join(["runner", "batch", path, "--resume", *["--trusted"] * trusted]), err=as_json)
     return begun.exit_code
 
 

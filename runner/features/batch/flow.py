@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from runner.auth.login import read_host_login
 from runner.errors import RunnerError, describe
 from runner.features.batch.logbook import Latest, Logbook
-from runner.features.batch.places import WORKER_LOST, Brakes, Place, see_through
+from runner.features.batch.places import WORKER_LOST, WORKER_UNFIT, Brakes, Place, see_through
 from runner.features.batch.planning import plan_for
 from runner.features.batch.tasks import Task
 from runner.lifecycle.login_checks import check_fitness
@@ -98,7 +98,7 @@ class Batch:
         try:
             if self._needs_run(row, on_change):
                 for _ in range(_MOST_RUNS_ON_LOST_WORKERS):
-                    if self.brakes.applied or not _was_lost(self._run(row, on_change)):
+                    if self.brakes.applied or not _worker_failed(self._run(row, on_change)):
                         break
         except Exception as error:
             # A task's own failure is an outcome. This is the machine's, and would meet the next task too.
@@ -139,18 +139,20 @@ class Batch:
         record = read_record(paths)
         row.status, row.reason = record["outcome"] or record["state"], record["reason"] or ""
         row.exit_code = record["exit_code"]
-        if record["state"] == State.FINISHED and record["outcome"] not in _CUT_SHORT and not _was_lost(record):
+        if record["state"] == State.FINISHED and record["outcome"] not in _CUT_SHORT and not _worker_failed(record):
             self.logbook.note(row.task.key, Latest(id=paths.id, outcome=row.status, exit_code=row.exit_code))
             row.done = True
         on_change(row)
         return record
 
     def _hold_after(self, record: Document) -> None:
-        if record["outcome"] in _HOLDING and not self.brakes.hold:
+        # A changed lease closes the login to nobody, since it cannot have been refreshed.
+        is_harmless = record["outcome"] == Outcome.AUTH_CHANGED and record["worker"]
+        if record["outcome"] in _HOLDING and not (is_harmless or self.brakes.hold):
             message = f"run {record['id']} ended as {record['outcome']}: {record['reason']}"
             fix = "" if record["outcome"] == Outcome.USAGE_LIMIT else next(iter(record["next"]), "")
             self.brakes.hold = RunnerError(record["outcome"], message, fix)
 
 
-def _was_lost(record: Document) -> bool:
-    return record["outcome"] == Outcome.RUNNER_FAILED and str(record["reason"]).startswith(WORKER_LOST)
+def _worker_failed(record: Document) -> bool:
+    return record["outcome"] == Outcome.RUNNER_FAILED and str(record["reason"]).startswith((WORKER_LOST, WORKER_UNFIT))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import Refusal, UsageError
+from runner.features.batch.cluster import fitness
 from runner.features.batch.flow import Batch, Row, rows_of
 from runner.features.batch.logbook import Logbook, Options
 from runner.features.batch.places import Brakes, Place, ThisMachine
@@ -38,6 +39,8 @@ class Launch:
         self._home, self._wishes, self._tasks = home, wishes, file.tasks
         self._logbook = Logbook(home, file.path, wishes.cwd)
         self.options = self._options()
+        if self.options.ray is not None:
+            fitness.check_address(self.options.ray)
         self.rows = self._rows()
         planner = Planner(home, wishes.cwd, self.options, wishes.trusted, ask, may_install=not wishes.dry_run)
         self.plans: dict[str, Plan] = planner.plans([row.task for row in self.rows if not row.done], file.defaults)
@@ -53,7 +56,13 @@ class Launch:
             yield Batch(self._home, rows, self.plans, self._logbook, place, jobs, Brakes())
 
     def _place(self) -> contextlib.AbstractContextManager[Place]:
-        return contextlib.nullcontext(ThisMachine())
+        if self.options.ray is None or not self.plans:
+            return contextlib.nullcontext(ThisMachine())
+        fitness.check_cluster(self.options.ray)
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        from runner.features.batch.cluster.driver import attached
+
+        return attached(self.options.ray, self._home, self.plans.values())
 
     def _options(self) -> Options:
         typed, earlier = self._wishes.options, self._logbook.options

@@ -17,7 +17,8 @@ from runner.store.home import RunPaths
 from runner.store.records import is_live, read_record
 
 WORKER_LOST = "the worker was lost"
-"""How the reason of such a run begins."""
+WORKER_UNFIT = "no worker could take it"
+"""How the reason begins, where the fault was not the task's."""
 
 
 @dataclass

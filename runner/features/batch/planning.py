@@ -8,6 +8,7 @@ from typing import Any
 
 from runner.auth.login import read_host_login
 from runner.errors import Refusal
+from runner.features.batch.cluster.fitness import for_workers
 from runner.features.batch.logbook import Options
 from runner.features.batch.tasks import Shared, Task
 from runner.lifecycle.consent import Ask
@@ -38,7 +39,9 @@ class Planner:
             for problem in preflight.problems:
                 refused.setdefault((problem.code, problem.message, problem.fix), []).extend(t.place for t in group)
             if not preflight.problems:
-                plans |= dict.fromkeys((task.key for task in group), preflight.plan().model_copy(update={"task": ""}))
+                plan = preflight.plan().model_copy(update={"task": ""})
+                plan = for_workers(plan, self.home) if self.options.ray else plan
+                plans |= dict.fromkeys((task.key for task in group), plan)
         problems = [
             Refusal(code, message if len(places) == len(tasks) else f"{some_of(places)}: {message}", fix)
             for (code, message, fix), places in refused.items()

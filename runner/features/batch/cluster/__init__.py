@@ -1,0 +1,1 @@
+"""Runs on Ray's workers. Only `driver` and `remote` import Ray."""

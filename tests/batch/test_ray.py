@@ -1,0 +1,105 @@
+import json
+import signal
+
+import pytest
+
+from evals.aftermath import leftovers
+from runner.features.demo.model import Shell, hand_off
+from runner.files import walk
+from runner.process import wait_until
+
+WORKERS = ("one", "two")
+
+
+def adds(name, *first):
+    return (*first, Shell(f"echo {name} > {name}.txt"), hand_off(f"{name}.txt"))
+
+
+def waiting(name):
+    return Shell(f"touch {name}; until [ -e go ]; do sleep 0.05; done; rm go {name}")
+
+
+def spawn_batch(cluster, name, tasks, *options):
+    file = cluster.rig.folder / f"{name}.jsonl"
+    file.write_text("".join(json.dumps({"task": task}) + "\n" for task in tasks))
+    return cluster.rig.spawn("batch", file, "--ray", cluster.address, "--trusted", "--json", *options)
+
+
+def worker_with(cluster, marker):
+    def found():
+        return [(name, path) for name in WORKERS for path in cluster.state_of(name).glob(f"worktrees/*/{marker}")]
+
+    assert wait_until(found, 120), cluster.rig.records()
+    return found()[0][0], found()[0][1].parent
+
+
+def files_with(folder, text):
+    entries = (entry for entry in walk(folder) if entry.is_file(follow_symlinks=False))
+    return [entry.path for entry in entries if text.encode() in open(entry.path, "rb").read()]
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.promise(3, 4, 9)
+def test_a_cluster_gives_each_task_one_result_though_a_node_dies(cluster):
+    """One story, since starting the cluster and attaching to it cost more than all the runs."""
+    rig = cluster.rig
+    # Ray offers a driver's folder to its workers as code. So they see this checkout, though not its git directory.
+    rig.commit({"pydantic.py": "raise SystemExit('the repository was imported')\n"})
+    rig.repo, hidden = rig.folder / "checkout", f"--separate-git-dir={rig.home}/git"
+    rig.git("clone", "-q", "--depth=1", hidden, f"file://{rig.folder}/repo", rig.repo, cwd=rig.folder)
+
+    # A stop reaches the worker, whose work comes back. The worker's broker has a lease alone.
+    rig.model.script(waiting("partial"), when="Stopped-task")
+    child = spawn_batch(cluster, "stopped", ["Stopped-task"], "--auth", "broker")
+    name, tree = worker_with(cluster, "partial")
+    lease = json.loads((cluster.state_of(name) / "private" / tree.name / "lease.json").read_text())
+    assert lease["tokens"]["refresh_token"] == ""
+    assert rig.runner("show", tree.name, "--json").json["state"] == "running"
+    child.send_signal(signal.SIGINT)
+    [record] = json.loads(child.communicate(timeout=150)[0])
+    assert (child.returncode, record["outcome"], record["changed_files"]) == (130, "cancelled", ["partial"])
+    assert record["auth"]["requests"] and not list(cluster.state_of(name).glob("*/*/*.git/HEAD"))
+
+    commits = Shell("git checkout -qb side && git commit -q --allow-empty -m Side && git checkout -q - && touch .envrc")
+    rig.model.script(*adds("first", waiting("first-waits"), commits), when="First-task")
+    rig.model.script(waiting("doomed"), when="Second-task")
+    rig.model.script(*adds("third"), when="Third-task")
+    tasks = ["First-task", "Second-task", "Third-task"]
+    child = spawn_batch(cluster, "main", tasks, "--auth", "lease", "--verify", "ls *.txt | grep -v a.txt")
+    (survivor, first_tree), (doomed, doomed_tree) = (worker_with(cluster, mark) for mark in ("first-waits", "doomed"))
+    assert survivor != doomed
+    refresh_token = rig.account.issued[0]["refresh_token"]
+    assert not [path for name in (*WORKERS, "head", "ray") for path in files_with(rig.folder / name, refresh_token)]
+    [copy] = cluster.state_of(survivor).glob("cache/repositories/*.git")
+    unpacked_at = (copy / "packed-refs").stat().st_mtime_ns
+
+    rig.model.script(*adds("second"), when="Second-task")
+    rig.model.script(*adds("third", waiting("third-waits")), when="Third-task")
+    cluster.kill(doomed)
+    (first_tree / "go").touch()
+    third_tree = worker_with(cluster, "third-waits")[1]
+    assert list(copy.parent.iterdir()) == [copy] and (copy / "packed-refs").stat().st_mtime_ns == unpacked_at
+    (third_tree / "go").touch()
+    records = json.loads(child.communicate(timeout=300)[0])
+
+    assert child.returncode == 0, records
+    assert [(record["task"], record["outcome"]) for record in records] == [(task, "verified") for task in tasks]
+    listed = [record for record in rig.runner("ls", "--json").json if record["task"] in tasks]
+    assert sorted(record["task"] for record in listed if record["branch"]) == tasks
+    [lost] = [record for record in listed if not record["branch"]]
+    assert (lost["id"], lost["outcome"]) == (doomed_tree.name, "runner_failed") and "was lost" in lost["reason"]
+    assert len(rig.git("branch", "--list", "runner/*-task-*").split("\n")) == 4
+
+    first = records[0]
+    assert [flag["path"] for flag in first["flagged_files"]] == [".envrc"]
+    assert first["bundled_refs"] == ["refs/heads/side"] and first["worker"]
+    assert all(first[key].startswith(str(rig.state)) for key in ("run_dir", "worktree"))
+    report = rig.runner("report", first["id"])
+    assert report.code == 0 and "first.txt" in report.out
+    assert rig.runner("apply", first["id"]).code == 0 and (rig.repo / "first.txt").read_text() == "first\n"
+    assert list(leftovers(rig)) == [f"worktree {rig.home}/git"]  # git's name for the checkout itself
+    assert not rig.runner("clean", "--json").json["refused"] and not list(rig.state.glob("worktrees/*"))
+    assert not files_with(rig.folder / survivor, rig.account.issued[0]["access_token"])
+    assert not [
+        path for name in ("runs", "worktrees", "cache/repositories") for path in (copy.parents[2] / name).iterdir()
+    ]
