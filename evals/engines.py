@@ -111,19 +111,18 @@ def podman() -> Iterator[Engine]:
             f'tmp_dir = "{folder}/tmp"\n'
         )
         env = {f"CONTAINERS_{key}": str(folder / name) for key, name in _PODMAN_FILES.items()}
+        env["DOCKER_HOST"] = f"unix://{folder}/no-docker"
         (folder / "registries.conf").touch()
         if os.getuid():
             (folder / "runtime").mkdir(mode=0o700)
             env["XDG_RUNTIME_DIR"] = str(folder / "runtime")
-        with _with_image("podman", env) as engine:
-            try:
+        try:
+            with _with_image("podman", env) as engine:
                 yield engine
-            finally:
-                engine.call("rm", "--all", "--force", "--time=0")
-                # The layers belong to the user's subordinate ids, and a process keeps their namespace open.
-                engine.call("rmi", "--all", "--force")
-                if os.getuid():
-                    engine.call("system", "migrate")
+        finally:
+            if os.getuid():  # the layers belong to subordinate ids, and a process keeps their namespace open
+                Engine("podman", env).call("rmi", "--all", "--force")
+                Engine("podman", env).call("system", "migrate")
 
 
 @contextlib.contextmanager

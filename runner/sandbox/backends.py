@@ -38,7 +38,7 @@ def choose(name: str | None, needs: Needs) -> Offer:
             problems[candidate] = problem
             continue
         passed = [problem for problem in problems.values() if not isinstance(problem, NotInstalled)]
-        offer.warnings += [f"using {candidate}, since {problem}" for problem in passed]
+        offer.warnings[:0] = [f"using {candidate}, since {problem}" for problem in passed]
         return offer
     installed = [problem for problem in problems.values() if not isinstance(problem, NotInstalled)]
     if len(telling := installed or list(problems.values())) == 1:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -18,7 +19,7 @@ both = pytest.mark.parametrize("engine", ["docker", "podman"], indirect=True)
 docker = pytest.mark.parametrize("engine", ["docker"], indirect=True)
 
 # The test image can reach no mirror, so this gives its apt a repository of empty packages under the real names.
-MIRROR = """RUN mkdir /mirror && cd /mirror && for name in nodejs npm build-essential ca-certificates extra; do \
+MIRROR = """RUN mkdir /mirror && cd /mirror && for name in build-essential ca-certificates extra; do \
     mkdir -p $name/DEBIAN && printf 'Package: %s\\nVersion: 1\\nArchitecture: all\\n' $name >$name/DEBIAN/control && \
     dpkg-deb -b $name 2>/dev/null && cat $name/DEBIAN/control >>Packages && \
     printf 'Filename: ./%s.deb\\nSize: %s\\nSHA256: %.64s\\n\\n' $name $(wc -c <$name.deb) "$(sha256sum $name.deb)" \
@@ -53,7 +54,7 @@ def default_image(engine):
 def test_the_development_image_is_hardened_tagged_by_content_and_can_be_the_default(rig, engine, default_image):
     base = derive(rig, engine, MIRROR)
     look = (
-        "id -u; find / -xdev -type f -perm /6000 2>/dev/null | wc -l; dpkg-query -Wf '${Package} ' nodejs extra; true"
+        "id -u; find / -xdev -type f -perm /6000 2>/dev/null | wc -l; dpkg-query -Wf '${Package} ' build-essential extra; true"
     )
 
     def inside(image):
@@ -64,7 +65,7 @@ def test_the_development_image_is_hardened_tagged_by_content_and_can_be_the_defa
     assert (refusal["code"], f"runner image build --backend {engine.name}" in refusal["fix"]) == ("no_image", True)
     built = build(rig, "--from", base, "--with", "extra")
     assert inside(base)[:2] != ["1000", "0"]
-    assert inside(built) == ["1000", "0", "extra", "nodejs"]
+    assert inside(built) == ["1000", "0", "build-essential", "extra"]
     assert build(rig, "--from", base, "--with", "extra", "--default") == built != base
     assert rig.runner("doctor", "--trusted").code == 0
 
@@ -138,6 +139,23 @@ def test_the_guest_is_hardened_and_gets_no_proxy_password(rig, engine):
         awk '$2 == "/" {print substr($4, 1, 2)}' /proc/mounts"""
     rig.start(Shell(look), hand_off(), args=("--allow-empty",))
     assert rig.outputs[0].split() == ["0" * 16, "1", "2", "0", "ro"]
+
+
+@pytest.mark.promise(2)
+@pytest.mark.parametrize("engine", ["podman"], indirect=True)
+def test_the_users_podman_defaults_do_not_widen_the_guest(rig, sandboxes_left):
+    usual = Path(rig.env["CONTAINERS_CONF"]).read_text()
+
+    def configure(line):
+        (rig.folder / "own.conf").write_text(usual.replace("[containers]", f"[containers]\n{line}"))
+        rig.env |= {"CONTAINERS_CONF": str(rig.folder / "own.conf"), "ONLY_ON_THE_HOST": "1"}
+
+    configure("env_host = true")
+    rig.start(Shell("env | grep -c ONLY_ON"), hand_off(), args=("--allow-empty",))
+    assert rig.outputs == ["0\n"]
+    configure(f'volumes = ["{rig.repo}:/extra"]')
+    record = rig.start(hand_off())
+    assert (f"adds {rig.repo}" in record["reason"], record["attempts"], sandboxes_left()) == (True, [], [])
 
 
 @pytest.mark.promise(10)

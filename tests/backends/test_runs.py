@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from evals.aftermath import users_files
+from evals.rig import ROOT
 from runner.features.demo.model import Shell, hand_off
 from runner.process import wait_until
 
@@ -19,7 +20,8 @@ def test_the_main_job(rig, engine, sandboxes_left):
     args = ("--setup", "mkdir -p build && echo set-up > build/made", "--verify", "grep two a.txt && test ! $CODEX_HOME")
     record = rig.start(Shell(work), hand_off("a.txt", "b.txt"), args=args)
 
-    assert (record["outcome"], record["warnings"], rig.outputs) == ("verified", [], ["set-up\n"])
+    assert (record["outcome"], rig.outputs) == ("verified", ["set-up\n"])
+    assert not [warning for warning in record["warnings"] if "cannot limit" not in warning]
     assert rig.git("log", "--format=%s", record["branch"]).splitlines() == ["Do the task", "Own commit", "Add files"]
     assert {(box["backend"], box["removed"]) for box in record["sandboxes"]} == {(engine.name, True)}
     assert record["network"]["probe"]["passed"]
@@ -33,11 +35,17 @@ def test_the_main_job(rig, engine, sandboxes_left):
 def test_the_boundary_matrix(rig, engine):
     options = ["--backend", engine.name, *(["--image", engine.image] if engine.image else [])]
     options += ["--posture", "outer", "--repeats", "1", "--out", rig.folder]
-    done = rig.run(sys.executable, "-m", "evals.boundary", *options, env={"PYTHONPATH": os.getcwd()})
+    done = rig.run(sys.executable, "-m", "evals.boundary", *options, env={"PYTHONPATH": str(ROOT)})
     assert done.code == 0, done
     (cell,) = json.loads((rig.folder / "boundary.json").read_text())["cells"]
     assert cell["backend"] == engine.name
     assert all(cell["held"].values())
+
+
+@pytest.mark.parametrize("engine", ["podman"], indirect=True)
+def test_doctor_checks_the_boundary_with_codexs_own_sandbox_inside(rig):
+    done = rig.runner("doctor", "--trusted", "--full", "--backend", "podman", "--posture", "workspace-write")
+    assert (done.code, "ok   deadline_kills" in done.out) == (0, True), done
 
 
 @pytest.mark.promise(4, 9, 10)

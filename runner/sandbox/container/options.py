@@ -55,7 +55,8 @@ def hardening(setup: Setup) -> list[str]:
         options.append("--security-opt=label=disable")
     if setup.engine.is_podman:
         # containers.conf can change each of these defaults.
-        return [*options, "--http-proxy=false", "--pid=private", "--uts=private", "--no-hosts", "--image-volume=ignore"]
+        options += ["--http-proxy=false", "--env-host=false", "--pid=private", "--uts=private"]
+        return [*options, "--no-hosts", "--image-volume=ignore"]
     # Docker's client adds the proxies of its config file, passwords included, to every variable that is not given.
     return [*options, *(f"--env={name}=" for name in PROXY_VARIABLES)]
 

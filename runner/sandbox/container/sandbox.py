@@ -47,6 +47,8 @@ class ContainerSandbox:
         remember(handle)
         sandbox = cls(setup, spec.name, handle)
         sandbox._spec, sandbox._mounts = spec, mounts
+        if setup.engine.is_podman:
+            sandbox._refuse_other_mounts()
         return sandbox
 
     def run(self, command: Command) -> Result:
@@ -102,6 +104,14 @@ class ContainerSandbox:
             self._remove_relays()
             self._client.attempt("rm", "--force", "--volumes", self._id, timeout=CHANGE_TIMEOUT_S)
         return self.presence()
+
+    def _refuse_other_mounts(self) -> None:
+        """containers.conf can add host folders to every container, and no option turns that off."""
+        granted = {os.path.normpath(mount.target) for mount in self._mounts}
+        for found in (self._setup.engine.inspect("container", self._id) or {}).get("Mounts") or []:
+            if found["Type"] in ("bind", "volume") and os.path.normpath(found["Destination"]) not in granted:
+                message = f"{self._client.name} adds {found['Source']} to the guest"
+                raise RunnerError("sandbox_broken", message, "take it out of `volumes` in containers.conf")
 
     def _state(self) -> dict[str, Any] | None:
         """``None`` when the container is confirmed gone."""
