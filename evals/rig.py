@@ -50,7 +50,7 @@ class Rig:
         self.login = account.log_in(self.codex_home)
         self.children: list[subprocess.Popen[str]] = []
         (folder / "tmp").mkdir()
-        (self.home / ".gitconfig").write_text("[user]\nname = Test User\nemail = user@example.com\n")
+        (self.home / ".gitconfig").write_text("[user]\nname = Test User\nemail = user@example.com\n[gc]\nauto = 0\n")
         # For a Codex that runs on the host, which would otherwise call OpenAI.
         (self.codex_home / "config.toml").write_text(
             f'openai_base_url = "{model.url}"\nchatgpt_base_url = "http://localhost:{model.port}/backend-api/"\n'

@@ -74,6 +74,10 @@ class Secrets:
     def found_in(self, data: bytes) -> bool:
         return any(mark in data for mark in self._marks)
 
+    def may_be_in_json(self, document: str) -> bool:
+        """Whether there is anything to redact in what `json.dumps` wrote."""
+        return any(json.dumps(os.fsdecode(mark))[1:-1] in document for mark in (*self._marks, *self._hidden))
+
     def found_in_stream(self, stream: BinaryIO) -> bool:
         scan = Scan(self)
         while not scan.found and (chunk := stream.read(_CHUNK)):

@@ -1,5 +1,15 @@
 """The `runner` command: the only code that prints."""
 
-from runner.cli.app import main
+import atexit
+import gc
+from collections.abc import Sequence
+from typing import NoReturn
 
-__all__ = ["main"]
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    # Imports make many objects and little garbage. Searching them, then and again at exit, takes a tenth of a run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    from runner.cli.app import dispatch
+
+    dispatch(arguments)

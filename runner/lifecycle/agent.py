@@ -3,8 +3,10 @@
 import contextlib
 import json
 import signal
+import threading
 import time
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from runner.codex.command import exec_arguments
@@ -16,12 +18,14 @@ from runner.lifecycle.context import Run
 from runner.lifecycle.guests import GUEST_CODEX, GUEST_INPUT, Guest
 from runner.lifecycle.model_access import model_access
 from runner.lifecycle.prompt import write_prompt
+from runner.lifecycle.spare_checkout import SpareCheckout
 from runner.models import Attempt
 from runner.outcomes import Outcome
 from runner.sandbox.protocol import Command, Result
 from runner.store.logs import CappedLog, tail_of
 from runner.text import one_line
 from runner.units import format_duration
+from runner.workspace.checkout import is_large
 from runner.workspace.guest_view import GUEST_GIT
 
 EVENTS_LOG = "events.jsonl"
@@ -87,6 +91,7 @@ def work(run: Run, guest: Guest) -> None:
             settings, access.provider, folder=folder, writable=writable, schema=schema, thread_id=thread_id
         )
         _begin_attempt(run, prompt)
+        _get_ahead(run)
         stderr = stack.enter_context(CappedLog(run.log(run.log_name(STDERR_LOG))))
         log = EventLog(stack.enter_context(run.log(run.log_name(EVENTS_LOG)).open("wb", buffering=0)), watch.on_event)
         result = guest.sandbox.run(
@@ -127,6 +132,13 @@ def _begin_attempt(run: Run, prompt: bytes) -> None:
     run.record.attempts.append(Attempt(number=len(run.record.attempts) + 1))
     run.note("agent.starting")
     run.log(run.log_name("prompt.md")).write_bytes(prompt)
+
+
+def _get_ahead(run: Run) -> None:
+    """Do, while the agent works, what the phases after it would wait for."""
+    threading.Thread(target=import_module, args=("jsonschema",)).start()
+    if run.settings.verify and not run.spare and is_large(run.workspace.base_index):
+        run.spare = SpareCheckout(run.workspace, run.start)
 
 
 def read_ending(run: Run) -> None:

@@ -1,6 +1,7 @@
 """An open run: its plan, record and ledger, held under its lock."""
 
 import contextlib
+import json
 import os
 import signal
 import time
@@ -12,6 +13,7 @@ from runner.auth.leaks import Secrets
 from runner.errors import describe
 from runner.lifecycle.ledger import Cause, Ledger
 from runner.lifecycle.plan import Plan
+from runner.lifecycle.spare_checkout import SpareCheckout
 from runner.models import RunRecord
 from runner.outcomes import Outcome
 from runner.process import Cancellation
@@ -49,6 +51,7 @@ class Run:
         self.secrets.hide_variables(plan.variables)
         self._journal, self._listener, self._cancellation = journal, listener, cancellation
         self._phase_began: float | None = None
+        self.spare: SpareCheckout | None = None
         self.held = contextlib.ExitStack()
         """What is let go when this process is done with the run."""
 
@@ -148,6 +151,8 @@ class Run:
         return f"attempt-{number}-{name}" if number > 1 else name
 
     def _redacted(self, value: Any) -> Any:
+        if not self.secrets.may_be_in_json(json.dumps(value)):
+            return value
         if isinstance(value, dict):
             return {key: self._redacted(item) for key, item in value.items()}
         if isinstance(value, list):

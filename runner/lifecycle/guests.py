@@ -68,6 +68,8 @@ def start_on_commit(run: Run, commit: str, role: Role, environment: Environment 
     owned = _name(run, role)
     folder = private_folder(_folder(run, owned))
     tree, index = private_folder(folder / "workspace"), folder / "index"
+    if run.spare:
+        run.spare.move_to(tree, index, commit)
     check_out(run.workspace, commit, tree, index)
     if run.ledger.submodules:
         fill_submodules(run.workspace.vault.on(tree, index), run.plan.source.root, folder / "submodules")

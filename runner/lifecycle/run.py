@@ -50,6 +50,8 @@ def finish(run: Run) -> RunRecord:
     """Every ending comes through here, and so does recovery. Each step does only what the journal shows undone."""
     try:
         _assess(run)
+        if run.spare:
+            run.spare.wait()
         if not run.needs_decision:
             teardown.tear_down(run)
         record = verdict.close(run)

@@ -32,8 +32,9 @@ def read_record(paths: RunPaths) -> Document:
 
 
 def write_record(paths: RunPaths, record: Document) -> None:
-    # The journal can rebuild this file, so only a version that is meant to last is synced.
-    write_atomically(paths.record, json.dumps(record, indent=2).encode(), sync=record["state"] != State.RUNNING)
+    # The journal can rebuild this file, so only a version that is meant to last is synced, and laid out for reading.
+    lasting = record["state"] != State.RUNNING
+    write_atomically(paths.record, json.dumps(record, indent=2 if lasting else None).encode(), sync=lasting)
 
 
 def read_all(home: Home) -> Iterator[Document | RunnerError]:

@@ -5,12 +5,14 @@ import os
 from pathlib import Path
 
 from runner.files import unlinked_path, walk
+from runner.units import KIB
 from runner.workspace.git import Git, GitError, nul_joined
 from runner.workspace.places import Workspace
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.source import Source
 
 GITLINK = "160000"
+_LARGE_INDEX = 64 * KIB
 
 
 def check_out(workspace: Workspace, commit: str, tree: Path, index: Path) -> None:
@@ -22,6 +24,20 @@ def check_out(workspace: Workspace, commit: str, tree: Path, index: Path) -> Non
             raise
         _fetch_missing(workspace, commit)
         _read_tree(git, commit)
+
+
+def is_large(index: Path) -> bool:
+    """Whether the tree has so many files that sparing work on each of them pays."""
+    return index.exists() and index.stat().st_size > _LARGE_INDEX
+
+
+def trust_file_times(index: Path) -> None:
+    """Git reads again every file that was written in the same second as its index. A later index spares that.
+
+    Only for a caller that knows by other means which of those files have changed.
+    """
+    later = index.stat().st_mtime + 1
+    os.utime(index, (later, later))
 
 
 def _read_tree(git: Git, commit: str) -> None:

@@ -36,6 +36,9 @@ def give_private_git(
     write_git_dir(
         git_dir, workspace.source, borrows=[mount.target for mount in history], head=f"ref: refs/heads/{branch}"
     )
+    with (git_dir / "config").open("a") as config:
+        # The index was written under another user id. Otherwise the guest's git would read every file again.
+        config.write("[core]\n\tcheckStat = minimal\n")
     write_refs(git_dir, {**(host_tags(workspace) if trusted else {}), f"refs/heads/{branch}": commit})
     shutil.copy2(index, git_dir / "index")
     # This path exists only in the guest. So until the worktree is handed back, no git or editor on the host

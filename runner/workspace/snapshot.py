@@ -14,10 +14,11 @@ from pathlib import Path
 
 from runner.files import grant_owner, walk
 from runner.units import MIB, format_size
-from runner.workspace.checkout import gitlinks
+from runner.workspace.checkout import gitlinks, is_large, trust_file_times
 from runner.workspace.git import Git, GitError, nul_joined
 
 FILE_LIMIT = 100 * MIB
+_MOST_FORGOTTEN = 500
 _READ_BY_GIT = (".gitignore", ".gitattributes", ".gitmodules")
 
 
@@ -46,11 +47,15 @@ def take_snapshot(
     A tree that is not ``owned`` is the user's own folder, whose permissions and special files are left alone.
     """
     assert git.work_tree and git.index and git.git_dir
-    snapshot = _survey(git.work_tree, owned)
+    checked_out = base_index.stat().st_mtime_ns if base_index and is_large(base_index) else None
+    snapshot, same_second = _survey(git.work_tree, owned, checked_out)
     for stale in (git.index, Path(f"{git.index}.lock")):
         stale.unlink(missing_ok=True)
     if base_index:
         shutil.copy2(base_index, git.index)  # with its time, by which git knows which entries to distrust
+    if checked_out and owned and len(same_second) <= _MOST_FORGOTTEN:
+        trust_file_times(git.index)
+        _forget_times(git, same_second)
     if head:
         git.run("read-tree", "--reset", "-i", head)
     if head or submodules:
@@ -71,9 +76,14 @@ def take_snapshot(
     return snapshot
 
 
-def _survey(tree: Path, owned: bool) -> Snapshot:
-    snapshot = Snapshot()
+def _survey(tree: Path, owned: bool, checked_out_ns: int | None) -> tuple[Snapshot, list[str]]:
+    """Also the files that changed so soon after the checkout that git, which counts whole seconds, could miss it."""
+    snapshot, same_second = Snapshot(), []
     for entry in walk(tree, unlock=owned, not_into=".git"):
+        if checked_out_ns and not entry.is_dir(follow_symlinks=False):
+            changed = entry.stat(follow_symlinks=False).st_ctime_ns  # which no guest can set
+            if changed >= checked_out_ns and changed // 10**9 == checked_out_ns // 10**9:
+                same_second.append(os.path.relpath(entry.path, tree))
         if entry.name == ".git":
             if (folder := os.path.relpath(os.path.dirname(entry.path), tree)) != ".":
                 snapshot.nested.append(folder)
@@ -81,7 +91,13 @@ def _survey(tree: Path, owned: bool) -> Snapshot:
             # It holds no data, and git would wait for ever on a FIFO that is named like one of its files.
             os.unlink(entry.path)
             snapshot.unsaved[os.path.relpath(entry.path, tree)] = "a FIFO or a socket, which was removed"
-    return snapshot
+    return snapshot, same_second
+
+
+def _forget_times(git: Git, paths: list[str]) -> None:
+    """Have git read these files, whatever their times say."""
+    if paths and (entries := git.run("--literal-pathspecs", "ls-files", "--stage", "-z", "--", *paths)):
+        git.run("update-index", "-z", "--index-info", stdin=entries)
 
 
 def _set_gitlinks_aside(git: Git, submodules: Collection[str]) -> None:

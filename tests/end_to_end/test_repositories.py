@@ -198,3 +198,13 @@ def test_the_files_are_saved_even_when_the_guest_wrecks_its_git_directory(rig):
     record = rig.start(Shell(wreck), hand_off("a.txt"))
     assert rig.git("show", f"{record['branch']}:a.txt") == "two"
     rig.git("fsck", "--strict")
+
+
+@pytest.mark.promise(7, 9)
+def test_in_a_large_tree_an_edit_that_keeps_size_and_time_is_saved_and_checked(rig):
+    rig.commit({f"many/{number}": "x" for number in range(1200)})
+    sly = "touch -r a.txt /tmp/then; echo two > a.txt; touch -r /tmp/then a.txt; rm many/7; mkdir build; touch build/x"
+    check = ("--verify", "grep two a.txt && test ! -e many/7 -a ! -e build -a -e many/8")
+    record = rig.start(Shell(sly), hand_off("a.txt", "many/7"), args=check)
+    assert (record["outcome"], record["changed_files"]) == ("verified", ["a.txt", "many/7"])
+    assert list(leftovers(rig)) == []
