@@ -12,7 +12,7 @@ import trustme
 from runner.features.demo.loopback import Reply
 from runner.features.demo.model import Shell, hand_off
 from runner.lifecycle.notify import deliver, message_for
-from runner.models import AuthRecord, RunRecord
+from runner.models import AuthRecord, Handoff, RunRecord
 
 HOSTILE = "<!channel> <@U123> @here <https://example.com|click> & *bold*"
 SECRET = "made-up-secret-path"
@@ -23,25 +23,28 @@ def record_of(task):
     return RunRecord(task=task, auth=AuthRecord(mode="none"), **fields)
 
 
-def test_in_a_slack_message_other_peoples_words_stay_text(rig, receiver):
-    steps = Shell("echo x > '<!here>'"), hand_off("<!here>", summary=HOSTILE)
-    record = rig.start(*steps, task=HOSTILE, args=("--notify", receiver.url, "--notify-format", "slack"))
-    [request] = receiver.requests
-    message = request.json()
-    assert message["text"] == f"unverified: run {record['id']}"
+def test_in_a_slack_message_other_peoples_words_stay_text():
+    record = record_of(HOSTILE)
+    claims = {"changed_files": [], "checks": [], "evidence": [], "open_items": []}
+    record.handoff = Handoff(run_id=record.id, status="done", summary=HOSTILE, **claims)
+    record.reason, record.branch, record.changed_files = HOSTILE, HOSTILE, [HOSTILE]
+    message = message_for("https://example.com", "slack", record)
+    assert message["text"] == f"verified: run {record.id}"
     texts = [block["text"] for block in message["blocks"]]
     assert {text["type"] for text in texts} == {"plain_text"}
-    assert sum("&lt;!channel&gt; &lt;@U123&gt;" in text["text"] for text in texts) == 2
-    assert any("&lt;!here&gt;" in text["text"] for text in texts) and b"<" not in request.body
+    assert sum("&lt;!channel&gt; &lt;@U123&gt;" in text["text"] for text in texts) == 5
+    assert "<" not in json.dumps(message)
 
 
 def test_a_failed_notification_changes_no_verdict_and_gives_no_url_away(rig, receiver):
     receiver.replies = [Reply(404, f"no such hook: {receiver.url}".encode())]
     rig.model.script(Shell("env; echo two > a.txt"), hand_off("a.txt"))
     arguments = ("start", "--trusted", "--json", "--verify", "true", "--notify", receiver.url, "Do it")
+    arguments += ("--notify-format", "slack")
     dry, done = rig.runner(*arguments, "--dry-run"), rig.runner(*arguments)
     assert (done.code, done.json["outcome"]) == (0, "verified")
-    assert "not delivered: the answer was HTTP 404" in done.err and len(receiver.requests) == 1
+    assert "not delivered: the answer was HTTP 404" in done.err
+    assert [request.json()["text"] for request in receiver.requests] == [f"verified: run {done.json['id']}"]
     assert SECRET not in dry.out + done.out + done.err + "".join(rig.outputs)
     assert not [path for path in rig.state.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
 
@@ -57,6 +60,14 @@ def test_a_failed_notification_changes_no_verdict_and_gives_no_url_away(rig, rec
 )
 def test_the_format_goes_by_the_host_unless_it_is_given(url, form, is_slack):
     assert ("blocks" in message_for(url, form, record_of("Do it"))) == is_slack
+
+
+def test_recovering_a_run_to_the_same_verdict_does_not_announce_it_again(rig, receiver):
+    record = rig.start(Shell("cp $CODEX_HOME/auth.json leaked"), hand_off("leaked"), args=("--notify", receiver.url))
+    for way_out in ((), ("--abandon",)):
+        rig.runner("recover", record["id"], *way_out)
+    assert [request.json()["state"] for request in receiver.requests] == ["preserved", "finished"]
+    assert not any(token.encode() in request.body for token in rig.tokens for request in receiver.requests)
 
 
 def test_a_long_task_fits_into_slacks_limit_once_it_is_escaped():
