@@ -15,7 +15,7 @@ import typer
 from runner.cli import options
 from runner.cli.output import AsJson, is_terminal, say, say_json, say_rows, say_table, write
 from runner.errors import RunnerError
-from runner.outcomes import State
+from runner.outcomes import Outcome, State
 from runner.process import cancelled_by_signals
 from runner.store.home import Home
 from runner.store.records import read_record
@@ -32,7 +32,7 @@ def batch(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="TOML with [[tasks]], or JSON Lines.")],
     jobs: Annotated[
         int | None,
-        typer.Option("--jobs", "-j", metavar="N", min=1, help="Runs at a time. Default: one for each CPU, up to 8."),
+        typer.Option("--jobs", "-j", metavar="N", min=1, help="Runs at a time. Default: the CPUs; here, 8 at most."),
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with this file's batch, with its options.")] = False,
     restart: Annotated[bool, typer.Option("--restart", help="Give up an unfinished batch, and start over.")] = False,
@@ -97,7 +97,8 @@ def _announce(batch: "Batch") -> None:
 
     done = sum(row.done for row in batch.rows)
     already = f", {done} of them finished already" * bool(done)
-    say(f" {counted(len(batch.rows), 'task')}{already}, {batch.jobs} at a time", lead="batch:", err=True)
+    pace = f", {batch.jobs} at a time" * bool(batch.plans)
+    say(f" {counted(len(batch.rows), 'task')}{already}{pace}", lead="batch:", err=True)
     if len(batch.plans) > 1 and takes_turns(next(iter(batch.plans.values()))):
         say("  with --auth copy the runs will take turns at the login; --auth lease runs them side by side", err=True)
     for warning in dict.fromkeys(text for plan in batch.plans.values() for text in plan.warnings):
@@ -111,7 +112,7 @@ def _tally(batch: "Batch") -> str:
 
 def _line(row: "Row") -> str:
     reason = f": {one_line(row.reason, 300)}" if row.exit_code != 0 and row.reason else ""
-    return f"{row.run_id}  {row.status:<10}  {row.task.title}{reason}"
+    return f"{row.run_id}  {row.status:<15}  {row.task.title}{reason}"
 
 
 @contextlib.contextmanager
@@ -128,7 +129,7 @@ def _progress(batch: "Batch") -> Iterator[Callable[["Row"], None]]:
 
     def table() -> Text:
         running = [row for row in batch.rows if row.status == State.RUNNING][: max(console.height - 4, 1)]
-        lines = [f"{row.run_id}  {_phase(batch.home, row):<10}  {row.task.title}" for row in running]
+        lines = [f"{row.run_id}  {_phase(batch.home, row):<15}  {row.task.title}" for row in running]
         stopping = "stopping, and saving the work so far: " * bool(batch.brakes.cancellation.signal_number)
         text = Text.assemble(*(f"{line}\n" for line in lines), (stopping + _tally(batch), "bold"))
         text.no_wrap, text.overflow = True, "ellipsis"
@@ -177,7 +178,9 @@ def _say_ending(batch: "Batch", resume: str, *, err: bool) -> None:
     rows, hold = [], batch.brakes.hold
     if hold:
         rows += [("held", one_line(hold.message, 700)), *[("next", hold.fix)] * bool(hold.fix)]
-    rows += [("next", f"runner show {row.run_id}") for row in batch.rows if row.done and row.exit_code][:5]
+    to_decide = [row for row in batch.rows if row.exit_code == Outcome.CREDENTIAL_LEAK.exit_code() and not row.done]
+    failed = [row for row in batch.rows if row.exit_code and row.done]
+    rows += [("next", f"runner show {row.run_id}") for row in (*to_decide, *failed)][:5]
     if not all(row.done for row in batch.rows):
         rows.append(("next", resume))
     say_rows(rows or [("next", "runner report ID, or runner apply ID")], err=err)

@@ -1,5 +1,7 @@
 import json
+import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -7,8 +9,15 @@ from evals.aftermath import leftovers
 from runner.features.demo.model import Shell, hand_off
 from runner.files import walk
 from runner.process import wait_until
+from tests.batch.cluster import WORKERS, three_nodes
 
-WORKERS = ("one", "two")
+
+@pytest.fixture
+def cluster():
+    if os.geteuid() and not os.environ.get("CI"):
+        pytest.skip("the cluster's namespaces need root")
+    with three_nodes() as made:
+        yield made
 
 
 def adds(name, *first):
@@ -35,7 +44,7 @@ def worker_with(cluster, marker):
 
 def files_with(folder, text):
     entries = (entry for entry in walk(folder) if entry.is_file(follow_symlinks=False))
-    return [entry.path for entry in entries if text.encode() in open(entry.path, "rb").read()]
+    return [entry.path for entry in entries if text.encode() in Path(entry.path).read_bytes()]
 
 
 @pytest.mark.timeout(600)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import math
 import os
 import resource
 import secrets
@@ -10,7 +11,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import AuthenticationError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from runner.errors import Refusal, RunnerError
@@ -25,12 +26,12 @@ from runner.outcomes import Outcome
 from runner.store.home import Home, RunPaths
 from runner.text import one_line
 
-_POLL_S = 0.25
+_POLL_S = 1  # only a stop waits for it: a frame ends the wait at once
 _TIDY_WAIT_S = 30
 _MOST_OPEN_FILES = 10240
 
 # Ray must never run a task a second time: two runs would then answer to one id.
-_carry_out: Any = ray.remote(num_cpus=1, max_retries=0)(remote.carry_out)
+_carry_out: Any = ray.remote(max_retries=0)(remote.carry_out)
 _stop: Any = ray.remote(num_cpus=0, max_retries=0)(worker.stop)
 _forget: Any = ray.remote(num_cpus=0, max_retries=0)(worker.forget)
 
@@ -49,7 +50,9 @@ def attached(address: str, home: Home, plans: Collection[Plan]) -> Iterator["Clu
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (RayError, ConnectionError, RuntimeError, ValueError) as error:
         fix = f"make this machine a node that takes no work: ray start --address {address} --num-cpus 0"
-        raise Refusal("no_cluster", f"Ray cannot attach to {address}: {one_line(str(error), 400)}", fix) from None
+        if isinstance(error, AuthenticationError):
+            fix = "put the token that `ray get-auth-token` prints on the head into RAY_AUTH_TOKEN"
+        raise Refusal("no_cluster", f"Ray cannot attach to {address}: {one_line(str(error))}", fix) from None
     try:
         with contextlib.closing(Cluster(home, plans)) as cluster:
             yield cluster
@@ -63,12 +66,14 @@ class Cluster:
         self._bundle = [ray.put(chunk) for chunk in bundle.pack(home, source, bases)]
         self._shallow, self._repository = bundle.shallow_commits(source), secrets.token_hex(8)
         self._nodes: set[str] = set()
-        self.default_jobs = max(int(ray.cluster_resources().get("CPU", 0)), 1)
+        cpus = next(iter(plans)).settings.cpus or 1
+        self._cpus = cpus if cpus < 1 else math.ceil(cpus)  # Ray has fractions only of a single CPU
+        self.default_jobs = max(int(ray.cluster_resources().get("CPU", 0) / self._cpus), 1)
 
     def carry_out(self, paths: RunPaths, plan: Plan, brakes: Brakes) -> None:
         def submit(lease: str | None) -> _Task:
             order = Order(plan=plan, lease=lease, repository=self._repository, shallow=self._shallow)
-            task = _carry_out.options(num_cpus=plan.settings.cpus or 1, memory=plan.settings.memory)
+            task = _carry_out.options(num_cpus=self._cpus, memory=plan.settings.memory)
             return _Task(paths.id, task.remote(json.dumps(order.model_dump(mode="json")), self._bundle), self._nodes)
 
         with opened(paths.home, plan, None, brakes.cancellation) as run:

@@ -102,6 +102,7 @@ def _follow(run: Run, channel: Channel, brakes: Brakes) -> Ending:
                         node = str(header["node"])
                         run.record.worker = one_line(f"{header['host']} (node {node[:8]})")
                         run.enter("preflight")
+                        run.note("worker.started")
                     case "phase":
                         is_open = True
                         run.enter(one_line(header["text"], 20))

@@ -70,7 +70,7 @@ def forget(repository: str) -> None:
 
 
 def _for_this_node(order: Order, paths: RunPaths) -> Plan:
-    """Every choice stays the user's. The node's own config and login are not read."""
+    """Every choice stays the user's. The node's own settings and login play no part."""
     plan, home = order.plan, paths.home
     if (wanted := plan.versions["runner"]) != runner.__version__:
         fix = f"install sandboxed-runner[ray]=={wanted} on every node"
