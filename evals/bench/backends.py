@@ -59,7 +59,7 @@ def main() -> None:
         }
         for label, taken in timings.items()
     ]
-    machine = f"{platform.machine()}, {os.cpu_count()} CPUs"
+    machine = f"{platform.machine()}, {os.cpu_count()} CPUs, load average {os.getloadavg()[0]:.1f}"
     publish("backends", rows, given.out, repeats=given.repeats, machine=machine, missing=missing)
 
 

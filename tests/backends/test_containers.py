@@ -53,9 +53,8 @@ def default_image(engine):
 @both
 def test_the_development_image_is_hardened_tagged_by_content_and_can_be_the_default(rig, engine, default_image):
     base = derive(rig, engine, MIRROR)
-    look = (
-        "id -u; find / -xdev -type f -perm /6000 2>/dev/null | wc -l; dpkg-query -Wf '${Package} ' build-essential extra; true"
-    )
+    look = """id -u; find / -xdev -type f -perm /6000 2>/dev/null | wc -l
+        dpkg-query -Wf '${Package} ' build-essential extra; true"""
 
     def inside(image):
         return engine.call("run", "--rm", "--network=none", image, "sh", "-c", look).split()

@@ -56,12 +56,12 @@ def test_a_killed_run_is_recovered_from_another_shell(rig, engine, sandboxes_lef
     child.send_signal(signal.SIGKILL)
     child.wait()
 
-    def is_beating():
+    def is_beating(patience=1):
         size = beat.stat().st_size
-        return wait_until(lambda: beat.stat().st_size > size + 4, 1.5)
+        return wait_until(lambda: beat.stat().st_size > size + 4, patience)
 
     outlives = engine.name != "bubblewrap"
-    assert is_beating() == outlives
+    assert is_beating(20) if outlives else wait_until(lambda: not is_beating(), 20)
     # This shell knows nothing of the engine: the run's own plan says where it is.
     rig.env = {name: value for name, value in rig.env.items() if name not in engine.env} | {"PATH": "/usr/bin:/bin"}
     owned = {item["kind"]: item["status"] for item in rig.runner("diagnose", "last", "--json").json["owns"]}

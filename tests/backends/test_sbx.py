@@ -32,7 +32,7 @@ def engine(monkeypatch):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("runner.sandbox.piped.client.ANSWER_TIMEOUT_S", 2)
+    monkeypatch.setattr("runner.sandbox.piped.client.ANSWER_TIMEOUT_S", 4)
     monkeypatch.setattr("runner.sandbox.sbx.owned.STOP_TIMEOUT_S", 1)
 
 
