@@ -64,6 +64,7 @@ class Rig:
             "CODEX_HOME": str(self.codex_home),
             "CODEX_REFRESH_TOKEN_URL_OVERRIDE": account.token_url,
             "RUNNER_HOME": str(self.state),
+            "RUNNER_BACKEND": "bubblewrap",  # never this machine's own container engine
             "RUNNER_MODEL_URL": model.url,
             # Whatever still aims past this machine ends at our own listener.
             **dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{model.port}"),

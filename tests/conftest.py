@@ -1,8 +1,10 @@
+import contextlib
 import os
 
 import pytest
 from hypothesis import settings
 
+from evals import engines
 from evals.rig import rigged
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -23,3 +25,20 @@ def no_real_home(tmp_path_factory, monkeypatch):
 def rig():
     with rigged() as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def started():
+    """Start an engine once for all tests of this process."""
+    running = {}
+    with contextlib.ExitStack() as stack:
+
+        def start(name):
+            if name not in running:
+                try:
+                    running[name] = stack.enter_context(engines.started(name))
+                except engines.Unavailable as missing:
+                    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name}: {missing}")
+            return running[name]
+
+        yield start

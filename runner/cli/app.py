@@ -95,6 +95,12 @@ def dispatch(arguments: Sequence[str] | None) -> NoReturn:
     # While the shell asks for completions, the command line is in a variable.
     typed = (os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS") or "").split()[1:]
     try:
+        if words[0] == "exec":  # a snippet takes less time than typer's parser does to load
+            from runner.cli.exec import exec_
+            from runner.cli.plain import values_of
+
+            if (values := values_of(exec_, words[1:])) is not None:
+                sys.exit(exec_(**values))
         app = build((typed if "_RUNNER_COMPLETE" in os.environ and typed else words)[0])
         sys.exit(app(words, prog_name="runner", standalone_mode=False) or 0)
     except (typer.Abort, KeyboardInterrupt):
