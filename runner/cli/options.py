@@ -28,7 +28,10 @@ Untrusted = Annotated[bool, typer.Option("--untrusted", help="This is a stranger
 Detach = Annotated[bool, typer.Option("--detach", help="Return once preflight has passed.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the effective plan, and create nothing.")]
 
-SETUP_KEYS = ("setup", "setup_allow_host", "setup_timeout", "ro", "memory", "cpus", "backend", "image")
+SETUP_KEYS = (
+    *("setup", "setup_allow_host", "setup_timeout", "ro", "memory", "cpus", "disk"),
+    *("policy", "seccomp", "backend", "image"),
+)
 _METAVARS = {
     "PATH": ("ro", "codex", "instructions"),
     "HOST[:PORT]": ("allow_host", "setup_allow_host"),
@@ -37,7 +40,10 @@ _METAVARS = {
     "CMD": ("setup", "verify"),
     "GLOB": ("protect",),
     "TIME": ("lock_wait", "timeout", "idle_timeout", "setup_timeout", "verify_timeout"),
-    "SIZE": ("memory",),
+    "SIZE": ("memory", "disk"),
+    "FILE": ("policy",),
+    "PROFILE": ("seccomp",),
+    "GUARD": ("require",),
     "N": ("cpus", "attempts", "max_requests"),
     "KEY[=VALUE]": ("codex_config",),
     "X": ("codex_version",),

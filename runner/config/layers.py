@@ -1,31 +1,30 @@
-"""Where settings come from: a flag beats `RUNNER_<KEY>`, which beats `runner.toml`, which beats the user's file."""
+"""Where settings come from. Strongest first: a flag, a policy, `RUNNER_<KEY>`, `runner.toml`, the user's file."""
 
 import difflib
 import json
 import os
-import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-import platformdirs
 from pydantic import ValidationError
 
+from runner.config.files import read_table, user_file
 from runner.config.settings import Settings
 from runner.errors import UsageError
-from runner.files import decode_as_saved
-from runner.units import MIB, format_size
+from runner.units import MIB
 
 REPOSITORY_FILE = "runner.toml"
-_FILE_LIMIT = MIB
 
 # What a repository may set without being trusted. None of these widens what a guest can reach.
 _HARMLESS = frozenset({"setup", "verify", "protect", "model", "effort"})
-_BOUNDS = frozenset({"timeout", "idle_timeout", "setup_timeout", "verify_timeout", "memory", "cpus", "attempts"})
+_BOUNDS = frozenset(
+    {"timeout", "idle_timeout", "setup_timeout", "verify_timeout", "memory", "cpus", "disk", "attempts"}
+)
 _NEVER_KEYS = frozenset({"trusted", "untrusted", "worktree", "workspace", "scratch", "branch", "base", "include_dirty"})
 
-Origin = Literal["user", "repository", "environment", "flag"]
+Origin = Literal["user", "repository", "environment", "policy", "flag"]
 
 
 @dataclass(frozen=True)
@@ -37,13 +36,17 @@ class Layers:
 
     @classmethod
     def read(cls, checkout: Path | None, flags: Mapping[str, Any], cwd: Path) -> "Layers":
+        user = _read_file(user_file())
+        repository = _read_file(checkout / REPOSITORY_FILE) if checkout else {}
+        environment = _read_environment(cwd)
+        typed = _validated({key: value for key, value in flags.items() if value is not None}, cwd, "flag")
+        if "policy" in repository:
+            # Trust covers the keys of this file, and would not lapse when the file that it names is changed.
+            fix = "remove it, and give --policy or RUNNER_POLICY"
+            raise UsageError("bad_config", f"{REPOSITORY_FILE} may not name a policy", fix)
+        policy = _read_policy((user | environment | typed).get("policy"))
         return cls(
-            {
-                "user": _read_file(user_file()),
-                "repository": _read_file(checkout / REPOSITORY_FILE) if checkout else {},
-                "environment": _read_environment(cwd),
-                "flag": _validated({k: v for k, v in flags.items() if v is not None}, cwd, "flag"),
-            }
+            {"user": user, "repository": repository, "environment": environment, "policy": policy, "flag": typed}
         )
 
     def needing_trust(self) -> dict[str, Any]:
@@ -78,26 +81,16 @@ def default_memory() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4 // MIB * MIB
 
 
-def user_file() -> Path:
-    home = os.environ.get("RUNNER_HOME")
-    return (Path(home).expanduser().absolute() if home else platformdirs.user_config_path("runner")) / "config.toml"
-
-
 def _read_file(path: Path) -> dict[str, Any]:
-    if not path.exists():
+    return _validated(read_table(path), path.parent, str(path))
+
+
+def _read_policy(path: str | None) -> dict[str, Any]:
+    if path is None:
         return {}
-    if not path.is_file() or path.stat().st_size > _FILE_LIMIT:
-        raise UsageError("bad_config", f"{path} is not a file of at most {format_size(_FILE_LIMIT)}", "replace it")
-    try:
-        table = tomllib.loads(decode_as_saved(path.read_bytes(), str(path)))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError("bad_config", f"{path} is not valid TOML: {error}", "correct that line") from None
-    except OSError as error:
-        raise UsageError("bad_config", f"{path} cannot be read: {error.strerror}", "check its permissions") from None
-    values = {key.replace("-", "_"): value for key, value in table.items()}
-    if len(values) < len(table):
-        raise UsageError("bad_config", f"{path} sets one key twice, with - and with _", "keep one of the two")
-    return _validated(values, path.parent, str(path))
+    from runner.config.policy import read_policy
+
+    return read_policy(Path(path))
 
 
 def _read_environment(cwd: Path) -> dict[str, Any]:
@@ -123,6 +116,10 @@ def _validated(values: dict[str, Any], folder: Path, source: str) -> dict[str, A
         checked["skill"] = [_absolute(name, folder) if "/" in name else name for name in checked["skill"]]
     if "/" in (checked.get("codex") or ""):
         checked["codex"] = _absolute(checked["codex"], folder)
+    if checked.get("policy"):
+        checked["policy"] = _absolute(checked["policy"], folder)
+    if checked.get("seccomp", "default") not in ("default", "unconfined"):
+        checked["seccomp"] = _absolute(checked["seccomp"], folder)
     return checked
 
 

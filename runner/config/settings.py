@@ -61,12 +61,20 @@ def _enough_memory(size: int) -> int:
     return size
 
 
+def _enough_disk(size: int) -> int:
+    if size < MIB:
+        raise ValueError(f"{size} bytes is too little to work in; write it with a unit, like 500m or 5g")
+    return size
+
+
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["string", "number"]})
 Text = Annotated[str, BeforeValidator(_spelled), AfterValidator(_plain_text)]
 Texts = Annotated[list[Text], BeforeValidator(_listed)]
 Duration = Annotated[float, BeforeValidator(parse_duration), _NUMBER_OR_TEXT]
 Deadline = Annotated[Duration, Field(gt=0)]
 Memory = Annotated[int, BeforeValidator(parse_size), AfterValidator(_enough_memory), _NUMBER_OR_TEXT]
+Disk = Annotated[int, BeforeValidator(parse_size), AfterValidator(_enough_disk), _NUMBER_OR_TEXT]
+Guard = Literal["read_only_root", "no_new_privileges", "drop_capabilities", "seccomp"]
 AuthMode = Literal["copy", "lease", "broker", "none"]
 Posture = Literal["outer", "workspace-write"]
 
@@ -134,6 +142,17 @@ class Settings(Model):
     """The guest's memory limit. Default: three quarters of the host's."""
     cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = None
     """How many CPUs the guest may use. Default: all."""
+    disk: Disk | None = None
+    """How much a guest may add to its workspace and its home. Default: no limit."""
+
+    policy: Text | None = None
+    """A YAML policy file. Only flags beat what it sets, and `runner.toml` may not name one."""
+    seccomp: Text = "default"
+    """The system call filter: default, unconfined, or the path of a JSON profile for Docker and Podman."""
+    require: Annotated[list[Guard], BeforeValidator(_listed)] = []
+    """Refuse a back end that lacks this guard: read_only_root, no_new_privileges, drop_capabilities or seccomp."""
+    region: Texts = []
+    """Where the guest is to run, the first choice first. A back end without regions records it as not enforced."""
 
     backend: Text | None = None
     """bubblewrap, sbx, docker or podman. Default: the first of these that works here."""

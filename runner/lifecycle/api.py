@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
-from runner.config.settings import AuthMode, Posture
+from runner.config.settings import AuthMode, Guard, Posture
 from runner.config.task import checked_task
 from runner.errors import UsageError
 from runner.lifecycle.ownership import opened
@@ -50,6 +50,11 @@ class Options(TypedDict, total=False):
     verify_timeout: float | str
     memory: int | str
     cpus: float
+    disk: int | str
+    policy: StrPath
+    seccomp: StrPath
+    require: Sequence[Guard]
+    region: Sequence[str]
     backend: str
     image: str
     posture: Posture
