@@ -18,6 +18,10 @@ def limits_for(settings: Settings) -> Limits:
         memory=settings.memory or default_memory(),
         cpus=settings.cpus,
         required=[name for name in ("memory", "cpus") if getattr(settings, name)],
+        disk=settings.disk,
+        seccomp=settings.seccomp,
+        guards=list(settings.require),
+        regions=settings.region,
     )
 
 

@@ -12,12 +12,15 @@ _CLASSES = {
     "podman": ("runner.sandbox.container", "Podman"),
 }
 NAMES = tuple(_CLASSES)
+# At a third party, so used only by name, and only for snippets.
+_REMOTE = {"e2b": ("runner.sandbox.e2b", "E2B")}
 
 
 def load(name: str) -> Backend:
-    if name not in _CLASSES:
-        raise UsageError("bad_option", f"there is no back end named {name!r}", f"choose one of: {', '.join(NAMES)}")
-    module, attribute = _CLASSES[name]
+    known = _CLASSES | _REMOTE
+    if name not in known:
+        raise UsageError("bad_option", f"there is no back end named {name!r}", f"choose one of: {', '.join(known)}")
+    module, attribute = known[name]
     backend: Backend = getattr(import_module(module), attribute)()
     return backend
 
@@ -27,11 +30,11 @@ def choose(name: str | None, needs: Needs) -> Offer:
     if name:
         if reason := _unfit(name, needs):
             raise Refusal("bad_backend", reason, "leave out that option, or --backend")
-        return load(name).offer(needs)
+        return _offer(name, needs)
     problems: dict[str, RunnerError] = {}
     for candidate in (candidate for candidate in NAMES if not _unfit(candidate, needs)):
         try:
-            offer = load(candidate).offer(needs)
+            offer = _offer(candidate, needs)
         except UsageError:
             raise
         except RunnerError as problem:
@@ -47,7 +50,22 @@ def choose(name: str | None, needs: Needs) -> Offer:
     raise Refusal("no_sandbox", f"no back end works here: {causes}", "\nor: ".join(problem.fix for problem in telling))
 
 
+def _offer(name: str, needs: Needs) -> Offer:
+    offer = load(name).offer(needs)
+    if lacking := [guard for guard in needs.limits.guards if guard in offer.not_enforced]:
+        fix = "choose another --backend, or leave that out of the policy and --require"
+        raise Refusal("limit_not_enforced", f"{name} cannot enforce {', '.join(lacking)} here", fix)
+    if regions := needs.limits.regions:
+        offer.not_enforced.append("region")
+        offer.warnings.append(f"{name} has no regions to choose from, so this is not enforced: {', '.join(regions)}")
+    return offer
+
+
 def _unfit(name: str, needs: Needs) -> str | None:
+    if name in _REMOTE and not needs.snippet:
+        return f"{name} serves only `runner exec`, so that no login and no repository goes to a third party"
+    if needs.limits.seccomp not in ("default", "unconfined") and name not in ("docker", "podman"):
+        return f"{name} cannot load the seccomp profile {needs.limits.seccomp}: only docker and podman read those"
     if needs.backend_auth and name != "sbx":
         return f"--backend-auth needs sbx, since {name} stores no secret"
     if needs.image and name == "bubblewrap":

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -35,6 +34,8 @@ def write_secret(spec: Spec, path: str, data: bytes) -> None:
 @contextlib.contextmanager
 def trial_folder(needs: Needs) -> Iterator[Path]:
     """A passing folder where the runner's state is, or will be: what can be mounted depends on the place."""
+    import tempfile
+
     near = next((folder for folder in needs.cache.parents if folder.is_dir() and os.access(folder, os.W_OK)), None)
     folder = Path(tempfile.mkdtemp(prefix=".runner-trial-", dir=near)).resolve()
     try:

@@ -1,18 +1,21 @@
 """What the lifecycle asks of every back end. These docstrings are the contract.
 
 A command that fails is a result. A sandbox that is broken is a `RunnerError`. Every call has a deadline.
+These types are plain dataclasses, since loading the models would double the time that a snippet takes.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
-from runner.egress.gateway import Gateway
 from runner.errors import Refusal
-from runner.models import LimitRecord, Model, MountRecord
 from runner.process import Sink
+
+if TYPE_CHECKING:
+    from runner.egress.gateway import Gateway
+    from runner.models import LimitRecord, MountRecord
 
 GUEST_HOME = "/home/guest"
 GUEST_WORKSPACE = "/workspace"
@@ -32,7 +35,8 @@ class NotInstalled(Refusal):
     """The back end is absent, as opposed to broken. That is not worth a word when another one works."""
 
 
-class Mount(Model):
+@dataclass
+class Mount:
     source: Path
     """An existing host path with no link in it."""
     target: str
@@ -43,21 +47,32 @@ class Mount(Model):
     Only where the offer has ``overlays``. It starts empty, and serves one sandbox at a time.
     """
 
-    def as_record(self) -> MountRecord:
+    def as_record(self) -> "MountRecord":
+        from runner.models import MountRecord
+
         if self.scratch:
             return MountRecord(source=str(self.source), target=self.target, mode="overlay")
         return MountRecord(source=str(self.source), target=self.target, mode="rw" if self.writable else "ro")
 
 
-class Limits(Model):
+@dataclass
+class Limits:
     memory: int
     processes: int = 4096
     cpus: float | None = None
-    required: list[str] = []
+    required: list[str] = field(default_factory=list)
     """The limits that the user set. A back end that cannot hold one of these refuses."""
+    disk: int | None = None
+    """What a guest may add to its writable mounts."""
+    seccomp: str = "default"
+    """``default``, ``unconfined``, or the path of a container engine's profile."""
+    guards: list[str] = field(default_factory=list)
+    """A back end with one of these among its `Offer.not_enforced` is refused."""
+    regions: list[str] = field(default_factory=list)
 
 
-class Needs(Model):
+@dataclass
+class Needs:
     """What preflight asks a back end for."""
 
     limits: Limits
@@ -77,16 +92,21 @@ class Needs(Model):
     """The run would use `Mount.scratch`, so it is worth finding out whether that works."""
     in_place: bool = False
     """The checkout itself is the workspace, so single files in it must be covered by read-only mounts."""
+    snippet: bool = False
+    """The guest runs one snippet: it needs no git and no namespaces of its own, and it holds no login."""
+    network: bool = True
+    """Whether any command will have a gateway."""
 
 
-class Offer(Model):
+@dataclass
+class Offer:
     """A back end's answer. It is stored with the run, so that recovery builds the same sandbox from any shell."""
 
     backend: str
     version: str
-    details: dict[str, Any] = {}
+    details: dict[str, Any] = field(default_factory=dict)
     """Private to the back end."""
-    warnings: list[str] = []
+    warnings: list[str] = field(default_factory=list)
     machine: str | None = None
     """The guest's architecture, as Linux names it. ``None`` for a guest that runs the host's own programs."""
     image: str | None = None
@@ -96,8 +116,9 @@ class Offer(Model):
     overlays: bool = False
     model_provider: dict[str, Any] | None = None
     """With ``backend_auth``: Codex's provider table, `base_url` included, for the back end's own way to the model."""
-    after_401: list[str] = []
+    after_401: list[str] = field(default_factory=list)
     """Commands to suggest when the model refuses the guest."""
+    not_enforced: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -125,7 +146,7 @@ class Command:
     """Added to the back end's own variables. Values can be secret, so none may appear in a host argument list."""
     first_on_path: Sequence[str] = ()
     stdin: bytes = b""
-    gateway: Gateway | None = None
+    gateway: "Gateway | None" = None
     """The only network that the command has. ``None`` means none at all."""
     should_stop: Callable[[], bool] = lambda: False
     """Polled several times a second, also while the command is silent."""
@@ -142,13 +163,25 @@ class Result:
     """The limit, such as ``memory``, that ended a process of this command."""
 
 
+class Held(NamedTuple):
+    value: float | None
+    enforced: bool
+    mechanism: str
+
+
 @dataclass(frozen=True)
 class InForce:
     mounts: Sequence[Mount]
-    limits: dict[str, LimitRecord]
+    held: dict[str, Held]
     not_enforced: Sequence[str] = ()
     outer_proxy: str | None = None
     """For a guest that has a network interface: the ``HOST:PORT`` of the proxy that must refuse all it asks for."""
+
+    @property
+    def limits(self) -> "dict[str, LimitRecord]":
+        from runner.models import LimitRecord
+
+        return {name: LimitRecord(**limit._asdict()) for name, limit in self.held.items()}
 
 
 class Presence(StrEnum):

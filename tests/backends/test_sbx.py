@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from dataclasses import replace
 
 import pytest
 import trustme
@@ -90,7 +91,7 @@ def test_what_a_vm_cannot_hold_is_refused(box, tmp_path):
         ({"backend_auth": True}, "sbx secret set openai"),
     ):
         with pytest.raises(Refusal, match=said):
-            box.backend.offer(box.needs.model_copy(update=change))
+            box.backend.offer(replace(box.needs, **change))
 
 
 @pytest.mark.promise(2)

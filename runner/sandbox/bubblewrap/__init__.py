@@ -7,11 +7,13 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from runner.sandbox.bubblewrap import seccomp
 from runner.sandbox.bubblewrap.overlays import overlays_work
 from runner.sandbox.bubblewrap.program import find_working
 from runner.sandbox.bubblewrap.root import HostView
 from runner.sandbox.bubblewrap.sandbox import BubblewrapSandbox
 from runner.sandbox.bubblewrap.toolchains import find_toolchains
+from runner.sandbox.disk import bounded
 from runner.sandbox.protocol import GUEST_WORKSPACE, Handle, Needs, NotInstalled, Offer, Sandbox, Spec
 
 
@@ -20,20 +22,24 @@ class Bubblewrap:
         if sys.platform != "linux":
             raise NotInstalled("no_sandbox", "bubblewrap needs Linux", "run the runner on Linux")
         program, version = find_working(needs.bundled_tools)
-        view = HostView(program=program, tools=find_toolchains(needs.hidden, needs.checkout))
+        view = HostView(program, find_toolchains(needs.hidden, needs.checkout), "off")
+        if needs.limits.seccomp == "default" and seccomp.is_available():
+            view.seccomp = "strict" if needs.snippet else "nesting"
         return Offer(
             backend="bubblewrap",
             version=version,
             toolchain=view.tools.fingerprint,
             overlays=needs.overlays and overlays_work(program, needs),
-            details=view.model_dump(mode="json"),
+            details=view.as_json(),
+            not_enforced=view.gaps,
         )
 
     def workspace_path(self, source: Path) -> str:
         return GUEST_WORKSPACE
 
     def create(self, offer: Offer, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
-        return BubblewrapSandbox.create(HostView(**offer.details), spec, remember)
+        sandbox = BubblewrapSandbox.create(HostView.from_json(offer.details), spec, remember)
+        return bounded(sandbox, offer, spec, sandbox.unlinked_bytes)
 
     def attach(self, offer: Offer, name: str, folder: Path, handle: Handle) -> Sandbox:
         return BubblewrapSandbox(folder, handle)

@@ -34,7 +34,9 @@ class Group:
                 (self.folder / file).write_text(str(value))
 
     def admit(self, pid: int) -> None:
-        (self.folder / "cgroup.procs").write_text(str(pid))
+        members = self.folder / "cgroup.procs"
+        if str(pid) not in members.read_text().split():
+            members.write_text(str(pid))
 
     def times_hit(self, name: str) -> int:
         memory_file = "memory.events" if self.version == 2 else "memory.oom_control"

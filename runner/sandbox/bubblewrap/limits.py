@@ -6,12 +6,17 @@ import os
 import re
 import resource
 import time
+from collections.abc import Collection
+from typing import TYPE_CHECKING
 
-from runner.models import LimitRecord
 from runner.sandbox.bubblewrap.cgroups import Group
-from runner.sandbox.protocol import Limits
+from runner.sandbox.protocol import Held, Limits
+
+if TYPE_CHECKING:
+    import psutil
 
 _POLL_S = 0.2
+_IN_MEMORY = ("tmp", "var/tmp", "dev")
 
 
 class Limiter:
@@ -26,6 +31,15 @@ class Limiter:
         self._next_poll = 0.0
         self._hits_before: dict[str, int] = {}
         self._polled_hit: str | None = None
+
+    def entrance(self) -> list[str]:
+        """Words to put before a command, with which it joins the groups of version 1 by itself.
+
+        Moving another process makes the kernel wait about 10 ms, and a thread that moves itself does not.
+        """
+        files = sorted({str(group.folder / "tasks") for group in self._groups.values() if group.version == 1})
+        join = 'while [ "$1" != -- ]; do echo 0 2>/dev/null >>"$1"; shift; done; shift; exec "$@"'
+        return ["/bin/sh", "-c", join, "sh", *files, "--"] if files else []
 
     def admit(self, init: int) -> None:
         """Put a guest's first process under the limits, before it starts any other."""
@@ -57,14 +71,22 @@ class Limiter:
         counted = (name for name, before in self._hits_before.items() if self._groups[name].times_hit(name) > before)
         return self._polled_hit or next(counted, None)
 
-    def in_force(self) -> dict[str, LimitRecord]:
-        values = self._limits.model_dump(include={"memory", "processes", "cpus"})
+    def in_force(self) -> dict[str, Held]:
+        values = {name: getattr(self._limits, name) for name in ("memory", "processes", "cpus")}
         if self._mechanism("cpus") == "polled affinity":
             values["cpus"] = len(self._cpu_set())
-        return {
-            name: LimitRecord(value=value, enforced=value is not None, mechanism=self._mechanism(name))
-            for name, value in values.items()
-        }
+        return {name: Held(value, value is not None, self._mechanism(name)) for name, value in values.items()}
+
+    def unlinked_bytes(self, devices: Collection[int]) -> int:
+        """What the guest has deleted from these disks and keeps open, which no listing shows."""
+        sizes = {}
+        for process in self._family():
+            with contextlib.suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as descriptors:
+                for descriptor in descriptors:
+                    with contextlib.suppress(OSError):
+                        if (file := descriptor.stat()).st_nlink == 0 and file.st_dev in devices:
+                            sizes[file.st_dev, file.st_ino] = file.st_blocks * 512
+        return sum(sizes.values())
 
     def _mechanism(self, name: str) -> str:
         if name in self._groups:
@@ -78,13 +100,21 @@ class Limiter:
     def _cpu_set(self) -> set[int]:
         return set(sorted(os.sched_getaffinity(0))[: math.ceil(self._limits.cpus or 1)])
 
+    def _family(self) -> "list[psutil.Process]":
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            return psutil.Process(self._init).children(recursive=True)
+        return []
+
     def _poll(self, polled: set[str]) -> str | None:
         import psutil
 
-        resident = 0
-        family: list[psutil.Process] = []
-        with contextlib.suppress(psutil.Error):
-            family = psutil.Process(self._init).children(recursive=True)
+        resident, family = 0, self._family()
+        for folder in _IN_MEMORY:  # files there take memory that belongs to no process
+            with contextlib.suppress(OSError):
+                found = os.statvfs(f"/proc/{self._init}/root/{folder}")
+                resident += (found.f_blocks - found.f_bfree) * found.f_frsize
         for process in family:
             with contextlib.suppress(psutil.Error, OSError):
                 resident += process.memory_info().rss

@@ -20,11 +20,8 @@ _TIMEOUT_S = 30
 
 
 @contextlib.contextmanager
-def bridge(gateway: Gateway | None) -> Iterator[Callable[[int], None]]:
+def bridge(gateway: Gateway) -> Iterator[Callable[[int], None]]:
     """Yield a function that opens the gateway's ports in the namespace of a process, until the block ends."""
-    if gateway is None:
-        yield lambda pid: None
-        return
     with contextlib.ExitStack() as stack:
         channel, theirs = socket.socketpair()
         stack.enter_context(channel).settimeout(_TIMEOUT_S)

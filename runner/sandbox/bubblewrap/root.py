@@ -1,12 +1,13 @@
 """The guest's file system: an empty root, and bubblewrap's arguments for all that is put into it."""
 
-import glob
+import fnmatch
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 from runner.files import private_folder
-from runner.models import Model
 from runner.sandbox.bubblewrap.toolchains import SYSTEM_ROOTS, Toolchains
 from runner.sandbox.protocol import GUEST_HOME, Mount, Spec
 
@@ -38,11 +39,29 @@ _MADE_IN_ETC = {
 }
 
 
-class HostView(Model):
+@dataclass
+class HostView:
     """What preflight found on the host."""
 
     program: Path
     tools: Toolchains
+    seccomp: Literal["strict", "nesting", "off"]
+
+    @property
+    def gaps(self) -> list[str]:
+        return ["seccomp"] if self.seccomp == "off" else []
+
+    def as_json(self) -> dict[str, Any]:
+        mounts = [{"source": str(mount.source), "target": mount.target} for mount in self.tools.mounts]
+        tools = {**vars(self.tools), "mounts": mounts, "checkout": self.tools.checkout and str(self.tools.checkout)}
+        return {"program": str(self.program), "tools": tools, "seccomp": self.seccomp}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "HostView":
+        tools = stored["tools"]
+        mounts = [Mount(Path(mount["source"]), mount["target"]) for mount in tools["mounts"]]
+        found = Toolchains(**{**tools, "mounts": mounts, "checkout": tools["checkout"] and Path(tools["checkout"])})
+        return cls(Path(stored["program"]), found, stored["seccomp"])
 
 
 def system_arguments() -> list[str]:
@@ -65,8 +84,10 @@ def write_etc(folder: Path, shell: str) -> list[Mount]:
     for name, content in _MADE_IN_ETC.items():
         (folder / name).write_text(content.format(shell=shell))
         mounts.append(Mount(source=folder / name, target=f"/etc/{name}"))
-    found = [path for pattern in _FROM_ETC for path in glob.glob(f"/etc/{pattern}") if os.path.exists(path)]
-    return mounts + [Mount(source=Path(path).resolve(), target=path) for path in found]
+    present = os.listdir("/etc")
+    names = [name for part in _FROM_ETC for name in (fnmatch.filter(present, part) if "*" in part else [part])]
+    found = filter(os.path.exists, (f"/etc/{name}" for name in names))
+    return mounts + [Mount(source=Path(os.path.realpath(path)), target=path) for path in found]
 
 
 def mount_arguments(mounts: Iterable[Mount], links: dict[str, str]) -> list[str]:

@@ -8,16 +8,16 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.files import write_atomically
 from runner.process import ProcessIdentity, end, spawn, supervise, wait_until
+from runner.sandbox.bubblewrap import seccomp
 from runner.sandbox.bubblewrap.cgroups import plan_groups, remove_group
 from runner.sandbox.bubblewrap.limits import Limiter
-from runner.sandbox.bubblewrap.network import bridge
 from runner.sandbox.bubblewrap.root import (
     ISOLATION,
     HostView,
@@ -75,7 +75,7 @@ class BubblewrapSandbox:
         self._links = checkout_links(view.tools, spec, [*self._mounts, *system_mounts()])
 
     def run(self, command: Command) -> Result:
-        with bridge(command.gateway) as open_ports, self._started(command) as (child, init):
+        with _network(command) as open_ports, self._started(command) as (child, init):
             open_ports(init.pid)
             began = time.monotonic()
 
@@ -104,7 +104,10 @@ class BubblewrapSandbox:
         write_secret(self._spec, path, data)
 
     def in_force(self) -> InForce:
-        return InForce([*system_mounts(), *self._mounts], self._limiter.in_force())
+        return InForce([*system_mounts(), *self._mounts], self._limiter.in_force(), self._view.gaps)
+
+    def unlinked_bytes(self, devices: Collection[int]) -> int:
+        return self._limiter.unlinked_bytes(devices)
 
     def presence(self) -> Presence:
         try:
@@ -141,17 +144,20 @@ class BubblewrapSandbox:
         """
         with contextlib.ExitStack() as stack:
             # Options go through a file, so that no variable's value shows in the host's process list.
-            options = stack.enter_context(open(os.memfd_create("bwrap-options"), "w+b"))
-            options.write(b"".join(os.fsencode(word) + b"\0" for word in self._options(command)))
-            options.seek(0)
+            words = b"".join(os.fsencode(word) + b"\0" for word in self._options(command))
+            files = {"--args": stack.enter_context(_in_memory(words))}
+            if self._view.seccomp != "off":
+                rules = seccomp.program(nesting=self._view.seccomp == "nesting")
+                files["--seccomp"] = stack.enter_context(_in_memory(rules))
             info, info_end = os.pipe()
             block_end, block = os.pipe()
             stack.callback(os.close, info)
             stack.callback(os.close, block)
-            passed = {"--args": options.fileno(), "--info-fd": info_end, "--block-fd": block_end}
+            passed = {**files, "--info-fd": info_end, "--block-fd": block_end}
             try:
                 argv = [str(self._view.program), *(str(word) for pair in passed.items() for word in pair), "--"]
-                child = spawn([*argv, *self._gated(command)], env={}, pass_fds=tuple(passed.values()))
+                argv = [*self._limiter.entrance(), *argv, *self._gated(command)]
+                child = spawn(argv, env={}, cwd="/", pass_fds=tuple(passed.values()))
             finally:
                 os.close(info_end)
                 os.close(block_end)
@@ -192,6 +198,22 @@ class BubblewrapSandbox:
         """A program that the guest cannot replace."""
         entries = [entry for entry in self._view.tools.path if not entry.startswith(self._spec.workspace.target)]
         return shutil.which(name, path=":".join(["/usr/bin", "/bin", *entries]))
+
+
+def _network(command: Command) -> contextlib.AbstractContextManager[Callable[[int], None]]:
+    if command.gateway is None:
+        return contextlib.nullcontext(lambda pid: None)
+    from runner.sandbox.bubblewrap.network import bridge
+
+    return bridge(command.gateway)
+
+
+@contextlib.contextmanager
+def _in_memory(data: bytes) -> Iterator[int]:
+    with open(os.memfd_create("bwrap"), "w+b") as file:
+        file.write(data)
+        file.seek(0)
+        yield file.fileno()
 
 
 def _boot_id() -> str:

@@ -8,9 +8,9 @@ import hashlib
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from runner.models import Model
 from runner.sandbox.protocol import GUEST_HOME, GUEST_SUPPORT, GUEST_WORKSPACE, Mount
 
 SYSTEM_ROOTS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store")
@@ -49,11 +49,12 @@ _CHOSEN_VERSIONS = (".pyenv/version", ".rbenv/version", ".rustup/settings.toml",
 _MOST_HOPS = 40
 
 
-class Toolchains(Model):
-    mounts: list[Mount] = []
-    path: list[str] = []
-    env: dict[str, str] = {}
-    fingerprint: str = ""
+@dataclass
+class Toolchains:
+    mounts: list[Mount]
+    path: list[str]
+    env: dict[str, str]
+    fingerprint: str
     """Changes when a language's own programs do, but not with the order or the extras of one shell's PATH."""
     checkout: Path | None = None
     """Set when a virtual environment is in use, which may hold the checkout's path."""

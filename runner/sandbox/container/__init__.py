@@ -9,6 +9,7 @@ from runner.sandbox.container.engine import Engine
 from runner.sandbox.container.options import Setup, guest_ids
 from runner.sandbox.container.sandbox import ContainerSandbox
 from runner.sandbox.container.trial import try_out
+from runner.sandbox.disk import bounded
 from runner.sandbox.piped.client import linux_machine
 from runner.sandbox.protocol import GUEST_WORKSPACE, Handle, Needs, Offer, Sandbox, Spec
 
@@ -30,8 +31,9 @@ class _Containers:
             fix = f"{name} pull {shlex.quote(wanted)}" if needs.image else f"{build}, or name one with --image"
             raise Refusal("no_image", f"{name} does not have the image {wanted}", fix)
         uid, gid = guest_ids()
-        setup, has_perl = try_out(Setup(engine=engine, image=image["Id"], uid=uid, gid=gid), needs, wanted)
-        if not has_perl:
+        untried = Setup(engine=engine, image=image["Id"], uid=uid, gid=gid, seccomp=needs.limits.seccomp)
+        setup, has_perl = try_out(untried, needs, wanted)
+        if needs.network and not has_perl:
             if not (beside := engine.inspect("image", DEFAULT_IMAGE)) or beside["Id"] == image["Id"]:
                 message = f"{wanted} has no Perl for the network relay, and there is no default image to run that in"
                 raise Refusal("no_image", message, f"{build}, or add perl to the image")
@@ -44,6 +46,7 @@ class _Containers:
             image=f"{wanted} ({image['Id'].removeprefix('sha256:')[:12]})",
             toolchain=image["Id"],
             details=setup.model_dump(mode="json"),
+            not_enforced=list(setup.not_enforced),
             warnings=[f"{name} cannot limit the guest's {' or '.join(unheld)} here"] if unheld else [],
         )
 
@@ -51,7 +54,7 @@ class _Containers:
         return GUEST_WORKSPACE
 
     def create(self, offer: Offer, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
-        return ContainerSandbox.create(Setup(**offer.details), spec, remember)
+        return bounded(ContainerSandbox.create(Setup(**offer.details), spec, remember), offer, spec)
 
     def attach(self, offer: Offer, name: str, folder: Path, handle: Handle) -> Sandbox:
         return ContainerSandbox(Setup(**offer.details), name, handle)

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from runner.models import LimitRecord, Model
+from runner.models import Model
 from runner.sandbox.container.engine import Engine
 from runner.sandbox.piped.gate import PROXY_VARIABLES
-from runner.sandbox.protocol import GUEST_HOME, Limits, Mount
+from runner.sandbox.protocol import GUEST_HOME, Held, Limits, Mount
 
 OWNER_LABEL = "sandboxed.owner"
 BORROWER = 61000
@@ -26,6 +26,7 @@ class Setup(Model):
     """Where the relay runs, when the guest's image has no Perl."""
     uid: int
     gid: int
+    seccomp: str = "default"
     shell: str = "/bin/sh"
     accounts: dict[str, list[str]] = {}
     """The lines of the image's own `passwd` and `group`."""
@@ -37,9 +38,9 @@ class Setup(Model):
         cpus = limits.cpus and min(limits.cpus, self.engine.cpus)  # Docker refuses more than it has
         return {"memory": limits.memory, "processes": limits.processes, "cpus": cpus}
 
-    def limits_in_force(self, limits: Limits) -> dict[str, LimitRecord]:
+    def limits_in_force(self, limits: Limits) -> dict[str, Held]:
         return {
-            name: LimitRecord(value=value, enforced=name in self.held, mechanism=self.held.get(name, "none"))
+            name: Held(value, name in self.held, self.held.get(name, "none"))
             for name, value in self.limit_values(limits).items()
         }
 
@@ -65,6 +66,8 @@ def for_guest(setup: Setup, limits: Limits, mounts: Iterable[Mount]) -> list[str
     engine, values = setup.engine, setup.limit_values(limits)
     options = [*hardening(setup), "--network=none", "--ipc=private", "--hostname=sandbox", "--shm-size=1g"]
     options += [f"--tmpfs={folder}:rw,exec,nosuid,nodev,mode=1777" for folder in ("/tmp", "/var/tmp")]
+    if setup.seccomp != "default":
+        options.append(f"--security-opt=seccomp={setup.seccomp}")
     # Either way, the guest's files are the host user's.
     options.append("--userns=keep-id" if engine.is_podman and engine.rootless else "--userns=host")
     flags = {"memory": ("--memory", "--memory-swap"), "processes": ("--pids-limit",), "cpus": ("--cpus",)}

@@ -25,7 +25,8 @@ _CPU_PERIOD_US = 100_000
 def try_out(setup: Setup, needs: Needs, image: str) -> tuple[Setup, bool]:
     """The set-up with what the trial found, and whether the image has Perl."""
     seen, name = _look(setup, needs, image), setup.engine.client.name
-    missing = [tool for tool in ("git", "timeout") if not any(seen[tool])]
+    tools = ("timeout",) if needs.snippet else ("git", "timeout")
+    missing = [tool for tool in tools if not any(seen[tool])]
     if missing:
         fix = "add git and coreutils or BusyBox to it, or build on it: runner image build --from IMAGE"
         raise Refusal("bad_image", f"the image {image} has no working {' and no '.join(missing)}", fix)

@@ -11,7 +11,6 @@ import select
 import subprocess
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Literal
 
 from runner.errors import RunnerError
@@ -27,9 +26,10 @@ PROXY_VARIABLES = tuple(
 )
 START_TIMEOUT_S = 60
 _WORD = b"sandbox-is-ready\n"
-_NEW_LINE = "nl=$(printf '\\n.'); nl=${nl%.}"
+NEW_LINE = "nl=$(printf '\\n.'); nl=${nl%.}"
+"""Must run before a line of `script_for`."""
 
-GATE = ("/bin/sh", "-c", f'echo {_WORD.decode().strip()}; {_NEW_LINE}; IFS= read -r line || exit 125; eval "$line"')
+GATE = ("/bin/sh", "-c", f'echo {_WORD.decode().strip()}; {NEW_LINE}; IFS= read -r line || exit 125; eval "$line"')
 """The guest's first program."""
 
 
@@ -81,13 +81,15 @@ def run_through(child: "subprocess.Popen[bytes]", command: Command, own_env: Map
         stderr=command.stderr,
         should_stop=should_stop,
     )
-    result = Result("exited", child.returncode, time.monotonic() - began)
-    if cut:
-        return replace(result, ending=cut, exit_code=None)
+    took = time.monotonic() - began
+    return Result(cut, None, took) if cut else result_of(command, child.returncode, took)
+
+
+def result_of(command: Command, exit_code: int, took: float) -> Result:
     # BusyBox's `timeout` passes on the signal's own code.
-    if result.duration_s >= command.timeout and result.exit_code in (124, 137, 143):
-        return replace(result, ending="guest_deadline", exit_code=None)
-    return result
+    if took >= command.timeout and exit_code in (124, 137, 143):
+        return Result("guest_deadline", None, took)
+    return Result("exited", exit_code, took)
 
 
 def script_for(command: Command, own_env: Mapping[str, str]) -> bytes:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner.errors import Refusal
+from runner.sandbox.disk import bounded
 from runner.sandbox.piped.client import linux_machine
 from runner.sandbox.protocol import Handle, Needs, Offer, Sandbox, Spec
 from runner.sandbox.sbx.cli import TURN_OFF_SSH, Sbx
@@ -40,6 +41,7 @@ class DockerSandboxes:
             details=setup.model_dump(mode="json"),
             model_provider=provider,
             after_401=[STORE_ONE] if provider else [_USE_STORED],
+            not_enforced=["read_only_root", "no_new_privileges", "drop_capabilities", "seccomp"],
         )
 
     def workspace_path(self, source: Path) -> str:
@@ -49,7 +51,7 @@ class DockerSandboxes:
         setup = Setup(**offer.details)
         sandbox = SbxSandbox(setup.sbx, spec.name, {})
         sandbox.furnish(setup, spec, remember)
-        return sandbox
+        return bounded(sandbox, offer, spec)
 
     def attach(self, offer: Offer, name: str, folder: Path, handle: Handle) -> Sandbox:
         return SbxSandbox(Setup(**offer.details).sbx, name, handle)
@@ -61,6 +63,8 @@ def _refuse_what_cannot_hold(needs: Needs) -> None:
         raise Refusal("limit_not_enforced", "sbx cannot hold a guest to less than 512 MiB", "raise --memory")
     if limits.cpus and limits.cpus % 1:
         raise Refusal("limit_not_enforced", "sbx can give a guest only whole CPUs", "give --cpus a whole number")
+    if "processes" in limits.required:
+        raise Refusal("limit_not_enforced", "sbx cannot limit a guest's processes", "leave out --processes")
     refuse_colon(needs.cache.parent)
     if needs.in_place and needs.checkout:
         refuse_colon(needs.checkout)

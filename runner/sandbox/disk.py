@@ -1,0 +1,116 @@
+"""Holding any guest to a disk limit by polling its writable folders, since no back end has quotas for host folders."""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+
+from runner.files import walk
+from runner.sandbox.protocol import Command, Held, InForce, Offer, Presence, Result, Sandbox, Spec
+
+LEAST_COST = 4096
+"""What each entry counts at least, so that empty files cannot use up the disk's inodes."""
+_NAME_COST = 256
+_POLL_S = 0.1
+_LISTABLE = stat.S_IRUSR | stat.S_IXUSR
+
+Unlinked = Callable[[Collection[int]], int]
+"""Bytes in the files on these devices that a guest has deleted and keeps open."""
+
+
+def bounded(sandbox: Sandbox, offer: Offer, spec: Spec, unlinked: Unlinked | None = None) -> Sandbox:
+    """The sandbox, with the limits that are the same for every back end."""
+    return _Bounded(sandbox, offer, spec, unlinked) if spec.limits.disk or spec.limits.regions else sandbox
+
+
+class _Bounded:
+    def __init__(self, sandbox: Sandbox, offer: Offer, spec: Spec, unlinked: Unlinked | None) -> None:
+        self._sandbox, self._limit, self._gaps = sandbox, spec.limits.disk, list(offer.not_enforced)
+        self._meter = _Meter(spec, self._limit, unlinked) if self._limit else None
+        if self._limit and not unlinked:
+            self._gaps.append("disk_of_deleted_files")
+
+    def run(self, command: Command) -> Result:
+        if not (meter := self._meter):
+            return self._sandbox.run(command)
+        next_poll, is_over = time.monotonic() + _POLL_S, False
+
+        def should_stop() -> bool:
+            nonlocal next_poll, is_over
+            if not is_over and (began := time.monotonic()) >= next_poll:
+                is_over = meter.is_over(running=True)
+                # Polling takes at most a fifth of one CPU, however many files there are.
+                next_poll = time.monotonic() + max(_POLL_S, 4 * (time.monotonic() - began))
+            return command.should_stop() or is_over
+
+        result = self._sandbox.run(replace(command, should_stop=should_stop))
+        if is_over and result.ending == "stopped":
+            return Result("exited", 137, result.duration_s, "disk")
+        is_over = is_over or meter.is_over(running=False)
+        return replace(result, limit_hit=result.limit_hit or "disk") if is_over else result
+
+    def in_force(self) -> InForce:
+        inner = self._sandbox.in_force()
+        held = {**inner.held, "disk": Held(self._limit, True, "polled")} if self._limit else inner.held
+        return replace(inner, held=held, not_enforced=list(dict.fromkeys([*inner.not_enforced, *self._gaps])))
+
+    def put_secret(self, path: str, data: bytes) -> None:
+        self._sandbox.put_secret(path, data)
+
+    def presence(self) -> Presence:
+        return self._sandbox.presence()
+
+    def stop(self) -> Presence:
+        return self._sandbox.stop()
+
+    def remove(self) -> Presence:
+        return self._sandbox.remove()
+
+
+class _Meter:
+    """Counts what has been added since the sandbox was made: a large repository does not use the limit up."""
+
+    def __init__(self, spec: Spec, limit: int, unlinked: Unlinked | None) -> None:
+        writable = [mount for mount in (spec.workspace, *spec.mounts) if mount.writable]
+        self._folders = [mount.scratch / "upper" if mount.scratch else mount.source for mount in writable]
+        self._disks = {root.stat().st_dev: root for root in (mount.scratch or mount.source for mount in writable)}
+        self._limit, self._unlinked = limit, unlinked
+        self._free_before = self._free()
+        self._before, self._hidden_before = self._measure(None)
+
+    def is_over(self, *, running: bool) -> bool:
+        used, hidden = self._measure(self._before + self._limit)
+        added = used - self._before + (self._unlinked(self._disks) if running and self._unlinked else 0)
+        # What cannot be listed shows only in the disk's free space, which other programs change too.
+        if hidden > self._hidden_before:
+            added = max(added, self._free_before - self._free())
+        return added >= self._limit
+
+    def _free(self) -> int:
+        return sum(found.f_bfree * found.f_frsize for found in map(os.statvfs, self._disks.values()))
+
+    def _measure(self, enough: int | None) -> tuple[int, int]:
+        """Bytes, and the number of places that could not be looked into."""
+        used, linked = 0, set[tuple[int, int]]()
+        hidden = sum(_is_closed(folder) for folder in self._folders)
+        for entry in (entry for folder in self._folders for entry in walk(folder)):
+            try:
+                status = entry.stat(follow_symlinks=False)
+            except OSError as error:
+                hidden += not isinstance(error, FileNotFoundError)
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                hidden += status.st_mode & _LISTABLE != _LISTABLE and _is_closed(Path(entry.path))
+            identity = (status.st_dev, status.st_ino)
+            used += _NAME_COST if identity in linked else max(status.st_blocks * 512, LEAST_COST)
+            if status.st_nlink > 1:
+                linked.add(identity)
+            if enough and used >= enough:
+                break
+        return used, hidden
+
+
+def _is_closed(folder: Path) -> bool:
+    return os.path.lexists(folder) and not os.access(folder, os.R_OK | os.X_OK)
