@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from runner.errors import Refusal, RunnerError, UsageError
+    from runner.features.snippets.log import executions
+    from runner.features.snippets.result import Execution
+    from runner.features.snippets.run import execute
     from runner.lifecycle.api import start
     from runner.models import RunRecord
     from runner.outcomes import Outcome, State
@@ -15,18 +18,34 @@ if TYPE_CHECKING:
     from runner.progress import Event
 
 __version__ = "0.1.0"
-__all__ = ["Cancellation", "Event", "Outcome", "Refusal", "RunRecord", "RunnerError", "State", "UsageError", "start"]
+__all__ = [
+    "Cancellation",
+    "Event",
+    "Execution",
+    "Outcome",
+    "Refusal",
+    "RunRecord",
+    "RunnerError",
+    "State",
+    "UsageError",
+    "execute",
+    "executions",
+    "start",
+]
 
 # Resolved on first use, so that `runner --help` does not pay for pydantic and GitPython.
 _HOMES = {
     "Cancellation": "runner.process",
     "Event": "runner.progress",
+    "Execution": "runner.features.snippets.result",
     "Outcome": "runner.outcomes",
     "Refusal": "runner.errors",
     "RunRecord": "runner.models",
     "RunnerError": "runner.errors",
     "State": "runner.outcomes",
     "UsageError": "runner.errors",
+    "execute": "runner.features.snippets.run",
+    "executions": "runner.features.snippets.log",
     "start": "runner.lifecycle.api",
 }
 

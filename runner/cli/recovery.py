@@ -10,6 +10,7 @@ from runner.cli.output import AsJson, print_error, run_argument, say, say_json, 
 from runner.cli.runs import belongs_here
 from runner.cli.summary import report
 from runner.errors import RunnerError, UsageError
+from runner.features.snippets import log as snippets
 from runner.lifecycle import diagnosis, recovery
 from runner.outcomes import Outcome, State
 from runner.process import Cancellation, cancelled_by_signals
@@ -28,11 +29,13 @@ def diagnose(run: OptionalId = None, as_json: AsJson = False) -> None:
     if as_json:
         documents = [one.model_dump(mode="json") for one in found]
         say_json(documents[0] if run else documents)
-    elif not found:
+    elif not found and not snippets.unclosed(home):
         say("Every run is closed, so there is nothing to recover.")
     for one in () if as_json else found:
         say(f" {one.state}" + (f", {one.outcome or one.phase}" if one.outcome or one.phase else ""), lead=f"{one.id}:")
         say_rows(_diagnosis_rows(one))
+    for entry in () if run else snippets.unclosed(home):
+        say(f"snippet {entry.id} is not closed: runner recover {entry.id}", err=as_json)
 
 
 def recover(
@@ -47,7 +50,11 @@ def recover(
         raise UsageError("bad_option", "an ID and --all exclude each other", "give one of them")
     if (redact or abandon) and (not run or redact == abandon):
         raise UsageError("bad_option", "--redact and --abandon each decide one run", "give an ID and one of them")
-    home, records, failed = Home.current(), [], False
+    home, records = Home.current(), []
+    if run and run.startswith(snippets.ID_PREFIX):
+        return _recover_snippet(home, run, redact=redact, abandon=abandon, as_json=as_json)
+    left = [] if run else snippets.unclosed(home)
+    failed = False in list(map(_close, left))
     way_out: recovery.WayOut | None = "redact" if redact else "abandon" if abandon else None
     cancellation = Cancellation()
     with cancelled_by_signals(cancellation):
@@ -70,9 +77,35 @@ def recover(
                 say(f"run {paths.id} had not begun, and its folder was removed", err=True)
             else:
                 records.append(record.model_dump(mode="json"))
-    _report_all(records, one=bool(run), as_json=as_json)
+    if records or as_json or not left:
+        _report_all(records, one=bool(run), as_json=as_json)
     states = {record["state"] for record in records}
     return _PRESERVED_EXIT if State.PRESERVED in states else int(failed or State.INTERRUPTED in states)
+
+
+def _recover_snippet(home: Home, name: str, *, redact: bool, abandon: bool, as_json: bool) -> int:
+    if redact:
+        raise UsageError("bad_option", "a snippet holds no login to redact", "leave out --redact")
+    entry = snippets.find(home, name)
+    record = snippets.recover(entry, abandon=abandon)
+    if as_json:
+        say_json(record)
+    else:
+        say(f"snippet {entry.id} is closed" + (", and its sandbox may still exist" if abandon else ""))
+    return 0
+
+
+def _close(entry: snippets.Entry) -> bool:
+    """A snippet belongs to no repository and holds no work, so it is closed from anywhere."""
+    try:
+        snippets.recover(entry)
+    except RunnerError as error:
+        if error.code == "run_is_live":
+            return True  # it was only just starting
+        print_error(error, as_json=False)
+        return False
+    say(f"snippet {entry.id} was interrupted, and all that it owned is removed", err=True)
+    return True
 
 
 def _open_runs(home: Home, everywhere: bool) -> Iterator[RunPaths]:
