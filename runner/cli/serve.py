@@ -5,10 +5,9 @@ import os
 import time
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
-from pydantic import BaseModel
 
 import runner
 from runner.auth.login import read_host_login
@@ -20,6 +19,8 @@ from runner.errors import Refusal, UsageError
 from runner.features.report.content import report_of
 from runner.features.report.markdown import as_markdown
 from runner.features.report.page import as_html
+from runner.features.snippets import terms
+from runner.features.snippets.result import Execution
 from runner.features.webhook.access import TOKEN_VARIABLE, find_token
 from runner.features.webhook.dispatch import Dispatcher
 from runner.features.webhook.service import Borrowed, Bounds, ReportFormat, Service
@@ -36,7 +37,13 @@ TokenFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help=f"Holds the bearer token. Default: {TOKEN_VARIABLE}, else one is made."),
 ]
+ExecTimeout = Annotated[
+    str | None, typer.Option(metavar="TIME", help="The longest that a snippet may take. Default: as for `runner exec`.")
+]
 Trusted = Annotated[bool, typer.Option("--trusted", help="Trust whatever code the base holds, now and later.")]
+
+# The mounts, variables and hosts that were given for the agent are not for snippets.
+_FOR_SNIPPETS = ("backend", "image", "policy", "memory", "cpus")
 
 
 @options.with_settings()
@@ -48,7 +55,7 @@ def serve(
     jobs: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Runs side by side.")] = 1,
     max_queue: Annotated[int, typer.Option(metavar="N", min=1, help="Tasks that may wait. Then 429.")] = 256,
     max_body: Annotated[str, typer.Option(metavar="SIZE", help="The largest request. Above it, 413.")] = "1m",
-    exec_timeout: Annotated[str, typer.Option(metavar="TIME", help="The longest that a snippet may take.")] = "30s",
+    exec_timeout: ExecTimeout = None,
     base: options.Base = None,
     scratch: options.Scratch = False,
     trusted: Trusted = False,
@@ -68,8 +75,9 @@ def serve(
         raise Refusal("missing_extra", message, "pip install 'sandboxed-runner[serve]'")
     from runner.features.webhook.server import listen, serve_on
 
-    body_limit, snippet_limit = options.size("--max-body", max_body), options.seconds("--exec-timeout", exec_timeout)
-    if not body_limit or not snippet_limit:
+    body_limit = options.size("--max-body", max_body)
+    snippet_limit = None if exec_timeout is None else options.seconds("--exec-timeout", exec_timeout)
+    if 0 in (body_limit, snippet_limit):
         raise UsageError("bad_option", f"{'--exec-timeout' if body_limit else '--max-body'} is 0", "give more")
     home = Home.current()
     template = Request("(to come)", Path.cwd(), flags, base, scratch=scratch, trusted=trusted, untrusted=untrusted)
@@ -78,13 +86,15 @@ def serve(
     if jobs > 1 and _takes_turns(plan):
         jobs = 1
         warnings.append("with --auth copy, runs take turns at the login; for --jobs, give --auth lease or broker")
+    for_snippets = cast(terms.Options, {key: flags[key] for key in _FOR_SNIPPETS if key in flags})
+    snippet_limit = terms.settle(for_snippets | {"timeout": snippet_limit}).timeout
     bounds = Bounds(jobs, max_queue, body_limit, os.cpu_count() or 1, snippet_limit)
 
     folder = folder_for(home, plan.source.root)
     tickets = Tickets(home, folder, max_queue)
     token, token_path = find_token(token_file, folder)
     dispatcher = Dispatcher(home, tickets, template, _log)
-    service = Service(home, tickets, dispatcher, _borrowed(), bounds, _log)
+    service = Service(home, tickets, dispatcher, _borrowed(for_snippets), bounds, _log)
     with contextlib.closing(listen(host, port)) as listener:
         address, port = listener.getsockname()[:2]
         if not is_loopback(address):
@@ -107,14 +117,14 @@ def _takes_turns(plan: Plan) -> bool:
     return plan.settings.auth == "copy" and read_host_login(plan.login_file).can_rotate
 
 
-def _borrowed() -> Borrowed:
+def _borrowed(for_snippets: terms.Options) -> Borrowed:
     def draw_report(record: Document, evidence: Path, form: ReportFormat) -> str:
         return (as_html if form == "html" else as_markdown)(report_of(record, evidence))
 
-    def execute(code: str, language: str, task_id: str | None, timeout: float) -> BaseModel:
-        return runner.execute(code, language=language, task_id=task_id, timeout=timeout)  # type: ignore
+    def run_snippet(code: str, language: str, task_id: str | None, timeout: float) -> Document:
+        return runner.execute(code, language, task_id=task_id, **for_snippets | {"timeout": timeout}).as_json()
 
-    return Borrowed(draw_report, execute, None)  # type: ignore
+    return Borrowed(draw_report, run_snippet, Execution)
 
 
 def _greet(facts: Document, *, as_json: bool) -> None:

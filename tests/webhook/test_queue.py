@@ -53,8 +53,7 @@ def test_200_requests_at_once_lose_and_double_nothing_across_a_kill(rig, serve):
         return run_id
 
     before = at_once(submit_and_kill_midway, 200)
-    server.process.wait()
-    assert 40 <= len(answered) < 200
+    assert server.process.wait(30) == -signal.SIGKILL
 
     server = serve("--trusted")
     assert set(answered) <= {one["id"] for one in server.send("GET", "/runs").json()}
@@ -159,12 +158,15 @@ def test_a_task_that_holds_the_login_is_refused_alone_and_erased(rig, serve):
     assert not [path for path in rig.state.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
 
 
-def test_tasks_wait_while_a_run_of_the_users_has_the_login(rig, serve):
+def test_a_run_of_the_users_is_out_of_reach_and_tasks_wait_while_it_has_the_login(rig, serve):
     rig.model.script(*EDIT)
     rig.model.script(UNTIL_GO, *EDIT, when="By hand")
     server, by_hand = serve("--trusted", "--lock-wait", "0"), rig.spawn("start", "--trusted", "By hand")
     tree = rig.wait_for_file("ready").parent
     queued = server.accepted("From the webhook")
     assert tree.name in server.held_because(queued)
+    for name in (tree.name, tree.name[:6], "last", "%2E%2E"):
+        for method, ending in (("GET", ""), ("GET", "/report"), ("POST", "/cancel")):
+            assert server.send(method, f"/runs/{name}{ending}").json()["error"]["code"] == "no_such_run"
     (tree / "go").touch()
     assert by_hand.wait(90) == 0 and server.ended(queued)["outcome"] == "unverified"

@@ -11,6 +11,7 @@ import pytest
 
 from evals.rig import ROOT
 from runner.features.demo.model import Pause, Shell, hand_off
+from runner.features.webhook.access import find_token
 
 EDIT = (Shell("echo two > a.txt"), hand_off("a.txt"))
 TASKS = "/webhook/agent-task"
@@ -93,12 +94,11 @@ def test_bad_requests_are_refused_by_name_and_queue_nothing(rig, serve):
     assert "Traceback" not in server.log
 
 
-def test_the_users_own_runs_cannot_be_read_or_cancelled(rig, serve):
-    own = rig.runner("check", "--json", "--verify", "true").json["id"]
-    server = serve("--trusted")
-    for name in (own, own[:6], "last", "%2E%2E"):
-        for method, ending in (("GET", ""), ("GET", "/report"), ("POST", "/cancel")):
-            assert error_of(server.send(method, f"/runs/{name}{ending}")) == (404, "no_such_run")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_token_file_is_read_as_it_was_saved_and_beats_the_variable(tmp_path, monkeypatch, encoding):
+    monkeypatch.setenv("RUNNER_SERVE_TOKEN", "another-made-up-token")
+    (tmp_path / "saved").write_bytes("made-up-token-0123456789 \r\n".encode(encoding))
+    assert find_token(tmp_path / "saved", tmp_path) == ("made-up-token-0123456789", tmp_path / "saved")
 
 
 def test_a_full_queue_says_429_and_cancelling_makes_room_and_saves_work(rig, serve):

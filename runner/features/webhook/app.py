@@ -121,6 +121,6 @@ def _snippet_routes(service: Service) -> APIRouter:
             result = await to_thread.run_sync(
                 borrowed.execute, body.code, body.language, body.task_id, timeout, limiter=at_work
             )
-        return JSONResponse(result.model_dump(mode="json"))
+        return JSONResponse(result)
 
     return routes

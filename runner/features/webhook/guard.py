@@ -23,6 +23,7 @@ _STATUSES = {
     "run_removed": 410,
     "body_too_large": 413,
     "task_too_long": 413,
+    "code_too_long": 413,
     "queue_full": 429,
     "queue_failed": 503,
 }

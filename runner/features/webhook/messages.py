@@ -43,9 +43,9 @@ class TaskRequest(_Strict):
 
 
 class ExecRequest(_Strict):
-    code: Text
-    language: Annotated[Text, Field(max_length=40)] = "python"
-    task_id: Annotated[Text, Field(min_length=1, max_length=200)] | None = None
+    code: str
+    language: Annotated[str, Field(max_length=40)] = "python"
+    task_id: str | None = None
     """Your own name for it, under which it is logged."""
     timeout: Timeout | None = None
     """At most the server's `--exec-timeout`, which is the default."""

@@ -21,7 +21,7 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         # IPv4 first, where a name such as localhost has both.
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM), key=lambda found: found[0])
-        return socket.create_server(address, family=family, backlog=_BACKLOG)  # type: ignore[arg-type]
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", None) or "not a host name").partition(" (")[0]
         message = f"cannot listen on {join_authority(host, port)}: {cause}"

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
-
 from runner.config.task import checked_task
 from runner.errors import Refusal, RunnerError
 from runner.features.webhook.dispatch import Dispatcher, Tell
@@ -24,9 +22,10 @@ class Borrowed:
     """From other features, which this one may not import."""
 
     draw_report: Callable[[Document, Path, ReportFormat], str]
-    execute: Callable[[str, str, str | None, float], BaseModel]
+    execute: Callable[[str, str, str | None, float], Document]
     """Takes the code, its language, a task id and a timeout."""
-    execution_type: type[BaseModel]
+    execution_type: type
+    """What `execute` returns as JSON, for the OpenAPI document."""
 
 
 @dataclass(frozen=True)
