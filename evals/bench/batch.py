@@ -22,6 +22,7 @@ import psutil
 
 from evals.arguments import positive
 from evals.bench.timing import MACHINE
+from evals.cluster import three_nodes
 from evals.report import publish
 from evals.rig import ROOT, Rig, rigged
 from runner.features.demo.model import Conversation, Pause, Shell, Step, hand_off
@@ -149,8 +150,6 @@ def local_rows(small: int, large: int, jobs: int) -> list[Row]:
 
 def ray_rows(small: int, large: int, at_once: int) -> list[Row]:
     """What the user's machine pays for runs on workers."""
-    from tests.batch.cluster import three_nodes
-
     with three_nodes() as cluster, project(cluster.rig) as rig:
         few, many = (measure(rig, size, "--ray", cluster.address) for size in (small, large))
         peak, busy = _with_runs_open(rig, at_once, cluster.address)

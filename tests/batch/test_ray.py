@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from evals.aftermath import leftovers
+from evals.cluster import WORKERS, three_nodes
 from runner.features.demo.model import Shell, hand_off
 from runner.files import walk
 from runner.process import wait_until
-from tests.batch.cluster import WORKERS, three_nodes
 
 
 @pytest.fixture
@@ -38,7 +38,8 @@ def worker_with(cluster, marker):
     def found():
         return [(name, path) for name in WORKERS for path in cluster.state_of(name).glob(f"worktrees/*/{marker}")]
 
-    assert wait_until(found, 120), cluster.rig.records()
+    wait_until(lambda: found() or cluster.rig.children[-1].poll() is not None, 120)
+    assert found(), [record["reason"] for record in cluster.rig.records()]
     return found()[0][0], found()[0][1].parent
 
 

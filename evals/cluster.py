@@ -16,8 +16,8 @@ from runner.process import wait_until
 WORKERS = ("one", "two")
 _CLONE_NEWNET = 0x40000000
 _RAY = Path(sys.executable).with_name("ray")
-# A node sees none of the user's files, and every one of its processes ends with the first.
-_APART = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
+# A node sees none of the user's files. All its processes end with the first, which ends with whoever started it.
+_APART = ("setpriv", "--pdeathsig=KILL", "unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
 _HIDE = 'for folder in repo home state; do mount -t tmpfs none "$0/$folder" || exit; done; exec "$@"'
 _EVERY_NODE = (
     *("--block", "--node-ip-address=127.0.0.1", "--object-store-memory=100000000"),
