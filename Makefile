@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 BENCH ?= overhead execute batch
 
 .PHONY: demo test bench lint schemas pins
@@ -7,28 +8,33 @@ BENCH ?= overhead execute batch
 demo: .venv/ready
 	$(BIN)/runner demo
 
-test: .venv/ready
+test: .venv/dev
 	$(BIN)/python -m evals.deterministic
 
 # One benchmark alone: make bench BENCH=proxy
-bench: .venv/ready
+bench: .venv/dev
 	for name in $(BENCH); do $(BIN)/python -m evals.bench.$$name || exit; done
 
-lint: .venv/ready
+lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-schemas: .venv/ready
+schemas: .venv/dev
 	$(BIN)/python schemas/generate.py schemas
 	$(BIN)/python -m evals.decisions schema > schemas/plan.schema.json
 
 # After a change to the dependencies in pyproject.toml, record the versions that are installed.
-pins: .venv/ready
+pins: .venv/dev
 	$(BIN)/pip freeze --exclude-editable --exclude uv | grep '==' > constraints.txt
 
 .venv/ready: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	[ -x $(BIN)/python ] || $(PYTHON) -m venv .venv
+	$(INSTALL) .
 	touch $@
+
+.venv/dev: pyproject.toml constraints.txt
+	[ -x $(BIN)/python ] || $(PYTHON) -m venv .venv
+	$(INSTALL) '.[dev]'
+	touch $@ .venv/ready

@@ -72,7 +72,7 @@ def serve(
     """
     if missing := [name for name in ("fastapi", "uvicorn") if not find_spec(name)]:
         message = f"`runner serve` needs {' and '.join(missing)}, from the extra `serve`"
-        raise Refusal("missing_extra", message, "pip install 'sandboxed-runner[serve]'")
+        raise Refusal("missing_extra", message, "in a clone of the runner: pip install '.[serve]'")
     from runner.features.webhook.server import listen, serve_on
 
     body_limit = options.size("--max-body", max_body)

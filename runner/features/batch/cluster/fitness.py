@@ -47,7 +47,7 @@ def for_workers(plan: Plan, home: Home) -> Plan:
 def check_cluster(address: str) -> None:
     """Ray itself keeps trying a wrong address for minutes."""
     if not importlib.util.find_spec("ray"):
-        raise Refusal("no_ray", "--ray needs Ray, which is an extra", "pip install 'sandboxed-runner[ray]'")
+        raise Refusal("no_ray", "--ray needs Ray, which is an extra", "in a clone of the runner: pip install '.[ray]'")
     try:
         socket.create_connection(check_address(address), _CONNECT_S).close()
     except OSError as error:
