@@ -29,6 +29,7 @@ _LIMITS = {
     "max_disk": ("disk",),
     "max_execution_time": ("timeout", "setup_timeout", "verify_timeout"),
 }
+_MAY_BE_EMPTY = ("region", "fallback_region", "allowed_domains")
 _DEFAULT_PROFILE = ("default", "runtime/default", "runtimedefault", "docker/default", "docker-default", "builtin")
 
 
@@ -93,6 +94,8 @@ class _Policy:
             if place in _SECTIONS:
                 self._sections.add(key)
                 yield from self._flattened(value, place)
+            elif value is None and key not in _MAY_BE_EMPTY:
+                raise self._error(f"{place} has no value", "give one, or remove the line")
             elif value is not None:
                 # Looked at before anything prints it, since aliases can make a small file a huge value.
                 if any(isinstance(item, dict | list) for item in (value if isinstance(value, list) else [value])):

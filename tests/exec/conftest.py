@@ -3,7 +3,6 @@ import os
 import pytest
 
 from fixtures.e2b.double import Double
-from tests.backends.conftest import started  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +27,7 @@ def e2b(state, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def backend(request, started, state, monkeypatch):  # noqa: F811
+def backend(request, started, state, monkeypatch):
     """The back end that the test names. Afterwards nothing that a snippet owned may be left."""
     if request.param == "e2b":
         double = request.getfixturevalue("e2b")

@@ -72,7 +72,7 @@ def test_a_snippet_gets_nothing_of_the_host_and_nothing_of_the_last_one(backend,
             assert seen.split() == ["CapEff:", "0" * 16, "NoNewPrivs:", "1", "Seccomp:", "2"]
 
 
-@EVERYWHERE
+@pytest.mark.parametrize("backend", ["bubblewrap", "docker", "sbx", "e2b"], indirect=True)
 @pytest.mark.promise(8)
 def test_files_go_in_read_only_and_come_out_as_data(backend, tmp_path):
     data, shared, out = tmp_path / "my data.bin", tmp_path / "shared", tmp_path / "new/out"

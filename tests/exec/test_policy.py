@@ -150,6 +150,7 @@ def test_only_a_flag_beats_a_policy_and_a_repository_may_not_name_one(policy, tm
         ("sandbox:\n  region: a\n  region: b", "line 3: region is set twice"),
         ("sandbox:\n\tregion: a", "line 2"),
         ("sandbox: !!python/object/apply:os.getpid []", "line 1"),
+        ("sandbox: {resource_limits: {max_disk: }}", "max_disk has no value"),
         ("sandbox: [a]", "not a table"),
         ("# nothing", "sets nothing"),
     ],

@@ -12,7 +12,7 @@ from runner.sandbox.protocol import GUEST_SUPPORT, Mount
 from runner.store.home import Home
 from runner.text import some_of, storable
 
-_GUEST_FILES = f"{GUEST_SUPPORT}/files"
+_GUEST_FILES = f"{GUEST_SUPPORT}/given"
 _MOST_COLLECTED = 10_000
 
 

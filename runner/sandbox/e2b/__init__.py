@@ -19,7 +19,8 @@ class E2B:
         try:
             sdk = version("e2b")
         except PackageNotFoundError:
-            raise NotInstalled("no_sandbox", "E2B's SDK is missing", "pip install 'sandboxed-runner[e2b]'") from None
+            fix = "in the runner's clone: pip install '.[e2b]'"
+            raise NotInstalled("no_sandbox", "E2B's SDK is not installed", fix) from None
         from runner.sandbox.e2b.service import account, explained, machines_of
 
         limits = needs.limits
