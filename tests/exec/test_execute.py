@@ -63,7 +63,8 @@ def test_a_snippet_gets_nothing_of_the_host_and_nothing_of_the_last_one(backend,
         (state / "config.toml").write_text(f"env = ['HOST_ONLY']\nro = ['{login}']\nallow_host = ['127.0.0.1:{port}']")
         code = f"""env | grep -i -e HOST_ONLY -e proxy -e RUNNER
             for path in {login} {state} mark ~/mark /tmp/mark; do [ -e $path ] && echo sees $path; done
-            for path in /mark /usr/mark /etc/mark; do touch $path 2>/dev/null && echo wrote $path; done
+            ls -l /proc/$$/fd/ | grep -e /etc/ -e memfd
+            for path in /mark /usr/mark /etc/mark /etc/passwd; do touch $path 2>/dev/null && echo wrote $path; done
             (: <>/dev/tcp/127.0.0.1/{port}) 2>/dev/null && echo connected
             touch mark ~/mark /tmp/mark && [ $(id -u) != 0 ] &&
                 grep -E 'CapEff|NoNewPrivs|Seccomp:' /proc/self/status"""

@@ -1,8 +1,9 @@
 """The guest's file system: an empty root, and bubblewrap's arguments for all that is put into it."""
 
+import contextlib
 import fnmatch
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -28,6 +29,8 @@ _FROM_ETC = (
     *("pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf", "pki/ca-trust/extracted"),
     *("python3*", "perl", "java*", "maven/m2.conf", "maven/logging", "php", "R"),
 )
+# Taken file by file, so that they can be copied.
+_FEW_FILES = ("/etc/ld.so.conf.d", "/etc/maven/logging")
 
 _MADE_IN_ETC = {
     "passwd": f"guest:x:{_GUEST_ID}:{_GUEST_ID}::{GUEST_HOME}:{{shell}}\nnobody:x:65534:65534::/:/bin/false\n",
@@ -86,8 +89,34 @@ def write_etc(folder: Path, shell: str) -> list[Mount]:
         mounts.append(Mount(source=folder / name, target=f"/etc/{name}"))
     present = os.listdir("/etc")
     names = [name for part in _FROM_ETC for name in (fnmatch.filter(present, part) if "*" in part else [part])]
-    found = filter(os.path.exists, (f"/etc/{name}" for name in names))
+    found = filter(os.path.exists, (path for name in names for path in _opened_up(f"/etc/{name}")))
     return mounts + [Mount(source=Path(os.path.realpath(path)), target=path) for path in found]
+
+
+def _opened_up(path: str) -> list[str]:
+    if path.startswith(_FEW_FILES):
+        with contextlib.suppress(OSError):
+            return [f"{path}/{name}" for name in os.listdir(path)]
+    return [path]
+
+
+@contextlib.contextmanager
+def copied_in(etc: Sequence[Mount], others: Sequence[Mount]) -> Iterator[dict[int, Mount]]:
+    """The files of /etc that bubblewrap is to copy into the read-only root, by open descriptor.
+
+    A mount takes many times as long as a copy, and these would be half of a guest's start.
+    """
+    copies: dict[int, Mount] = {}
+    try:
+        # A copy cannot be laid over another mount.
+        if not any(f"{mount.target}/".startswith("/etc/") for mount in others):
+            for mount in (mount for mount in etc if os.path.isfile(mount.source)):
+                with contextlib.suppress(PermissionError):
+                    copies[os.open(mount.source, os.O_RDONLY)] = mount
+        yield copies
+    finally:
+        for descriptor in copies:
+            os.close(descriptor)
 
 
 def mount_arguments(mounts: Iterable[Mount], links: dict[str, str]) -> list[str]:

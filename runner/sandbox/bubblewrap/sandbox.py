@@ -22,6 +22,7 @@ from runner.sandbox.bubblewrap.root import (
     ISOLATION,
     HostView,
     checkout_links,
+    copied_in,
     mount_arguments,
     system_mounts,
     write_etc,
@@ -34,6 +35,7 @@ from runner.sandbox.protocol import (
     Command,
     Handle,
     InForce,
+    Mount,
     Presence,
     Result,
     Spec,
@@ -71,7 +73,9 @@ class BubblewrapSandbox:
     def _furnish(self, view: HostView, spec: Spec, limiter: Limiter) -> None:
         self._view, self._spec, self._limiter = view, spec, limiter
         self._shell = self._host_tool("bash") or "/bin/sh"
-        self._mounts = [*write_etc(spec.folder, self._shell), *view.tools.mounts, spec.workspace, *spec.mounts]
+        self._etc = write_etc(spec.folder, self._shell)
+        self._granted = [*view.tools.mounts, spec.workspace, *spec.mounts]
+        self._mounts = [*self._etc, *self._granted]
         self._links = checkout_links(view.tools, spec, [*self._mounts, *system_mounts()])
 
     def run(self, command: Command) -> Result:
@@ -143,8 +147,9 @@ class BubblewrapSandbox:
         The calling thread starts it and waits for it, since --die-with-parent fires when that thread ends.
         """
         with contextlib.ExitStack() as stack:
+            copies = stack.enter_context(copied_in(self._etc, self._granted))
             # Options go through a file, so that no variable's value shows in the host's process list.
-            words = b"".join(os.fsencode(word) + b"\0" for word in self._options(command))
+            words = b"".join(os.fsencode(word) + b"\0" for word in self._options(command, copies))
             files = {"--args": stack.enter_context(_in_memory(words))}
             if self._view.seccomp != "off":
                 rules = seccomp.program(nesting=self._view.seccomp == "nesting")
@@ -157,7 +162,7 @@ class BubblewrapSandbox:
             try:
                 argv = [str(self._view.program), *(str(word) for pair in passed.items() for word in pair), "--"]
                 argv = [*self._limiter.entrance(), *argv, *self._gated(command)]
-                child = spawn(argv, env={}, cwd="/", pass_fds=tuple(passed.values()))
+                child = spawn(argv, env={}, cwd="/", pass_fds=(*passed.values(), *copies))
             finally:
                 os.close(info_end)
                 os.close(block_end)
@@ -174,7 +179,7 @@ class BubblewrapSandbox:
             _read_until(child.stdout.fileno(), b".", child)
             yield child, init
 
-    def _options(self, command: Command) -> list[str]:
+    def _options(self, command: Command, copies: dict[int, Mount]) -> list[str]:
         refuse_links(self._spec)
         environment = {
             "PATH": ":".join([*command.first_on_path, *self._view.tools.path]),
@@ -188,7 +193,10 @@ class BubblewrapSandbox:
             **command.env,
         }
         variables = [word for name, value in environment.items() for word in ("--setenv", name, value)]
-        return [*ISOLATION, *mount_arguments(self._mounts, self._links), *variables, "--chdir", command.cwd]
+        files = [word for descriptor, mount in copies.items() for word in ("--file", str(descriptor), mount.target)]
+        copied = {mount.target for mount in copies.values()}
+        mounts = [*(mount for mount in self._etc if mount.target not in copied), *self._granted]
+        return [*ISOLATION, *files, *mount_arguments(mounts, self._links), *variables, "--chdir", command.cwd]
 
     def _gated(self, command: Command) -> list[str]:
         deadline = [self._host_tool("timeout") or "timeout", "-k", str(KILL_AFTER_S), f"{command.timeout + 0.001:.3f}"]
