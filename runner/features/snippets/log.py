@@ -12,6 +12,7 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -43,11 +44,11 @@ class Entry:
     def id(self) -> str:
         return self.stem.partition(".")[0]
 
-    @property
+    @cached_property
     def journal(self) -> Path:
         return self.home.root / "snippets/log" / f"{self.stem}.jsonl"
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return self.home.root / "snippets/open" / self.stem
 

@@ -148,9 +148,10 @@ class _Job:
             execution.files, warnings = files.collect(self.scratch, terms.out, own, terms.limits.disk or 0)
             execution.warnings += warnings
         try:
-            for folder in (self.scratch, self.home) if is_gone else ():
-                remove_tree(folder)  # first, since they may be what has filled the disk
-            self.journal.append("finished", {"record": execution.as_json()})
+            if is_gone and execution.status != "success":
+                for folder in (self.scratch, self.home):
+                    remove_tree(folder)  # first, since they may be what has filled the disk
+            self.journal.append("finished", {"record": vars(execution)})
             if is_gone:
                 remove_tree(self.entry.folder)
         except OSError as error:

@@ -2,7 +2,9 @@
 
 import contextlib
 import fnmatch
+import functools
 import os
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +32,8 @@ _FROM_ETC = (
     *("python3*", "perl", "java*", "maven/m2.conf", "maven/logging", "php", "R"),
 )
 # Taken file by file, so that they can be copied.
-_FEW_FILES = ("/etc/ld.so.conf.d", "/etc/maven/logging")
+_FEW_FILES = ("/etc/ld.so.conf.d", "/etc/maven/logging", "/etc/python3", "/etc/terminfo")
+_ETC_FRESH_S = 10
 
 _MADE_IN_ETC = {
     "passwd": f"guest:x:{_GUEST_ID}:{_GUEST_ID}::{GUEST_HOME}:{{shell}}\nnobody:x:65534:65534::/:/bin/false\n",
@@ -85,16 +88,22 @@ def system_mounts() -> list[Mount]:
 def write_etc(folder: Path, shell: str) -> list[Mount]:
     mounts = []
     for name, content in _MADE_IN_ETC.items():
-        (folder / name).write_text(content.format(shell=shell))
         mounts.append(Mount(source=folder / name, target=f"/etc/{name}"))
+        mounts[-1].source.write_bytes(os.fsencode(content.format(shell=shell)))
+    return [*mounts, *_from_etc(os.stat("/etc").st_mtime_ns, int(time.monotonic()) // _ETC_FRESH_S)]
+
+
+@functools.lru_cache(maxsize=1)
+def _from_etc(*_freshness: int) -> list[Mount]:
+    """Kept until /etc changes or some seconds pass, for a program that starts one snippet after another."""
     present = os.listdir("/etc")
     names = [name for part in _FROM_ETC for name in (fnmatch.filter(present, part) if "*" in part else [part])]
     found = filter(os.path.exists, (path for name in names for path in _opened_up(f"/etc/{name}")))
-    return mounts + [Mount(source=Path(os.path.realpath(path)), target=path) for path in found]
+    return [Mount(source=Path(os.path.realpath(path)), target=path) for path in found]
 
 
 def _opened_up(path: str) -> list[str]:
-    if path.startswith(_FEW_FILES):
+    if path in _FEW_FILES:
         with contextlib.suppress(OSError):
             return [f"{path}/{name}" for name in os.listdir(path)]
     return [path]

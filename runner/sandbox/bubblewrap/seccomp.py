@@ -5,6 +5,7 @@ It is assembled here, since libseccomp is not on every host, and loading it take
 """
 
 import errno
+import functools
 import os
 import struct
 
@@ -54,6 +55,7 @@ def is_available() -> bool:
     return os.uname().machine in _MACHINES and os.path.exists("/proc/sys/kernel/seccomp")
 
 
+@functools.cache
 def program(*, nesting: bool, machine: str | None = None) -> bytes:
     """With ``nesting`` a guest may make user namespaces, as Codex's own sandbox, browsers and Bazel do."""
     identity, column = _MACHINES[machine or os.uname().machine]
