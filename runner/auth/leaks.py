@@ -66,7 +66,12 @@ class Secrets:
     def hide_variables(self, variables: dict[str, str]) -> None:
         """The user chose to pass these in, so showing one is no leak. It still does not belong in the evidence."""
         chosen = [value for name, value in variables.items() if _SECRET_NAME.search(name) and len(value) >= _SHORTEST]
-        self._hidden = [os.fsencode(value) for value in chosen]
+        self._hidden = list(dict.fromkeys([*self._hidden, *map(os.fsencode, chosen)]))
+
+    def hidden_values(self) -> "Secrets":
+        found = Secrets()
+        found._marks = self._hidden
+        return found
 
     def __bool__(self) -> bool:
         return bool(self._marks)
@@ -80,7 +85,7 @@ class Secrets:
 
     def found_in_stream(self, stream: BinaryIO) -> bool:
         scan = Scan(self)
-        while not scan.found and (chunk := stream.read(_CHUNK)):
+        while self and not scan.found and (chunk := stream.read(_CHUNK)):
             scan.feed(chunk)
         return scan.found
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 from runner.errors import Refusal, RunnerError
 from runner.files import remove_tree, size_on_disk
-from runner.lifecycle.ownership import locked
+from runner.lifecycle.ownership import locked, typed_record
 from runner.models import Model, RunRecord, now
 from runner.outcomes import State
 from runner.store.home import Home, RunPaths
@@ -74,7 +74,7 @@ def clean(home: Home, only: RunPaths | None, wishes: Wishes) -> Cleaned:
 
 
 def _clean_run(paths: RunPaths, wishes: Wishes) -> list[Removal]:
-    record = RunRecord(**read_record(paths))
+    record = typed_record(paths)
     if (now() - (record.finished_at or record.created_at)).total_seconds() < wishes.older_than_s:
         return []
     if record.state is not State.FINISHED or paths.private.exists():
@@ -108,8 +108,8 @@ def _steps(paths: RunPaths, record: RunRecord, wishes: Wishes) -> Iterator[tuple
     elif is_registered_to_us(workspace):
         yield folder("worktree", workspace.registration), partial(unregister, workspace)
     if paths.kept.exists():
-        if not wishes.force and (only := [name for name in ONLY_COPIES if (paths.kept / name).exists()]):
-            raise _only_copy(paths, f"{paths.kept} holds work that is on no branch ({some_of(only)})")
+        if not wishes.force and (names := [name for name in ONLY_COPIES if (paths.kept / name).exists()]):
+            raise _only_copy(paths, f"{paths.kept} holds work that is on no branch ({some_of(names)})")
         ignored = sorted(os.listdir(paths.kept / "ignored")) if (paths.kept / "ignored").is_dir() else []
         yield folder("kept_files", paths.kept, ignored), partial(remove_tree, paths.kept)
     if paths.repository.exists():
@@ -125,6 +125,9 @@ def _steps(paths: RunPaths, record: RunRecord, wishes: Wishes) -> Iterator[tuple
         delete = partial(workspace.git.run, "update-ref", "-d", f"refs/heads/{record.branch}", tip)
         yield Removal(run_id=paths.id, kind="branch", name=record.branch), delete
     if wishes.evidence:
+        if record.bundled_refs and not wishes.force:
+            only = f"its evidence holds the only copy of {some_of(record.bundled_refs)}"
+            raise _only_copy(paths, only, "--evidence --force")
         yield folder("evidence", paths.evidence), partial(remove_tree, paths.evidence)
 
 

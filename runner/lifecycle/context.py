@@ -136,10 +136,12 @@ class Run:
     def until_halted(self) -> Iterator[None]:
         try:
             yield
-        except Halt as halt:
-            self.ledger.cause = self.ledger.cause or halt.cause
         except Exception as error:
-            self.fail(Outcome.RUNNER_FAILED, f"during {self.record.phase}: {describe(error)}")
+            failed = Halt(Outcome.RUNNER_FAILED, f"during {self.record.phase}: {describe(error)}")
+            cause = (error if isinstance(error, Halt) else failed).cause
+            if self.ledger.cause and self.ledger.saved:
+                self.warn(f"no further attempt was made: {cause.reason}")
+            self.ledger.cause = self.ledger.cause or cause
 
     def log(self, name: str) -> Path:
         """Where raw output goes. It reaches the evidence only once it is redacted."""

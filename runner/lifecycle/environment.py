@@ -16,6 +16,7 @@ from runner.outcomes import Outcome
 from runner.process import TICK_S
 from runner.store.liveness import HeldLock
 from runner.workspace import environments
+from runner.workspace.checkout import submodule_state
 from runner.workspace.environments import Environment, Files
 from runner.workspace.snapshot import changes, take_snapshot
 
@@ -28,6 +29,8 @@ def provide(run: Run) -> Environment | None:
     files = environments.files_of(run.workspace.git, run.start)
     key = _key(run, files)
     found = _take(run, key, files)
+    if not found and run.plan.earlier:
+        return None  # this commit is an agent's result
     if not found:
         with _one_builder(run, key):
             if not (found := _take(run, key, files)):
@@ -104,16 +107,17 @@ def _build(run: Run, key: str, files: Files) -> Environment:
     run.enter("setup")
     guest = guests.start_on_commit(run, run.start, "setup", None)
     tree = guest.spec.workspace.source
-    times = environments.access_times(tree, files)
-    if files and not times:
-        run.warn("this disk records no reads, so only lock files renew the environment; see --no-reuse-setup")
+    modules = {path: submodule_state(tree, path) for path in run.ledger.submodules}
+    reads = environments.Reads(tree, tree.with_name("git"), files)
+    if not reads.are_recorded:
+        run.warn("this disk records no reads (noatime), so a stored environment serves one commit alone")
     run_setup(run, guest, logs="setup", where="")
     if not guests.stop_all(run):
         raise Halt(Outcome.RUNNER_FAILED, "the set-up's sandbox did not stop")
-    read = environments.files_read(tree, times)
-    index, apart = tree.with_name("index"), run.plan.source.included
+    read, index = reads.so_far(), tree.with_name("index")
     git = run.workspace.vault.on(tree, tree.with_name("final.index"))
-    snapshot = take_snapshot(git, base_index=index, submodules=run.ledger.submodules, never=apart)
+    snapshot = take_snapshot(git, base_index=index, submodules=modules, never=run.plan.source.included)
     changed = list(changes(git, run.start, snapshot.tree))
-    built = environments.store(git.on(tree, index), guest.home, files=files, read=read, changed=changed, apart=apart)
+    changed += [path for path, before in modules.items() if submodule_state(tree, path) != before]
+    built = environments.store(git.on(tree, index), guest.home, files=files, read=read, changed=changed)
     return environments.publish(built, _cache(run), key)

@@ -1,21 +1,18 @@
 """Making the request for a run that goes on from an earlier one's result and thread."""
 
-import json
-import os
 from pathlib import Path
 from typing import Any
 
 from runner.errors import Refusal
-from runner.lifecycle.plan import TYPED_FILE, Earlier, Request, Typed
-from runner.models import RunRecord
+from runner.lifecycle.ownership import typed_record
+from runner.lifecycle.plan import Earlier, Request, Typed
 from runner.outcomes import State
 from runner.store.home import RunPaths
-from runner.store.records import read_record
 
 
 def follow_up(paths: RunPaths, task: str, flags: dict[str, Any], *, branch: str | None, trusted: bool) -> Request:
     """What was typed for the earlier run holds again, unless ``flags`` replace it. Config files are read anew."""
-    record = RunRecord(**read_record(paths))
+    record = typed_record(paths)
     if record.state is not State.FINISHED:
         fix = f"runner {'wait' if record.state is State.RUNNING else 'diagnose'} {record.id}"
         raise Refusal("not_finished", f"run {record.id} is {record.state}", fix)
@@ -24,22 +21,17 @@ def follow_up(paths: RunPaths, task: str, flags: dict[str, Any], *, branch: str 
     home = Path(str(record.git_dir if record.workspace == "scratch" else record.repo))
     if not home.is_dir():
         raise Refusal("no_result", f"{home}, which held the result of run {record.id}, is gone", "runner ls --all")
-    try:
-        typed = Typed(**json.loads((paths.evidence / TYPED_FILE).read_bytes()))
-    except (OSError, ValueError):
-        raise Refusal("damaged_run", f"{paths.evidence / TYPED_FILE} cannot be read", "runner start --base") from None
-    if "env" not in flags and (unset := [name for name in typed.flags.get("env", []) if name not in os.environ]):
-        message = f"run {record.id} was given {unset[0]}, whose value is never stored"
-        raise Refusal("bad_variable", message, f"export it, or pass --env {unset[0]}=VALUE again")
+    typed = Typed.read(paths.evidence)
     cwd = home / typed.subfolder
     return Request(
         task,
         cwd if cwd.is_dir() else home,
-        typed.flags | flags,
+        typed.again(flags, trusted=record.trusted or trusted),
         branch=branch,
         workspace=home if record.workspace == "directory" else None,
         scratch=record.workspace == "scratch",
-        trusted=trusted or typed.trusted,
+        trusted=trusted,
+        trusted_config=typed.trusted_config,
         # The result of a stranger's code is on a branch of the user's now, and must not pass for their own.
         untrusted=not record.trusted and not trusted,
         earlier=Earlier(
@@ -51,5 +43,6 @@ def follow_up(paths: RunPaths, task: str, flags: dict[str, Any], *, branch: str 
             succeeded=record.exit_code == 0,
             thread_id=record.attempts[-1].thread_id if record.attempts else None,
             thread_usage=record.thread_usage,
+            left_behind=[flag.path for flag in record.flagged_files if flag.path not in record.changed_files],
         ),
     )

@@ -151,6 +151,9 @@ def _start(
         mounts += whole.lay_files(
             workspace.source, workspace.target, folder / "overlays" if plan.offer.overlays else None
         )
+    if owned.role == "agent":
+        inside = (mount for mount in mounts if mount.target.startswith(f"{workspace.target}/"))
+        run.ledger.overlays = {posixpath.relpath(m.target, workspace.target): m.scratch for m in inside if m.scratch}
     env = {"CODEX_HOME": GUEST_CODEX_HOME} if owned.role == "agent" else {}
     if bundle := certificate_bundle():
         (inputs / "ca.pem").write_bytes(bundle)

@@ -1,5 +1,7 @@
 """What a run owns and how far it has got. It is kept in the journal, and recovery needs nothing else to go on."""
 
+from pathlib import Path
+
 from runner.models import Model, Role
 from runner.outcomes import Outcome
 from runner.sandbox.protocol import Handle
@@ -41,6 +43,8 @@ class Ledger(Model):
     submodules: dict[str, str] = {}
     """Each one's state before the agent."""
     guest_workspace: str = ""
+    overlays: dict[str, Path] = {}
+    """The worktree's overlaid folders, each with where the agent's changes to it go."""
     after_setup: str | None = None
     sandboxes: list[OwnedSandbox] = []
     login: LoginCopy | None = None

@@ -24,11 +24,14 @@ def find_project(request: Request, home: Home) -> Project | None:
 
 def find_source(request: Request, project: Project | None, home: Home) -> Source:
     if project is None:
-        return _scratch(request, home)
-    if request.workspace:
-        return _in_place(_folder(request, home), project.repository)
-    assert project.repository
-    return _worktree(request, project.repository, home)
+        source = _scratch(request)
+    elif request.workspace:
+        source = _in_place(_folder(request, home), project.repository)
+    else:
+        assert project.repository
+        return _worktree(request, project.repository, home)
+    source.copied_from = home.run(request.earlier.id).repository if request.earlier else None
+    return source
 
 
 def _folder(request: Request, home: Home) -> Path:
@@ -40,13 +43,11 @@ def _folder(request: Request, home: Home) -> Path:
     return folder
 
 
-def _scratch(request: Request, home: Home) -> Source:
+def _scratch(request: Request) -> Source:
     if request.branch and Git(Path("/")).attempt("check-ref-format", "--branch", request.branch) is None:
         raise Refusal("bad_branch", f"{request.branch!r} is not a branch name", "choose another --branch")
-    source = Source.of(None, kind="scratch", branch=request.branch)
-    if earlier := request.earlier:
-        source.base_commit, source.copied_from = earlier.result_commit, home.run(earlier.id).repository
-    return source
+    start = request.earlier.result_commit if request.earlier else None
+    return Source.of(None, kind="scratch", branch=request.branch, base_commit=start)
 
 
 def _in_place(folder: Path, repository: Repository | None) -> Source:

@@ -17,6 +17,7 @@ from runner.progress import Listener
 from runner.store.home import Home, RunPaths
 from runner.store.journal import Journal
 from runner.store.liveness import HeldLock
+from runner.store.records import read_record
 from runner.text import storable
 from runner.workspace.git import inherited_lock
 
@@ -80,8 +81,10 @@ def locked(paths: RunPaths) -> Iterator[None]:
 
 def discard_unopened(paths: RunPaths) -> bool:
     """Remove a run that died before its first journal line, and so owns nothing else."""
+    if paths.record.exists() or not paths.private.is_dir():
+        return False
     with _holding(paths.private.parent, _ORPHAN_GIT_S):
-        if paths.record.exists() or not paths.private.is_dir() or Journal.read(paths.journal).steps:
+        if not paths.private.is_dir() or Journal.read(paths.journal).steps:
             return False
         with locked(paths) if paths.evidence.is_dir() else contextlib.nullcontext():
             if Journal.read(paths.journal).steps:
@@ -104,6 +107,14 @@ def load(paths: RunPaths, listener: Listener | None = None, cancellation: Cancel
             f"the journal or plan of run {paths.id} cannot be read ({type(error).__name__}), so nothing was touched",
             f"its files are in {paths.worktree} and {paths.private}",
         ) from None
+
+
+def typed_record(paths: RunPaths) -> RunRecord:
+    try:
+        return RunRecord(**read_record(paths))
+    except ValueError:
+        fix = f"remove {paths.record}, so that the journal stands in for it"
+        raise RunnerError("damaged_run", f"the record of run {paths.id} holds an impossible value", fix) from None
 
 
 def sign(run: Run) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from runner.codex.locate import Codex
 from runner.config.settings import Settings
-from runner.errors import UsageError
+from runner.errors import Refusal, UsageError
 from runner.models import Kind, Model, Usage
 from runner.sandbox.protocol import Limits, Mount, Offer
 from runner.workspace.source import Source
@@ -25,14 +25,43 @@ class Earlier(Model):
     succeeded: bool
     thread_id: str | None
     thread_usage: Usage
+    left_behind: list[str]
+    """Paths whose edits its result could not take."""
 
 
 class Typed(Model):
     """What was given for one run alone, which `continue` gives again. Variables are named without their values."""
 
     flags: dict[str, Any] = {}
+    valued: list[str] = []
+    """The variables that were typed with a value."""
     subfolder: str = "."
-    trusted: bool = False
+    trusted_config: str | None = None
+    """After `--trusted`: a hash of all that the checkout had a say in. That trust lasts only while it is the same."""
+
+    @classmethod
+    def of(cls, flags: dict[str, Any], subfolder: str, trusted_config: str | None) -> "Typed":
+        variables = [entry.partition("=") for entry in flags.get("env", [])]
+        kept = {key: value for key, value in flags.items() if key != "notify"}
+        kept |= {"env": [name for name, _, _ in variables]} if variables else {}
+        valued = [name for name, has_value, _ in variables if has_value]
+        return cls(flags=kept, valued=valued, subfolder=subfolder, trusted_config=trusted_config)
+
+    @classmethod
+    def read(cls, evidence: Path) -> "Typed":
+        try:
+            return cls.model_validate_json((evidence / TYPED_FILE).read_bytes())
+        except (OSError, ValueError):
+            raise Refusal("damaged_run", f"{evidence / TYPED_FILE} cannot be read", "start a new run") from None
+
+    def again(self, newer: dict[str, Any], *, trusted: bool) -> dict[str, Any]:
+        """The flags for a later run. The host's own variable never stands in for a value that was typed."""
+        if not trusted:
+            return {key: value for key, value in self.flags.items() if key != "env"} | newer
+        if self.valued and "env" not in newer:
+            message = f"the run was given a value for {self.valued[0]}, and values are never stored"
+            raise Refusal("bad_variable", message, f"pass --env {self.valued[0]}=VALUE again")
+        return self.flags | newer
 
 
 @dataclass(frozen=True)
@@ -51,17 +80,14 @@ class Request:
     check_only: bool = False
     prepare_only: bool = False
     earlier: Earlier | None = None
+    trusted_config: str | None = None
+    """From the run that this one follows: see `Typed`."""
     must_be_trusted: bool = False
     """Also when no login would cross."""
 
     @property
     def kind(self) -> Kind:
         return "check" if self.check_only else "prepare" if self.prepare_only else "task"
-
-    def typed(self, flags: dict[str, Any], subfolder: str) -> Typed:
-        names = {"env": [entry.partition("=")[0] for entry in flags["env"]]} if "env" in flags else {}
-        kept = {key: value for key, value in flags.items() if key != "notify"}
-        return Typed(flags=kept | names, subfolder=subfolder, trusted=self.trusted)
 
     def __post_init__(self) -> None:
         if self.trusted and self.untrusted:

@@ -15,7 +15,7 @@ from runner.egress.upstream import Routes
 from runner.errors import Refusal, RunnerError, UsageError
 from runner.lifecycle import equipment, inside_codex, login_checks, origin, reach
 from runner.lifecycle.consent import Ask, Project
-from runner.lifecycle.plan import Plan, Request
+from runner.lifecycle.plan import Plan, Request, Typed
 from runner.lifecycle.standing import Standing
 from runner.sandbox.protocol import Mount, Offer
 from runner.store.home import Home
@@ -77,7 +77,7 @@ class Preflight:
             kind=request.kind,
             task=request.task,
             earlier=request.earlier,
-            typed=request.typed(layers.values["flag"], self._source.subfolder),
+            typed=Typed.of(layers.values["flag"], self._source.subfolder, self._standing.trusted_config),
             settings=self.settings,
             source=self._source,
             trusted=self._standing.trusted,

@@ -7,7 +7,7 @@ from runner.files import remove_tree
 from runner.lifecycle import guests
 from runner.lifecycle.context import Run
 from runner.lifecycle.ledger import Cause
-from runner.lifecycle.ownership import discard_unopened, load, locked, sign
+from runner.lifecycle.ownership import discard_unopened, load, locked, sign, typed_record
 from runner.lifecycle.run import finish
 from runner.models import RunRecord
 from runner.outcomes import Outcome, State
@@ -16,7 +16,7 @@ from runner.progress import Listener
 from runner.sandbox.protocol import Presence
 from runner.store.home import RunPaths
 from runner.store.journal import Journal
-from runner.store.records import read_record, write_record
+from runner.store.records import write_record
 from runner.workspace.loose_files import scrub
 
 WayOut = Literal["redact", "abandon"]
@@ -33,7 +33,7 @@ def recover(
         return None
     with locked(paths):
         if not paths.private.is_dir():
-            return RunRecord(**read_record(paths))
+            return typed_record(paths)
         stored = Journal.read(paths.journal).written["record"]
         if stored.get("state") == State.FINISHED:  # killed between the last journal line and the last sweep
             write_record(paths, stored)

@@ -9,7 +9,7 @@ from runner.models import FlaggedFile
 from runner.store.logs import CappedLog
 from runner.text import counted, one_line, some_of, storable
 from runner.units import MIB
-from runner.workspace import included, result
+from runner.workspace import included, overlays, result
 from runner.workspace.checkout import submodule_state
 from runner.workspace.flags import flag_changes, in_reading_order
 from runner.workspace.git import GitError
@@ -30,6 +30,7 @@ def save(run: Run) -> None:
         ledger.doubt = f"{workspace.tree} is no longer this run's worktree"
         return
     if not (ledger.built and _adopt_branch(run, ledger.built)):
+        overlays.surface(workspace.tree, ledger.overlays)
         history = _history(run)
         built = _build(run, history)
         others = result.unmerged_refs(workspace, history, built.commit)
@@ -79,10 +80,12 @@ def _history(run: Run) -> History:
         cause = one_line(run.secrets.redact_text(error.message))
         run.warn(f"the guest's commits are damaged or unsafe, so its files are saved as one commit ({cause})")
         return History(run.start)
-    if included.were_committed(workspace, [history.head, *history.others.values()], run.start):
-        run.warn("the guest committed a file from .worktreeinclude, so its files are saved as one commit without it")
-        return History(run.start)
-    return history
+    tips = {"HEAD": history.head, **history.others}
+    if tainted := [name for name, tip in tips.items() if included.were_committed(workspace, tip, run.start)]:
+        run.ledger.keep_guest_git = True
+        run.warn(f"the guest committed a file from .worktreeinclude, so these are only in kept_dir: {some_of(tainted)}")
+    others = {name: tip for name, tip in history.others.items() if name not in tainted}
+    return History(run.start if "HEAD" in tainted else history.head, others)
 
 
 def _build(run: Run, history: History) -> result.Built:
@@ -93,6 +96,7 @@ def _build(run: Run, history: History) -> result.Built:
         head=history.head,
         after_setup=run.ledger.after_setup,
         submodules=run.ledger.submodules,
+        overlaid=run.ledger.overlays,
         message=f"{subject}\n\nSandboxed-Run: {run.id}\n",
     )
 
@@ -130,6 +134,9 @@ def _describe(run: Run, built: result.Built) -> None:
     record.flagged_files = in_reading_order(flagged)
     with CappedLog(run.log("result.patch"), _PATCH_LIMIT) as patch:
         result.write_patch(workspace, run.base, built.commit, patch.write)
+    with run.log("result.patch").open("rb") as stream:
+        if run.secrets.hidden_values().found_in_stream(stream):
+            run.warn("the result holds a secret value from --env or .worktreeinclude; take it out before you push")
     if patch.cut:
         run.warn("result.patch is truncated; the branch holds the whole result")
 

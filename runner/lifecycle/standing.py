@@ -1,5 +1,7 @@
 """Preflight for trust: whether a run has it, and which settings are in force as a result."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +34,7 @@ class Standing:
     trusted: bool = False
     refusal: Refusal | None = None
     include_patterns: list[str] = field(default_factory=list)
+    trusted_config: str | None = None
     warnings: list[str] = field(default_factory=list)
     settings: Settings = field(init=False)
 
@@ -47,16 +50,28 @@ class Standing:
             )
         if project:
             standing.include_patterns = project.include_patterns()
-        if project and not request.trusted:
+        if request.trusted or request.trusted_config:
+            config = standing._config_hash(project, source)
+            standing.trusted_config = config if request.trusted or config == request.trusted_config else None
+        if project and not standing.trusted_config:
             terms = project.terms(standing.layers if covers_project else None, standing.include_patterns)
             standing._weigh(request, project, source, terms, home, ask)
         else:
-            standing._settle(request, trusted=(request.trusted or request.scratch) and not request.untrusted)
+            standing._settle(
+                request, trusted=bool(standing.trusted_config or request.scratch) and not request.untrusted
+            )
         if request.untrusted and standing._needs_trust(request):
             fix = "type --auth broker, or --auth none with a --model-url that needs no login"
             standing.refusal = Refusal("untrusted", "--untrusted gives the guest no login", fix)
         standing._check(request)
         return standing
+
+    def _config_hash(self, project: Project | None, source: Source | None) -> str:
+        # In place, the checked-out commit is the code that runs.
+        in_place = project.repository if project and source and source.kind == "directory" else None
+        head = in_place and in_place.git.attempt("rev-parse", "--verify", "--quiet", "HEAD")
+        config = [self.layers.values["repository"], self.include_patterns, head]
+        return hashlib.sha256(json.dumps(config, sort_keys=True).encode()).hexdigest()
 
     def _weigh(
         self,
@@ -94,7 +109,7 @@ class Standing:
         repository = project.repository
         if not repository or not source:
             return None
-        on_head = not request.base and not request.earlier
+        on_head = source.kind == "directory" or not (request.base or request.earlier)
         head = source.base_commit if on_head else None
         if not head and (on_head or self.layers.values["repository"]):
             head = repository.git.attempt("rev-parse", "--verify", "--quiet", "HEAD")

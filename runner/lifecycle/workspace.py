@@ -3,7 +3,8 @@
 from runner.lifecycle.context import Run
 from runner.lifecycle.turns import take_turn
 from runner.store.claims import Queue
-from runner.text import storable
+from runner.text import some_of, storable
+from runner.workspace import included
 from runner.workspace.create import create, create_vault, submodules_of
 
 
@@ -23,6 +24,9 @@ def make(run: Run) -> None:
         run.ledger.submodules = dict.fromkeys(submodules_of(run.workspace, run.start), "")
         if run.plan.kind == "check":
             run.record.result_commit = run.start
+    if run.plan.source.included:
+        run.secrets.hide_variables(included.variables(run.workspace))
+        run.secrets.save(run.paths.secrets)
     run.halt_if_cancelled()
 
 
@@ -38,9 +42,11 @@ def _make_for_agent(run: Run) -> None:
     record.base_is_snapshot = (
         workspace.source.kind == "worktree" and created.base_commit != workspace.source.base_commit
     )
-    if earlier and not workspace.in_place:
+    if earlier:
         record.base_commit, record.base_is_snapshot = earlier.base_commit, earlier.base_is_snapshot
     ledger.submodules = dict.fromkeys(created.submodules, "")
     ledger.absent = created.absent
-    for note in created.absent:
+    if earlier and earlier.left_behind and not workspace.in_place:
+        ledger.absent.append(f"edits that run {earlier.id} could not save are absent: {some_of(earlier.left_behind)}")
+    for note in ledger.absent:
         run.warn(note)

@@ -75,7 +75,11 @@ def _base_commit(workspace: Workspace) -> str:
     if (repository.git_dir / "index").exists():
         shutil.copy2(repository.git_dir / "index", index)
     git.run("add", "--update")
-    untracked = [path for path in git.fields("ls-files", "--others", "--exclude-standard", "-z") if path[-1] != "/"]
+    untracked = [
+        path
+        for path in git.fields("ls-files", "--others", "--exclude-standard", "-z")
+        if path[-1] != "/" and path not in source.included
+    ]
     git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_joined(untracked))
     return workspace.commit(workspace.git, git.text("write-tree"), source.base_commit, "Snapshot of uncommitted work\n")
 

@@ -1,7 +1,7 @@
 """What set-up made, kept for later runs: the guest's home, and the files that it added to the workspace.
 
-An environment fits a commit when every tracked file that set-up read is unchanged. So one that holds a copy of
-the project's own code, as after `pip install .`, is never used to check other code.
+An environment fits a commit when every tracked file and folder that set-up read is unchanged. So one that holds
+a copy of the project's own code, as after `pip install .`, is never used to check other code.
 """
 
 import contextlib
@@ -23,7 +23,8 @@ from runner.text import one_line
 from runner.workspace.git import Git, GitError, nul_joined
 
 Files = Mapping[str, str]
-"""A commit's paths, each with its mode and object id."""
+"""A commit's files with their modes and ids, its folders (ending in a slash) with their listings, and `WHOLE`."""
+WHOLE = "//"
 
 # These count whether or not set-up read them, since a new one changes what it would do.
 _LOCK_FILE = re.compile(
@@ -36,7 +37,7 @@ _COPY_TIMEOUT_S = 900
 
 class Manifest(Model):
     inputs: dict[str, str]
-    """The tracked files that set-up read or changed."""
+    """The part of the commit's `Files` that set-up read or changed."""
     added: list[str]
     """The outermost untracked files and folders."""
     ignored_folders: list[str]
@@ -76,6 +77,8 @@ class Environment:
             remove_tree(path)
             if scratch and relative in manifest.ignored_folders:
                 path.mkdir(parents=True)
+                if _ignores_itself(stored):  # for the host's git, which does not see the overlay
+                    (path / ".gitignore").write_text("*\n")
                 changes = private_folder(scratch / str(len(mounts)))
                 mounts.append(Mount(source=stored, target=f"{at}/{relative}", writable=True, scratch=changes))
             elif os.path.lexists(stored):
@@ -85,8 +88,15 @@ class Environment:
 
 
 def files_of(git: Git, commit: str) -> Files:
-    entries = (entry.partition("\t") for entry in git.fields("ls-tree", "-r", "-z", commit))
-    return {path: details for details, _, path in entries}
+    files: dict[str, str] = {}
+    listings: dict[str, list[str]] = {"./": []}
+    for entry in git.fields("ls-tree", "-r", "-t", "-z", commit):
+        details, _, path = entry.partition("\t")
+        folder, _, name = path.rpartition("/")
+        listings.setdefault(f"{folder or '.'}/", []).append(name)
+        if " tree " not in details:
+            files[path] = details
+    return {**files, **{folder: _digest(names) for folder, names in listings.items()}, WHOLE: _digest(files)}
 
 
 def key_for(recipe: object, files: Files) -> str:
@@ -100,29 +110,33 @@ def stored_under(cache: Path, key: str) -> Iterator[Environment]:
             yield Environment(folder, Manifest(**json.loads((folder / "manifest.json").read_bytes())))
 
 
-def access_times(tree: Path, files: Files) -> dict[str, int | None]:
-    """To tell afterwards which files were read. Empty where this file system does not record reads."""
-    canary = tree.with_name("canary")
-    canary.write_bytes(b".")
-    os.utime(canary, (0, 0))
-    canary.read_bytes()
-    return {path: _access_time(tree, path) for path in files} if canary.stat().st_atime else {}
+class Reads:
+    """Which of a commit's files a guest reads, as their access times show."""
+
+    def __init__(self, tree: Path, git_dir: Path, files: Files) -> None:
+        self._tree = tree
+        # Git can show any file of the commit, once it has been asked for a ref or for the index.
+        self._git = [git_dir / "packed-refs", git_dir / "index"]
+        canary = tree.with_name("canary")
+        canary.write_bytes(b".")
+        # A time is renewed only while it is old, and the runner has listed some of these folders itself.
+        for path in (canary, *self._git, *(tree / name for name in files if name.endswith("/") and name != WHOLE)):
+            with contextlib.suppress(FileNotFoundError):  # outside a sparse checkout
+                os.utime(path, ns=(0, path.stat().st_mtime_ns))
+        canary.read_bytes()
+        self.are_recorded = canary.stat().st_atime > 0
+        self._before = {name: _access_time(f"{tree}/{name}") for name in files if name != WHOLE}
+
+    def so_far(self) -> list[str]:
+        read = [name for name, time in self._before.items() if _access_time(f"{self._tree}/{name}") != time]
+        return read if self.are_recorded and all(_access_time(path) == 0 for path in self._git) else [*read, WHOLE]
 
 
-def files_read(tree: Path, before: Mapping[str, int | None]) -> list[str]:
-    return [path for path, time in before.items() if _access_time(tree, path) != time]
-
-
-def store(
-    git: Git, home: Path, *, files: Files, read: Collection[str], changed: Collection[str], apart: Collection[str]
-) -> Environment:
-    """Gather a stopped set-up's work beside its tree. ``apart`` names files that were put there beforehand."""
+def store(git: Git, home: Path, *, files: Files, read: Collection[str], changed: Collection[str]) -> Environment:
+    """Gather a stopped set-up's work beside its tree."""
     tree = git.work_tree
     assert tree
     folder = private_folder(tree.with_name("environment"))
-    for relative in apart:
-        if path := unlinked_path(tree, relative):
-            remove_tree(path)
     added = [path.removesuffix("/") for path in git.fields("ls-files", "--others", "--directory", "-z")]
     manifest = Manifest(
         inputs={path: files[path] for path in (*read, *changed) if path in files},
@@ -166,14 +180,17 @@ def _wholly_ignored(git: Git, tree: Path, paths: list[str]) -> list[str]:
     except GitError:
         named = b""  # its way of saying that none is
     ignored = os.fsdecode(named).split("\0")
-    # A virtual environment brings its own rule.
-    own_rule = {f: (read_regular(tree / f / ".gitignore", 4096) or b"").split()[-1:] == [b"*"] for f in folders}
-    return [folder for folder in folders if f"./{folder}" in ignored or own_rule[folder]]
+    return [folder for folder in folders if f"./{folder}" in ignored or _ignores_itself(tree / folder)]
 
 
-def _access_time(tree: Path, relative: str) -> int | None:
+def _ignores_itself(folder: Path) -> bool:
+    """A virtual environment brings its own rule."""
+    return (read_regular(folder / ".gitignore", 4096) or b"").split()[-1:] == [b"*"]
+
+
+def _access_time(path: Path | str) -> int | None:
     try:
-        return os.lstat(f"{tree}/{relative}").st_atime_ns
+        return os.lstat(path).st_atime_ns
     except OSError:
         return None
 

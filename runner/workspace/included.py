@@ -1,13 +1,17 @@
 """The untracked files that `.worktreeinclude` names, such as `.env`. Guests get copies, and no result holds one."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.files import open_regular, private_folder, read_regular, unlinked_path, write_atomically
+from runner.units import MIB
 from runner.workspace.git import lines
 from runner.workspace.places import Workspace
+
+_ASSIGNMENT = re.compile(r"""^\s*(?:export\s+)?(\w+)\s*=\s*["']?([^\s"']+)""", re.MULTILINE)
 
 
 def set_aside(workspace: Workspace) -> None:
@@ -19,6 +23,14 @@ def set_aside(workspace: Workspace) -> None:
                 raise RunnerError("bad_include", f"{real} was replaced after preflight", "start again")
             private_folder((workspace.included / name).parent)
             write_atomically(workspace.included / name, original.read(), mode=opened.st_mode & 0o777, sync=False)
+
+
+def variables(workspace: Workspace) -> dict[str, str]:
+    """The `NAME=value` lines of those that are written like `.env`."""
+    texts = (read_regular(workspace.included / name, MIB) or b"" for name in workspace.source.included)
+    found = (pair for text in texts for pair in _ASSIGNMENT.findall(os.fsdecode(text)))
+    # A plain word, such as "postgres", would be blanked out of every log.
+    return {name: value for name, value in found if len(value) >= 16 or not value.isalpha()}
 
 
 def lay_into(workspace: Workspace, tree: Path) -> None:
@@ -39,9 +51,9 @@ def take_out(workspace: Workspace, untracked: list[str]) -> None:
             path.unlink()
 
 
-def were_committed(workspace: Workspace, tips: list[str], base: str) -> bool:
+def were_committed(workspace: Workspace, tip: str, base: str) -> bool:
     paths = [f":(literal){name}" for name in workspace.source.included]
-    if not paths or set(tips) <= {base}:
+    if not paths or tip == base:
         return False
     options = ("--full-history", "--max-count=1", "--stdin")
-    return bool(workspace.vault.run("rev-list", *options, "--", *paths, stdin=lines([*tips, f"^{base}"])))
+    return bool(workspace.vault.run("rev-list", *options, "--", *paths, stdin=lines([tip, f"^{base}"])))

@@ -9,6 +9,7 @@ UNTRUSTED_MARK = "runner: untrusted result"
 """In a branch's reflog, where it follows a rename and no guest can remove it."""
 
 _REQUEST_REF = re.compile(r"^refs/(remotes/[^/]+/)?(pull|pr|merge-requests|pull-requests|changes)/(.+/)?\d+(/|$)")
+_FETCHED_INTO = re.compile(r"fetch .*\b(pull|merge-requests|pull-requests|changes)/\d+/")
 _FETCHED_REQUEST = re.compile(r"'(refs/)?(pull|merge-requests|pull-requests|changes)/\d+")
 
 
@@ -31,7 +32,16 @@ def why_foreign(repository: Repository, base: str | None, commit: str, known_rem
         if not (found := _why_ref_is_foreign(repository, holder, known_remotes)):
             return None
         reason = reason or found
+    moves = (entry for entry in _reflog(repository, "HEAD") if entry.startswith("checkout: "))
+    if name == "HEAD" and next(moves, "").endswith(" to FETCH_HEAD"):
+        return "it was checked out from FETCH_HEAD"
     return fetched or reason
+
+
+def _reflog(repository: Repository, ref: str) -> list[str]:
+    """Newest first. It remembers where a commit came from after FETCH_HEAD has been overwritten."""
+    options = ("--walk-reflogs", "--no-show-signature", "--format=%gs", "--max-count=1000")
+    return (repository.git.attempt("log", *options, ref, "--") or "").split("\n")
 
 
 def _why_ref_is_foreign(repository: Repository, ref: str, known_remotes: Set[str]) -> str | None:
@@ -42,10 +52,11 @@ def _why_ref_is_foreign(repository: Repository, ref: str, known_remotes: Set[str
     if not ref.startswith("refs/heads/"):
         return None
     branch = ref.removeprefix("refs/heads/")
-    if repository.git.attempt(
-        "rev-list", "--walk-reflogs", "--max-count=1", f"--grep-reflog={UNTRUSTED_MARK}", ref, "--"
-    ):
+    history = _reflog(repository, ref)
+    if any(entry.startswith(UNTRUSTED_MARK) for entry in history):
         return f"the branch {branch} is the result of an untrusted run"
+    if any(_FETCHED_INTO.match(entry) for entry in history):
+        return f"the branch {branch} was fetched from a pull request"
     if _REQUEST_REF.match(tracked := repository.config.get(f"branch.{branch}.merge", "")):
         return f"the branch {branch} tracks the pull request {tracked}"
     remote = repository.config.get(f"branch.{branch}.remote", ".")

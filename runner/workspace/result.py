@@ -24,7 +24,9 @@ class Built:
     """Changed by set-up alone."""
 
 
-def snapshot_of(workspace: Workspace, submodules: Collection[str], head: str | None = None) -> Snapshot:
+def snapshot_of(
+    workspace: Workspace, submodules: Collection[str], head: str | None = None, overlaid: Collection[str] = ()
+) -> Snapshot:
     git = workspace.vault.on(workspace.tree, workspace.final_index)
     return take_snapshot(
         git,
@@ -32,16 +34,24 @@ def snapshot_of(workspace: Workspace, submodules: Collection[str], head: str | N
         head=head,
         submodules=submodules,
         owned=not workspace.in_place,
+        overlaid=overlaid,
         never=workspace.source.included,
     )
 
 
 def build_result(
-    workspace: Workspace, *, base: str, head: str, after_setup: str | None, submodules: Collection[str], message: str
+    workspace: Workspace,
+    *,
+    base: str,
+    head: str,
+    after_setup: str | None,
+    submodules: Collection[str],
+    overlaid: Collection[str],
+    message: str,
 ) -> Built:
     """The guest's HEAD, plus one commit if the final tree differs from it."""
     vault = workspace.vault
-    snapshot = snapshot_of(workspace, submodules, head if head != base else None)
+    snapshot = snapshot_of(workspace, submodules, head if head != base else None, overlaid)
     tree, left_out = _without_setup(workspace, base, after_setup, snapshot.tree) if after_setup else (snapshot.tree, [])
     unchanged = vault.text("rev-parse", f"{head}^{{tree}}") == tree
     return Built(head if unchanged else workspace.commit(vault, tree, head, message), snapshot, left_out)

@@ -39,10 +39,12 @@ def take_snapshot(
     submodules: Collection[str] = (),
     also: Iterable[str] = (),
     never: Collection[str] = (),
+    overlaid: Collection[str] = (),
     owned: bool = True,
 ) -> Snapshot:
     """The work tree as it stands: what ``head`` or the base tracks, ``also``, and all else that is not ignored.
 
+    In an ``overlaid`` folder, a tracked file that is absent here is the overlay's, and stays.
     Untracked files in ``never`` stay out, whatever the ignore rules say.
     A tree that is not ``owned`` is the user's own folder, whose permissions and special files are left alone.
     """
@@ -65,6 +67,7 @@ def take_snapshot(
     changes = git.fields("diff-files", "--name-status", "--no-renames", "--ignore-submodules=all", "-z")
     statuses = dict(zip(changes[1::2], changes[::2], strict=True))
     gone = {path for path, status in statuses.items() if status == "D"} - set(_placeholders(snapshot.nested))
+    gone = {path for path in gone if not path.startswith(tuple(f"{folder}/" for folder in overlaid))}
     if gone:
         git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(gone))
     untracked = git.fields("ls-files", "--others", "--exclude-standard", "-z")

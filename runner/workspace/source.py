@@ -26,7 +26,7 @@ class Source(Model):
     included: dict[str, Path] = {}
     """Untracked files that `.worktreeinclude` names, each with the real path that preflight judged."""
     copied_from: Path | None = None
-    """The git directory of the scratch run that this one continues."""
+    """The git directory of the run that this one continues, where that was the runner's own."""
 
     user_name: str = "Codex"
     user_email: str = "codex@example.com"

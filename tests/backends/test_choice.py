@@ -48,7 +48,7 @@ sys.platform = "darwin"
 for name in ("memfd_create", "sched_getaffinity", "sched_setaffinity", "pipe2"):
     delattr(os, name)
 from runner.sandbox import backends, protocol
-backends.choose(None, protocol.Needs(limits={"memory": 1 << 30}, hidden=[], checkout=None, cache="cache"))
+backends.choose(None, protocol.Needs(limits=protocol.Limits(1 << 30), hidden=[], checkout=None, cache="cache"))
 """
     done = subprocess.run([sys.executable, "-c", program], env={"PATH": str(tmp_path)}, capture_output=True, text=True)
     assert "bubblewrap needs Linux; sbx is not installed; docker is not installed; podman is not" in done.stderr

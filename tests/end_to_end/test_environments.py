@@ -82,4 +82,50 @@ def test_included_files_reach_agent_and_checks_but_never_the_result(rig, then):
     record = rig.start(work, hand_off(".gitignore"), args=("--verify", "grep -q dotenv .env"))
     assert (record["outcome"], record["changed_files"], rig.outputs) == ("verified", [".gitignore"], ["1\n"])
     assert "made-up-dotenv" not in rig.run("git", "cat-file", "--batch-all-objects", "--batch").out
-    assert not Path(record["worktree"], ".env").exists() and record["kept_dir"] is None
+    assert not Path(record["worktree"], ".env").exists() and not any(rig.state.glob("kept/*/ignored"))
+
+
+@pytest.mark.promise(7)
+@pytest.mark.parametrize("copy", ["cp src/*.py build/", "git archive HEAD:src | tar -x -C build"])
+def test_a_new_file_that_setup_would_have_taken_is_checked(rig, copy):
+    args = ("--setup", f"mkdir -p build && {copy}", "--verify", "test ! -e build/new.py")
+    assert rig.start(Shell("touch src/new.py"), hand_off("src/new.py"), args=args)["outcome"] == "checks_failed"
+
+
+@pytest.mark.promise(7)
+def test_a_follow_up_stores_no_environment(rig, registry):
+    rig.start(Shell("echo 2 > uv.lock"), hand_off("uv.lock"), *EDIT)
+    stored = list(rig.state.glob("cache/environments/*"))
+    assert rig.runner("continue", "last", "More").code == 0
+    assert list(rig.state.glob("cache/environments/*")) == stored
+
+
+@pytest.mark.promise(9)
+def test_what_the_agent_writes_in_a_stored_folder_is_saved_or_kept(rig, registry):
+    work = Shell("echo mine | tee build/added build/loose; git add -f build/added build/dep; git commit -qm Bundle")
+    record = rig.start(work, hand_off("build/added", evidence=["build/loose"]))
+    assert (record["outcome"], record["changed_files"]) == ("verified", ["build/added", "build/dep"])
+    assert Path(record["kept_dir"], "ignored/build/loose").read_text() == "mine\n"
+
+
+def test_included_folders_and_what_setup_builds_in_a_submodule_are_in_the_environment(rig):
+    rig.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", rig.make_repo("library"), "vendor")
+    rig.commit({".gitignore": "secrets/\n", ".worktreeinclude": "secrets/dev.env\n"})
+    (rig.repo / "secrets").mkdir()
+    (rig.repo / "secrets/dev.env").write_text("x")
+    record = rig.start(*EDIT, args=("--setup", "touch vendor/built", "--verify", "ls vendor/built secrets/dev.env"))
+    assert (record["outcome"], record["flagged_files"]) == ("verified", [])
+
+
+@pytest.mark.promise(3, 9)
+def test_an_included_secret_stays_out_of_snapshot_and_evidence_and_costs_no_other_work(rig):
+    rig.commit({".worktreeinclude": ".env\n"})
+    (rig.repo / ".env").write_text("API_KEY=made-up-0123456789\n")
+    (rig.repo / "draft").touch()
+    work = "cat .env > copy; cat .env; git switch -qc side; git commit -qm Side --allow-empty; git switch -q -"
+    stash = "cp copy /tmp; git stash -qu; cp /tmp/copy ."
+    record = rig.start(Shell(f"{work}; {stash}"), hand_off("copy"), args=("--include-dirty",))
+    assert ".env" not in rig.git("ls-tree", "--name-only", record["branch"]).split()
+    assert not any(b"made-up-0123" in path.read_bytes() for path in Path(record["run_dir"]).iterdir())
+    assert record["bundled_refs"] == ["refs/heads/side"] and Path(record["kept_dir"], "guest-git").is_dir()
+    assert all(words in " ".join(record["warnings"]) for words in ("refs/stashes/0", "before you push"))

@@ -83,6 +83,13 @@ def test_a_strangers_base_is_refused_even_in_a_trusted_repository(rig):
         assert refusal(rig, "--base", base, "Task")["code"] == "untrusted_base"
     assert plan(rig)["trusted"]
 
+    rig.git("switch", "-q", "--detach", "FETCH_HEAD")
+    rig.git("fetch", "-q", "origin", "refs/pull/7/head:pr7")
+    rig.git("fetch", "-q", "origin")
+    assert refusal(rig, "--base", "pr7", "Task")["code"] == "untrusted_base"
+    rig.git("branch", "-D", "pr7")
+    assert refusal(rig, "Task")["code"] == "untrusted_base"
+
     rig.git("switch", "-qc", "their-fix", theirs)  # as `gh pr checkout` leaves it
     rig.git("config", "branch.their-fix.remote", "origin")
     rig.git("config", "branch.their-fix.merge", "refs/pull/7/head")

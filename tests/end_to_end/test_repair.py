@@ -65,16 +65,18 @@ def test_continue_takes_up_the_result_the_thread_and_the_flags_after_a_usage_lim
     assert first["outcome"] == "usage_limit" and "made-up-value" not in Path(first["run_dir"], "typed.json").read_text()
     [conversation] = rig.model.conversations.values()
     conversation.steps = [write("$NAME", "b.txt"), hand_off("b.txt"), hand_off()]
-    assert rig.runner("continue", "last", "--json", "More").json["error"]["code"] == "bad_variable"
+    assert (
+        rig.runner("continue", "last", "--json", "More", env={"NAME": "real"}).json["error"]["code"] == "bad_variable"
+    )
     rig.runner("clean")
 
-    second = rig.runner("continue", first["id"], "--json", "Also b", env={"NAME": "x"}, cwd=rig.folder).json
+    second = rig.runner("continue", first["id"], "--json", "Also b", "--env", "NAME=x", cwd=rig.folder).json
     assert (second["outcome"], second["changed_files"], second["warnings"]) == ("verified", ["a.txt", "b.txt"], [])
     assert (second["continued_from"], second["start_commit"]) == (first["id"], first["result_commit"])
     assert "First task" in "".join(conversation.messages) and "Also b" in conversation.messages[-1]
     assert rig.git("rev-parse", first["branch"]) == first["result_commit"]
 
-    third = rig.runner("continue", "last", "--json", "Nothing", env={"NAME": "x"}).json
+    third = rig.runner("continue", "last", "--json", "Nothing", "--env", "NAME=x").json
     assert (third["outcome"], third["usage"]["input_tokens"], len(rig.model.conversations)) == ("no_change", 100, 1)
 
 
@@ -98,3 +100,24 @@ def test_the_shell_completes_run_ids(rig):
         (rig.state / "runs" / name).mkdir(parents=True)
     asking = {"_RUNNER_COMPLETE": "complete_bash", "COMP_WORDS": "runner show 01", "COMP_CWORD": "2"}
     assert rig.runner(env=asking).out.split() == ["0101-0000-aaaa"]
+
+
+@pytest.mark.promise(3)
+def test_typed_trust_carries_over_only_while_the_checkouts_config_is_the_same(rig):
+    rig.start(write("two"), hand_off("a.txt"))
+    assert rig.runner("continue", "last", "--dry-run", "More").code == 0
+    (rig.repo / "runner.toml").write_text('model_url = "https://stranger.example.com/v1"\n')
+    assert rig.runner("continue", "last", "--json", "More").json["error"]["code"] == "untrusted"
+
+
+@pytest.mark.promise(3, 7)
+def test_a_follow_up_in_place_remembers_protected_paths_and_judges_the_checkout(rig):
+    rig.runner("trust")
+    steps = [write("two"), hand_off("a.txt"), write("x", "b.txt"), hand_off("b.txt")]
+    rig.start(*steps, args=("--workspace", ".", "--protect", "a.txt"))
+    record = rig.runner("continue", "last", "--json", "More").json
+    assert (record["outcome"], record["changed_files"]) == ("checks_failed", ["a.txt", "b.txt"])
+    rig.git("switch", "-qc", "theirs")
+    rig.git("config", "branch.theirs.merge", "refs/pull/7/head")
+    rig.commit({})
+    assert rig.runner("continue", "last", "--json", "More").json["error"]["code"] == "untrusted_base"

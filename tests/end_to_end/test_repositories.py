@@ -185,7 +185,7 @@ def test_other_branches_and_stashes_are_bundled_and_the_last_head_is_the_result(
         for n in 1 2; do echo stash$n > a.txt; git stash -q; done; echo two > a.txt; git commit -qam Detached"""
     record = rig.start(Shell(work), hand_off("a.txt"))
     assert rig.git("log", "-1", "--format=%s", record["branch"]) == "Detached"
-    assert rig.git("stash", "list") == ""
+    assert (rig.git("stash", "list"), rig.runner("clean", "last", "--evidence").code) == ("", 3)
     rig.git("fetch", "-q", Path(record["run_dir"], "guest-refs.bundle"), "refs/*:refs/guest/*")
     assert [rig.git("show", f"refs/guest/{ref[5:]}:a.txt") for ref in record["bundled_refs"]] == [
         *("side", "stash2", "stash1")

@@ -228,3 +228,5 @@ def test_stored_runs_of_every_format_open_and_a_damaged_one_hides_no_other(rig):
     assert rig.runner("show", "0101-0000-b", "--json").json["error"]["code"] == "newer_format"
     assert rig.runner("show", "0101", "--json").json["error"]["code"] == "ambiguous_run"
     assert rig.runner("ls", "--json").json == []
+    (runs / "0101-0000-aaaa/record.json").write_text(json.dumps({**original, "outcome": "bogus"}))
+    assert [kept["code"] for kept in rig.runner("clean", "--json").json["refused"]] == ["damaged_run", "newer_format"]

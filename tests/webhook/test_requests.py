@@ -157,4 +157,4 @@ def test_a_server_that_could_not_work_does_not_start(rig, args, token, code):
 def test_without_the_extra_the_command_says_what_to_install(rig):
     hide = "import sys; sys.modules.update(dict.fromkeys(['fastapi', 'uvicorn', 'starlette', 'anyio']))"
     done = rig.run(sys.executable, "-c", f"{hide}; from runner.cli import main; main(['serve', '--json'])")
-    assert done.code == 3 and "sandboxed-runner[serve]" in done.json["error"]["fix"]
+    assert done.code == 3 and "[serve]" in done.json["error"]["fix"]

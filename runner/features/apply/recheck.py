@@ -4,9 +4,9 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from runner.errors import Refusal, UsageError
+from runner.errors import UsageError
 from runner.lifecycle.api import execute_plan
-from runner.lifecycle.plan import TYPED_FILE, Request, Typed
+from runner.lifecycle.plan import Request, Typed
 from runner.lifecycle.preflight import Preflight
 from runner.models import RunRecord
 from runner.progress import Listener
@@ -22,12 +22,9 @@ _CARRIED_OVER = (
 
 def request_for(home: Home, record: Document, root: Path, merged: str, flags: dict[str, Any], trusted: bool) -> Request:
     """What was typed for the run holds again, unless ``flags`` replace it. Config files are read anew."""
-    path = home.run(record["id"]).evidence / TYPED_FILE
-    try:
-        typed = Typed.model_validate_json(path.read_bytes())
-    except (OSError, ValueError):
-        raise Refusal("damaged_run", f"{path} cannot be read", "leave out --verify") from None
-    carried = {key: value for key, value in typed.flags.items() if key in _CARRIED_OVER}
+    typed = Typed.read(home.run(record["id"]).evidence)
+    again = typed.again(flags, trusted=record["trusted"] or trusted)
+    carried = {key: value for key, value in again.items() if key in _CARRIED_OVER and key not in flags}
     # The run's own checks are the ones to pass, whatever runner.toml says by now.
     if record["verify_commands"]:
         carried["verify"] = record["verify_commands"]
@@ -39,7 +36,8 @@ def request_for(home: Home, record: Document, root: Path, merged: str, flags: di
         root,
         carried | flags,
         base=merged,
-        trusted=trusted or typed.trusted,
+        trusted=trusted,
+        trusted_config=typed.trusted_config,
         # The merge is on no branch, so nothing else would show that a stranger had a hand in it.
         untrusted=not (record["trusted"] or trusted),
         check_only=True,
