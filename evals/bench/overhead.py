@@ -1,11 +1,14 @@
 """What a whole run costs beyond Codex itself, beside a peer and beside plain git; and what the quick commands cost."""
 
+import contextlib
 import itertools
 import json
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,6 +16,7 @@ from pathlib import Path
 from evals.bench.timing import MACHINE, medians, ratio_row
 from evals.report import publish
 from evals.rig import Done, Rig, rigged
+from runner.codex.accounts import answer_account_call
 from runner.codex.command import Provider, exec_arguments
 from runner.codex.handoff import schema_for
 from runner.codex.locate import bundled_package
@@ -75,15 +79,25 @@ def _project(rig: Rig, size: int) -> Path:
 
 
 def _bare_codex(rig: Rig, repo: Path) -> Callable[[], Done]:
-    """The same command line and script as in the guest, with a new Codex home each time, in a clone of its own."""
+    """The same command line, login and script as in the guest, with a new Codex home each time."""
     clone, schema = repo.with_name(f"{repo.name}-bare"), rig.folder / "schema.json"
     rig.git("clone", "-q", repo, clone)
     schema.write_text(json.dumps(schema_for("bare")))
-    provider = Provider(rig.model.url, uses_login=False)
+    listener = socket.create_server(("127.0.0.1", 0))
+    accounts = f"http://localhost:{listener.getsockname()[1]}/backend-api/"
+    provider = Provider(rig.model.url, uses_login=True, account_url=accounts)
     arguments = exec_arguments(Settings(), provider, folder=str(clone), writable=[], schema=str(schema))
+
+    def answer_accounts() -> None:
+        while True:
+            with listener.accept()[0] as connection, contextlib.suppress(OSError):
+                answer_account_call(connection, rig.account.id)
+
+    threading.Thread(target=answer_accounts, daemon=True).start()
 
     def run() -> Done:
         env = {"CODEX_HOME": tempfile.mkdtemp(dir=rig.home)}
+        shutil.copy(rig.login, env["CODEX_HOME"])
         return rig.run(f"{bundled_package()}/bin/codex", *arguments, cwd=clone, env=env, stdin=b"Edit")
 
     return run

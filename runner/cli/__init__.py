@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -10,6 +11,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Imports make many objects and little garbage. Searching them, then and again at exit, takes a tenth of a run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every installed package
     from runner.cli.app import dispatch
 
     dispatch(arguments)

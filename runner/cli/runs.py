@@ -17,6 +17,7 @@ from runner.store.home import Home
 from runner.store.records import Document, last_activity, read_all, read_record
 from runner.text import counted, one_line, storable
 from runner.units import format_duration
+from runner.workspace.nearest import find_without_git
 
 
 def ls(
@@ -57,15 +58,10 @@ def show(run: RunId, as_json: AsJson = False) -> None:
 
 def belongs_here() -> Callable[[Document], bool]:
     """Whether a run is this repository's. Outside any repository, every run is."""
-    from runner.workspace.git import git_version
-    from runner.workspace.repository import Repository
-
-    try:
-        git_version()
-        repository = Repository.find(Path.cwd())
-    except RunnerError:
+    found = find_without_git(Path.cwd())
+    if not found:
         return lambda record: True
-    git_dir, root = storable(str(repository.common_dir)), storable(f"{repository.root}/")
+    root, git_dir = storable(f"{found[0]}/"), storable(str(found[1]))
     return lambda record: record.get("git_dir") == git_dir or f"{record.get('repo')}/".startswith(root)
 
 

@@ -15,7 +15,7 @@ from runner.lifecycle.ledger import Cause, Ledger
 from runner.lifecycle.plan import Plan
 from runner.lifecycle.spare_checkout import SpareCheckout
 from runner.models import RunRecord
-from runner.outcomes import Outcome
+from runner.outcomes import Outcome, State
 from runner.process import Cancellation
 from runner.progress import Event, Listener
 from runner.store.home import RunPaths
@@ -81,7 +81,9 @@ class Run:
         """Put the state on disk. Call it before making a thing, and after finishing with one."""
         record = self._redacted(self.record.model_dump(mode="json"))
         self._journal.append(step, {"record": record, "ledger": self._redacted(self.ledger.model_dump(mode="json"))})
-        write_record(self.paths, record)
+        # While a run goes on, onlookers get a new record with each phase.
+        if record["state"] != State.RUNNING or not self.paths.record.exists():
+            write_record(self.paths, record)
 
     def publish_record(self) -> None:
         write_record(self.paths, self._redacted(self.record.model_dump(mode="json")))

@@ -86,6 +86,7 @@ def test_git_works_in_the_guest_and_the_diff_holds_only_the_edit(rig, kind):
     assert rig.git("log", "-1", "--format=%s", record["branch"], cwd=folder) == "Edit"
     assert absent in " ".join(record["warnings"]) and absent in Path(record["run_dir"], "prompt.md").read_text()
     assert rig.git("status", "--porcelain", cwd=record["worktree"]) == ""
+    assert [len(rig.runner("ls", "--json", cwd=place).json) for place in (folder, rig.make_repo("other"))] == [1, 0]
     assert rig.runner("clean", "last").code == 0
 
 
