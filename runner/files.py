@@ -6,6 +6,7 @@ import errno
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -57,6 +58,17 @@ def read_regular(path: Path, limit: int) -> bytes | None:
             return stream.read(limit)
     except OSError:
         return None
+
+
+def read_named(name: str, most: int, error_code: str) -> bytes:
+    """Up to ``most`` bytes of a file that the user named. `-` is standard input."""
+    try:
+        if name == "-":
+            return sys.stdin.buffer.read(most)
+        with Path(name).expanduser().open("rb") as stream:
+            return stream.read(most)
+    except OSError as error:
+        raise UsageError(error_code, f"cannot read {name}: {error.strerror}", "check the path") from None
 
 
 def decode_as_saved(data: bytes, name: str) -> str:

@@ -16,8 +16,8 @@ from runner.auth.broker_rules import Rejected
 from runner.auth.leaks import Secrets
 from runner.auth.login import Login, read_host_login
 from runner.egress.gateway import Decision
-from runner.egress.rules import HostRule, join_authority
-from runner.egress.upstream import Routes, tls_context
+from runner.egress.rules import HostRule
+from runner.egress.upstream import Routes
 from runner.egress.wire import HEAD_TIMEOUT_S, Peer, answer
 from runner.errors import Refusal
 from runner.units import KIB, MIB, format_size
@@ -41,7 +41,7 @@ class Broker:
         self._max_requests, self._restricted = max_requests, restricted
         self._secrets = Secrets()
         self._lock, self._room = threading.Lock(), threading.Semaphore(_BODIES_AT_ONCE)
-        self._pool = _pool(self._host, routes, tls=upstream.startswith("https:"))
+        self._pool = routes.pool_for(upstream, retries=False, timeout=_TIMEOUT, maxsize=_BODIES_AT_ONCE)
 
     def close(self) -> None:
         self.key = secrets.token_urlsafe(32)
@@ -132,18 +132,3 @@ def _credentials(login: Login) -> dict[str, str]:
     if login.is_chatgpt:
         return {"authorization": f"Bearer {login.tokens['access_token']}", "chatgpt-account-id": login.account_id}
     return {"authorization": f"Bearer {login.document['OPENAI_API_KEY']}"}
-
-
-def _pool(upstream: HostRule, routes: Routes, *, tls: bool) -> urllib3.PoolManager:
-    context = tls_context() if tls else None
-    proxy = routes.proxy_for(upstream.host, upstream.port or 443, tunnelled=True)
-    if proxy is None:
-        return urllib3.PoolManager(retries=False, timeout=_TIMEOUT, ssl_context=context, maxsize=_BODIES_AT_ONCE)
-    return urllib3.ProxyManager(
-        f"{'https' if proxy.tls else 'http'}://{join_authority(proxy.host, proxy.port)}",
-        proxy_headers={name.decode(): value.decode() for name, value in proxy.headers},
-        proxy_ssl_context=tls_context() if proxy.tls else None,
-        retries=False,
-        timeout=_TIMEOUT,
-        ssl_context=context,
-    )

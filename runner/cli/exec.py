@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -111,17 +110,10 @@ def executions(
 
 def _read_code(file: str) -> str:
     from runner.features.snippets.run import CODE_LIMIT, too_long
-    from runner.files import decode_as_saved
+    from runner.files import decode_as_saved, read_named
 
     most = 2 * CODE_LIMIT + 4  # UTF-16 takes two bytes where UTF-8 takes one
-    try:
-        if file == "-":
-            data = sys.stdin.buffer.read(most)
-        else:
-            with Path(file).expanduser().open("rb") as stream:
-                data = stream.read(most)
-    except OSError as error:
-        raise UsageError("bad_code", f"cannot read {file}: {error.strerror}", "check the path") from None
+    data = read_named(file, most, "bad_code")
     if len(data) == most:
         raise too_long()
     return decode_as_saved(data, "standard input" if file == "-" else file)

@@ -1,10 +1,7 @@
 """The task's text, from an argument, a file or standard input."""
 
-import sys
-from pathlib import Path
-
 from runner.errors import UsageError
-from runner.files import decode_as_saved
+from runner.files import decode_as_saved, read_named
 from runner.text import storable
 
 # Codex refuses a prompt above 1,048,576 characters, and the contract around the task needs room too.
@@ -18,14 +15,7 @@ def read_task(text: str | None, file: str | None) -> str:
         return checked_task(text or "")
     # Four bytes a character at most, so this is enough to tell that the limit is passed.
     most = TASK_LIMIT * 4 + 8
-    try:
-        if file == "-":
-            data = sys.stdin.buffer.read(most)
-        else:
-            with Path(file).expanduser().open("rb") as stream:
-                data = stream.read(most)
-    except OSError as error:
-        raise UsageError("bad_task_file", f"cannot read {file}: {error.strerror}", "check --task-file") from None
+    data = read_named(file, most, "bad_task_file")
     if len(data) == most:
         raise _too_long()
     return checked_task(decode_as_saved(data, "standard input" if file == "-" else file))

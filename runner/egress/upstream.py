@@ -7,7 +7,7 @@ import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 import h11
@@ -18,6 +18,8 @@ from runner.errors import Refusal
 
 if TYPE_CHECKING:
     import ssl
+
+    import urllib3
 
 CA_VARIABLES = (
     "SSL_CERT_FILE",
@@ -127,3 +129,20 @@ class Routes:
         from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
         return None if proxy_bypass_environment(join_authority(host, port), {"no": self.no_proxy}) else proxy
+
+    def pool_for(self, url: str, **options: Any) -> "urllib3.PoolManager":
+        """A client for the runner's own requests to this URL, which verifies TLS."""
+        import urllib3
+
+        parts = urlsplit(url)
+        secure = parts.scheme == "https"
+        proxy = self.proxy_for(parts.hostname or "", parts.port or (443 if secure else 80), tunnelled=secure)
+        options["ssl_context"] = tls_context() if secure else None
+        if proxy is None:
+            return urllib3.PoolManager(**options)
+        return urllib3.ProxyManager(
+            f"{'https' if proxy.tls else 'http'}://{join_authority(proxy.host, proxy.port)}",
+            proxy_headers={name.decode(): value.decode() for name, value in proxy.headers},
+            proxy_ssl_context=tls_context() if proxy.tls else None,
+            **options,
+        )

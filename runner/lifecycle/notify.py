@@ -5,11 +5,10 @@ import html
 import json
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from runner.egress.rules import join_authority
-from runner.egress.upstream import Routes, tls_context
+from runner.egress.upstream import Routes
 from runner.errors import RunnerError
 from runner.files import write_atomically
 from runner.lifecycle.context import Run
@@ -17,9 +16,6 @@ from runner.models import RunRecord
 from runner.store.home import RunPaths
 from runner.text import counted, one_line, some_of
 from runner.units import format_duration
-
-if TYPE_CHECKING:
-    import urllib3
 
 DEADLINE_S = 10.0
 _RECEIPT_FILE = "notification.json"
@@ -108,7 +104,7 @@ def _post(url: str, body: bytes, deadline_s: float) -> str | None:
         headers |= urllib3.make_headers(basic_auth=f"{unquote(parts.username)}:{unquote(parts.password or '')}")
     target = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
     problem, asked_pause = None, 0.0
-    with _pool_for(target) as pool:
+    with Routes.from_environment().pool_for(target) as pool:
         # urllib3's own retries would log the URL.
         for pause in _PAUSES_S:
             if problem and time.monotonic() + max(pause, asked_pause) >= deadline:
@@ -136,21 +132,3 @@ def _post(url: str, body: bytes, deadline_s: float) -> str | None:
                     break
                 asked_pause = float(asked) if asked.isdecimal() else 0
     return problem
-
-
-def _pool_for(url: str) -> "urllib3.PoolManager":
-    import urllib3
-
-    parts = urlsplit(url)
-    secure = parts.scheme == "https"
-    port = parts.port or (443 if secure else 80)
-    proxy = Routes.from_environment().proxy_for(parts.hostname or "", port, tunnelled=secure)
-    context = tls_context() if secure else None
-    if proxy is None:
-        return urllib3.PoolManager(ssl_context=context)
-    return urllib3.ProxyManager(
-        f"{'https' if proxy.tls else 'http'}://{join_authority(proxy.host, proxy.port)}",
-        proxy_headers={name.decode(): value.decode() for name, value in proxy.headers},
-        proxy_ssl_context=tls_context() if proxy.tls else None,
-        ssl_context=context,
-    )
