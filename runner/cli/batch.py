@@ -32,7 +32,7 @@ def batch(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="TOML with [[tasks]], or JSON Lines.")],
     jobs: Annotated[
         int | None,
-        typer.Option("--jobs", "-j", metavar="N", min=1, help="Runs at a time. Default: the CPUs; here, 8 at most."),
+        typer.Option("--jobs", "-j", metavar="N", min=1, help="Runs at a time. Default: the CPUs, up to 8 locally."),
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with this file's batch, with its options.")] = False,
     restart: Annotated[bool, typer.Option("--restart", help="Give up an unfinished batch, and start over.")] = False,
@@ -93,13 +93,12 @@ def _show_plans(launch: "Launch", *, as_json: bool) -> None:
 
 
 def _announce(batch: "Batch") -> None:
-    from runner.features.batch.planning import takes_turns
 
     done = sum(row.done for row in batch.rows)
     already = f", {done} of them finished already" * bool(done)
     pace = f", {batch.jobs} at a time" * bool(batch.plans)
     say(f" {counted(len(batch.rows), 'task')}{already}{pace}", lead="batch:", err=True)
-    if len(batch.plans) > 1 and takes_turns(next(iter(batch.plans.values()))):
+    if len(batch.plans) > 1 and next(iter(batch.plans.values())).takes_turns():
         say("  with --auth copy the runs will take turns at the login; --auth lease runs them side by side", err=True)
     for warning in dict.fromkeys(text for plan in batch.plans.values() for text in plan.warnings):
         say(f"  warning: {one_line(warning, 600)}", err=True)

@@ -76,7 +76,7 @@ def exec_(
 
 def executions(
     execution: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Show this one, with its code.", show_default=False)
+        str | None, typer.Argument(metavar="ID", help="Show this one, with its code.", show_default=False)
     ] = None,
     task_id: Annotated[str | None, _option("TEXT", "List only those of this task.")] = None,
     as_json: AsJson = False,

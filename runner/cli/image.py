@@ -27,7 +27,7 @@ def build(
     file: Annotated[Path | None, typer.Option(metavar="DOCKERFILE", help="Build this file instead.")] = None,
     context: Annotated[Path | None, typer.Option(metavar="DIR", help="Its context. Default: its folder.")] = None,
     default: Annotated[
-        bool, typer.Option("--default", help="Use it when no --image is given. A build with no options always is.")
+        bool, typer.Option("--default", help="Use it when no --image is given, as a plain build is.")
     ] = False,
     backend: Annotated[
         str | None, typer.Option(metavar="NAME", help="docker or podman. Default: the first that works.")

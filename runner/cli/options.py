@@ -21,7 +21,9 @@ Worktree = Annotated[bool, typer.Option("--worktree", help="Work in a new worktr
 Base = Annotated[str | None, typer.Option(metavar="REF", help="The commit to start from. Default: HEAD.")]
 Branch = Annotated[str | None, typer.Option(metavar="NAME", help="The result's branch, which must not exist yet.")]
 IncludeDirty = Annotated[bool, typer.Option("--include-dirty", help="Start from a snapshot of your uncommitted work.")]
-Folder = Annotated[Path | None, typer.Option("--workspace", metavar="DIR", help="Edit this folder in place.")]
+Folder = Annotated[
+    Path | None, typer.Option("--workspace", metavar="DIR", help="The agent edits this folder in place.")
+]
 Scratch = Annotated[bool, typer.Option("--scratch", help="Start from an empty folder.")]
 Trusted = Annotated[bool, typer.Option("--trusted", help="Trust this code with your login, for this run.")]
 Untrusted = Annotated[bool, typer.Option("--untrusted", help="This is a stranger's code: it gets nothing of yours.")]

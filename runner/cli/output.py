@@ -20,11 +20,11 @@ def complete_run_id(incomplete: str) -> list[str]:
     return [name for name in ("last", *reversed(Home.current().run_ids())) if name.startswith(incomplete)]
 
 
-def run_argument(text: str, metavar: str = "[ID]") -> Any:
-    return typer.Argument(metavar=metavar, help=text, autocompletion=complete_run_id)
+def run_argument(text: str) -> Any:
+    return typer.Argument(metavar="ID", help=text, autocompletion=complete_run_id)
 
 
-RunId = Annotated[str, run_argument("A run's id, a unique start of it, or `last`.", "ID")]
+RunId = Annotated[str, run_argument("A run's id, a unique start of it, or `last`.")]
 
 
 def is_terminal(stream: TextIO | None) -> bool:

@@ -10,7 +10,6 @@ from typing import Annotated, cast
 import typer
 
 import runner
-from runner.auth.login import read_host_login
 from runner.cli import options
 from runner.cli.output import AsJson, say, say_json, say_rows
 from runner.cli.trust import ask_for_trust
@@ -25,7 +24,7 @@ from runner.features.webhook.access import TOKEN_VARIABLE, find_token
 from runner.features.webhook.dispatch import Dispatcher
 from runner.features.webhook.service import Borrowed, Bounds, ReportFormat, Service
 from runner.features.webhook.tickets import Tickets, folder_for
-from runner.lifecycle.plan import Plan, Request
+from runner.lifecycle.plan import Request
 from runner.lifecycle.preflight import Preflight
 from runner.store.home import Home
 from runner.store.records import Document
@@ -83,7 +82,7 @@ def serve(
     template = Request("(to come)", Path.cwd(), flags, base, scratch=scratch, trusted=trusted, untrusted=untrusted)
     plan = Preflight(template, home, ask=ask_for_trust).plan()
     warnings = list(plan.warnings)
-    if jobs > 1 and _takes_turns(plan):
+    if jobs > 1 and plan.takes_turns():
         jobs = 1
         warnings.append("with --auth copy, runs take turns at the login; for --jobs, give --auth lease or broker")
     for_snippets = cast(terms.Options, {key: flags[key] for key in _FOR_SNIPPETS if key in flags})
@@ -111,10 +110,6 @@ def serve(
     if left := len(tickets.all_open()):
         _log(f"stopped with {counted(left, 'task')} open: runs go on, and the queue waits for the next start")
     return 0
-
-
-def _takes_turns(plan: Plan) -> bool:
-    return plan.settings.auth == "copy" and read_host_login(plan.login_file).can_rotate
 
 
 def _borrowed(for_snippets: terms.Options) -> Borrowed:

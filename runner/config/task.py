@@ -6,6 +6,8 @@ from runner.text import storable
 
 # Codex refuses a prompt above 1,048,576 characters, and the contract around the task needs room too.
 TASK_LIMIT = 1_000_000
+# Four bytes a character at most, so a file that fills this has passed the limit.
+MOST_TASK_BYTES = TASK_LIMIT * 4 + 8
 
 
 def read_task(text: str | None, file: str | None) -> str:
@@ -13,10 +15,8 @@ def read_task(text: str | None, file: str | None) -> str:
         raise UsageError("two_tasks", "both a task and --task-file were given", "give one of them")
     if file is None:
         return checked_task(text or "")
-    # Four bytes a character at most, so this is enough to tell that the limit is passed.
-    most = TASK_LIMIT * 4 + 8
-    data = read_named(file, most, "bad_task_file")
-    if len(data) == most:
+    data = read_named(file, MOST_TASK_BYTES, "bad_task_file")
+    if len(data) == MOST_TASK_BYTES:
         raise _too_long()
     return checked_task(decode_as_saved(data, "standard input" if file == "-" else file))
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from runner.auth.login import read_host_login
 from runner.codex.locate import Codex
 from runner.config.settings import Settings
 from runner.errors import Refusal, UsageError
@@ -133,6 +134,10 @@ class Plan(Model):
     """For a queue, which must write the id down before the run opens."""
     becomes_last: bool = True
     """False for a run that is only a step of another command, which `last` should not come to mean."""
+
+    def takes_turns(self) -> bool:
+        """Whether runs of this plan wait for each other at the login."""
+        return self.settings.auth == "copy" and read_host_login(self.login_file).can_rotate
 
     def shown(self) -> dict[str, Any]:
         """The plan without any value that could be secret."""

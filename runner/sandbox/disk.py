@@ -22,7 +22,7 @@ Unlinked = Callable[[Collection[int]], int]
 
 def bounded(sandbox: Sandbox, offer: Offer, spec: Spec, unlinked: Unlinked | None = None) -> Sandbox:
     """The sandbox, with the limits that are the same for every back end."""
-    return _Bounded(sandbox, offer, spec, unlinked) if spec.limits.disk or spec.limits.regions else sandbox
+    return _Bounded(sandbox, offer, spec, unlinked) if spec.limits.disk or offer.not_enforced else sandbox
 
 
 class _Bounded:

@@ -219,7 +219,7 @@ def test_a_replaced_git_pointer_is_put_back_and_a_401_names_the_other_way(rig, e
     record = rig.start(Shell("rm .git && git init -q && echo two > a.txt"), refused, args=args)
     assert (record["state"], record["outcome"], record["changed_files"]) == ("finished", "agent_failed", ["a.txt"])
     assert rig.git("rev-parse", "HEAD", cwd=record["worktree"]) == record["result_commit"]
-    assert "read_only_git_pointer" in record["sandboxes"][0]["not_enforced"]
+    assert {"read_only_git_pointer", "no_new_privileges"} <= set(record["sandboxes"][0]["not_enforced"])
     assert "runner start --backend sbx --auth none --backend-auth TASK" in record["next"], record["reason"]
     assert "--template own:1" in " ".join(next(call for call in engine.calls() if "create" in call))
 

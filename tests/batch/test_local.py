@@ -76,16 +76,18 @@ def test_a_usage_limit_holds_the_waiting_tasks_and_a_resume_repeats_nothing_that
     file = file_of(rig, "First", "Limited-task", "Third")
     rig.model.script(*EDIT)
     rig.model.script(USAGE_LIMIT, when="Limited-task")
-    held = rig.runner("batch", file, "--jobs", "1", "--protect", "src", "--env", "A=a-secret-value", *LEASE)
+    notify = ("--notify", f"{rig.model.url}/a-secret-value")
+    held = rig.runner("batch", file, "--jobs", "1", "--protect", "src", "--env", "A=a-secret-value", *LEASE, *notify)
     assert held.code == 75 and outcomes(held.json) == ["unverified", "usage_limit", "not_started"]
     assert "2100" in held.err and "--resume --trusted" in held.err and len(rig.records()) == 2
     assert b"a-secret-value" not in next(rig.state.glob("batches/*/journal.jsonl")).read_bytes()
     assert rig.runner("batch", file, *LEASE).json["error"]["code"] == "batch_unfinished"
-    assert rig.runner("batch", file, "--resume", "--json", env={"A": "b"}).json["error"]["code"] == "untrusted"
+    assert rig.runner("batch", file, "--resume", "--json", env={"A": "b"}).json["error"]["code"] == "bad_variable"
+    assert rig.runner("batch", file, "--resume", "--json", "--env", "A=b").json["error"]["code"] == "untrusted"
 
     rig.model.script(*EDIT, when="Limited-task")
     assert rig.runner("clean", held.json[0]["id"], "--evidence").code == 0
-    resumed = rig.runner("batch", file, "--resume", "--trusted", "--json", env={"A": "b"})
+    resumed = rig.runner("batch", file, "--resume", "--trusted", "--json", "--env", "A=b")
     assert resumed.code == 0 and outcomes(resumed.json) == ["record_removed", "unverified", "unverified"]
     assert (resumed.json[2]["auth"]["mode"], resumed.json[2]["env"]) == ("lease", ["A"])
     assert len(rig.model.conversations) == 4

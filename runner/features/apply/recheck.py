@@ -17,6 +17,7 @@ from runner.store.records import Document
 _CARRIED_OVER = (
     *("setup", "setup_allow_host", "allow_host", "ro", "env"),
     *("setup_timeout", "verify_timeout", "memory", "cpus", "backend", "image"),
+    *("policy", "disk", "seccomp", "require", "region", "reuse_setup"),
 )
 
 

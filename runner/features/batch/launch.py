@@ -71,10 +71,6 @@ class Launch:
         if earlier is None:
             message = f"no batch of {self._wishes.file} was started in this folder"
             raise UsageError("no_such_batch", message, "change to where it was started, or leave out --resume")
-        unset = [name for name in earlier.flags.get("env", []) if name not in os.environ]
-        if unset and "env" not in typed.flags:
-            message = f"the batch was given {unset[0]}, whose value is never stored"
-            raise Refusal("bad_variable", message, f"export it, or pass --env {unset[0]}=VALUE again")
         return typed.over(earlier)
 
     def _rows(self) -> list[Row]:

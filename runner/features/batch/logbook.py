@@ -9,6 +9,7 @@ from typing import Any
 
 from runner.errors import Refusal
 from runner.files import private_folder
+from runner.lifecycle.plan import Typed
 from runner.models import Model
 from runner.store.home import Home, RunPaths
 from runner.store.journal import Journal
@@ -19,6 +20,8 @@ class Options(Model):
     """What was typed for the batch. `--trusted` is not among it, since the checkout can change before a resume."""
 
     flags: dict[str, Any] = {}
+    valued: list[str] = []
+    """Once stored: the variables that were typed with a value."""
     base: str | None = None
     untrusted: bool = False
     jobs: int | None = None
@@ -26,7 +29,8 @@ class Options(Model):
 
     def over(self, earlier: "Options") -> "Options":
         typed = self.model_dump(exclude_defaults=True)
-        return earlier.model_copy(update=typed | {"flags": earlier.flags | self.flags})
+        flags = Typed(flags=earlier.flags, valued=earlier.valued).again(self.flags, trusted=True)
+        return earlier.model_copy(update=typed | {"flags": flags})
 
 
 class Latest(Model):
@@ -71,9 +75,8 @@ class Logbook:
         self._journal = Journal(self._journal.path)
 
     def note_options(self, options: Options) -> None:
-        stored = options.model_dump()
-        if "env" in options.flags:
-            stored["flags"]["env"] = [entry.partition("=")[0] for entry in options.flags["env"]]
+        typed = Typed.of(options.flags, ".", None)
+        stored = options.model_dump() | {"flags": typed.flags, "valued": typed.valued}
         self._journal.append("options", {"record": stored})
 
     def new_run(self, key: str) -> RunPaths:

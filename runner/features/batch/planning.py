@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.auth.login import read_host_login
 from runner.errors import Refusal
 from runner.features.batch.cluster.fitness import for_workers
 from runner.features.batch.logbook import Options
@@ -60,10 +59,6 @@ class Planner:
         words, base = "\n".join(f"{task.entry.name}\n{task.entry.task}" for task in group), flags.pop("base", None)
         request = Request(words, self.cwd, flags, base, trusted=self.trusted, untrusted=self.options.untrusted)
         return Preflight(request, self.home, ask=ask, may_install=self.may_install)
-
-
-def takes_turns(plan: Plan) -> bool:
-    return plan.settings.auth == "copy" and read_host_login(plan.login_file).can_rotate
 
 
 def plan_for(task: Task, shared: Plan, run_id: str, jobs: int) -> Plan:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from runner.config.layers import REPOSITORY_FILE
 from runner.config.settings import Settings
-from runner.config.task import TASK_LIMIT, checked_task
+from runner.config.task import MOST_TASK_BYTES, TASK_LIMIT, checked_task
 from runner.errors import Refusal, RunnerError, UsageError
 from runner.files import decode_as_saved
 from runner.lifecycle import inside_codex
@@ -34,8 +34,6 @@ _FIXES = {
     "trust_lapsed": "ask the user to review that change; they can then run: runner trust",
     "untrusted_base": "choose a base of the user's own; for a stranger's code, ask the user to approve: runner check",
 }
-# Four bytes a character at most, so a file that fills this has passed the limit.
-_MOST_BYTES = TASK_LIMIT * 4 + 8
 
 
 def plan_delegation(
@@ -155,7 +153,7 @@ def _read_task_file(checkout: Path, cwd: Path, name: str) -> str:
     except OSError as error:
         is_link = any(checkout.joinpath(*parts[: count + 1]).is_symlink() for count in range(len(parts)))
         raise refusal("is reached through a link" if is_link else f"cannot be read: {error.strerror}") from None
-    if len(data) == _MOST_BYTES:
+    if len(data) == MOST_TASK_BYTES:
         raise UsageError("task_too_long", f"{name} is longer than {TASK_LIMIT:,} characters", "shorten it")
     return decode_as_saved(data, name)
 
@@ -171,4 +169,4 @@ def _read_below(root: Path, parts: Sequence[str]) -> bytes:
         stack.callback(os.close, file)
         if not stat.S_ISREG(os.fstat(file).st_mode):
             raise OSError(errno.EINVAL, "it is not a regular file")
-        return stack.enter_context(open(file, "rb", closefd=False)).read(_MOST_BYTES)
+        return stack.enter_context(open(file, "rb", closefd=False)).read(MOST_TASK_BYTES)
