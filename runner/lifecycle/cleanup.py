@@ -38,6 +38,8 @@ class Wishes:
     branches: bool = False
     force: bool = False
     """Give up work that is on no branch. It never reaches what is not ours, or a run that is not finished."""
+    bundle_is_elsewhere: bool = False
+    """The guest's other branches and stashes have been passed on, so the evidence is not their only copy."""
 
 
 class Removal(Model):
@@ -125,7 +127,7 @@ def _steps(paths: RunPaths, record: RunRecord, wishes: Wishes) -> Iterator[tuple
         delete = partial(workspace.git.run, "update-ref", "-d", f"refs/heads/{record.branch}", tip)
         yield Removal(run_id=paths.id, kind="branch", name=record.branch), delete
     if wishes.evidence:
-        if record.bundled_refs and not wishes.force:
+        if record.bundled_refs and not (wishes.force or wishes.bundle_is_elsewhere):
             only = f"its evidence holds the only copy of {some_of(record.bundled_refs)}"
             raise _only_copy(paths, only, "--evidence --force")
         yield folder("evidence", paths.evidence), partial(remove_tree, paths.evidence)

@@ -126,7 +126,7 @@ def _results(paths: RunPaths, record: RunRecord) -> Iterator[bytes]:
         yield from _file(paths.evidence / PACK)
         (paths.evidence / PACK).unlink()
     # `clean` refuses a run that is in quarantine, or that holds work which is in no commit.
-    stays = cleanup.clean(paths.home, paths, cleanup.Wishes(evidence=True)).refused
+    stays = cleanup.clean(paths.home, paths, cleanup.Wishes(evidence=True, bundle_is_elsewhere=True)).refused
     left_in = str(paths.home.root) if stays else None
     ending = Ending(record=record, head=record.result_commit, other_refs=other_refs, left_in=left_in)
     yield frame("ending", ending.model_dump_json().encode())
