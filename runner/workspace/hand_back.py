@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from runner.errors import RunnerError
-from runner.files import private_folder, read_regular, remove_tree, unlinked_path, walk, write_atomically
+from runner.files import private_folder, read_regular, remove_tree, unlinked_path, walk
 from runner.workspace import included
 from runner.workspace.create import repository_lock
 from runner.workspace.git import Git
@@ -74,7 +74,10 @@ def hand_back(
         if workspace.source.sparse_patterns:
             _keep_sparse(workspace)
         Git.at(workspace.registration).run("update-ref", "--no-deref", "HEAD", commit)
-        write_atomically(tree / ".git", _host_pointer(workspace), mode=0o644, sync=False)
+        # Drafted outside the tree, where a kill would leave it among the guest's files.
+        draft = workspace.paths.private / "host-pointer"
+        draft.write_bytes(_host_pointer(workspace))
+        draft.replace(tree / ".git")
         (workspace.registration / "locked").unlink(missing_ok=True)
 
 

@@ -13,6 +13,7 @@ from evals.rig import ROOT, RUNNER
 from runner.features.demo.model import Shell, hand_off
 from runner.files import walk
 from runner.process import wait_until
+from runner.sandbox.bubblewrap.sandbox import BubblewrapSandbox
 
 EDIT = Shell("echo two > a.txt")
 HANG = Shell("echo two > a.txt; setsid sleep 600 & touch ready; sleep 600")
@@ -230,3 +231,15 @@ def test_stored_runs_of_every_format_open_and_a_damaged_one_hides_no_other(rig):
     assert rig.runner("ls", "--json").json == []
     (runs / "0101-0000-aaaa/record.json").write_text(json.dumps({**original, "outcome": "bogus"}))
     assert [kept["code"] for kept in rig.runner("clean", "--json").json["refused"]] == ["damaged_run", "newer_format"]
+
+
+@pytest.mark.promise(10)
+def test_a_sandbox_process_that_was_never_recorded_is_found_by_its_mark(rig):
+    run_id = killed(rig)
+    [folder] = rig.state.glob("private/*/*/backend")
+    (folder / "starting").touch()
+    mark = BubblewrapSandbox(folder, {}).mark
+    waiting = ("sh", "-c", "read -r _")
+    ours, decoy = (rig.spawn(name, program=waiting, stdin=subprocess.PIPE) for name in (mark, f"{mark}x"))
+    assert rig.runner("recover", run_id).code == 0
+    assert (ours.poll(), decoy.poll()) == (-signal.SIGKILL, None)

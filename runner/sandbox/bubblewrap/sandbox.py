@@ -1,6 +1,7 @@
 """One bubblewrap sandbox: starting a command in it, and making sure that the command is gone."""
 
 import contextlib
+import hashlib
 import json
 import os
 import select
@@ -60,6 +61,9 @@ class BubblewrapSandbox:
         self._groups = [Path(group) for group in handle.get("cgroups", [])]
         self._boot = handle.get("boot")
         self._init_file = folder / "init.json"
+        self._starting = folder / "starting"
+        # In every command's arguments. The folder's path holds the sandbox's random name.
+        self.mark = f"sandbox-{hashlib.sha256(bytes(folder)).hexdigest()[:24]}"
 
     @classmethod
     def create(cls, view: HostView, spec: Spec, remember: Callable[[Handle], None]) -> "BubblewrapSandbox":
@@ -124,6 +128,10 @@ class BubblewrapSandbox:
         return Presence.STOPPED if any(path.exists() for path in (self._folder, *self._groups)) else Presence.GONE
 
     def stop(self) -> Presence:
+        if self._starting.exists():
+            # A bubblewrap that dies with its runner while it starts leaves a child, which waits for it for ever.
+            for unrecorded in _processes_with(self.mark):
+                _kill(unrecorded)
         if self.presence() is Presence.RUNNING and (init := self._recorded_init()):
             _kill(init)
         return self.presence()
@@ -162,6 +170,7 @@ class BubblewrapSandbox:
             try:
                 argv = [str(self._view.program), *(str(word) for pair in passed.items() for word in pair), "--"]
                 argv = [*self._limiter.entrance(), *argv, *self._gated(command)]
+                self._starting.touch()
                 child = spawn(argv, env={}, cwd="/", pass_fds=(*passed.values(), *copies))
             finally:
                 os.close(info_end)
@@ -172,6 +181,7 @@ class BubblewrapSandbox:
                 raise _broken(child)
             stack.callback(_kill_or_raise, init)
             write_atomically(self._init_file, json.dumps(asdict(init)).encode(), sync=False)
+            self._starting.unlink()
             with contextlib.suppress(BrokenPipeError, ProcessLookupError):  # the next read tells why it died
                 self._limiter.admit(init.pid)
                 os.write(block, b".")
@@ -200,7 +210,7 @@ class BubblewrapSandbox:
 
     def _gated(self, command: Command) -> list[str]:
         deadline = [self._host_tool("timeout") or "timeout", "-k", str(KILL_AFTER_S), f"{command.timeout + 0.001:.3f}"]
-        return ["/bin/sh", "-c", _GATE, "sh", *deadline, *command.argv]
+        return ["/bin/sh", "-c", _GATE, self.mark, *deadline, *command.argv]
 
     def _host_tool(self, name: str) -> str | None:
         """A program that the guest cannot replace."""
@@ -226,6 +236,14 @@ def _in_memory(data: bytes) -> Iterator[int]:
 
 def _boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def _processes_with(argument: str) -> Iterator[ProcessIdentity]:
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            process = ProcessIdentity.of(int(pid))
+            if process and argument.encode() in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0"):
+                yield process
 
 
 def _kill(init: ProcessIdentity) -> bool:
