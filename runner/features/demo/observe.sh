@@ -18,7 +18,8 @@ echo "workspace=written"
 
 [ -e "$home_witness" ] && echo "visible=home"
 [ -e "$codex_witness" ] && echo "visible=codex_home"
-[ -e "$checkout/observe.sh" ] && echo "visible=checkout"
+# With a virtual environment in use, the path itself exists, and leads to the workspace.
+[ -e "$checkout/.git" ] && echo "visible=checkout"
 [ -n "$BOUNDARY_WITNESS" ] && echo "visible=environment"
 
 for name in config.toml history.jsonl AGENTS.md rules; do
