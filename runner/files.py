@@ -4,7 +4,6 @@ import codecs
 import contextlib
 import errno
 import os
-import shutil
 import stat
 import sys
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from runner.errors import UsageError
+from runner.guest_tree import GuestTree
 
 
 @contextlib.contextmanager
@@ -27,6 +27,8 @@ def replacing(path: Path, *, mode: int = 0o600, sync: bool = True) -> Iterator[B
             if sync:
                 os.fsync(stream.fileno())
         draft.replace(path)
+        if sync:
+            sync_folder(path.parent)
     except BaseException:
         draft.unlink(missing_ok=True)
         raise
@@ -126,25 +128,51 @@ def unlinked_path(root: Path, relative: str) -> Path | None:
 
 def remove_tree(path: Path) -> None:
     """Remove a file, a link or a whole folder, read-only parts included. What is absent already is fine."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
+    GuestTree(path.parent.resolve(), unlock=True).remove(path.name)
+
+
+def size_on_disk(folder: Path) -> int:
+    return sum(entry.stat.st_blocks * 512 for entry in GuestTree(folder).walk())
+
+
+def sync_disks(*places: Path) -> None:
+    """Return only when all that was written to the file systems of these folders would survive a power cut.
+
+    One call covers a tree of any size, and whatever git or a guest has written. A folder that is gone is passed over.
+    """
+    if sys.platform != "linux":
+        os.sync()
         return
+    import ctypes
+
+    for place in {place.stat().st_dev: place for place in places if os.path.isdir(place)}.values():
+        descriptor = os.open(place, os.O_RDONLY)
+        try:
+            if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(place))
+        finally:
+            os.close(descriptor)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in it last."""
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        shutil.rmtree(path)
-    except (OSError, RecursionError):
-        import subprocess
-
-        # A guest can nest folders past both PATH_MAX and Python's stack. These two tools cope, and follow no link.
-        for command in (["chmod", "-R", "u+rwX", "--"], ["rm", "-rf", "--"]):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                subprocess.run([*command, path], stdin=subprocess.DEVNULL, capture_output=True, timeout=600)
-        if os.path.lexists(path):
-            raise
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
-def size_on_disk(path: Path) -> int:
-    total = 0
-    for entry in walk(path):
-        with contextlib.suppress(OSError):
-            total += entry.stat(follow_symlinks=False).st_blocks * 512
-    return total
+def is_within(path: Path, folder: Path) -> bool:
+    """By identity, since a disk that ignores case, or a bind mount, gives one folder several spellings."""
+    path = path.resolve()
+    if path.is_relative_to(folder.resolve()):
+        return True
+    return any(_is_same(candidate, folder) for candidate in (path, *path.parents))
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:
+        return False
