@@ -2,7 +2,8 @@
 
 import os
 
-from runner.files import grant_owner, private_folder, remove_tree, replacing
+from runner.files import private_folder, replacing
+from runner.guest_tree import GuestTree
 from runner.lifecycle import evidence
 from runner.lifecycle.context import Run
 from runner.models import FlaggedFile
@@ -127,7 +128,7 @@ def _describe(run: Run, built: result.Built) -> None:
         flagged += [
             FlaggedFile(path=storable(path), kind="runs_on_host", reason=reason)
             for path in made
-            if os.path.lexists(workspace.tree / path) and storable(f"{ledger.guest_workspace}/{path}") not in guarded
+            if workspace.files.exists(path) and storable(f"{ledger.guest_workspace}/{path}") not in guarded
         ]
     elif snapshot.nested:
         run.warn(f"nested repositories are saved as plain files, where not ignored: {some_of(snapshot.nested)}")
@@ -163,16 +164,16 @@ def _leak_elsewhere(run: Run) -> str | None:
     copy = run.ledger.login
     if not copy or copy.crossed_at is None or run.ledger.redacted:
         return None
-    if found := next(files_with_secrets(run.workspace.tree, copy.crossed_at, run.secrets), None):
-        return f"{run.secrets.redact_text(os.path.relpath(found, run.workspace.tree))}, a file that is in no commit"
+    if found := next(files_with_secrets(run.workspace.files, copy.crossed_at, run.secrets), None):
+        return f"{run.secrets.redact_text(found.path)}, a file that is in no commit"
     return evidence.log_with_secret(run)
 
 
 def keep_guest_git(run: Run) -> None:
     """Its objects may be all that is left of some commits. Its config and hooks are of no use, and unsafe."""
-    guest_git = run.workspace.guest_git_dir
-    if run.ledger.keep_guest_git and guest_git.is_dir():
-        grant_owner(guest_git, 0o700)
+    private = GuestTree(run.paths.private, unlock=True)
+    guest_git = run.workspace.guest_git_dir.name
+    if run.ledger.keep_guest_git and private.is_folder(guest_git):
         for name in ("config", "hooks", "commondir"):
-            remove_tree(guest_git / name)
-        guest_git.rename(private_folder(run.paths.kept) / "guest-git")
+            run.workspace.guest_git_files.remove(name)
+        private.move(guest_git, GuestTree(private_folder(run.paths.kept)), "guest-git")

@@ -4,7 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from runner.files import unlinked_path, walk
+from runner.guest_tree import GuestTree
 from runner.units import KIB
 from runner.workspace.git import Git, GitError, nul_joined
 from runner.workspace.places import Workspace
@@ -68,8 +68,13 @@ def fill_submodules(git: Git, own_checkout: Path | None, scratch: Path) -> dict[
     assert git.work_tree
     present = {}
     for path, commit in gitlinks(git).items():
-        own, folder = own_checkout and unlinked_path(own_checkout, path), unlinked_path(git.work_tree, path)
-        present[path] = bool(own and folder and folder.is_dir() and _fill(own, commit, folder, scratch))
+        is_fetched = own_checkout and GuestTree(own_checkout).is_folder(path)
+        present[path] = bool(
+            own_checkout
+            and is_fetched
+            and GuestTree(git.work_tree).is_folder(path)
+            and _fill(own_checkout / path, commit, git.work_tree / path, scratch)
+        )
     return present
 
 
@@ -93,10 +98,9 @@ def _fill(own: Path, commit: str, folder: Path, scratch: Path) -> bool:
 
 def submodule_state(tree: Path, path: str) -> str:
     """Changes when anything in the folder does. A guest cannot set a file's change time."""
-    folder, states = unlinked_path(tree, path), []
-    if folder and os.path.lexists(folder) and not (folder.is_dir() and not folder.is_symlink()):
+    files = GuestTree(tree)
+    if files.exists(path) and not files.is_folder(path):
         return "replaced"
-    for entry in walk(folder, not_into="__pycache__") if folder else ():
-        if not entry.is_dir(follow_symlinks=False):
-            states.append(f"{entry.path} {entry.stat(follow_symlinks=False).st_ctime_ns}")
+    entries = files.walk(path, enter=lambda folder: folder.name != "__pycache__")
+    states = [f"{tree}/{entry.path} {entry.stat.st_ctime_ns}" for entry in entries if not entry.is_folder]
     return hashlib.sha256(nul_joined(sorted(states))).hexdigest()

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner.files import private_folder, read_regular, unlinked_path
+from runner.files import private_folder
 from runner.store.claims import exclusively
 from runner.text import counted, some_of
 from runner.units import MIB
@@ -88,7 +88,7 @@ def _snapshot_folder(workspace: Workspace) -> Created:
     git = Git.at(workspace.git_dir, isolated=True).on(workspace.tree, workspace.base_index)
     # What the folder's own repository tracks counts even where an ignore rule covers it.
     tracked = Git(workspace.tree).fields("ls-files", "-z") if workspace.source.git_dir else []
-    also = [path for path in tracked if unlinked_path(workspace.tree, path)]
+    also = [path for path in tracked if workspace.files.exists(path)]
     snapshot = take_snapshot(git, base_index=None, also=also, owned=False)
     git.run("read-tree", "--reset", "-i", snapshot.tree)  # an empty folder has left no index so far
     return Created(_keep_as_base(workspace, snapshot.tree, "The folder before the run"))
@@ -108,7 +108,7 @@ def _what_is_absent(workspace: Workspace, submodules: dict[str, bool]) -> list[s
         notes.append(f"{counted(len(left_out), 'uncommitted path')} left out{remedy}: {some_of(left_out)}")
     if empty := [path for path, present in submodules.items() if not present]:
         notes.append(f"these submodules are empty, since the checkout has not fetched them: {some_of(empty)}")
-    if b"filter=lfs" in (read_regular(workspace.tree / ".gitattributes", MIB) or b""):
+    if b"filter=lfs" in (workspace.files.read(".gitattributes", MIB) or b""):
         notes.append("Git LFS files are pointers, without their content")
     if (workspace.vault_dir / "shallow").exists():
         notes.append("the clone is shallow, so older history is absent")

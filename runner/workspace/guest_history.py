@@ -2,11 +2,10 @@
 
 import os
 import re
-import shutil
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from runner.files import open_regular, read_regular, remove_tree, walk
+from runner.files import remove_tree
+from runner.guest_tree import GuestTree
 from runner.units import MIB
 from runner.workspace.git import Git, lines
 from runner.workspace.guest_view import host_tags
@@ -30,14 +29,14 @@ def take_history(workspace: Workspace, base: str, branch: str) -> History:
     copy = workspace.paths.private / "guest-git-copy"
     remove_tree(copy)
     write_git_dir(copy, workspace.source, borrows=[workspace.git_dir / "objects"])
-    _copy_data(workspace.guest_git_dir, copy)
+    _copy_data(workspace.guest_git_files, GuestTree(copy))
     git = Git.at(copy, isolated=True)
 
     refs = dict(
         row.split(" ") for row in git.text("for-each-ref", "--format=%(refname) %(objectname)").split("\n") if row
     )
-    head = _head(workspace.guest_git_dir, refs) or refs.get(f"refs/heads/{branch}", base)
-    stashes = _stashes(workspace.guest_git_dir) or [commit for name, commit in refs.items() if name == "refs/stash"]
+    head = _head(workspace.guest_git_files, refs) or refs.get(f"refs/heads/{branch}", base)
+    stashes = _stashes(workspace.guest_git_files) or [commit for name, commit in refs.items() if name == "refs/stash"]
     others = {name: commit for name, commit in refs.items() if name != "refs/stash" and commit not in (head, base)}
     others |= {f"refs/stashes/{number}": commit for number, commit in enumerate(stashes)}
     if any(name.startswith("refs/tags/") for name in others):
@@ -61,28 +60,21 @@ def transfer(workspace: Workspace, source: Git, destination: Git, tips: list[str
     pack.unlink()
 
 
-def _copy_data(guest: Path, copy: Path) -> None:
-    for entry in walk(guest, unlock=True):
-        relative = os.path.relpath(entry.path, guest)
-        is_object = _OBJECT_FILE.fullmatch(relative)
-        if entry.is_file(follow_symlinks=False) and (is_object or _REF_FILE.fullmatch(relative)):
-            (copy / relative).parent.mkdir(parents=True, exist_ok=True)
-            os.chmod(entry.path, 0o600)
+def _copy_data(guest: GuestTree, copy: GuestTree) -> None:
+    for entry in guest.walk():
+        if entry.is_file and (_OBJECT_FILE.fullmatch(entry.path) or _REF_FILE.fullmatch(entry.path)):
             try:
-                os.link(entry.path, copy / relative)
+                guest.hard_link(entry.path, copy, entry.path)
             except OSError:
-                with open_regular(Path(entry.path)) as stream, (copy / relative).open("wb") as target:
-                    shutil.copyfileobj(stream, target)
+                guest.copy(entry.path, copy, entry.path)
 
 
-def _head(guest: Path, refs: dict[str, str]) -> str | None:
-    text = os.fsdecode(read_regular(guest / "HEAD", 4096) or b"").strip()
+def _head(guest: GuestTree, refs: dict[str, str]) -> str | None:
+    text = os.fsdecode(guest.read("HEAD", 4096) or b"").strip()
     return text if re.fullmatch(r"[0-9a-f]{40,64}", text) else refs.get(text.removeprefix("ref: "))
 
 
-def _stashes(guest: Path) -> list[str]:
+def _stashes(guest: GuestTree) -> list[str]:
     """Newest first. All but that one are only in the reflog."""
-    if (guest / "logs").is_symlink() or (guest / "logs/refs").is_symlink():
-        return []
-    log = read_regular(guest / "logs/refs/stash", MIB) or b""
+    log = guest.read("logs/refs/stash", MIB) or b""
     return [commit.decode() for commit in reversed(re.findall(rb"^[0-9a-f]+ ([0-9a-f]{40,64}) ", log, re.MULTILINE))]

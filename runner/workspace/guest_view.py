@@ -5,9 +5,11 @@ import re
 import shutil
 from pathlib import Path
 
-from runner.files import private_folder, walk, write_atomically
+from runner.files import private_folder
+from runner.guest_tree import GuestTree
 from runner.sandbox.protocol import GUEST_SUPPORT, Mount
 from runner.workspace.git import Git, lines
+from runner.workspace.names import is_dot_git
 from runner.workspace.places import Workspace
 from runner.workspace.private_git import borrowed_object_folders, write_git_dir, write_refs
 from runner.workspace.repository import Repository
@@ -43,7 +45,7 @@ def give_private_git(
     shutil.copy2(index, git_dir / "index")
     # This path exists only in the guest. So until the worktree is handed back, no git or editor on the host
     # can work in it, and none can be led to run what the guest put there.
-    write_atomically(tree / ".git", POINTER, mode=0o644, sync=False)
+    GuestTree(tree).write(".git", POINTER)
     pointer = git_dir.with_name(f"{git_dir.name}.pointer")
     pointer.write_bytes(POINTER)
     return [
@@ -68,17 +70,18 @@ def guard_git_metadata(workspace: Workspace, at: str, *, trusted: bool) -> list[
     blank = empty.with_name("blank")
     blank.write_bytes(b"")
     mounts = []
-    for entry in walk(workspace.tree, not_into=".git"):
-        if entry.name != ".git" or entry.is_symlink():
+    for entry in workspace.files.walk(enter=lambda folder: not is_dot_git(folder.name)):
+        if not is_dot_git(entry.name) or entry.is_link:
             continue
-        path, target = Path(entry.path), f"{at}/{os.path.relpath(entry.path, workspace.tree)}"
+        path = workspace.tree / entry.path
+        target = f"{at}/{entry.path}"
         if not trusted:  # history holds more than the folder does
-            mounts.append(Mount(source=empty if entry.is_dir() else blank, target=target))
-        elif entry.is_dir():
+            mounts.append(Mount(source=empty if entry.is_folder else blank, target=target))
+        elif entry.is_folder:
             mounts += _without_config(workspace, path, target)
         else:
             mounts.append(Mount(source=path, target=target))
-    if trusted and workspace.source.git_dir and (workspace.tree / ".git").is_file():
+    if trusted and workspace.source.git_dir and workspace.files.is_file(".git"):
         common = Repository.find(workspace.tree).common_dir
         mounts += _without_config(workspace, common, str(common))
     return mounts
@@ -87,13 +90,15 @@ def guard_git_metadata(workspace: Workspace, at: str, *, trusted: bool) -> list[
 def _without_config(workspace: Workspace, git_dir: Path, target: str) -> list[Mount]:
     """A repository's config often holds a token in a remote's URL. The guest gets only what git needs to read it."""
     mounts = [Mount(source=git_dir, target=target)]
-    for config in (git_dir / "config", *git_dir.glob("modules/*/config")):
-        if config.is_file() and not config.is_symlink():
-            listing = Git(Path("/"), isolated=True).fields("config", "--file", config, "--list", "-z")
+    files = GuestTree(git_dir)
+    for config in ("config", *(f"{module.path}/config" for module in files.entries("modules"))):
+        if files.is_file(config):
+            options = ("--file", git_dir / config, "--no-includes", "--list", "-z")
+            listing = Git(Path("/"), isolated=True).fields("config", *options)
             kept = [re.fullmatch(_NEEDED_CONFIG, entry) for entry in listing]
             mask = workspace.paths.private / "masks" / str(len(os.listdir(workspace.paths.private / "masks")))
             mask.write_text("".join(f"[{match[1]}]\n\t{match[2]} = {match[3]}\n" for match in kept if match))
-            mounts.append(Mount(source=mask, target=f"{target}/{config.relative_to(git_dir)}"))
+            mounts.append(Mount(source=mask, target=f"{target}/{config}"))
     return mounts
 
 

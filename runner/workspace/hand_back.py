@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from runner.errors import RunnerError
-from runner.files import private_folder, read_regular, remove_tree, unlinked_path, walk
+from runner.files import private_folder, remove_tree
+from runner.guest_tree import GuestTree
 from runner.workspace import included
 from runner.workspace.create import repository_lock
 from runner.workspace.git import Git
@@ -19,7 +19,7 @@ ONLY_COPIES = ("unsaved", "submodules", "guest-git", "abandoned")
 
 def is_registered_to_us(workspace: Workspace) -> bool:
     """Whether git's entry under this run's id leads to this run's folder."""
-    named = read_regular(workspace.registration / "gitdir", 8192)
+    named = GuestTree(workspace.registration).read("gitdir", 8192)
     if named is None:
         return False
     pointer = workspace.registration / os.fsdecode(named).removesuffix("\n")
@@ -35,7 +35,7 @@ def is_ours(workspace: Workspace) -> bool:
         return True
     if workspace.registration.exists() and not is_registered_to_us(workspace):
         return False
-    return _is_our_pointer(workspace, tree / ".git") or not os.path.lexists(tree / ".git")
+    return _has_our_pointer(workspace) or not workspace.files.exists(".git")
 
 
 def hand_back(
@@ -48,12 +48,12 @@ def hand_back(
     for path in submodules:
         if path in edited:
             _keep(workspace, path, "submodules")
-        elif folder := unlinked_path(tree, path):
-            remove_tree(folder)
-    for entry in list(walk(tree, unlock=True, not_into=".git")):
-        if entry.name == ".git" and not _is_our_pointer(workspace, Path(entry.path)):
+        else:
+            workspace.files.remove(path)
+    for entry in list(workspace.files.walk(enter=lambda folder: folder.name != ".git")):
+        if entry.name == ".git" and not (entry.path == ".git" and _has_our_pointer(workspace)):
             # Under another name, so that no shell prompt or editor takes the kept folder for a repository.
-            _keep(workspace, os.path.relpath(entry.path, tree), "nested-git", rename_to="dot-git")
+            _keep(workspace, entry.path, "nested-git", rename_to="dot-git")
 
     git = workspace.vault.on(tree, workspace.final_index)
     Path(f"{workspace.final_index}.lock").unlink(missing_ok=True)
@@ -64,9 +64,9 @@ def hand_back(
     others = [path.removesuffix("/") for path in git.fields("ls-files", "--others", "--directory", "-z")]
     included.take_out(workspace, others)
     for path in others:
-        try:
-            os.rmdir(tree / path)  # such as an overlay's mount point
-        except OSError:
+        if workspace.files.is_folder(path) and not any(workspace.files.entries(path)):
+            workspace.files.remove(path)  # such as an overlay's mount point
+        else:
             _keep(workspace, path, "ignored")
 
     if is_registered_to_us(workspace):
@@ -100,8 +100,8 @@ def _host_pointer(workspace: Workspace) -> bytes:
     return b"gitdir: " + bytes(workspace.registration) + b"\n"
 
 
-def _is_our_pointer(workspace: Workspace, path: Path) -> bool:
-    pointer = read_regular(path, 8192) if path.parent == workspace.tree else None
+def _has_our_pointer(workspace: Workspace) -> bool:
+    pointer = workspace.files.read(".git", 8192)
     if pointer in (None, POINTER):
         return pointer == POINTER
     # Git itself writes a relative path where `worktree.useRelativePaths` is set.
@@ -115,15 +115,11 @@ def _keep_sparse(workspace: Workspace) -> None:
 
 
 def _keep(workspace: Workspace, relative: str, category: str, rename_to: str | None = None) -> None:
-    path = unlinked_path(workspace.tree, relative)
-    if not path or not os.path.lexists(path):
+    if not workspace.files.exists(relative):
         return
     private_folder(workspace.paths.kept.parent)
-    target = unlinked_path(private_folder(workspace.paths.kept / category), relative)
-    if target is None:
-        raise RunnerError("cannot_keep", f"a link in {workspace.paths.kept} is in the way of {relative}")
-    target = target.with_name(rename_to or target.name)
-    while os.path.lexists(target):  # an earlier try got this far
-        target = target.with_name(f"{target.name}~")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    path.rename(target)
+    kept = GuestTree(private_folder(workspace.paths.kept / category), unlock=True)
+    target = os.path.join(os.path.dirname(relative), rename_to) if rename_to else relative
+    while kept.exists(target):  # an earlier try got this far
+        target += "~"
+    workspace.files.move(relative, kept, target)

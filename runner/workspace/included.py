@@ -1,12 +1,13 @@
 """The untracked files that `.worktreeinclude` names, such as `.env`. Guests get copies, and no result holds one."""
 
+import contextlib
 import os
 import re
-import shutil
 from pathlib import Path
 
 from runner.errors import RunnerError
-from runner.files import open_regular, private_folder, read_regular, unlinked_path, write_atomically
+from runner.files import private_folder
+from runner.guest_tree import GuestTree
 from runner.units import MIB
 from runner.workspace.git import lines
 from runner.workspace.places import Workspace
@@ -17,17 +18,16 @@ _ASSIGNMENT = re.compile(r"""^\s*(?:export\s+)?(\w+)\s*=\s*["']?([^\s"']+)""", r
 def set_aside(workspace: Workspace) -> None:
     """Copy them once, so that every sandbox of the run gets the same."""
     for name, real in workspace.source.included.items():
-        with open_regular(real) as original:
+        with GuestTree(real.parent).open(real.name) as original:
             opened = os.fstat(original.fileno())
             if real.resolve() != real or not os.path.samestat(opened, real.lstat()):
                 raise RunnerError("bad_include", f"{real} was replaced after preflight", "start again")
-            private_folder((workspace.included / name).parent)
-            write_atomically(workspace.included / name, original.read(), mode=opened.st_mode & 0o777, sync=False)
+            GuestTree(private_folder(workspace.included)).write(name, original.read(), mode=opened.st_mode & 0o777)
 
 
 def variables(workspace: Workspace) -> dict[str, str]:
     """The `NAME=value` lines of those that are written like `.env`."""
-    texts = (read_regular(workspace.included / name, MIB) or b"" for name in workspace.source.included)
+    texts = (GuestTree(workspace.included).read(name, MIB) or b"" for name in workspace.source.included)
     found = (pair for text in texts for pair in _ASSIGNMENT.findall(os.fsdecode(text)))
     # A plain word, such as "postgres", would be blanked out of every log.
     return {name: value for name, value in found if len(value) >= 16 or not value.isalpha()}
@@ -35,20 +35,20 @@ def variables(workspace: Workspace) -> dict[str, str]:
 
 def lay_into(workspace: Workspace, tree: Path) -> None:
     """What the commit itself has at such a path stays."""
+    files = GuestTree(tree)
     for name in workspace.source.included:
-        path = unlinked_path(tree, name)
-        if path and not (path.is_symlink() or path.exists() or any(parent.is_file() for parent in path.parents)):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(workspace.included / name, path)
+        if not files.exists(name):
+            with contextlib.suppress(NotADirectoryError):  # the commit has a file or a link in place of its folder
+                GuestTree(workspace.included).copy(name, files, name)
 
 
 def take_out(workspace: Workspace, untracked: list[str]) -> None:
     """Remove the copies that the guest left as they were."""
     below = tuple(f"{path}/" for path in untracked)
     for name in (name for name in workspace.source.included if f"{name}/".startswith(below)):
-        original, path = (workspace.included / name).read_bytes(), unlinked_path(workspace.tree, name)
-        if path and read_regular(path, len(original) + 1) == original:
-            path.unlink()
+        original = (workspace.included / name).read_bytes()
+        if workspace.files.read(name, len(original) + 1) == original:
+            workspace.files.remove(name)
 
 
 def were_committed(workspace: Workspace, tip: str, base: str) -> bool:

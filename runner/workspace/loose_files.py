@@ -4,50 +4,50 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from runner.auth.leaks import Secrets
-from runner.files import grant_owner, open_regular, replacing, walk
+from runner.guest_tree import Entry, GuestTree
 from runner.workspace.snapshot import FILE_LIMIT
 
 # File times come from a coarser clock than the one that we read.
 _CLOCK_SLACK_S = 0.05
 
 
-def files_with_secrets(tree: Path, since: float, secrets: Secrets) -> Iterator[Path]:
+def files_with_secrets(files: GuestTree, since: float, secrets: Secrets) -> Iterator[Entry]:
     """Files, links and folders written ``since`` the login crossed whose name or content holds it."""
-    for entry in walk(tree) if secrets else ():
+    for entry in files.walk() if secrets else ():
         with contextlib.suppress(OSError):
-            details = entry.stat(follow_symlinks=False)
-            if details.st_ctime >= since - _CLOCK_SLACK_S and _holds_secret(Path(entry.path), details, secrets):
-                yield Path(entry.path)
+            if entry.stat.st_ctime >= since - _CLOCK_SLACK_S and _holds_secret(files, entry, secrets):
+                yield entry
 
 
-def _holds_secret(path: Path, details: os.stat_result, secrets: Secrets) -> bool:
-    if secrets.found_in(os.fsencode(path.name)):
+def _holds_secret(files: GuestTree, entry: Entry, secrets: Secrets) -> bool:
+    if secrets.found_in(os.fsencode(entry.name)):
         return True
-    if stat.S_ISLNK(details.st_mode):
-        return secrets.found_in(os.fsencode(os.readlink(path)))
-    if not stat.S_ISREG(details.st_mode) or details.st_size > FILE_LIMIT:
+    if entry.is_link:
+        return secrets.found_in(os.fsencode(files.read_link(entry.path)))
+    if not entry.is_file or entry.stat.st_size > FILE_LIMIT:
         return False
-    grant_owner(path, stat.S_IRUSR)
-    with open_regular(path) as stream:
+    with replace(files, unlock=True).open(entry.path) as stream:
         return secrets.found_in_stream(stream)
 
 
 def scrub(tree: Path, since: float, secrets: Secrets) -> None:
     """Replace each credential with a marker, in place."""
+    files = GuestTree(tree, unlock=True)
     # Deepest first, so that renaming a folder moves nothing that is still to come.
-    for path in sorted(files_with_secrets(tree, since, secrets), key=lambda path: -len(path.parts)):
-        grant_owner(path.parent, stat.S_IRWXU)
-        if path.is_symlink():
-            target = secrets.redact_text(os.readlink(path))
-            path.unlink()
-            path.symlink_to(target)
-        elif path.is_file():
-            with open_regular(path) as old, replacing(path, mode=stat.S_IMODE(path.stat().st_mode)) as new:
+    for entry in reversed(list(files_with_secrets(GuestTree(tree), since, secrets))):
+        if entry.is_link:
+            target = secrets.redact_text(files.read_link(entry.path))
+            files.remove(entry.path)
+            files.make_link(entry.path, target)
+        elif entry.is_file:
+            with files.open(entry.path) as old, files.writing(entry.path, mode=stat.S_IMODE(entry.stat.st_mode)) as new:
                 new.writelines(secrets.redacted_chunks(old))
-        if (name := secrets.redact_text(path.name)) != path.name:
-            while os.path.lexists(path.with_name(name)):
-                name += "_"
-            path.rename(path.with_name(name))
+        if (name := secrets.redact_text(entry.name)) != entry.name:
+            new_path = entry.path.removesuffix(entry.name) + name
+            while files.exists(new_path):
+                new_path += "_"
+            files.move(entry.path, files, new_path)

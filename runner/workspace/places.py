@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from runner.guest_tree import GuestTree
 from runner.store.home import RunPaths
 from runner.workspace.git import Git
 from runner.workspace.source import Source
@@ -21,6 +22,11 @@ class Workspace:
     def tree(self) -> Path:
         """The files that the agent edits."""
         return self.source.root if self.in_place and self.source.root else self.paths.worktree
+
+    @property
+    def files(self) -> GuestTree:
+        """The way to `tree` for the host's own reads and writes."""
+        return GuestTree(self.tree, unlock=not self.in_place)
 
     @property
     def git_dir(self) -> Path:
@@ -61,6 +67,10 @@ class Workspace:
     @property
     def guest_git_dir(self) -> Path:
         return self.paths.private / "guest-git"
+
+    @property
+    def guest_git_files(self) -> GuestTree:
+        return GuestTree(self.guest_git_dir, unlock=True)
 
     def commit(self, git: Git, tree: str, parent: str | None, message: str) -> str:
         parents = ("-p", parent) if parent else ()

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner.files import grant_owner, walk
+from runner.guest_tree import GuestTree
 from runner.units import MIB, format_size
 from runner.workspace.checkout import gitlinks, is_large, trust_file_times
 from runner.workspace.git import Git, GitError, nul_joined
@@ -50,7 +50,8 @@ def take_snapshot(
     """
     assert git.work_tree and git.index and git.git_dir
     checked_out = base_index.stat().st_mtime_ns if base_index and is_large(base_index) else None
-    snapshot, same_second = _survey(git.work_tree, owned, checked_out)
+    files = GuestTree(git.work_tree, unlock=owned)
+    snapshot, same_second = _survey(files, checked_out)
     for stale in (git.index, Path(f"{git.index}.lock")):
         stale.unlink(missing_ok=True)
     if base_index:
@@ -74,26 +75,26 @@ def take_snapshot(
     candidates = dict.fromkeys([*(path for path, status in statuses.items() if status != "D"), *untracked, *also])
     for path in set(never).intersection(untracked):
         del candidates[path]
-    _add(git, [path for path in candidates if _can_save(git.work_tree, path, snapshot, owned)], snapshot.nested)
+    _add(git, [path for path in candidates if _can_save(files, path, snapshot)], snapshot.nested)
     snapshot.tree = git.text("write-tree", "--missing-ok")
     return snapshot
 
 
-def _survey(tree: Path, owned: bool, checked_out_ns: int | None) -> tuple[Snapshot, list[str]]:
+def _survey(files: GuestTree, checked_out_ns: int | None) -> tuple[Snapshot, list[str]]:
     """Also the files that changed so soon after the checkout that git, which counts whole seconds, could miss it."""
     snapshot, same_second = Snapshot(), []
-    for entry in walk(tree, unlock=owned, not_into=".git"):
-        if checked_out_ns and not entry.is_dir(follow_symlinks=False):
-            changed = entry.stat(follow_symlinks=False).st_ctime_ns  # which no guest can set
+    for entry in files.walk(enter=lambda folder: folder.name != ".git"):
+        if checked_out_ns and not entry.is_folder:
+            changed = entry.stat.st_ctime_ns  # which no guest can set
             if changed >= checked_out_ns and changed // 10**9 == checked_out_ns // 10**9:
-                same_second.append(os.path.relpath(entry.path, tree))
+                same_second.append(entry.path)
         if entry.name == ".git":
-            if (folder := os.path.relpath(os.path.dirname(entry.path), tree)) != ".":
+            if folder := os.path.dirname(entry.path):
                 snapshot.nested.append(folder)
-        elif not (entry.is_symlink() or entry.is_file() or entry.is_dir()) and (owned or entry.name in _READ_BY_GIT):
+        elif entry.is_special and (files.unlock or entry.name in _READ_BY_GIT):
             # It holds no data, and git would wait for ever on a FIFO that is named like one of its files.
-            os.unlink(entry.path)
-            snapshot.unsaved[os.path.relpath(entry.path, tree)] = "a FIFO or a socket, which was removed"
+            files.remove(entry.path)
+            snapshot.unsaved[entry.path] = "a FIFO or a socket, which was removed"
     return snapshot, same_second
 
 
@@ -127,14 +128,11 @@ def _open_nested_repositories(git: Git, nested: list[str], submodules: Collectio
         git.run("update-index", "--replace", "-z", "--index-info", stdin=nul_joined(entries))
 
 
-def _can_save(tree: Path, path: str, snapshot: Snapshot, owned: bool) -> bool:
-    try:
-        details = os.lstat(tree / path)
-    except FileNotFoundError:
+def _can_save(files: GuestTree, path: str, snapshot: Snapshot) -> bool:
+    entry = files.entry(path)
+    if entry is None:
         return False
-    except OSError as error:
-        snapshot.unsaved[path] = f"it cannot be read: {error.strerror}"
-        return False
+    details = entry.stat
     if stat.S_ISLNK(details.st_mode):
         if os.path.basename(path).lower() in _READ_BY_GIT:
             snapshot.unsaved[path] = "git refuses a link by this name"
@@ -142,9 +140,9 @@ def _can_save(tree: Path, path: str, snapshot: Snapshot, owned: bool) -> bool:
         return False
     elif details.st_size > FILE_LIMIT:
         snapshot.unsaved[path] = f"at {format_size(details.st_size)}, it is over the limit of {format_size(FILE_LIMIT)}"
-    elif owned:
-        grant_owner(tree / path, stat.S_IRUSR)
-    elif not os.access(tree / path, os.R_OK):
+    elif files.unlock:
+        files.grant(path, stat.S_IRUSR)
+    elif not os.access(files.root / path, os.R_OK):
         snapshot.unsaved[path] = "it cannot be read"
     return path not in snapshot.unsaved
 

@@ -22,7 +22,7 @@ from runner.features.report.outline import (
     quoted,
     took,
 )
-from runner.files import unlinked_path
+from runner.guest_tree import GuestTree
 from runner.outcomes import Outcome, State
 from runner.store.logs import tail_of
 from runner.store.records import Document
@@ -107,8 +107,7 @@ def _command(ran: Document, evidence: Path, role: str = "") -> Command:
     word = own("passed ", "good") if ran["passed"] else own("timed out " if ran["timed_out"] else "failed ", "bad")
     status = f"exit {ran['exit_code']}, " if ran["exit_code"] else ""
     details = f" {role}{status}{took(ran['duration_s'])}{_ON_BASE.get(ran.get('fails_on_base'), '')}"
-    log = unlinked_path(evidence, ran["log"])
-    output = tail_of(log, _OUTPUT) if log else ""
+    output = tail_of(evidence / ran["log"], _OUTPUT) if GuestTree(evidence).is_file(ran["log"]) else ""
     return Command(word + code(ran["command"]) + own(details, "dim"), output, ran["passed"])
 
 
