@@ -150,8 +150,8 @@ class Rig:
 
 
 @contextlib.contextmanager
-def rigged() -> Iterator[Rig]:
-    folder = Path(tempfile.mkdtemp(prefix="rig-")).resolve()
+def rigged(under: Path | None = None) -> Iterator[Rig]:
+    folder = Path(tempfile.mkdtemp(prefix="rig-", dir=under)).resolve()
     with contextlib.ExitStack() as stack:
         stack.callback(remove_tree, folder)
         account = stack.enter_context(MadeUpAccount())

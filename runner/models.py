@@ -1,14 +1,29 @@
 """The published formats: the agent's handoff and the run record. `make schemas` writes `schemas/` from these."""
 
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, SerializationInfo
 
 from runner.outcomes import Outcome, State
 
 Kind = Literal["task", "check", "prepare"]
 Role = Literal["agent", "setup", "verify"]
+
+
+def _redacted(text: str, info: SerializationInfo) -> str:
+    return str(info.context.redact_text(text)) if info.context else text
+
+
+def _named_safely(name: str, info: SerializationInfo) -> str:
+    return str(info.context.safe_name(name)) if info.context else name
+
+
+# A model is dumped with the run's `Secrets` as its context. A plain `str` is state, and is never changed.
+FreeText = Annotated[str, PlainSerializer(_redacted)]
+"""Words for a person to read. Every secret in them is replaced."""
+GuestName = Annotated[str, PlainSerializer(_named_safely)]
+"""A path, a ref or a host that the guest chose. It is whole, or a digest where it holds the login."""
 
 
 class Model(BaseModel):
@@ -23,7 +38,7 @@ def now() -> datetime:
 class ClaimedCheck(Model):
     model_config = ConfigDict(extra="forbid")
 
-    command: str
+    command: FreeText
     exit_code: int
 
 
@@ -34,30 +49,32 @@ class Handoff(Model):
 
     run_id: str
     status: Literal["done", "blocked", "failed"]
-    summary: str
+    summary: FreeText
     """What was done and why, for a reviewer."""
-    changed_files: list[str]
+    changed_files: list[GuestName]
     """Every file added, changed or deleted, relative to the workspace root."""
     checks: list[ClaimedCheck]
     """Commands that were run to check the work, with their real exit codes."""
-    evidence: list[str]
+    evidence: list[GuestName]
     """Paths of existing files in the workspace that support the summary."""
-    open_items: list[str]
+    open_items: list[FreeText]
     """What is left to do, or what blocks the work."""
 
 
 class FlaggedFile(Model):
     """A change to read before anything else."""
 
-    path: str
-    kind: Literal["runs_on_host", "protected", "test", "link", "submodule", "not_saved"]
-    reason: str
+    path: GuestName
+    kind: Literal[
+        "runs_on_host", "protected", "test", "link", "submodule", "not_saved", "filtered", "rewritten_by_setup"
+    ]
+    reason: FreeText
 
 
 class CommandRecord(Model):
     """A set-up command or a check, as the host saw it end."""
 
-    command: str
+    command: FreeText
     exit_code: int | None
     """Null when it was stopped."""
     passed: bool
@@ -76,6 +93,8 @@ class EnvironmentRecord(Model):
     key: str
     reused: bool
     """False for the run that built it."""
+    inputs: list[str] = []
+    """The `setup_inputs` by which it serves other commits. With none, it serves only its own tree."""
 
 
 class Usage(Model):
@@ -92,7 +111,7 @@ class Attempt(Model):
     """One turn of Codex."""
 
     number: int
-    thread_id: str | None = None
+    thread_id: GuestName | None = None
     exit_code: int | None = None
     """Codex's own."""
     commands: int = 0
@@ -100,7 +119,7 @@ class Attempt(Model):
     result_commit: str | None = None
     checks: list[CheckRecord] = []
     outcome: Outcome | None = None
-    reason: str | None = None
+    reason: FreeText | None = None
 
 
 class MountRecord(Model):
@@ -141,7 +160,7 @@ class NetworkRecord(Model):
     allowed: list[str] = []
     """The rules in force for the agent."""
     setup_allowed: list[str] = []
-    blocked: list[str] = []
+    blocked: list[GuestName] = []
     """Each `host:port` that was asked for and refused."""
     probe: ProbeRecord | None = None
 
@@ -170,14 +189,14 @@ class RunRecord(Model):
     kind: Kind = "task"
     state: State = State.RUNNING
     outcome: Outcome | None = None
-    reason: str | None = None
+    reason: FreeText | None = None
     exit_code: int | None = None
     """What `runner start` and `runner wait` exit with."""
     phase: str | None = None
     waiting_for: str | None = None
     created_at: datetime = Field(default_factory=now)
     finished_at: datetime | None = None
-    task: str
+    task: FreeText
     continued_from: str | None = None
     worker: str | None = None
     """The machine that ran it, for `batch --ray`. The paths in `sandboxes` are that machine's."""
@@ -195,13 +214,13 @@ class RunRecord(Model):
     branch: str | None = None
     worktree: str | None = None
     result_commit: str | None = None
-    changed_files: list[str] = []
+    changed_files: list[GuestName] = []
     flagged_files: list[FlaggedFile] = []
-    setup_changed_files: list[str] = []
+    setup_changed_files: list[GuestName] = []
     """Changed by set-up alone, and so left out of the result."""
     kept_dir: str | None = None
     """Holds what the guest left that is not in the result, until `runner clean`."""
-    bundled_refs: list[str] = []
+    bundled_refs: list[GuestName] = []
     """The guest's other branches, tags and stashes, in `guest-refs.bundle` under `run_dir`."""
     handoff: Handoff | None = None
     setup: list[CommandRecord] = []
@@ -228,7 +247,7 @@ class RunRecord(Model):
     """With that of the runs that this one continues."""
     timings: dict[str, float] = {}
     """Seconds in each phase, and their `total`."""
-    warnings: list[str] = []
+    warnings: list[FreeText] = []
     run_dir: str
     next: list[str] = []
     """Commands to type."""

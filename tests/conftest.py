@@ -4,7 +4,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from evals import engines
+from evals import disks, engines
 from evals.rig import rigged
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -24,6 +24,17 @@ def no_real_home(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def rig():
     with rigged() as made:
+        yield made
+
+
+@pytest.fixture
+def disk():
+    """A loop-mounted disk, for `rigged(under=disk.folder)`."""
+    with contextlib.ExitStack() as stack:
+        try:
+            made = stack.enter_context(disks.loop_disk())
+        except disks.Unavailable as missing:
+            (pytest.fail if os.environ.get("CI") and os.geteuid() == 0 else pytest.skip)(str(missing))
         yield made
 
 

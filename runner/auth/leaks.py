@@ -4,6 +4,7 @@ This catches accidents, such as a printed or committed login. A guest that means
 """
 
 import base64
+import hashlib
 import json
 import os
 import re
@@ -96,6 +97,17 @@ class Secrets:
 
     def redact_text(self, text: str) -> str:
         return self.redact(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+
+    def safe_name(self, name: str) -> str:
+        """A part of a path or a ref names nothing, so it stays whole. One that holds the login becomes a digest."""
+        spelled = name.encode(errors="surrogatepass")
+        return f"sha256:{hashlib.sha256(spelled).hexdigest()[:16]}" if self.found_in(spelled) else name
+
+    def login_only(self) -> "Secrets":
+        """Without the values that the user passed in."""
+        login = Secrets()
+        login.add(self._credentials)
+        return login
 
     def redacted_chunks(self, stream: BinaryIO) -> Iterator[bytes]:
         return self.redacted_live(iter(partial(stream.read, _CHUNK), b""))

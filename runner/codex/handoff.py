@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from runner.models import Handoff
 from runner.shipped import shipped
-from runner.text import one_line, storable
+from runner.text import storable
 from runner.units import MIB, format_size
 
 HANDOFF_LIMIT = MIB
@@ -14,7 +15,15 @@ _FENCED = re.compile(r"(`{3,}|~{3,})[\w-]*[ \t]*\r?\n(.*?)\s*\1", re.DOTALL)
 
 
 class InvalidHandoff(Exception):
-    """The text says what is wrong, in words that the agent can act on too."""
+    """``problem`` says what is wrong, in words that the agent can act on too. ``excerpt`` is the agent's own text."""
+
+    def __init__(self, problem: str, excerpt: str | None = None) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.excerpt = excerpt
+
+    def describe(self, quote: Callable[[str], str]) -> str:
+        return self.problem if self.excerpt is None else f"{self.problem}: {quote(self.excerpt)}"
 
 
 def schema_for(run_id: str) -> dict[str, Any]:
@@ -37,12 +46,12 @@ def parse_handoff(message: str | None, run_id: str) -> tuple[Handoff, list[str]]
     try:
         document = json.loads(fenced[2] if fenced else text)
     except (ValueError, RecursionError):
-        raise InvalidHandoff(f"the final message is not JSON: {one_line(text, 120)}") from None
+        raise InvalidHandoff("the final message is not JSON", text) from None
     errors = jsonschema.Draft202012Validator(schema_for(run_id)).iter_errors(document)
     if error := jsonschema.exceptions.best_match(errors):
         if error.json_path == "$.run_id":
-            raise InvalidHandoff(f"the handoff is for another run: {one_line(str(error.instance), 60)}")
-        raise InvalidHandoff(f"the handoff breaks its schema at {error.json_path}: {one_line(error.message)}")
+            raise InvalidHandoff("the handoff is for another run", str(error.instance))
+        raise InvalidHandoff(f"the handoff breaks its schema at {error.json_path}", error.message)
     warnings = ["the handoff came in a code fence, which was stripped"] if fenced else []
     return Handoff(**_without_surrogates(document)), warnings
 

@@ -179,7 +179,7 @@ def _judge_process(run: Run, watch: _Watch, result: Result) -> None:
         run.halt_if_cancelled()
         said = turn.last_error or tail_of(run.log(run.log_name(STDERR_LOG))).rpartition("\n")[2] or "it said nothing"
         run.fail(
-            Outcome.AGENT_FAILED, f"Codex exited with {result.exit_code} before its turn ended: {_quote(run, said)}"
+            Outcome.AGENT_FAILED, f"Codex exited with {result.exit_code} before its turn ended: {run.quote(said, 500)}"
         )
 
 
@@ -196,7 +196,7 @@ def _take_in(run: Run, turn: Turn) -> None:
         run.warn(f"{EVENTS_LOG} is truncated: Codex's output passed a size limit")
     if turn.failure is not None:
         outcome = Outcome.USAGE_LIMIT if turn.hit_usage_limit else Outcome.AGENT_FAILED
-        run.fail(outcome, _quote(run, turn.failure))
+        run.fail(outcome, run.quote(turn.failure, 500))
         # Codex answers a 401 with a refresh, and reports only that one's failure.
         if "401" in turn.failure or "/oauth/token" in turn.failure:
             run.ledger.advice = (
@@ -207,8 +207,3 @@ def _take_in(run: Run, turn: Turn) -> None:
     write_atomically(run.paths.private / "turn.json", json.dumps(kept).encode())
     run.ledger.agent_read = True
     run.note("agent.ended")
-
-
-def _quote(run: Run, text: str) -> str:
-    # Redacted first: cutting a credential short would leave a part that is no longer recognised.
-    return one_line(run.secrets.redact_text(text), 500)

@@ -14,14 +14,14 @@ from runner.errors import describe
 from runner.lifecycle.ledger import Cause, Ledger
 from runner.lifecycle.plan import Plan
 from runner.lifecycle.spare_checkout import SpareCheckout
-from runner.models import RunRecord
+from runner.models import Model, RunRecord
 from runner.outcomes import Outcome, State
 from runner.process import Cancellation
 from runner.progress import Event, Listener
 from runner.store.home import RunPaths
 from runner.store.journal import Journal
 from runner.store.records import write_record
-from runner.text import storable
+from runner.text import one_line, storable
 from runner.workspace.places import Workspace
 
 
@@ -79,17 +79,17 @@ class Run:
 
     def note(self, step: str) -> None:
         """Put the state on disk. Call it before making a thing, and after finishing with one."""
-        record = self._redacted(self.record.model_dump(mode="json"))
-        self._journal.append(step, {"record": record, "ledger": self._redacted(self.ledger.model_dump(mode="json"))})
+        record = self._outgoing(self.record)
+        self._journal.append(step, {"record": record, "ledger": self._outgoing(self.ledger)})
         # While a run goes on, onlookers get a new record with each phase.
         if record["state"] != State.RUNNING or not self.paths.record.exists():
             write_record(self.paths, record)
 
     def publish_record(self) -> None:
-        write_record(self.paths, self._redacted(self.record.model_dump(mode="json")))
+        write_record(self.paths, self._outgoing(self.record))
 
     def redacted_record(self) -> RunRecord:
-        return RunRecord(**self._redacted(self.record.model_dump(mode="json")))
+        return RunRecord(**self._outgoing(self.record))
 
     def enter(self, phase: str | None) -> None:
         moment = time.monotonic()
@@ -112,6 +112,10 @@ class Run:
         if (text := storable(text)) not in self.record.warnings:
             self.record.warnings.append(text)
             self.tell("warning", text)
+
+    def quote(self, text: str, limit: int = 200) -> str:
+        """An excerpt of a guest's words. They are redacted first, since a secret that is cut short is not found."""
+        return one_line(self.secrets.redact_text(text), limit)
 
     def wait_for(self, reason: str) -> None:
         """Call it again and again while waiting."""
@@ -154,11 +158,9 @@ class Run:
         number = len(self.record.attempts)
         return f"attempt-{number}-{name}" if number > 1 else name
 
-    def _redacted(self, value: Any) -> Any:
-        if not self.secrets.may_be_in_json(json.dumps(value)):
-            return value
-        if isinstance(value, dict):
-            return {key: self._redacted(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._redacted(item) for item in value]
-        return self.secrets.redact_text(value) if isinstance(value, str) else value
+    def _outgoing(self, model: Model) -> dict[str, Any]:
+        """As JSON, with its free text redacted. What the run goes on from stays as it is."""
+        plain = model.model_dump(mode="json")
+        if not self.secrets.may_be_in_json(json.dumps(plain)):
+            return plain
+        return model.model_dump(mode="json", context=self.secrets)

@@ -1,17 +1,15 @@
 """Phase: the handoff's form, and then its claims against what the host saw."""
 
-import os
 import posixpath
-import stat
 from collections.abc import Sequence
 
 from runner.codex.handoff import InvalidHandoff, parse_handoff
-from runner.files import unlinked_path
+from runner.guest_tree import GuestTree
 from runner.lifecycle.agent import stored_turn
 from runner.lifecycle.context import Halt, Run
 from runner.models import Handoff
 from runner.outcomes import Outcome
-from runner.text import one_line, some_of, storable
+from runner.text import some_of, storable
 from runner.workspace.snapshot import changes
 
 
@@ -29,22 +27,21 @@ def judge(run: Run) -> None:
 
 def _judge(run: Run) -> None:
     turn = stored_turn(run)
-    message = turn.last_message and run.secrets.redact_text(turn.last_message)
+    message = turn.last_message
     try:
         handoff, warnings = parse_handoff(message, run.id)
     except InvalidHandoff as invalid:
         run.log(run.log_name("last-message.txt")).write_text(message or "", errors="replace")
-        raise Halt(Outcome.HANDOFF_INVALID, str(invalid)) from None
+        raise Halt(Outcome.HANDOFF_INVALID, invalid.describe(run.quote)) from None
     run.record.handoff = handoff
-    run.log("handoff.json").write_text(handoff.model_dump_json(indent=2))
     for warning in warnings:
         run.warn(warning)
     if handoff.status != "done":
-        raise Halt(Outcome.BLOCKED, f"the agent's status is {handoff.status}: {one_line(handoff.summary, 300)}")
+        raise Halt(Outcome.BLOCKED, f"the agent's status is {handoff.status}: {run.quote(handoff.summary, 300)}")
     own = _own_changes(run)
     _check_files(run, handoff, own)
     if unseen := [check.command for check in handoff.checks if not _was_run(check.command, turn.commands)]:
-        run.warn(f"the agent claims checks that its event log never shows: {some_of(unseen)}")
+        run.warn(f"the agent claims checks that its event log never shows: {some_of(list(map(run.quote, unseen)))}")
     # After a timeout, the work may have been complete already.
     finishes_earlier_work = run.plan.earlier and not run.plan.earlier.succeeded and run.record.changed_files
     if not (own or finishes_earlier_work or run.settings.allow_empty):
@@ -72,11 +69,16 @@ def _check_files(run: Run, handoff: Handoff, own: set[str]) -> None:
         elif not any(f"{path}/".startswith(outside) for path in spellings):
             false.append(claim)
     if false:
-        raise Halt(Outcome.HANDOFF_INVALID, f"false claim: listed as changed, but unchanged: {some_of(false)}")
+        raise Halt(Outcome.HANDOFF_INVALID, f"false claim: listed as changed, but unchanged: {_named(run, false)}")
     if false := [claim for claim in handoff.evidence if not any(_is_file(run, p) for p in _spellings(run, claim))]:
-        raise Halt(Outcome.HANDOFF_INVALID, f"false claim: evidence that is no file in the workspace: {some_of(false)}")
+        reason = f"false claim: evidence that is no file in the workspace: {_named(run, false)}"
+        raise Halt(Outcome.HANDOFF_INVALID, reason)
     if unlisted := sorted(own - listed):
-        run.warn(f"changed, but not listed in the handoff: {some_of(unlisted)}")
+        run.warn(f"changed, but not listed in the handoff: {_named(run, unlisted)}")
+
+
+def _named(run: Run, paths: Sequence[str]) -> str:
+    return some_of([run.secrets.safe_name(path) for path in paths])
 
 
 def _spellings(run: Run, claim: str) -> list[str]:
@@ -87,11 +89,7 @@ def _spellings(run: Run, claim: str) -> list[str]:
 
 
 def _is_file(run: Run, relative: str) -> bool:
-    try:
-        path = unlinked_path(run.workspace.tree, relative)
-        return path is not None and relative != ".git" and stat.S_ISREG(os.lstat(path).st_mode)
-    except (OSError, ValueError):
-        return False
+    return relative != ".git" and GuestTree(run.workspace.tree).is_file(relative)
 
 
 def _was_run(claimed: str, commands: Sequence[str]) -> bool:

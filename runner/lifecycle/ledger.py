@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from runner.models import Model, Role
+from runner.models import FreeText, Model, Role
 from runner.outcomes import Outcome
 from runner.sandbox.protocol import Handle
 
 
 class Cause(Model):
     outcome: Outcome
-    reason: str
+    reason: FreeText
     signal: int | None = None
 
 
@@ -58,7 +58,7 @@ class Ledger(Model):
     keep_guest_git: bool = False
     squash: bool = False
     """Save the files alone, since the guest's commits hold a credential."""
-    bundle_leak: str | None = None
+    bundle_leak: FreeText | None = None
     saved: bool = False
     judged: bool = False
     verified: bool = False
@@ -67,11 +67,11 @@ class Ledger(Model):
 
     cause: Cause | None = None
     """The earliest reason why the run cannot be verified."""
-    leak: str | None = None
+    leak: FreeText | None = None
     """Where a credential was found, until `recover --redact` or `--abandon`."""
     redacted: bool = False
     abandoned: bool = False
-    doubt: str | None = None
+    doubt: FreeText | None = None
     """What could not be proved ours, or gone."""
     advice: list[str] = []
     """Commands that answer the cause."""

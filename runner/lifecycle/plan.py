@@ -10,6 +10,7 @@ from runner.config.settings import Settings
 from runner.errors import Refusal, UsageError
 from runner.models import Kind, Model, Usage
 from runner.sandbox.protocol import Limits, Mount, Offer
+from runner.store.journal import FORMAT
 from runner.workspace.source import Source
 
 TYPED_FILE = "typed.json"
@@ -108,6 +109,7 @@ class Request:
 class Plan(Model):
     """Fixed before the run. It can hold the values of passed variables, so it is stored outside the evidence."""
 
+    format: int = FORMAT
     kind: Kind
     task: str
     earlier: Earlier | None

@@ -24,6 +24,9 @@ _ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_R
 _ISOLATED = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
 _OVERRIDES = (
     f"core.hooksPath={os.devnull}",
+    # Git would otherwise name an object or a ref before its content is on the disk.
+    "core.fsync=committed,reference",
+    "core.fsyncMethod=batch",
     "core.fsmonitor=false",
     "core.splitIndex=false",
     "core.untrackedCache=false",
