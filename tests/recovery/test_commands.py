@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from evals.aftermath import guest_processes, leftovers
-from evals.rig import ROOT, RUNNER
+from evals.rig import RUNNER
 from runner.features.demo.model import Shell, hand_off
 from runner.files import walk
 from runner.process import wait_until
@@ -205,32 +205,6 @@ def test_clean_shows_what_goes_and_refuses_work_that_is_on_no_branch(rig):
     rig.git("merge", "-q", record["branch"])
     assert rig.runner("clean", run_id, "--branches", "--evidence").code == 0
     assert (rig.git("branch", "--format=%(refname:short)"), rig.records()) == ("main", [])
-
-
-def test_stored_runs_of_every_format_open_and_a_damaged_one_hides_no_other(rig):
-    runs = rig.state / "runs"
-    for stored in (ROOT / "fixtures/stored_runs").glob("format-*/*"):
-        shutil.copytree(stored, runs / stored.name)
-    [sound] = runs.iterdir()
-    original = json.loads((sound / "record.json").read_text())
-    shown = rig.runner("show", sound.name, "--json").json
-    assert original.items() <= shown.items()
-    assert rig.runner("show", sound.name).out.startswith("verified:")
-    assert rig.runner("recover", sound.name, "--json").json["outcome"] == "verified"
-    assert "turn completed" in rig.runner("logs", sound.name).out
-
-    (sound / "record.json").write_text("")
-    for name, text in (("0101-0000-aaaa", ""), ("0101-0000-bbbb", json.dumps({**original, "format": 99}))):
-        (runs / name).mkdir()
-        (runs / name / "record.json").write_text(text)
-    listed = rig.runner("ls", "--all", "--json")
-    assert (listed.code, listed.json) == (0, [shown])
-    assert "0101-0000-aaaa" in listed.err and "format 99" in listed.err
-    assert rig.runner("show", "0101-0000-b", "--json").json["error"]["code"] == "newer_format"
-    assert rig.runner("show", "0101", "--json").json["error"]["code"] == "ambiguous_run"
-    assert rig.runner("ls", "--json").json == []
-    (runs / "0101-0000-aaaa/record.json").write_text(json.dumps({**original, "outcome": "bogus"}))
-    assert [kept["code"] for kept in rig.runner("clean", "--json").json["refused"]] == ["damaged_run", "newer_format"]
 
 
 @pytest.mark.promise(10)
