@@ -21,6 +21,13 @@ class LoopDisk:
     image: Path
     folder: Path
 
+    def commit_names(self) -> None:
+        """The worst moment for a cut: every file's name is on the disk, and no content that was not synced."""
+        with tempfile.TemporaryFile(dir=self.folder) as file:
+            file.write(b".")
+            file.flush()
+            os.fsync(file.fileno())
+
     def copy_to(self, copy: Path) -> Path:
         _run("cp", "--sparse=always", self.image, copy)
         return copy
@@ -32,6 +39,7 @@ class LoopDisk:
         self.mount()
 
     def cut_power(self) -> None:
+        self.commit_names()
         self.boot_from(self.copy_to(self.image.with_name("cut.img")))
 
     def mount(self) -> None:

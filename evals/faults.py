@@ -1,6 +1,9 @@
 """The runner, with one fault: `python -m evals.faults KIND N ARGUMENTS...`.
 
-`before` and `after` kill it with SIGKILL around its Nth journal step. `full` fills the disk at its Nth state write.
+`before` and `after` kill it with SIGKILL around its Nth journal step, or the step that N names.
+`full` fills the disk at its Nth state write.
+`removal` kills it before its Nth rename or removal.
+`cuts` never stops it, and takes an image's path for N: around each step it leaves a copy of that disk beside the image.
 """
 
 import errno
@@ -8,9 +11,12 @@ import itertools
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import Any
 
+from evals.disks import LoopDisk
 from runner.cli import main
+from runner.lifecycle.context import Run
 from runner.store.journal import Journal, Snapshot
 
 FIRED = "FAULT FIRED"
@@ -21,11 +27,11 @@ def _fire(where: object) -> None:
     os.write(2, f"{FIRED} at {where}\n".encode())
 
 
-def _kill_at(moment: str, target: int) -> None:
+def _kill_at(moment: str, target: str) -> None:
     append, steps = Journal.append, itertools.count(1)
 
     def dying(journal: Journal, step: str, state: Snapshot) -> None:
-        is_target = next(steps) == target
+        is_target = target in (str(next(steps)), step)
         if not is_target or moment == "after":
             append(journal, step, state)
         if is_target:
@@ -49,10 +55,47 @@ def _fill_disk_at(target: int) -> None:
     sys.addaudithook(on_event)
 
 
+def _kill_at_removal(target: int) -> None:
+    removals = itertools.count(1)
+
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("os.remove", "os.rmdir", "os.rename") and next(removals) == target:
+            _fire(f"{event} {arguments[0]}")
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(on_event)
+
+
+def _copy_disk_at_each_step(image: Path) -> None:
+    disk = LoopDisk(image, Path(os.environ["RUNNER_HOME"]).parent)
+    append = Journal.append
+    sync_files = Run.sync_files
+    cuts = itertools.count(1)
+
+    def copy(moment: str) -> None:
+        disk.commit_names()
+        disk.copy_to(image.with_name(f"cut-{next(cuts):02}-{moment}"))
+
+    def appending(journal: Journal, step: str, state: Snapshot) -> None:
+        append(journal, step, state)
+        copy(step)
+
+    def syncing(run: Run) -> None:
+        copy(f"unsynced-{run.record.phase}")
+        sync_files(run)
+
+    Journal.append = appending  # type: ignore[method-assign,assignment]
+    Run.sync_files = syncing  # type: ignore[method-assign,assignment]
+
+
 if __name__ == "__main__":
     kind, number, *arguments = sys.argv[1:]
     if kind == "full":
         _fill_disk_at(int(number))
+    elif kind == "removal":
+        _kill_at_removal(int(number))
+    elif kind == "cuts":
+        _copy_disk_at_each_step(Path(number))
     else:
-        _kill_at(kind, int(number))
+        _kill_at(kind, number)
     main(arguments)

@@ -173,7 +173,7 @@ class GuestTree:
             return
         if top.is_folder:
             self.empty(path)
-        with self._parent(path) as (folder, name):
+        with contextlib.suppress(FileNotFoundError), self._parent(path) as (folder, name):
             (os.rmdir if top.is_folder else os.unlink)(name, dir_fd=folder)
 
     def empty(self, path: str = ".") -> None:

@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, write
+from runner.cli.runs import find_run
 from runner.errors import UsageError
 from runner.features.diff import patch_of
-from runner.store.home import Home
 from runner.store.records import Document, read_record
 from runner.text import printable, storable
 from runner.workspace.patches import FilePatch, parse_patch, totals
@@ -36,7 +36,7 @@ def diff(
         raise UsageError("bad_option", "--raw excludes --stat and --json", "leave one out")
     if raw and is_terminal(sys.stdout):
         raise UsageError("bad_option", "--raw would let the patch control this terminal", "send it to a file or a pipe")
-    paths = Home.current().find(run)
+    paths = find_run(run)
     record = read_record(paths)
     patch, warnings = patch_of(paths, record, binary=raw)
     for warning in warnings:

@@ -2,6 +2,7 @@
 
 from runner.cli import options
 from runner.cli.output import AsJson, RunId
+from runner.cli.runs import find_run
 from runner.cli.start import launch
 from runner.cli.trust import ask_for_trust
 from runner.config.task import read_task
@@ -27,6 +28,6 @@ def continue_(
     The flags of that run hold again, unless you type others.
     """
     home = Home.current()
-    request = follow_up(home.find(run), read_task(task, task_file), flags, branch=branch, trusted=trusted)
+    request = follow_up(find_run(run), read_task(task, task_file), flags, branch=branch, trusted=trusted)
     plan = Preflight(request, home, ask=None if dry_run else ask_for_trust, may_install=not dry_run).plan()
     return launch(home, plan, detached=detached, dry_run=dry_run, as_json=as_json)

@@ -9,13 +9,13 @@ import typer
 
 from runner.cli.diff import say_styled
 from runner.cli.output import AsJson, RunId, say, say_json, write
+from runner.cli.runs import find_run
 from runner.errors import UsageError, describe
 from runner.features.report.content import report_of
 from runner.features.report.markdown import as_markdown
 from runner.features.report.outline import Report
 from runner.features.report.page import as_html
 from runner.features.report.terminal import as_lines
-from runner.store.home import Home
 from runner.store.records import read_record
 from runner.text import printable, storable
 
@@ -42,7 +42,7 @@ def report(
       runner report last -o report.html
       runner report last --format markdown | gh pr create --title "Fix leap years" --body-file -
     """
-    paths = Home.current().find(run)
+    paths = find_run(run)
     outline = report_of(read_record(paths), paths.evidence)
     form = chosen or _BY_ENDING.get(output.suffix.lower() if output else "", Format.TEXT)
     text = _drawn(outline, form)

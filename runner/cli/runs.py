@@ -1,5 +1,6 @@
 """`runner ls` and `runner show`."""
 
+import os
 import shutil
 import time
 from collections.abc import Callable
@@ -13,8 +14,8 @@ from runner.cli.output import AsJson, RunId, say, say_json, say_table
 from runner.cli.summary import report
 from runner.errors import RunnerError
 from runner.outcomes import State
-from runner.store.home import Home
-from runner.store.records import Document, last_activity, read_all, read_record
+from runner.store.home import Home, RunPaths
+from runner.store.records import Document, is_live, last_activity, read_all, read_record
 from runner.text import counted, one_line, storable
 from runner.units import format_duration
 from runner.workspace.nearest import find_without_git
@@ -62,7 +63,26 @@ def belongs_here() -> Callable[[Document], bool]:
     if not found:
         return lambda record: True
     root, git_dir = storable(f"{found[0]}/"), storable(str(found[1]))
-    return lambda record: record.get("git_dir") == git_dir or f"{record.get('repo')}/".startswith(root)
+
+    def is_here(record: Document) -> bool:
+        if record.get("git_dir") == git_dir or f"{record.get('repo')}/".startswith(root):
+            return True
+        return not os.path.isdir(record.get("git_dir") or "/") and (found[1] / "worktrees" / record["id"]).is_dir()
+
+    return is_here
+
+
+def find_run(name: str) -> RunPaths:
+    """For a command that needs the run's repository, which may have been moved to here."""
+    from runner.lifecycle.moved import follow_move, new_place
+
+    paths = Home.current().find(name)
+    if new_place(read_record(paths), Path.cwd()) and not is_live(paths):
+        from runner.lifecycle.ownership import locked
+
+        with locked(paths):
+            follow_move(paths, Path.cwd())
+    return paths
 
 
 def _row(home: Home, record: Document) -> list[str]:

@@ -51,6 +51,7 @@ class _Watch:
         self._run = run
         self._last_output = self._next_look = time.monotonic()
         self._closed_at: float | None = None
+        self.login = login.LoginWatch(run)
         self.turn = Turn()
         self.went_idle = False
 
@@ -60,15 +61,18 @@ class _Watch:
 
     def on_event(self, event: dict[str, Any]) -> None:
         self.turn.absorb(event)
+        if self.turn.closed and not self._closed_at:
+            # Recovery takes a closed turn in the log for finished work, so that work reaches the disk first.
+            self._run.sync_files()
         self._closed_at = (self._closed_at or time.monotonic()) if self.turn.closed else None
         if event.get("type") == "item.started" and item_of(event).get("type") == "command_execution":
-            login.watch(self._run)
+            self.login.look()
             self._run.tell("command", shell_command(item_of(event)))
 
     def should_stop(self) -> bool:
         moment = time.monotonic()
         if moment >= self._next_look:
-            login.watch(self._run)
+            self.login.look()
             self._next_look = moment + 0.04
         if self._closed_at:
             return moment > self._closed_at + _EXIT_GRACE_S
@@ -111,7 +115,7 @@ def work(run: Run, guest: Guest) -> None:
         )
         log.flush()
     guest.record_what_held()
-    login.watch(run)
+    watch.login.look()
     attempt = run.record.attempts[-1]
     attempt.exit_code, attempt.duration_s = result.exit_code, round(result.duration_s, 3)
     if stderr.cut:
@@ -130,6 +134,7 @@ def _begin_attempt(run: Run, prompt: bytes) -> None:
     if run.ledger.login:
         run.ledger.login.used = True
     run.record.attempts.append(Attempt(number=len(run.record.attempts) + 1))
+    run.reserve.take()
     run.note("agent.starting")
     run.log(run.log_name("prompt.md")).write_bytes(prompt)
 

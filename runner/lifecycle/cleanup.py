@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from runner.errors import Refusal, RunnerError
-from runner.files import remove_tree, size_on_disk
+from runner.files import remove_tree, size_on_disk, sync_folder
+from runner.lifecycle.moved import follow_move, new_place
 from runner.lifecycle.ownership import locked, typed_record
 from runner.models import Model, RunRecord, now
 from runner.outcomes import State
@@ -19,13 +20,20 @@ from runner.store.journal import Journal
 from runner.store.liveness import HeldLock
 from runner.store.records import read_record, write_record
 from runner.text import some_of, storable
-from runner.workspace.hand_back import ONLY_COPIES, is_ours, is_registered_to_us, remove_worktree, unregister
+from runner.workspace.hand_back import ONLY_COPIES, is_ours, is_registered_to_us, unregister
 from runner.workspace.leftovers import is_checked_out, leftovers, refs_holding
 from runner.workspace.places import Workspace
 from runner.workspace.result import branch_tip
 from runner.workspace.source import Source
 
 Kind = Literal["worktree", "kept_files", "branch", "repository", "evidence", "cache"]
+_SWEPT: dict[str, Kind] = {
+    "worktrees": "worktree",
+    "kept": "kept_files",
+    "repos": "repository",
+    "runs": "evidence",
+    "cache/*": "cache",
+}
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,8 @@ class Cleaned(Model):
 
 def clean(home: Home, only: RunPaths | None, wishes: Wishes) -> Cleaned:
     cleaned = Cleaned(dry_run=wishes.dry_run)
+    if not wishes.dry_run:
+        cleaned.removed += _sweep(home, only)
     for paths in [only] if only else map(home.run, home.run_ids()):
         try:
             cleaned.removed += _clean_run(paths, wishes)
@@ -83,13 +93,16 @@ def _clean_run(paths: RunPaths, wishes: Wishes) -> list[Removal]:
         fix = f"runner {'wait' if record.state is State.RUNNING else 'diagnose'} {paths.id}"
         raise Refusal("not_finished", f"run {paths.id} is {record.state.replace('finished', 'closing')}", fix)
     with contextlib.nullcontext() if wishes.dry_run else locked(paths):
+        if not wishes.dry_run and new_place(read_record(paths), Path.cwd()):
+            follow_move(paths, Path.cwd())
+            record = typed_record(paths)
         # Every refusal comes before the first removal.
         steps = list(_steps(paths, record, wishes))
-        if steps and not wishes.dry_run:
+        if not wishes.dry_run:
             for _, remove in steps:
                 remove()
             if not wishes.evidence:
-                _note_cleaned(paths, record, {removal.kind for removal, _ in steps})
+                _note_cleaned(paths, record, wishes)
     return [removal for removal, _ in steps]
 
 
@@ -105,21 +118,21 @@ def _steps(paths: RunPaths, record: RunRecord, wishes: Wishes) -> Iterator[tuple
     if os.path.lexists(paths.worktree):
         yield (
             folder("worktree", paths.worktree, _check_worktree(workspace, wishes)),
-            partial(remove_worktree, workspace),
+            partial(_discard_worktree, workspace),
         )
-    elif is_registered_to_us(workspace):
+    elif is_registered_to_us(workspace) or _is_half_removed(workspace.registration):
         yield folder("worktree", workspace.registration), partial(unregister, workspace)
     if paths.kept.exists():
         if not wishes.force and (names := [name for name in ONLY_COPIES if (paths.kept / name).exists()]):
             raise _only_copy(paths, f"{paths.kept} holds work that is on no branch ({some_of(names)})")
         ignored = sorted(os.listdir(paths.kept / "ignored")) if (paths.kept / "ignored").is_dir() else []
-        yield folder("kept_files", paths.kept, ignored), partial(remove_tree, paths.kept)
+        yield folder("kept_files", paths.kept, ignored), partial(_discard, paths.kept)
     if paths.repository.exists():
         # A scratch run's branch is here alone. An in-place run's snapshots are evidence.
         if wishes.branches if record.workspace == "scratch" else wishes.evidence:
             if record.workspace == "scratch" and not wishes.force:
                 raise _only_copy(paths, f"{paths.repository} holds the only copy of the result")
-            yield folder("repository", paths.repository), partial(remove_tree, paths.repository)
+            yield folder("repository", paths.repository), partial(_discard, paths.repository)
         elif wishes.evidence:
             raise _only_copy(paths, "without its record, nothing would lead to this result", "--branches --force")
     elif wishes.branches and record.branch and (tip := branch_tip(workspace, record.branch)):
@@ -130,7 +143,7 @@ def _steps(paths: RunPaths, record: RunRecord, wishes: Wishes) -> Iterator[tuple
         if record.bundled_refs and not (wishes.force or wishes.bundle_is_elsewhere):
             only = f"its evidence holds the only copy of {some_of(record.bundled_refs)}"
             raise _only_copy(paths, only, "--evidence --force")
-        yield folder("evidence", paths.evidence), partial(remove_tree, paths.evidence)
+        yield folder("evidence", paths.evidence), partial(_discard, paths.evidence)
 
 
 def _check_worktree(workspace: Workspace, wishes: Wishes) -> list[str]:
@@ -166,22 +179,53 @@ def _only_copy(paths: RunPaths, message: str, flags: str = "--force") -> Refusal
     return Refusal("unsaved_work", message, f"save what you need, or give it up: runner clean {paths.id} {flags}")
 
 
-def _note_cleaned(paths: RunPaths, record: RunRecord, kinds: set[Kind]) -> None:
+def _note_cleaned(paths: RunPaths, record: RunRecord, wishes: Wishes) -> None:
+    """By what is gone now, since a `clean` that was killed may have removed some of it."""
     changes: dict[str, object] = {
         "kept_dir": None,
-        "next": [c for c in record.next if not c.startswith("runner clean")],
+        "next": [command for command in record.next if not command.startswith("runner clean")],
     }
     if record.workspace != "directory":
         changes["worktree"] = None
-    if kinds & {"branch", "repository"}:
+    if wishes.branches and record.branch:
         changes |= {"branch": None, "next": []}
-    Journal(paths.journal).append("cleaned", {"record": changes})
-    write_record(paths, read_record(paths) | changes)
+    if any(getattr(record, key) != value for key, value in changes.items()):
+        Journal(paths.journal).append("cleaned", {"record": changes})
+        write_record(paths, read_record(paths) | changes)
+
+
+def _discard(folder: Path) -> None:
+    """Renamed first, so that a half-removed folder is never taken for a whole one, or for one that was edited."""
+    doomed = folder.with_name(f".{folder.name}.old")
+    remove_tree(doomed)
+    folder.rename(doomed)
+    sync_folder(folder.parent)
+    remove_tree(doomed)
+
+
+def _discard_worktree(workspace: Workspace) -> None:
+    _discard(workspace.paths.worktree)
+    unregister(workspace)
+
+
+def _is_half_removed(registration: Path) -> bool:
+    return registration.is_dir() and not (registration / "gitdir").exists()
+
+
+def _sweep(home: Home, only: RunPaths | None) -> Iterator[Removal]:
+    """Finish what an earlier `clean` had begun to remove."""
+    name = f".{only.id}*.old" if only else ".*.old"
+    for folder, kind in _SWEPT.items():
+        for doomed in list(home.root.glob(f"{folder}/{name}")):
+            size = size_on_disk(doomed)
+            remove_tree(doomed)
+            yield Removal(kind=kind, name=storable(str(doomed)), bytes=size)
 
 
 def _clean_caches(home: Home, wishes: Wishes) -> Iterator[Removal]:
-    # A run locks the environments that it uses. It may need anything else for as long as it is open.
-    entries = home.cache.glob("environments/[!.]*" if home.open_run_ids() else "*/[!.]*")
+    # A run locks the environments and downloads that it uses. It may need anything else for as long as it is open.
+    kinds = ("environments", "downloads") if home.open_run_ids() else ("*",)
+    entries = [entry for kind in kinds for entry in home.cache.glob(f"{kind}/[!.]*")]
     room = wishes.keep_cache
     for entry in sorted(entries, key=lambda entry: -entry.lstat().st_mtime):
         size = size_on_disk(entry)
@@ -190,9 +234,6 @@ def _clean_caches(home: Home, wishes: Wishes) -> Iterator[Removal]:
             continue
         if lock := HeldLock.take(entry, 0):
             if not wishes.dry_run:
-                # Renamed first, so that a half-removed entry is never taken for a whole one.
-                doomed = entry.with_name(f".{entry.name}.old")
-                remove_tree(doomed)
-                remove_tree(entry.rename(doomed))
+                _discard(entry)
             lock.release()
             yield Removal(kind="cache", name=storable(str(entry)), bytes=size)

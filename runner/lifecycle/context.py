@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from runner.auth.leaks import Secrets
 from runner.errors import describe
+from runner.files import sync_disks
 from runner.lifecycle.ledger import Cause, Ledger
 from runner.lifecycle.plan import Plan
 from runner.lifecycle.spare_checkout import SpareCheckout
@@ -21,8 +22,17 @@ from runner.progress import Event, Listener
 from runner.store.home import RunPaths
 from runner.store.journal import Journal
 from runner.store.records import write_record
+from runner.store.reserve import Reserve
 from runner.text import one_line, storable
 from runner.workspace.places import Workspace
+
+# A journal line outlasts a power cut. These steps vouch for files, so those reach the disk before the line does.
+_VOUCHING_STEPS = frozenset(
+    {
+        *("workspace.made", "agent.starting", "agent.ended", "worker.answered", "result.built", "result.saved"),
+        *("verify.ended", "workspace.settled", "redacted", "abandoned", "preserved", "closed"),
+    }
+)
 
 
 class Halt(Exception):
@@ -51,6 +61,9 @@ class Run:
         self.secrets.hide_variables(plan.variables)
         self._journal, self._listener, self._cancellation = journal, listener, cancellation
         self._phase_began: float | None = None
+        self._interrupted = False
+        self.is_recovering = False
+        self.reserve = Reserve(paths.private / "reserve")
         self.spare: SpareCheckout | None = None
         self.held = contextlib.ExitStack()
         """What is let go when this process is done with the run."""
@@ -79,6 +92,24 @@ class Run:
 
     def note(self, step: str) -> None:
         """Put the state on disk. Call it before making a thing, and after finishing with one."""
+        try:
+            self._write_step(step)
+        except OSError:
+            if not self.reserve.release():
+                raise
+            self._write_step(step)
+
+    @property
+    def is_closed(self) -> bool:
+        return self._journal.steps[-1:] == ["closed"]
+
+    def sync_files(self) -> None:
+        """Everything that the runner, git or a guest has written for this run."""
+        sync_disks(self.paths.private, self.workspace.tree, self.workspace.git_dir)
+
+    def _write_step(self, step: str) -> None:
+        if step in _VOUCHING_STEPS:
+            self.sync_files()
         record = self._outgoing(self.record)
         self._journal.append(step, {"record": record, "ledger": self._outgoing(self.ledger)})
         # While a run goes on, onlookers get a new record with each phase.
@@ -129,12 +160,21 @@ class Run:
         """The earliest cause wins."""
         self.ledger.cause = self.ledger.cause or Halt(outcome, reason, signal_number).cause
 
+    def interrupt(self) -> None:
+        """After `KeyboardInterrupt` or its like: nothing new is started, and the caller hears no more."""
+        self._interrupted = True
+        self._listener = None
+
     def cancelled(self) -> bool:
-        return self._cancellation.signal_number is not None or os.path.exists(self.paths.stop_request)
+        return (
+            self._interrupted or self._cancellation.signal_number is not None or os.path.exists(self.paths.stop_request)
+        )
 
     def halt_if_cancelled(self) -> None:
         if number := self._cancellation.signal_number:
             raise Halt(Outcome.CANCELLED, f"stopped by {signal.Signals(number).name}", number)
+        if self._interrupted:
+            raise Halt(Outcome.CANCELLED, "interrupted by the calling program", signal.SIGINT)
         if self.cancelled():
             raise Halt(Outcome.CANCELLED, "stopped by `runner stop`", signal.SIGTERM)
 

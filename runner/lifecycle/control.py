@@ -22,7 +22,7 @@ def request_stop(paths: RunPaths) -> None:
         return
     if not is_live(paths):
         with locked(paths):
-            if (paths.private / "plan.json").exists():
+            if paths.plan.exists():
                 guests.stop_all(load(paths))
         return
     try:

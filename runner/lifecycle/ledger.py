@@ -1,10 +1,13 @@
 """What a run owns and how far it has got. It is kept in the journal, and recovery needs nothing else to go on."""
 
 from pathlib import Path
+from typing import Literal
 
 from runner.models import FreeText, Model, Role
 from runner.outcomes import Outcome
 from runner.sandbox.protocol import Handle
+
+Obstacle = Literal["disk_full", "repository_gone", "failure", "repeated_failure"]
 
 
 class Cause(Model):
@@ -73,5 +76,7 @@ class Ledger(Model):
     abandoned: bool = False
     doubt: FreeText | None = None
     """What could not be proved ours, or gone."""
+    obstacle: Obstacle | None = None
+    """Why the runner last failed to close the run."""
     advice: list[str] = []
     """Commands that answer the cause."""

@@ -1,13 +1,14 @@
 """Phases: handing the login in under its lock, and accounting for it afterwards."""
 
 import contextlib
-import os
 import time
+from pathlib import Path
 
 from runner.auth.lineage import SUBJECT, Lineage
 from runner.auth.login import LOGIN_LIMIT, Login, read_host_login
 from runner.errors import RunnerError
-from runner.files import grant_owner, private_folder, read_regular, remove_tree
+from runner.files import private_folder, sync_disks
+from runner.guest_tree import GuestTree
 from runner.lifecycle.context import Halt, Run
 from runner.lifecycle.guests import GUEST_CODEX_HOME, Guest
 from runner.lifecycle.ledger import LoginCopy
@@ -34,9 +35,7 @@ def hand_in(run: Run, guest: Guest) -> None:
 
 
 def _empty_codex_home(run: Run) -> None:
-    grant_owner(private_folder(run.paths.codex_home), 0o700)
-    for name in os.listdir(run.paths.codex_home):
-        remove_tree(run.paths.codex_home / name)
+    GuestTree(private_folder(run.paths.codex_home), unlock=True).empty()
 
 
 def lease(run: Run) -> Login:
@@ -74,25 +73,42 @@ def _wait_for_login(run: Run) -> Login:
     return login
 
 
-def guest_copy(run: Run) -> bytes | None:
-    return read_regular(run.paths.codex_home / "auth.json", LOGIN_LIMIT)
+def guest_copy(run: Run, *, guest_runs: bool = False) -> bytes | None:
+    return GuestTree(run.paths.codex_home, unlock=not guest_runs).read("auth.json", LOGIN_LIMIT)
 
 
-def watch(run: Run) -> None:
-    """Learn the tokens that the guest holds now. A refresh can replace them several times in one run."""
-    if run.ledger.login and run.secrets.learn(guest_copy(run) or b""):
-        with contextlib.suppress(OSError):  # the audit writes them again
-            run.secrets.save(run.paths.secrets)
+class LoginWatch:
+    """Follows the guest's copy, which a refresh can replace several times in one run."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._seen = guest_copy(run, guest_runs=True)
+
+    def look(self) -> None:
+        run = self._run
+        if run.ledger.login and (content := guest_copy(run, guest_runs=True)) != self._seen:
+            self._seen = content
+            with contextlib.suppress(OSError):  # the audit tries again
+                if run.secrets.learn(content or b""):
+                    run.secrets.save(run.paths.secrets)
+                # Codex does not sync the file, and its new token may be the only one that works.
+                sync_disks(run.paths.codex_home)
 
 
 def has_changed(run: Run) -> bool:
     copy = run.ledger.login
-    if not copy or not copy.fingerprint or not copy.used:
+    if not copy or not copy.fingerprint or not copy.used or _released_mark(run).exists():
         return False
     try:
-        return Login.parse(guest_copy(run) or b"").fingerprint != copy.fingerprint
+        return Login.parse(guest_copy(run, guest_runs=True) or b"").fingerprint != copy.fingerprint
     except ValueError:
         return True  # a copy that is missing or broken may have been refreshed first
+
+
+def _released_mark(run: Run) -> Path:
+    """Says that this very copy was found unchanged, where a full disk keeps the journal from saying so."""
+    assert run.ledger.login
+    return run.paths.private / f"login-released-{run.ledger.login.crossed_at}"
 
 
 def awaits_decision(run: Run) -> bool:
@@ -109,17 +125,17 @@ def is_unreconciled(paths: RunPaths) -> bool:
 
 
 def audit(run: Run) -> None:
+    """The guests must have stopped."""
     copy = run.ledger.login
     if not copy or copy.audited:
         return
     run.enter("audit")
-    if copy.fingerprint:
-        for path, bits in ((run.paths.codex_home, 0o700), (run.paths.codex_home / "auth.json", 0o600)):
-            with contextlib.suppress(FileNotFoundError):
-                grant_owner(path, bits)
-        watch(run)
-        run.secrets.save(run.paths.secrets)
+    learned = run.secrets.learn(guest_copy(run) or b"")
     run.record.auth.changed = has_changed(run)
+    if run.record.auth.changed:
+        sync_disks(run.paths.codex_home)
+    if learned or run.record.auth.changed:
+        run.secrets.save(run.paths.secrets)
     if run.record.auth.token_endpoint_connections and not run.record.auth.changed:
         run.warn("the guest reached the token endpoint but kept no new token; check with: runner auth refresh")
     copy.audited = True
@@ -127,14 +143,26 @@ def audit(run: Run) -> None:
 
 
 def release(run: Run) -> None:
-    """Destroy the guest's copy, and only then let the next run have one."""
+    """Destroy the guest's copy, and only then let the next run have one. Neither needs free disk space."""
     copy = run.ledger.login
-    if not copy or copy.released or run.login_unreconciled:
+    if not copy or not copy.audited or run.login_unreconciled:
         return
-    _empty_codex_home(run)
-    lineage, cause = Lineage(run.paths.home, copy.lineage), run.ledger.cause
+    lineage = Lineage(run.paths.home, copy.lineage)
+    if copy.released:
+        lineage.leave(run.id)  # a power cut can bring the claim back
+        return
+    home = GuestTree(private_folder(run.paths.codex_home), unlock=True)
+    if not run.record.auth.changed and home.is_file("auth.json"):
+        mark = _released_mark(run)
+        home.move("auth.json", GuestTree(mark.parent), mark.name)
+    if _released_mark(run).exists():
+        _released_mark(run).chmod(0o600)
+        _released_mark(run).write_bytes(b"")
+    home.empty()
+    cause = run.ledger.cause
     if cause and cause.outcome is Outcome.USAGE_LIMIT and copy.used and lineage.folder.is_dir():
-        lineage.report_usage_limit(run.secrets.redact_text(cause.reason))
+        with contextlib.suppress(OSError):  # the next run then meets the limit itself
+            lineage.report_usage_limit(run.secrets.redact_text(cause.reason))
     lineage.leave(run.id)
     copy.released = True
     run.note("login.released")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.errors import Refusal, RunnerError, describe
-from runner.files import private_folder, remove_tree, write_atomically
+from runner.files import private_folder, remove_tree, sync_folder, write_atomically
 from runner.lifecycle.context import Run
 from runner.lifecycle.ledger import Ledger
 from runner.lifecycle.plan import TYPED_FILE, Plan
@@ -15,7 +15,7 @@ from runner.models import AuthRecord, RunRecord, Usage
 from runner.process import Cancellation, ProcessIdentity
 from runner.progress import Listener
 from runner.store.home import Home, RunPaths
-from runner.store.journal import Journal
+from runner.store.journal import Journal, check_format
 from runner.store.liveness import HeldLock
 from runner.store.records import read_record
 from runner.text import storable
@@ -41,23 +41,28 @@ def opened(home: Home, plan: Plan, listener: Listener | None, cancellation: Canc
                 paths.evidence.mkdir(mode=0o700)
                 stack.enter_context(locked(paths))
             paths.spool.mkdir()
-            write_atomically(paths.private / "plan.json", json.dumps(plan.model_dump(mode="json")).encode())
+            write_atomically(paths.plan, json.dumps(plan.model_dump(mode="json")).encode())
             run = Run(paths, plan, _first_record(paths, plan), Ledger(), Journal(paths.journal), listener, cancellation)
             sign(run)
             if plan.variables:
                 run.secrets.save(paths.secrets)
             run.note("opened")
+            for folder in (paths.private.parent, paths.evidence, home.runs):
+                sync_folder(folder)
+            run.reserve.take()
             write_atomically(paths.evidence / TYPED_FILE, json.dumps(plan.typed.model_dump()).encode(), sync=False)
             if plan.becomes_last:
                 home.remember_last(paths.id)
-        except OSError as error:
+            run.tell("opened")
+            for warning in plan.warnings:
+                run.warn(warning)
+        except BaseException as error:
             for folder in made:
                 remove_tree(folder)
+            if not isinstance(error, OSError):
+                raise
             fix = f"free some space or check the permissions in {home.root}, or set RUNNER_HOME"
             raise RunnerError("cannot_write", f"the run could not be opened: {describe(error)}", fix) from None
-        run.tell("opened")
-        for warning in plan.warnings:
-            run.warn(warning)
         yield run
 
 
@@ -98,14 +103,16 @@ def load(paths: RunPaths, listener: Listener | None = None, cancellation: Cancel
     """Rebuild a run that is not closed from its journal. Loading writes nothing."""
     journal = Journal.read(paths.journal)
     try:
-        plan = Plan(**json.loads((paths.private / "plan.json").read_bytes()))
+        document = dict(json.loads(paths.plan.read_bytes()))
+        check_format(document, paths.plan)
+        plan = Plan(**document)
         record, ledger = RunRecord(**journal.written["record"]), Ledger(**journal.written["ledger"])
         return Run(paths, plan, record, ledger, journal, listener, cancellation or Cancellation())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, TypeError) as error:
         raise RunnerError(
             "damaged_run",
             f"the journal or plan of run {paths.id} cannot be read ({type(error).__name__}), so nothing was touched",
-            f"its files are in {paths.worktree} and {paths.private}",
+            f"runner recover {paths.id} --abandon, which keeps its files",
         ) from None
 
 

@@ -1,19 +1,22 @@
 """Going on with a run from its journal, and the ways out of each preserved outcome."""
 
+import os
+import signal
+from pathlib import Path
 from typing import Literal
 
-from runner.errors import Refusal
+from runner.errors import Refusal, RunnerError
 from runner.files import remove_tree
-from runner.lifecycle import guests
+from runner.lifecycle.abandon import abandon, abandon_damaged
 from runner.lifecycle.context import Run
-from runner.lifecycle.ledger import Cause
+from runner.lifecycle.ledger import Ledger
+from runner.lifecycle.moved import follow_move
 from runner.lifecycle.ownership import discard_unopened, load, locked, sign, typed_record
 from runner.lifecycle.run import finish
 from runner.models import RunRecord
 from runner.outcomes import Outcome, State
-from runner.process import Cancellation
+from runner.process import Cancellation, ProcessIdentity
 from runner.progress import Listener
-from runner.sandbox.protocol import Presence
 from runner.store.home import RunPaths
 from runner.store.journal import Journal
 from runner.store.records import write_record
@@ -32,6 +35,7 @@ def recover(
     if discard_unopened(paths):
         return None
     with locked(paths):
+        follow_move(paths, Path.cwd())
         if not paths.private.is_dir():
             return typed_record(paths)
         stored = Journal.read(paths.journal).written["record"]
@@ -39,21 +43,46 @@ def recover(
             write_record(paths, stored)
             remove_tree(paths.private)
             return RunRecord(**stored)
-        run = load(paths, listener, cancellation)
+        try:
+            run = load(paths, listener, cancellation)
+        except RunnerError as error:
+            if way_out == "abandon" and error.code == "damaged_run":
+                return abandon_damaged(paths)
+            raise
+        last_reason = run.record.reason
         if way_out == "redact":
             _redact(run)
-        elif way_out == "abandon":
-            _abandon(run)
+        _distrust_unsynced_work(run)
         _reopen(run)
-        return finish(run)
+        return abandon(run, last_reason) if way_out == "abandon" or run.ledger.abandoned else finish(run)
+
+
+def _distrust_unsynced_work(run: Run) -> None:
+    """A restart loses what was not synced, and leaves such files empty or old, with nothing to tell them by."""
+    ledger = run.ledger
+    if ledger.agent_started and not ledger.agent_read and _has_restarted(ledger):
+        run.fail(Outcome.CANCELLED, "the machine restarted before the agent's work was on the disk", signal.SIGKILL)
+        run.warn("files that the agent wrote just before the restart may be empty or out of date")
+
+
+def _has_restarted(ledger: Ledger) -> bool:
+    boot, has_boot_id, _ = ledger.owner_started.partition("+")
+    if has_boot_id:
+        me = ProcessIdentity.of(os.getpid())
+        return me is not None and not me.started.startswith(boot)
+    import psutil
+
+    return float(ledger.owner_started or 0) < psutil.boot_time()
 
 
 def _reopen(run: Run) -> None:
     """Nothing is written yet: stopping the guest comes first, also on a full disk."""
     sign(run)
+    run.is_recovering = True
     run.paths.stop_request.unlink(missing_ok=True)
     record = run.record
-    record.state, record.outcome, record.reason, record.exit_code = State.RUNNING, None, None, None
+    record.state = State.RUNNING
+    record.outcome = record.reason = record.exit_code = None
 
 
 def _redact(run: Run) -> None:
@@ -62,7 +91,7 @@ def _redact(run: Run) -> None:
         return  # an earlier try got this far
     if not ledger.leak or not ledger.login or ledger.login.crossed_at is None:
         raise Refusal("nothing_to_redact", f"no credential was found in run {run.id}", f"runner recover {run.id}")
-    scrub(run.workspace.tree, ledger.login.crossed_at, run.secrets)
+    scrub(run.workspace.tree, ledger.login.crossed_at, run.secrets.login_only())
     run.warn(
         f"your login was taken out of {ledger.leak.partition(', which')[0]}; the model's provider may have seen it"
     )
@@ -73,23 +102,3 @@ def _redact(run: Run) -> None:
     ledger.squash, ledger.redacted, ledger.keep_guest_git = not ledger.saved, True, False
     ledger.leak = ledger.bundle_leak = None
     run.note("redacted")
-
-
-def _abandon(run: Run) -> None:
-    ledger = run.ledger
-    if run.login_unreconciled:
-        fix = f"first: runner auth reconcile {run.id} --adopt, or --discard"
-        raise Refusal("login_unreconciled", f"run {run.id} holds what may be your only working login", fix)
-    if not (ledger.leak or ledger.doubt or ledger.abandoned):
-        raise Refusal("nothing_to_abandon", f"run {run.id} waits for no such decision", f"runner recover {run.id}")
-    for owned in ledger.sandboxes:
-        if not owned.settled and guests.attach(run, owned).remove() is not Presence.GONE:
-            owned.settled = True
-            run.warn(f"the sandbox {owned.name} was left alone, and may still exist")
-    if not ledger.abandoned:
-        outcome = Outcome.CREDENTIAL_LEAK if ledger.leak else Outcome.OWNERSHIP_AMBIGUOUS
-        ledger.cause = Cause(outcome=outcome, reason=f"abandoned: {ledger.doubt or 'the work held your login'}")
-    if ledger.leak and run.workspace.in_place:
-        run.warn(f"{run.workspace.tree} is as the agent left it, and may hold your login")
-    ledger.abandoned, ledger.leak, ledger.doubt = True, None, None
-    run.note("abandoned")

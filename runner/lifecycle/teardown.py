@@ -1,14 +1,14 @@
 """Phase: removing exactly what the journal names, and handing the worktree back."""
 
-import os
+import contextlib
 
-from runner.files import private_folder, remove_tree
+from runner.files import remove_tree
 from runner.lifecycle import guests, result
 from runner.lifecycle.context import Run
 from runner.lifecycle.workspace import folder_queue
-from runner.outcomes import Outcome
 from runner.text import storable
-from runner.workspace.hand_back import hand_back, is_ours, is_registered_to_us, remove_worktree, unregister
+from runner.workspace import held_commits
+from runner.workspace.hand_back import hand_back, is_ours, is_registered_to_us, remove_worktree
 
 
 def tear_down(run: Run) -> None:
@@ -23,11 +23,21 @@ def tear_down(run: Run) -> None:
             run.record.kept_dir = storable(str(run.paths.kept))
         run.ledger.workspace_settled = True
         run.note("workspace.settled")
+    if not run.ledger.doubt:
+        held_commits.let_go(run.workspace)
+
+
+def discard_checkouts(run: Run) -> None:
+    """Make room after a failure: what a set-up or a check wrote is no work of the agent's."""
+    for owned in run.ledger.sandboxes:
+        if owned.role != "agent":
+            with contextlib.suppress(Exception):  # teardown reports it
+                guests.remove(run, owned)
 
 
 def _settle_workspace(run: Run) -> None:
     workspace, ledger, record = run.workspace, run.ledger, run.record
-    if ledger.abandoned or not record.result_commit:
+    if not record.result_commit:
         _give_up_workspace(run)
     elif not workspace.in_place:
         if not is_ours(workspace):
@@ -44,18 +54,8 @@ def _settle_workspace(run: Run) -> None:
 
 
 def _give_up_workspace(run: Run) -> None:
-    """The agent never started, or the user abandoned the run, so there is nothing to hand back."""
-    workspace, cause = run.workspace, run.ledger.cause
-    if not workspace.in_place:
+    """The agent never started, so there is nothing to hand back."""
+    if not run.workspace.in_place:
         run.record.worktree = None
-        if os.path.lexists(workspace.tree) and run.ledger.agent_started and not is_ours(workspace):
-            run.warn(f"{workspace.tree} was left alone")
-            return
-        if workspace.tree.exists() and cause and cause.outcome is Outcome.OWNERSHIP_AMBIGUOUS:
-            # A guest that may still run makes the files unsafe to read, but they may hold work.
-            workspace.tree.rename(private_folder(run.paths.kept) / "abandoned")
-            unregister(workspace)
-        else:
-            remove_worktree(workspace)
-    if not run.record.result_commit:
-        remove_tree(run.paths.repository)
+        remove_worktree(run.workspace)
+    remove_tree(run.paths.repository)

@@ -2,9 +2,8 @@
 
 import re
 import shutil
-from pathlib import Path
 
-from runner.files import open_regular, read_regular, walk
+from runner.guest_tree import GuestTree
 from runner.lifecycle.context import Run
 from runner.units import MIB
 
@@ -18,10 +17,10 @@ def is_thread_id(text: str | None) -> bool:
 
 
 def keep(run: Run, thread_id: str | None) -> None:
-    for entry in walk(run.paths.codex_home / "sessions", unlock=True) if is_thread_id(thread_id) else ():
-        is_it = entry.name.endswith(f"-{thread_id}.jsonl") and entry.is_file(follow_symlinks=False)
-        if is_it and entry.stat().st_size <= _LIMIT:
-            with open_regular(Path(entry.path)) as source, run.log(THREAD_LOG).open("wb") as target:
+    home = GuestTree(run.paths.codex_home, unlock=True)
+    for entry in home.walk("sessions") if is_thread_id(thread_id) else ():
+        if entry.is_file and entry.name.endswith(f"-{thread_id}.jsonl") and entry.stat.st_size <= _LIMIT:
+            with home.open(entry.path) as source, run.log(THREAD_LOG).open("wb") as target:
                 shutil.copyfileobj(source, target)
 
 
@@ -33,11 +32,10 @@ def hand_in(run: Run) -> str | None:
         thread_id, file = earlier.thread_id, run.paths.home.run(earlier.id).evidence / THREAD_LOG
     else:
         return None
-    if not is_thread_id(thread_id) or not (content := read_regular(file, _LIMIT)):
+    if not is_thread_id(thread_id) or not (content := GuestTree(file.parent).read(file.name, _LIMIT)):
         run.warn("the earlier Codex thread was not kept, so a new one starts from its files and its task")
         return None
     # Codex finds a thread by the id in its file's name, whatever the date.
     name = f"sessions/2000/01/01/rollout-2000-01-01T00-00-00-{thread_id}.jsonl"
-    (run.paths.codex_home / name).parent.mkdir(parents=True)
-    (run.paths.codex_home / name).write_bytes(run.secrets.redact(content))
+    GuestTree(run.paths.codex_home).write(name, run.secrets.login_only().redact(content))
     return thread_id

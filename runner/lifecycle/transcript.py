@@ -10,7 +10,7 @@ from typing import BinaryIO
 from runner.auth.leaks import Secrets
 from runner.auth.login import LOGIN_LIMIT
 from runner.codex.events import LINE_LIMIT
-from runner.files import read_regular
+from runner.guest_tree import GuestTree
 from runner.process import TICK_S
 from runner.store.home import RunPaths
 from runner.store.records import is_live
@@ -59,4 +59,4 @@ def _whole_lines(stream: BinaryIO, live: bool) -> list[bytes]:
 def _learn(paths: RunPaths, secrets: Secrets) -> None:
     with contextlib.suppress(FileNotFoundError):
         secrets.merge(paths.secrets)
-    secrets.learn(read_regular(paths.codex_home / "auth.json", LOGIN_LIMIT) or b"")
+    secrets.learn(GuestTree(paths.codex_home).read("auth.json", LOGIN_LIMIT) or b"")

@@ -1,31 +1,45 @@
 """The verdict, and what to type next."""
 
 import contextlib
+import errno
 import shlex
+import shutil
 
 from runner.errors import describe
 from runner.files import remove_tree
 from runner.lifecycle import evidence
 from runner.lifecycle.context import Run
-from runner.lifecycle.ledger import Cause
+from runner.lifecycle.ledger import Cause, Obstacle
 from runner.models import RunRecord, now
 from runner.outcomes import Outcome, State
+from runner.store.reserve import RESERVE_SIZE
 from runner.text import counted, storable
 
 
 def close(run: Run) -> RunRecord:
-    evidence.publish(run)
-    _decide(run, State.PRESERVED if run.needs_decision else State.FINISHED, _preserving_cause(run) or _cause(run))
-    run.note("preserved" if run.needs_decision else "closed")
+    if not run.is_closed:
+        evidence.publish(run)
+        conclude(run)
+    elif run.paths.private.exists():  # it was interrupted between its last step and the sweep
+        run.publish_record()
     if not run.needs_decision:
         with contextlib.suppress(OSError):  # `recover` finds what stays
             remove_tree(run.paths.private)
     return run.redacted_record()
 
 
+def conclude(run: Run) -> None:
+    run.ledger.obstacle = None
+    _decide(run, State.PRESERVED if run.needs_decision else State.FINISHED, _preserving_cause(run) or _cause(run))
+    run.note("preserved" if run.needs_decision else "closed")
+
+
 def leave_open(run: Run, error: Exception) -> RunRecord:
     """The runner itself could not finish. Everything stays as it is, for `recover` to go on from."""
+    run.ledger.obstacle = _obstacle(run, error)
     reason = f"during {run.record.phase or 'closing'}: {describe(error)}; nothing more was removed"
+    if run.ledger.obstacle == "repository_gone":
+        reason = f"the repository {run.record.repo} is gone; if it has moved, `runner recover` finds it from there"
     if preserving := _preserving_cause(run):
         _decide(run, State.PRESERVED, preserving)
         run.warn(reason)
@@ -34,6 +48,17 @@ def leave_open(run: Run, error: Exception) -> RunRecord:
     with contextlib.suppress(OSError):
         run.note("interrupted")
     return run.redacted_record()
+
+
+def _obstacle(run: Run, error: Exception) -> Obstacle:
+    workspace = run.workspace
+    if workspace.source.kind == "worktree" and not workspace.git_dir.is_dir():
+        return "repository_gone"
+    places = [place for place in (run.paths.home.root, workspace.git_dir) if place.is_dir()]
+    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    if is_full or any(shutil.disk_usage(place).free < 2 * RESERVE_SIZE for place in places):
+        return "disk_full"
+    return "repeated_failure" if run.is_recovering else "failure"
 
 
 def _decide(run: Run, state: State, cause: Cause) -> None:
@@ -77,11 +102,7 @@ def _cause(run: Run) -> Cause:
 def next_commands(run: Run) -> list[str]:
     record, ledger = run.record, run.ledger
     if record.state is not State.FINISHED:
-        reconcile = [f"runner auth reconcile {run.id} --{choice}" for choice in ("adopt", "discard")]
-        recover, abandon = f"runner recover {run.id}", f"runner recover {run.id} --abandon"
-        if ledger.doubt:
-            return [f"runner diagnose {run.id}", recover, abandon]
-        return reconcile * run.login_unreconciled + ([f"{recover} --redact", abandon] if ledger.leak else [recover])
+        return _ways_to_close(run)
     commands = list(ledger.advice)
     if failed := [ran for ran in (*record.setup, *record.checks) if not ran.passed]:
         commands.append(shlex.join(["cat", f"{record.run_dir}/{failed[0].log}"]))
@@ -98,3 +119,24 @@ def next_commands(run: Run) -> list[str]:
     elif record.workspace == "worktree" and record.changed_files and not record.exit_code:
         commands.append(f"runner apply {run.id}")
     return [*commands, f"runner clean {run.id}"]
+
+
+def _ways_to_close(run: Run) -> list[str]:
+    ledger = run.ledger
+    recover = f"runner recover {run.id}"
+    abandon = f"{recover} --abandon"
+    if ledger.doubt:
+        return [f"runner diagnose {run.id}", recover, abandon]
+    commands = []
+    if run.login_unreconciled:
+        commands += [f"runner auth reconcile {run.id} --{choice}" for choice in ("adopt", "discard")]
+    if ledger.leak:
+        return [*commands, abandon] if ledger.redacted else [*commands, f"{recover} --redact", abandon]
+    by_obstacle: dict[Obstacle | None, list[str]] = {
+        None: [recover],
+        "failure": [recover, abandon],
+        "disk_full": ["runner clean", recover, abandon],
+        "repository_gone": [abandon],
+        "repeated_failure": [abandon],
+    }
+    return commands + by_obstacle[ledger.obstacle]

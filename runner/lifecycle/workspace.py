@@ -4,7 +4,7 @@ from runner.lifecycle.context import Run
 from runner.lifecycle.turns import take_turn
 from runner.store.claims import Queue
 from runner.text import some_of, storable
-from runner.workspace import included
+from runner.workspace import held_commits, included
 from runner.workspace.create import create, create_vault, submodules_of
 
 
@@ -16,6 +16,7 @@ def make(run: Run) -> None:
     run.enter("workspace")
     run.ledger.branch = run.plan.source.branch_for(run.plan.task, run.id)
     run.record.git_dir = storable(str(run.workspace.git_dir))
+    _hold_commits(run, run.plan.source.base_commit)
     if run.plan.kind == "task":
         _make_for_agent(run)
     else:  # each sandbox gets a checkout of its own
@@ -27,7 +28,14 @@ def make(run: Run) -> None:
     if run.plan.source.included:
         run.secrets.hide_variables(included.variables(run.workspace))
         run.secrets.save(run.paths.secrets)
+    run.note("workspace.made")
     run.halt_if_cancelled()
+
+
+def _hold_commits(run: Run, start: str | None) -> None:
+    if start and run.plan.source.kind == "worktree":
+        earlier = run.plan.earlier
+        held_commits.hold(run.workspace, base=earlier.base_commit if earlier else start, start=start)
 
 
 def _make_for_agent(run: Run) -> None:
@@ -42,6 +50,8 @@ def _make_for_agent(run: Run) -> None:
     record.base_is_snapshot = (
         workspace.source.kind == "worktree" and created.base_commit != workspace.source.base_commit
     )
+    if record.base_is_snapshot:
+        _hold_commits(run, created.base_commit)
     if earlier:
         record.base_commit, record.base_is_snapshot = earlier.base_commit, earlier.base_is_snapshot
     ledger.submodules = dict.fromkeys(created.submodules, "")

@@ -126,6 +126,10 @@ class RunPaths:
         return self.private / "logs"
 
     @property
+    def plan(self) -> Path:
+        return self.private / "plan.json"
+
+    @property
     def secrets(self) -> Path:
         return self.private / "secrets.json"
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Set
 
+from runner.workspace import held_commits
 from runner.workspace.repository import Repository
 
 UNTRUSTED_MARK = "runner: untrusted result"
@@ -28,7 +29,8 @@ def why_foreign(repository: Repository, base: str | None, commit: str, known_rem
         return None
     # A commit id, a detached HEAD, or a branch made from a fetch: judge by the company that the commit keeps.
     holders = repository.git.text("for-each-ref", "--format=%(refname)", "--contains", commit).split()
-    for holder in (holder for holder in holders if holder != ref):
+    # An open run's own ref says nothing of whose commit it holds.
+    for holder in (holder for holder in holders if holder != ref and not holder.startswith(held_commits.PREFIX)):
         if not (found := _why_ref_is_foreign(repository, holder, known_remotes)):
             return None
         reason = reason or found
@@ -45,6 +47,8 @@ def _reflog(repository: Repository, ref: str) -> list[str]:
 
 
 def _why_ref_is_foreign(repository: Repository, ref: str, known_remotes: Set[str]) -> str | None:
+    if ref.startswith(held_commits.PREFIX):
+        return f"{ref} is the base of another run"
     if _REQUEST_REF.match(ref):
         return f"{ref} is a pull request"
     if ref.startswith("refs/remotes/") and not any(ref.startswith(f"refs/remotes/{r}/") for r in known_remotes):

@@ -56,10 +56,74 @@ def test_a_fault_at_any_step_loses_nothing_and_leaves_nothing(kind, shard):
 def test_recover_can_itself_be_killed_after_every_step(rig):
     rig.model.script(*SCRIPT)
     before = users_files(rig)
-    assert "agent.ended" in with_fault(rig, "before", 8, *START)
+    assert "agent.ended" in with_fault(rig, "before", "agent.ended", *START)
     kills = []
     # Checks start again from nothing, so each try gets one step further than the last.
     while fault := with_fault(rig, "after", 1 + len(kills) // 3, "recover", "--all"):
         kills.append(fault)
     assert len(kills) > 6
     assert_recovers(rig, before, kills)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_a_kill_at_any_step_of_a_repair_keeps_the_newest_work_and_a_true_verdict(shard):
+    start = (
+        "start",
+        "--trusted",
+        "--attempts",
+        "2",
+        "--setup",
+        "mkdir -p build",
+        "--verify",
+        "grep -q two a.txt",
+        "Edit",
+    )
+    outcomes = set()
+    # The steps up to the first attempt's checks are those of any run.
+    for number in itertools.count(18 + shard, SHARDS):
+        with rigged() as rig:
+            rig.model.script(Shell("echo wrong > a.txt; touch build/out"), hand_off("a.txt"), *SCRIPT)
+            before = users_files(rig)
+            if not (fault := with_fault(rig, "after", number, *start)):
+                break
+            assert rig.runner("recover", "--all").code == 0, fault
+            [record] = rig.records()
+            [conversation] = rig.model.conversations.values()
+            is_mended = not conversation.steps
+            assert list(leftovers(rig)) == [], fault
+            assert users_files(rig) == before, fault
+            assert rig.git("show", f"{record['branch']}:a.txt") == ("two" if is_mended else "wrong"), fault
+            assert (record["outcome"] == "verified") == is_mended, fault
+            outcomes.add(record["outcome"])
+    assert outcomes >= {"checks_failed", "verified"}
+
+
+@pytest.mark.parametrize("kind", ["before", "after", "full"])
+def test_a_fault_at_any_step_of_prepare_leaves_no_environment_that_is_not_whole(kind):
+    setup = ("--trusted", "--setup", "mkdir build && echo ready > build/dep")
+    for number in itertools.count(1):
+        with rigged() as rig:
+            before = users_files(rig)
+            if not (fault := with_fault(rig, kind, number, "prepare", *setup)):
+                break
+            assert rig.runner("recover", "--all").code == 0, fault
+            assert list(leftovers(rig)) == [], fault
+            assert users_files(rig) == before, fault
+            assert rig.runner("check", *setup, "--verify", "grep -q ready build/dep").code == 0, fault
+    assert number > 5
+
+
+def test_a_clean_that_is_killed_at_any_removal_is_finished_by_the_next(rig):
+    rig.start(Shell("echo two > a.txt; touch build/out"), hand_off("a.txt"), args=("--setup", "mkdir build"))
+    rig.git("merge", "-q", rig.records()[0]["branch"])
+    saved = rig.folder / "saved.tar"
+    rig.run("tar", "-cf", saved, "state", "repo", cwd=rig.folder)
+    for number in itertools.count(1, 2):
+        if not (fault := with_fault(rig, "removal", number, "clean", "--branches")):
+            break
+        assert rig.runner("clean", "--branches", "--json").json["refused"] == [], fault
+        assert list(leftovers(rig)) == [], fault
+        assert [path for kind in ("kept", "cache/*") for path in rig.state.glob(f"{kind}/*")] == [], fault
+        assert rig.records()[0]["branch"] is None, fault
+        rig.run("sh", "-c", f"rm -rf state repo && tar -xf {saved}", cwd=rig.folder)
+    assert number > 15

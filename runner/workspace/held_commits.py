@@ -1,0 +1,27 @@
+"""Refs that keep `git gc` away from the commits that an open run builds on."""
+
+from runner.workspace.git import lines
+from runner.workspace.places import Workspace
+
+PREFIX = "refs/runner/"
+_NAMES = ("base", "start")
+
+
+def base_ref(run_id: str) -> str:
+    return f"{PREFIX}{run_id}/base"
+
+
+def hold(workspace: Workspace, *, base: str, start: str) -> None:
+    updates = (f"update {ref} {commit}" for ref, commit in zip(_refs(workspace), (base, start), strict=True))
+    workspace.git.run("update-ref", "--stdin", stdin=lines(updates))
+
+
+def let_go(workspace: Workspace) -> None:
+    if workspace.source.kind == "worktree" and workspace.git_dir.is_dir():
+        # Runs that close side by side take turns at the file of packed refs.
+        options = ("-c", "core.packedRefsTimeout=30000", "update-ref", "--stdin")
+        workspace.git.run(*options, stdin=lines(f"delete {ref}" for ref in _refs(workspace)))
+
+
+def _refs(workspace: Workspace) -> list[str]:
+    return [f"{PREFIX}{workspace.paths.id}/{name}" for name in _NAMES]
