@@ -10,6 +10,7 @@ from runner.cli.output import AsJson, print_error, run_argument, say, say_json, 
 from runner.cli.runs import belongs_here
 from runner.cli.summary import report
 from runner.errors import RunnerError, UsageError
+from runner.features.apply.recovery import Interrupted, interrupted_applies, recover_apply
 from runner.features.snippets import log as snippets
 from runner.lifecycle import diagnosis, recovery
 from runner.outcomes import Outcome, State
@@ -26,16 +27,19 @@ def diagnose(run: OptionalId = None, as_json: AsJson = False) -> None:
     """Say what a run owns and what to type next. It changes nothing."""
     home = Home.current()
     found = [diagnosis.diagnose(paths) for paths in ([home.find(run)] if run else map(home.run, home.open_run_ids()))]
+    applies = _interrupted_applies(home, run)
     if as_json:
         documents = [one.model_dump(mode="json") for one in found]
         say_json(documents[0] if run else documents)
-    elif not found and not snippets.unclosed(home):
+    elif not found and not applies and not snippets.unclosed(home):
         say("Every run is closed, so there is nothing to recover.")
     for one in () if as_json else found:
         say(f" {one.state}" + (f", {one.outcome or one.phase}" if one.outcome or one.phase else ""), lead=f"{one.id}:")
         say_rows(_diagnosis_rows(one))
     for entry in () if run else snippets.unclosed(home):
         say(f"snippet {entry.id} is not closed: runner recover {entry.id}", err=as_json)
+    for interrupted in applies:
+        say(f"{interrupted}: runner recover {interrupted.run_id}", err=as_json)
 
 
 def recover(
@@ -55,6 +59,12 @@ def recover(
         return _recover_snippet(home, run, redact=redact, abandon=abandon, as_json=as_json)
     left = [] if run else snippets.unclosed(home)
     failed = False in list(map(_close, left))
+    applies = _interrupted_applies(home, run)
+    for interrupted in applies:
+        if run or everywhere or interrupted.is_here:
+            failed |= not _settle_apply(home, interrupted)
+        else:
+            say(f"{interrupted}: runner recover --all", err=True)
     way_out: recovery.WayOut | None = "redact" if redact else "abandon" if abandon else None
     cancellation = Cancellation()
     with cancelled_by_signals(cancellation):
@@ -77,7 +87,7 @@ def recover(
                 say(f"run {paths.id} had not begun, and its folder was removed", err=True)
             else:
                 records.append(record.model_dump(mode="json"))
-    if records or as_json or not left:
+    if records or as_json or not (left or applies):
         _report_all(records, one=bool(run), as_json=as_json)
     states = {record["state"] for record in records}
     return _PRESERVED_EXIT if State.PRESERVED in states else int(failed or State.INTERRUPTED in states)
@@ -105,6 +115,19 @@ def _close(entry: snippets.Entry) -> bool:
         print_error(error, as_json=False)
         return False
     say(f"snippet {entry.id} was interrupted, and all that it owned is removed", err=True)
+    return True
+
+
+def _interrupted_applies(home: Home, run: str | None) -> list[Interrupted]:
+    return [one for one in interrupted_applies(home) if not run or one.run_id == home.find(run).id]
+
+
+def _settle_apply(home: Home, interrupted: Interrupted) -> bool:
+    try:
+        say(recover_apply(home, interrupted), err=True)
+    except RunnerError as error:
+        print_error(error, as_json=False)
+        return False
     return True
 
 
