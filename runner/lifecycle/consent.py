@@ -1,5 +1,6 @@
 """What the user gives trust to, and on which terms."""
 
+import codecs
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,15 +43,30 @@ class Project:
         return self.repository.remotes if self.repository else {}
 
     def include_patterns(self) -> list[str]:
+        """The file's lines as git splits them, without comments and empty lines. What each one means is for git."""
+        lines = (line.removesuffix("\r") for line in self._include_text().split("\n"))
+        return [line for line in lines if line.strip(" ") and not line.startswith("#")]
+
+    def include_warnings(self) -> list[str]:
+        text = self._include_text().rstrip()
+        if "\r" in text and "\n" not in text:
+            return [f"{_INCLUDE_FILE} ends its lines with CR alone, so git reads it as one line; save it with LF"]
+        return []
+
+    def _include_text(self) -> str:
         path = self.folder / _INCLUDE_FILE
-        text = decode_as_saved(path.read_bytes(), str(path)) if path.is_file() else ""
-        return [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
+        data = path.read_bytes() if path.is_file() else b""
+        # To git, UTF-16 would be patterns that end at the first NUL, so that `*.env` became `*`.
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in data:
+            return decode_as_saved(data, str(path))
+        return data.decode("utf-8-sig", "surrogateescape")
 
     def terms(self, layers: Layers | None = None, patterns: list[str] | None = None) -> dict[str, Any]:
         """Trust lapses when any of these changes. A run passes what it has read, lest a file change in between."""
         terms = (layers or Layers.read(self.folder, {}, self.folder)).needing_trust()
         patterns = self.include_patterns() if patterns is None else patterns
-        return terms | ({_INCLUDE_FILE: patterns} if patterns else {})
+        visible = [pattern for pattern in patterns if pattern.strip()]  # stored trust has no hash of a line of tabs
+        return terms | ({_INCLUDE_FILE: visible} if visible else {})
 
     def shown_terms(self) -> dict[str, Any]:
         terms = self.terms()

@@ -8,6 +8,7 @@ from runner.lifecycle import reach
 from runner.lifecycle.consent import Project
 from runner.lifecycle.plan import Request
 from runner.store.home import Home
+from runner.store.places import lies_in
 from runner.workspace.git import Git
 from runner.workspace.repository import Repository
 from runner.workspace.source import Source
@@ -60,7 +61,7 @@ def _in_place(folder: Path, repository: Repository | None) -> Source:
 
 def _worktree(request: Request, repository: Repository, home: Home) -> Source:
     base = repository.resolve(request.earlier.result_commit if request.earlier else request.base)
-    if home.root.is_relative_to(repository.root):
+    if lies_in(home.root, repository.root):
         fix = "set RUNNER_HOME to a folder outside it"
         raise Refusal("bad_state_folder", f"the runner's state, {home.root}, is in the repository", fix)
     # The names of the user's drafts are no business of a stranger's code, or of a run that goes on elsewhere.

@@ -150,6 +150,8 @@ class Preflight:
             with self._checking("variable") as finding:
                 finding.detail, value = reach.variable(entry)
                 self._variables[finding.detail] = value
+        if self._project:
+            self.warnings += self._project.include_warnings()
         if patterns and source and source.kind == "worktree" and self._project and self._project.repository:
             with self._checking("included") as finding:
                 source.included = reach.included_files(self._project.repository, patterns, self._home)

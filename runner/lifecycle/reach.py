@@ -3,20 +3,24 @@
 import os
 import re
 import stat
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.codex.host import codex_home
 from runner.errors import Refusal
-from runner.files import decode_as_saved, walk
+from runner.files import decode_as_saved
+from runner.guest_tree import GuestTree
 from runner.sandbox.protocol import GUEST_HOME, GUEST_SUPPORT, GUEST_WORKSPACE, Mount
 from runner.store.home import Home
+from runner.store.places import lies_in, mounted_in
 from runner.units import KIB, MIB, format_size
 
 if TYPE_CHECKING:
     from runner.workspace.repository import Repository
 
-_KERNEL = ("/proc", "/sys", "/dev")
+_KERNEL = (Path("/proc"), Path("/sys"), Path("/dev"))
 _INSTRUCTIONS_LIMIT = 32 * KIB
 _INCLUDED_LIMIT = 100 * MIB
 _MOST_INCLUDED = 1000
@@ -45,23 +49,33 @@ def check_shared(path: Path, flag: str, home: Home) -> Path:
         raise refusal("does not exist", "check the path")
     source = path.resolve()
     for place, words in hidden_places(home).items():
-        if place.is_relative_to(source):
-            raise refusal(f"{'is' if place == source else 'holds'} {words}")
+        if lies_in(place, source):
+            raise refusal(f"{'is' if lies_in(source, place) else 'holds'} {words}")
     harmless_state = [home.runs, home.root / "worktrees", home.root / "kept"] if flag == "--ro" else []
-    if source.is_relative_to(home.root) and not any(map(source.is_relative_to, harmless_state)):
-        raise refusal("is part of the runner's state", "name another folder")
-    if any(map(source.is_relative_to, _KERNEL)):
-        raise refusal("belongs to the kernel, and would show the host", "name an ordinary folder")
+    for shown in (source, *mounted_in(source)):
+        subject = "" if shown == source else f"holds the mount {shown}, which "
+        if lies_in(shown, home.root) and not any(lies_in(shown, folder) for folder in harmless_state):
+            raise refusal(f"{subject}is part of the runner's state", "name another folder")
+        if any(lies_in(shown, folder) for folder in _KERNEL):
+            raise refusal(f"{subject}belongs to the kernel, and would show the host", "name an ordinary folder")
     if not os.access(source, os.R_OK):
         raise refusal("cannot be read", "check its permissions")
-    # Mounting read-only does not stop a guest from talking through one of these.
-    odd = (entry.path for entry in walk(source) if not (entry.is_symlink() or entry.is_dir() or entry.is_file()))
-    for candidate in (str(source), *odd):
-        mode = os.lstat(candidate).st_mode
-        if stat.S_ISSOCK(mode) or (stat.S_ISFIFO(mode) and flag != "--workspace"):
-            kind = "socket" if stat.S_ISSOCK(mode) else "FIFO"
-            raise refusal(f"holds the {kind} {candidate}, through which the guest could reach a host program")
+    login = codex_home() / "auth.json"
+    login_status = login.stat() if os.path.exists(login) else None
+    for name, status in _everything_in(source):
+        if login_status and os.path.samestat(status, login_status):
+            raise refusal(f"holds {source / name}, a hard link to your login")
+        # Mounting read-only does not stop a guest from talking through one of these.
+        if stat.S_ISSOCK(status.st_mode) or (stat.S_ISFIFO(status.st_mode) and flag != "--workspace"):
+            kind = "socket" if stat.S_ISSOCK(status.st_mode) else "FIFO"
+            raise refusal(f"holds the {kind} {source / name}, through which the guest could reach a host program")
     return source
+
+
+def _everything_in(source: Path) -> Iterator[tuple[str, os.stat_result]]:
+    yield ".", source.lstat()
+    for entry in GuestTree(source).walk():
+        yield entry.path, entry.stat
 
 
 def read_only_mount(path: str, home: Home) -> Mount:
@@ -93,7 +107,11 @@ def instructions(path: str, home: Home) -> str:
 def included_files(repository: "Repository", patterns: list[str], home: Home) -> dict[str, Path]:
     if not repository.checkout:
         return {}
-    listed = repository.git.fields("ls-files", "--others", "--ignored", "-z", *(f"--exclude={p}" for p in patterns))
+    # From a file, since git keeps an argument's trailing spaces. A copy, since these are the lines that trust covers.
+    # Git drops one byte-order mark and one CR a line, so ours keep it from taking those of a pattern.
+    with tempfile.NamedTemporaryFile(prefix="runner-include-", buffering=0) as copy:
+        copy.write("".join(f"{line}\r\n" for line in ("\ufeff", *patterns)).encode(errors="surrogateescape"))
+        listed = repository.git.fields("ls-files", "--others", "--ignored", "-z", f"--exclude-from={copy.name}")
     names = [name for name in listed if (repository.root / name).is_file()]
     if len(names) > _MOST_INCLUDED or sum((repository.root / name).stat().st_size for name in names) > _INCLUDED_LIMIT:
         message = f".worktreeinclude names more than {_MOST_INCLUDED} files or {format_size(_INCLUDED_LIMIT)}"

@@ -10,11 +10,12 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields, replace
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.files import private_folder, write_atomically
 from runner.store.liveness import is_held
+from runner.store.places import lies_in
 
 
 @contextlib.contextmanager
@@ -55,8 +56,9 @@ class Claim:
         return (self.owner and self.is_run) or self.is_alive()
 
     def conflicts_with(self, subject: str) -> bool:
-        mine, other = PurePath(self.subject), PurePath(subject)
-        return not self.subject or mine.is_relative_to(other) or other.is_relative_to(mine)
+        if not (os.path.isabs(self.subject) and os.path.isabs(subject)):
+            return self.subject in ("", subject)
+        return lies_in(Path(self.subject), Path(subject)) or lies_in(Path(subject), Path(self.subject))
 
     def describe(self) -> str:
         details = [f"pid {self.pid}", f"since {time.strftime('%H:%M', time.localtime(self.since))}"]

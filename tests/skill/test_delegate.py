@@ -218,7 +218,7 @@ def test_a_task_file_is_a_regular_file_in_the_repository(rig, plan):
         "outside": ["-", "../private.txt", str(rig.folder / "private.txt"), "/dev/stdin", "."],
         "through a link": ["link", "up/private.txt"],
         "git's own": [".git/config", "src/../.git/HEAD"],
-        "not a regular file": ["pipe", "src"],
+        "Not a regular file": ["pipe", "src"],
         "No such file": ["missing", "~/.codex/auth.json"],
     }
     for cause, names in causes.items():

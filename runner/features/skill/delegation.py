@@ -4,10 +4,7 @@ Codex's rule runs this outside any sandbox and asks nobody. So a model chose the
 directory, and may have written any file in the checkout or in a temporary folder.
 """
 
-import contextlib
-import errno
 import os
-import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,12 +14,14 @@ from runner.config.settings import Settings
 from runner.config.task import MOST_TASK_BYTES, TASK_LIMIT, checked_task
 from runner.errors import Refusal, RunnerError, UsageError
 from runner.files import decode_as_saved
+from runner.guest_tree import GuestTree
 from runner.lifecycle import inside_codex
 from runner.lifecycle.consent import Project
 from runner.lifecycle.plan import Plan, Request
 from runner.lifecycle.preflight import Preflight
 from runner.lifecycle.standing import Standing
 from runner.store.home import Home
+from runner.store.places import is_same_place, lies_in
 from runner.workspace.git import git_version
 from runner.workspace.repository import Repository
 from runner.workspace.source import Source
@@ -97,18 +96,19 @@ def _points_back(repository: Repository, checkout: Path) -> bool:
     git_dir = repository.git_dir
     if git_dir == repository.common_dir:
         named = repository.config.get("core.worktree")  # a submodule's way
-        return git_dir == checkout / ".git" or (named is not None and (git_dir / named).resolve() == checkout)
+        is_its_own = git_dir.name == ".git" and is_same_place(git_dir.parent, checkout)
+        return is_its_own or (named is not None and is_same_place(git_dir / named, checkout))
     if git_dir.parent != repository.common_dir / "worktrees" or not (git_dir / "gitdir").is_file():
         return False
     pointer = git_dir / os.fsdecode((git_dir / "gitdir").read_bytes()).removesuffix("\n")
-    return pointer.parent.resolve() == checkout
+    return is_same_place(pointer.parent, checkout)
 
 
 def _refuse_replaceable(settings: Settings, checkout: Path) -> None:
     """Trust covers these paths' names. In the checkout, whoever delegates decides what is behind them."""
     paths = [(key, path) for key in ("ro", "skill", "instructions") for path in getattr(settings, key)]
     for key, path in (*paths, ("codex", settings.codex or "")):
-        if os.path.isabs(path) and any(part.resolve() == checkout for part in Path(path).parents):
+        if os.path.isabs(path) and any(lies_in(part, checkout) for part in Path(path).parents):
             raise Refusal(
                 "replaceable_path",
                 f"`{key}` names {path}, which is in the checkout, so whoever delegates could swap it for a link",
@@ -118,7 +118,7 @@ def _refuse_replaceable(settings: Settings, checkout: Path) -> None:
 
 def _refuse_linked(included: Mapping[str, Path], checkout: Path) -> None:
     for name, real in included.items():
-        if not real.is_relative_to(checkout):
+        if not lies_in(real, checkout):
             message = (
                 f".worktreeinclude names {name}, a link out of the checkout that whoever delegates could have made"
             )
@@ -142,31 +142,18 @@ def _read_task_file(checkout: Path, cwd: Path, name: str) -> str:
 
     path = Path(os.path.normpath(cwd / name))
     # The way to the checkout may hold a link, as /tmp does on macOS. The way from there may not.
-    root = next((folder for folder in reversed(path.parents) if folder.resolve() == checkout), None)
+    root = next((folder for folder in reversed(path.parents) if is_same_place(folder, checkout)), None)
     if name == "-" or root is None:
         raise refusal("is outside the repository")
     parts = path.relative_to(root).parts
     if ".git" in map(str.lower, parts):
         raise refusal("is part of git's own files")
     try:
-        data = _read_below(checkout, parts)
+        with GuestTree(checkout).open("/".join(parts)) as stream:
+            data = stream.read(MOST_TASK_BYTES)
     except OSError as error:
         is_link = any(checkout.joinpath(*parts[: count + 1]).is_symlink() for count in range(len(parts)))
         raise refusal("is reached through a link" if is_link else f"cannot be read: {error.strerror}") from None
     if len(data) == MOST_TASK_BYTES:
         raise UsageError("task_too_long", f"{name} is longer than {TASK_LIMIT:,} characters", "shorten it")
     return decode_as_saved(data, name)
-
-
-def _read_below(root: Path, parts: Sequence[str]) -> bytes:
-    """Folder by folder, so that none can become a link between a look and the read."""
-    with contextlib.ExitStack() as stack:
-        folder = None
-        for part in (str(root), *parts[:-1]):
-            folder = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-            stack.callback(os.close, folder)
-        file = os.open(parts[-1], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        stack.callback(os.close, file)
-        if not stat.S_ISREG(os.fstat(file).st_mode):
-            raise OSError(errno.EINVAL, "it is not a regular file")
-        return stack.enter_context(open(file, "rb", closefd=False)).read(MOST_TASK_BYTES)

@@ -3,18 +3,19 @@
 import contextlib
 import hashlib
 import json
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from runner.errors import Refusal
 from runner.features.skill import NAME
-from runner.files import read_regular, unlinked_path, write_atomically
+from runner.guest_tree import GuestTree
 from runner.shipped import shipped
+from runner.store.places import lies_in
 from runner.units import MIB
 
 _MANIFEST = ".installed.json"
 """The hash of each file as it was written, which tells an older version's file from an edited one."""
+_NOT_A_FILE = "not a file"
 
 
 @dataclass
@@ -34,7 +35,7 @@ def skill_folder(checkout: Path | None) -> Path:
     """In this checkout, or else for every project of the user's."""
     folder = (checkout or Path.home()) / ".agents/skills" / NAME
     # The user's own ~/.agents is often a link into their dotfiles. A repository's links could be anybody's.
-    if folder.is_symlink() or (checkout and not folder.resolve().is_relative_to(checkout)):
+    if folder.is_symlink() or (checkout and not lies_in(folder, checkout)):
         raise Refusal("skill_is_linked", f"{folder} is a link, or lies behind one", "remove the link, or keep using it")
     return folder
 
@@ -48,46 +49,49 @@ def uninstall(folder: Path) -> Changes:
 
 
 def _bring_to(folder: Path, wanted: dict[str, bytes]) -> Changes:
-    changes, recorded, current = Changes(), _read_manifest(folder), skill_files()
+    if wanted:
+        folder.mkdir(parents=True, exist_ok=True)
+    tree = GuestTree(folder)  # in a checkout, anybody may have written what is here
+    changes, recorded, current = Changes(), _read_manifest(tree), skill_files()
     manifest = {}
     for name in sorted(recorded.keys() | current.keys()):
-        path = unlinked_path(folder, name)
-        found = _digest_of(path) if path else "behind a link"
+        found = _digest_of(tree, name)
         ours = (None, recorded.get(name), _digest(current[name]) if name in current else None)
-        if not path or found not in ours:
+        if found == _NOT_A_FILE or found not in ours:
             changes.kept.append(name)
         elif name in wanted:
             manifest[name] = _digest(wanted[name])
             if found != manifest[name]:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(path, wanted[name], mode=0o644, sync=False)
+                tree.write(name, wanted[name])
                 changes.written.append(name)
         elif found:
-            path.unlink()
+            tree.remove(name)
             changes.removed.append(name)
-            _remove_if_empty(path.parent)
+            _remove_if_empty((folder / name).parent)
     if wanted:
-        write_atomically(folder / _MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n", mode=0o644, sync=False)
+        tree.write(_MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
     else:
-        (folder / _MANIFEST).unlink(missing_ok=True)
+        if not tree.is_folder(_MANIFEST):
+            tree.remove(_MANIFEST)
         _remove_if_empty(folder)
     return changes
 
 
-def _read_manifest(folder: Path) -> dict[str, str]:
+def _read_manifest(tree: GuestTree) -> dict[str, str]:
     """A damaged one counts as empty, so that whatever differs is kept."""
     try:
-        manifest = json.loads(read_regular(folder / _MANIFEST, MIB) or b"{}")
+        manifest = json.loads(tree.read(_MANIFEST, MIB) or b"{}")
     except ValueError:
         return {}
     return manifest if isinstance(manifest, dict) else {}
 
 
-def _digest_of(path: Path) -> str | None:
-    if not os.path.lexists(path):
-        return None
-    data = read_regular(path, MIB)
-    return "not a file" if data is None else _digest(data)
+def _digest_of(tree: GuestTree, name: str) -> str | None:
+    """``None`` where the name is free."""
+    if (data := tree.read(name, MIB)) is not None:
+        return _digest(data)
+    is_blocked = any(tree.exists(str(above)) and not tree.is_folder(str(above)) for above in Path(name).parents)
+    return _NOT_A_FILE if is_blocked or tree.exists(name) else None
 
 
 def _digest(data: bytes) -> str:

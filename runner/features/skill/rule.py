@@ -11,7 +11,9 @@ from typing import Literal
 from runner.codex.host import codex_home
 from runner.errors import Refusal
 from runner.features.skill import NAME
-from runner.files import private_folder, read_regular, write_atomically
+from runner.files import private_folder, write_atomically
+from runner.guest_tree import GuestTree
+from runner.store.places import lies_in
 from runner.text import some_of
 from runner.units import MIB
 
@@ -31,7 +33,7 @@ def standing() -> Standing:
     path = rule_file()
     if not os.path.lexists(path):
         return "absent"
-    text = (read_regular(path, MIB) or b"").decode(errors="replace")
+    text = (GuestTree(path.parent.resolve()).read(path.name, MIB) or b"").decode(errors="replace")
     if text != _sealed(text.partition("\n")[2]):
         return "edited"
     program = _installed_program()
@@ -45,7 +47,7 @@ def program_to_allow(checkout: Path | None) -> Path:
     if not program:
         raise Refusal("runner_not_on_path", "no `runner` is on PATH, so Codex would not find it", fix)
     for part in (program.parent, program, Path(__file__)):
-        if checkout and part.resolve().is_relative_to(checkout):
+        if checkout and lies_in(part, checkout):
             message = f"{program} runs code in {checkout}, which Codex can edit, so a rule would let it run anything"
             raise Refusal("runner_in_checkout", message, fix)
     return program
@@ -59,7 +61,7 @@ def path_warnings(checkout: Path | None) -> list[str]:
     if plantable := [
         entry or "."
         for entry in dict.fromkeys(os.environ.get("PATH", os.defpath).split(os.pathsep))
-        if not os.path.isabs(entry) or (checkout and Path(entry).resolve().is_relative_to(checkout))
+        if not os.path.isabs(entry) or (checkout and lies_in(Path(entry), checkout))
     ]:
         warnings.append(
             f"PATH holds {some_of(plantable)}, where Codex could put a `runner` of its own for the rule to let out; "

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.sandbox.protocol import GUEST_HOME, GUEST_SUPPORT, GUEST_WORKSPACE, Mount
+from runner.store.places import is_same_place, lies_in, relative_within
 
 SYSTEM_ROOTS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store")
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
@@ -77,7 +78,7 @@ def find_toolchains(
         env["PYTHONUSERBASE"] = str(finder.home / ".local")
     mounts = [Mount(source=source, target=str(target)) for target, source in finder.outermost()]
     for name in _VERSION_FILES:
-        if (finder.home / name).is_file():
+        if (finder.home / name).is_file() and not finder.shows_hidden(finder.home / name):
             mounts.append(Mount(source=(finder.home / name).resolve(), target=f"{GUEST_HOME}/{name}"))
     uses_virtualenv = any(mount.target.endswith("/pyvenv.cfg") for mount in mounts)
     return Toolchains(
@@ -113,34 +114,44 @@ class _Finder:
         if not os.path.isdir(folder):
             return None
         if self._checkout and self._is_project_file(folder):
-            return os.path.normpath(f"{GUEST_WORKSPACE}/{folder.resolve().relative_to(self._checkout)}")
+            inside = relative_within(folder, self._checkout)
+            return os.path.normpath(f"{GUEST_WORKSPACE}/{inside}") if inside else None
         if _is_under(folder, SYSTEM_ROOTS) and not _is_under(folder, ["/usr/local"]):
             return str(folder)
         return str(folder) if self._take_programs(folder, follow_links=True) else None
 
     def take(self, path: Path) -> bool:
         """Mount a path where it is. Return whether the guest will have it."""
-        if _is_under(path, SYSTEM_ROOTS):
+        if _is_under(path, SYSTEM_ROOTS) or path in self._found:
             return True
         if not os.path.exists(path) or _is_under(path, [*_NEVER, GUEST_WORKSPACE]) or self._is_project_file(path):
             return False
         source = path.resolve()
-        if any(secret.is_relative_to(source) for secret in self._hidden) or len(path.parts) < 3:
+        if self.shows_hidden(source) or len(path.parts) < 3:
             return False
         if not (source.is_dir() or source.is_file()):
             return False
         self._found[path] = source
         return True
 
+    def shows_hidden(self, source: Path) -> bool:
+        return any(lies_in(place, source) for place in self._hidden)
+
     def outermost(self) -> list[tuple[Path, Path]]:
         return [item for item in self._found.items() if not any(parent in self._found for parent in item[0].parents)]
 
     def _is_project_file(self, path: Path) -> bool:
         """Whether this is the checkout's own, as opposed to part of a virtual environment that lies in it."""
-        if not self._checkout or not (real := path.parent.resolve() / path.name).is_relative_to(self._checkout):
+        if not self._checkout:
             return False
-        inside = [folder for folder in real.parents if self._checkout in folder.parents]
-        return not any(os.path.exists(folder / "pyvenv.cfg") for folder in inside)
+        if path.is_symlink():  # what counts is where the link itself is
+            parent = relative_within(path.parent, self._checkout)
+            inside = parent / path.name if parent else None
+        else:
+            inside = relative_within(path, self._checkout)
+        if inside is None:
+            return False
+        return not any(os.path.exists(self._checkout / folder / "pyvenv.cfg") for folder in inside.parents[:-1])
 
     def _take_programs(self, folder: Path, *, follow_links: bool) -> bool:
         if not self.take(folder):
@@ -155,10 +166,10 @@ class _Finder:
         return True
 
     def _take_installation(self, root: Path) -> None:
-        if root == self.home:
+        if is_same_place(root, self.home):
             return  # ~/bin is no installation: ~/lib and ~/tools are the user's own files
         # ~/.local/share is where programs keep the user's data, logins too.
-        parts = [*_BESIDE_PROGRAMS, *(() if root == self.home / ".local" else ("share",))]
+        parts = [*_BESIDE_PROGRAMS, *(() if is_same_place(root, self.home / ".local") else ("share",))]
         parts += [part for mark, more in _BESIDE_BY_MARK.items() if os.path.exists(root / mark) for part in more]
         for part in parts:
             self.take(root / part)
