@@ -23,6 +23,9 @@ TICK_S = 0.05
 _CHUNK = 1 << 16
 # A pipe holds at most 1 MiB, so anything beyond that was written after the exit, by a child left behind.
 _READS_AFTER_EXIT = 16
+_LET_GO_S = 0.5
+"""How long a process that was just sent to the background has to let go of the pipes."""
+_GRACE_S = 3
 
 
 class Cancellation:
@@ -64,10 +67,12 @@ def supervise(
 ) -> Ending:
     """Feed and drain a child that leads its own session, until it exits, its time is up or it is told to stop.
 
-    It waits on the exit, never on end of file, which a background process can withhold.
-    The child is dead and reaped on return, whatever was raised.
+    It waits on the exit, never on end of file, which a background process can withhold. On return the child is dead
+    and reaped, whatever was raised, and so is its process group. Only a child that exits by itself may leave something
+    running, and only what has let go of the pipes, such as a daemon that a client starts.
     """
     deadline = time.monotonic() + timeout
+    has_let_go = False
     try:
         with _Pipes(child, stdin, end_stdin, stdout, stderr) as pipes:
             while child.poll() is None:
@@ -80,22 +85,49 @@ def supervise(
                 else:
                     with contextlib.suppress(subprocess.TimeoutExpired):
                         child.wait(TICK_S)
-            for _ in range(_READS_AFTER_EXIT):
-                if not pipes.move(0):
-                    break
+            has_let_go = pipes.drain()
             return "exited"
     finally:
-        end(child)
+        if has_let_go:
+            _close_pipes(child)
+        else:
+            end(child)
 
 
 def end(child: "subprocess.Popen[bytes]") -> None:
-    """TERM, wait, KILL, reap: for the child's whole process group."""
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        if child.poll() is not None:
-            break
-        with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-            os.killpg(child.pid, number)
-            child.wait(3)
+    """TERM, wait, KILL, reap: for the child's whole process group, whether or not the child itself still runs."""
+    try:
+        _signal_group(child, signal.SIGTERM)
+    finally:  # a Ctrl-C during the wait only shortens it
+        _signal_group(child, signal.SIGKILL)
+        _close_pipes(child)
+
+
+def _signal_group(child: "subprocess.Popen[bytes]", number: int) -> None:
+    # An id is not given out again while a group has it. So a new process with this one means that ours is empty.
+    if child.poll() is not None and ProcessIdentity.of(child.pid):
+        return
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, number)
+        wait_until(lambda: child.poll() is not None and not _has_members(child.pid), _GRACE_S)
+
+
+def _has_members(group: int) -> bool:
+    """Zombies do not count: in a container, nothing may ever reap them."""
+    try:
+        os.killpg(group, 0)
+    except (ProcessLookupError, PermissionError):
+        return False
+    import psutil
+
+    for pid in psutil.pids():
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if os.getpgid(pid) == group and ProcessIdentity.of(pid):
+                return True
+    return False
+
+
+def _close_pipes(child: "subprocess.Popen[bytes]") -> None:
     for pipe in (child.stdin, child.stdout, child.stderr):
         if pipe:
             with contextlib.suppress(OSError):
@@ -127,6 +159,16 @@ class _Pipes(selectors.PollSelector):
             else:
                 self.unregister(key.fileobj)
         return bool(ready)
+
+    def drain(self) -> bool:
+        """Read what a child that has exited left in the pipes. Return whether nothing else holds them open."""
+        if self._stdin and not self._stdin.closed and self._stdin in self.get_map():
+            self.unregister(self._stdin)
+        deadline = time.monotonic() + _LET_GO_S
+        for _ in range(_READS_AFTER_EXIT + 1):  # the last read finds the end
+            if not (self.get_map() and self.move(max(deadline - time.monotonic(), 0))):
+                break
+        return not self.get_map()
 
     def _feed(self, descriptor: int) -> None:
         try:
