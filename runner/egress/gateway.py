@@ -84,9 +84,13 @@ class Gateway:
 
     def serve(self, connection: socket.socket, port: int) -> None:
         """Take over a connection that the guest made to ``port``. It returns at once."""
-        if self._slots.acquire(blocking=False):
+        if not self._slots.acquire(blocking=False):
+            connection.close()
+            return
+        try:
             threading.Thread(target=self._serve, args=(connection, port), daemon=True).start()
-        else:
+        except RuntimeError:  # no thread can be had just now, which must cost only this connection
+            self._slots.release()
             connection.close()
 
     def __enter__(self) -> "Gateway":

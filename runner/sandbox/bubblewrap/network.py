@@ -12,7 +12,7 @@ from pathlib import Path
 from runner.egress.gateway import Gateway
 from runner.egress.wire import hang_up
 from runner.errors import RunnerError
-from runner.process import end
+from runner.process import TICK_S, end
 from runner.text import one_line
 
 _HELPER = Path(__file__).with_name("listen_inside.py")
@@ -49,15 +49,21 @@ def bridge(gateway: Gateway) -> Iterator[Callable[[int], None]]:
                     )
                 listener = stack.enter_context(socket.socket(fileno=descriptors[0]))
                 listener.set_inheritable(False)
-                accepting = threading.Thread(target=_accept, args=(listener, port, gateway), daemon=True)
+                closing = threading.Event()
+                accepting = threading.Thread(target=_accept, args=(listener, port, gateway, closing), daemon=True)
                 accepting.start()
                 stack.callback(accepting.join, _TIMEOUT_S)
                 stack.callback(hang_up, listener)
+                stack.callback(closing.set)
 
         yield open_ports
 
 
-def _accept(listener: socket.socket, port: int, gateway: Gateway) -> None:
-    with contextlib.suppress(OSError):
-        while True:
-            gateway.serve(listener.accept()[0], port)
+def _accept(listener: socket.socket, port: int, gateway: Gateway, closing: threading.Event) -> None:
+    while not closing.is_set():
+        try:
+            connection, _ = listener.accept()
+        except OSError:
+            closing.wait(TICK_S)  # out of descriptors, say: the connection waits, and the next try would fail at once
+        else:
+            gateway.serve(connection, port)

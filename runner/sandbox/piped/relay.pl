@@ -6,13 +6,13 @@ use Fcntl;
 use Socket qw(:DEFAULT IPPROTO_TCP TCP_NODELAY);
 
 use constant { READY => 0, OPEN => 1, DATA => 2, TAKEN => 3, ENDED => 4, CLOSED => 5 };
-use constant { WINDOW => 1 << 18, CHUNK => 1 << 16, MOST_STREAMS => 256 };
+use constant { WINDOW => 1 << 18, CHUNK => 1 << 16, MOST_STREAMS => 256, REST => 0.05 };
 
 $0 = 'sandbox-relay';
 $SIG{PIPE} = $SIG{TERM} = 'IGNORE';
 $SIG{CHLD} = 'IGNORE';
 my ($diverted, $other_host, $other_port) = $ARGV[-1] =~ /=/ ? pop(@ARGV) =~ /^(.*)=(.*):(\d+)$/ : ();
-my (%listeners, %streams);
+my (%listeners, %streams, $resting);
 my ($from_host, $to_host, $last_id) = ('', '', 0);
 
 sub unblock { fcntl($_[0], F_SETFL, fcntl($_[0], F_GETFL, 0) | O_NONBLOCK) }
@@ -21,7 +21,8 @@ sub must_wait { $!{EAGAIN} || $!{EINTR} }
 
 sub admit {
     my ($port) = @_;
-    accept(my $socket, $listeners{$port}) or return;
+    # Out of descriptors, say. The connection waits, so the port stays readable, and trying at once would spin.
+    accept(my $socket, $listeners{$port}) or return $resting = 1;
     setsockopt($socket, IPPROTO_TCP, TCP_NODELAY, 1);
     unblock($socket);
     my $undecided = $diverted && $port == $ARGV[0];
@@ -99,12 +100,14 @@ while (1) {
     my ($readable, $writable) = ('', '');
     vec($readable, 0, 1) = 1;
     vec($writable, 1, 1) = length $to_host ? 1 : 0;
-    vec($readable, fileno $_, 1) = keys %streams < MOST_STREAMS ? 1 : 0 for values %listeners;
+    vec($readable, fileno $_, 1) = !$resting && keys %streams < MOST_STREAMS ? 1 : 0 for values %listeners;
     for my $stream (values %streams) {
         vec($readable, fileno $stream->{socket}, 1) = 1 if $stream->{credit} && !$stream->{read_all};
         vec($writable, fileno $stream->{socket}, 1) = 1 if length $stream->{inbox};
     }
-    select($readable, $writable, undef, undef) > 0 or next;
+    my $ready = select($readable, $writable, undef, $resting ? REST : undef);
+    $resting = 0;
+    $ready > 0 or next;
 
     read_host() if vec($readable, 0, 1);
     for my $id (keys %streams) {

@@ -157,10 +157,7 @@ class _Relay:
         elif kind is Kind.OPEN:
             if amount not in self._gateway.ports or number in self._streams or len(self._streams) >= _MOST_STREAMS:
                 raise ValueError("a stream that was not offered")
-            near, far = socket.socketpair()
-            near.setblocking(False)
-            self._streams[number] = _Stream(near)
-            self._gateway.serve(far, amount)
+            self._open(number, amount)
         elif stream := self._streams.get(number):
             stream.inbox += b"" if stream.wrote_all else data
             stream.credit += amount if kind is Kind.TAKEN else 0
@@ -168,6 +165,16 @@ class _Relay:
             stream.read_all |= kind is Kind.CLOSED
             if max(len(stream.inbox), stream.credit) > WINDOW:
                 raise ValueError("a stream overran its window")
+
+    def _open(self, number: int, port: int) -> None:
+        try:
+            near, far = socket.socketpair()
+        except OSError:  # out of descriptors, which must cost only this connection
+            self._tell(Kind.CLOSED, number)
+            return
+        near.setblocking(False)
+        self._streams[number] = _Stream(near)
+        self._gateway.serve(far, port)
 
     def _read(self, number: int, stream: _Stream) -> None:
         try:
