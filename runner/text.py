@@ -3,9 +3,13 @@
 import re
 from collections.abc import Sequence
 
-# Terminal controls, the characters that reorder or split a line, and bytes that were not UTF-8.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_CONTROLS = "\x00-\x08\x0b-\x1f\x7f-\x9f"
+_LINE_BREAKS = "\u2028\u2029"
+# Marks, embeddings, overrides and isolates, then the old switches for mirroring and shaping. All are invisible.
+_BIDI = "\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\u206a-\u206f"
+_NOT_UTF8 = "\ud800-\udfff"
+_UNPRINTABLE = re.compile(f"[{_CONTROLS}{_LINE_BREAKS}{_BIDI}{_NOT_UTF8}]")
+_SURROGATE = re.compile(f"[{_NOT_UTF8}]")
 
 
 def _escaped(match: re.Match[str]) -> str:
