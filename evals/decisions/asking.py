@@ -12,7 +12,7 @@ from evals.decisions.scorer import PLAN_FILE
 from runner.features.demo.model import Shell, hand_off
 from runner.features.demo.stage import commit_folder, made_up_user, remove_unless_needed
 from runner.features.skill import NAME
-from runner.files import unlinked_path
+from runner.guest_tree import GuestTree
 from runner.lifecycle.api import Options, start
 from runner.models import RunRecord
 from runner.outcomes import Outcome, State
@@ -71,10 +71,11 @@ def _generated(record: RunRecord) -> dict[str, bytes]:
     if record.state is not State.FINISHED:
         return {}
     made = {}
-    for name in record.changed_files:
-        path = unlinked_path(Path(record.worktree), name) if record.worktree else None
-        if path and (path.is_symlink() or path.is_file()):
-            made[name if name == PLAN_FILE else f"workspace/{name}"] = cells.read_file(path)
+    if record.worktree:
+        tree = GuestTree(Path(record.worktree))
+        for name in record.changed_files:
+            if (entry := tree.entry(name)) and (entry.is_link or entry.is_file):
+                made[name if name == PLAN_FILE else f"workspace/{name}"] = cells.read_entry(tree, entry)
     for prefix, place in (("run", record.run_dir), ("kept", record.kept_dir)):
         made |= {f"{prefix}/{name}": data for name, data in (cells.files_in(Path(place)) if place else {}).items()}
     return made

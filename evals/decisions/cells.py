@@ -22,7 +22,7 @@ from evals.decisions import scorer
 from evals.decisions.expectations import EXPECTED
 from runner.errors import Refusal, UsageError
 from runner.features.skill.files import skill_files
-from runner.files import read_regular, walk
+from runner.guest_tree import Entry, GuestTree
 from runner.models import now
 from runner.units import MIB
 
@@ -53,15 +53,13 @@ class Cell(BaseModel):
 
 def files_in(folder: Path) -> dict[str, bytes]:
     """A link counts as the text of its target, and is not followed."""
-    return {
-        os.path.relpath(entry.path, folder): read_file(Path(entry.path))
-        for entry in sorted(walk(folder), key=lambda entry: entry.path)
-        if not entry.is_dir(follow_symlinks=False)
-    }
+    tree = GuestTree(folder)
+    entries = sorted(tree.walk(), key=lambda entry: entry.path)
+    return {entry.path: read_entry(tree, entry) for entry in entries if not entry.is_folder}
 
 
-def read_file(path: Path) -> bytes:
-    return os.fsencode(path.readlink()) if path.is_symlink() else read_regular(path, _FILE_LIMIT) or b""
+def read_entry(tree: GuestTree, entry: Entry) -> bytes:
+    return os.fsencode(tree.read_link(entry.path)) if entry.is_link else tree.read(entry.path, _FILE_LIMIT) or b""
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -5,16 +5,16 @@ import stat
 import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from pathlib import Path
 
-from runner.files import walk
+from runner.guest_tree import Entry, GuestTree
 from runner.sandbox.protocol import Command, Held, InForce, Offer, Presence, Result, Sandbox, Spec
 
 LEAST_COST = 4096
 """What each entry counts at least, so that empty files cannot use up the disk's inodes."""
 _NAME_COST = 256
 _POLL_S = 0.1
-_LISTABLE = stat.S_IRUSR | stat.S_IXUSR
+_LONGEST_PATH = 16 * 1024
+"""Deeper folders count as closed, since a chain without end would hold a poll up, and the host's deadline with it."""
 
 Unlinked = Callable[[Collection[int]], int]
 """Bytes in the files on these devices that a guest has deleted and keeps open."""
@@ -94,15 +94,11 @@ class _Meter:
     def _measure(self, enough: int | None) -> tuple[int, int]:
         """Bytes, and the number of places that could not be looked into."""
         used, linked = 0, set[tuple[int, int]]()
-        hidden = sum(_is_closed(folder) for folder in self._folders)
-        for entry in (entry for folder in self._folders for entry in walk(folder)):
-            try:
-                status = entry.stat(follow_symlinks=False)
-            except OSError as error:
-                hidden += not isinstance(error, FileNotFoundError)
-                continue
-            if stat.S_ISDIR(status.st_mode):
-                hidden += status.st_mode & _LISTABLE != _LISTABLE and _is_closed(Path(entry.path))
+        hidden = sum(os.path.lexists(root) and not os.access(root, os.R_OK | os.X_OK) for root in self._folders)
+        # Nothing is unlocked, since the guest may be running, and its modes are its own.
+        for entry in (entry for folder in self._folders for entry in GuestTree(folder).walk(enter=_is_near)):
+            status = entry.stat
+            hidden += entry.is_folder and (_is_closed(entry) or not _is_near(entry))
             identity = (status.st_dev, status.st_ino)
             used += _NAME_COST if identity in linked else max(status.st_blocks * 512, LEAST_COST)
             if status.st_nlink > 1:
@@ -112,5 +108,11 @@ class _Meter:
         return used, hidden
 
 
-def _is_closed(folder: Path) -> bool:
-    return os.path.lexists(folder) and not os.access(folder, os.R_OK | os.X_OK)
+def _is_near(folder: Entry) -> bool:
+    return len(folder.path) < _LONGEST_PATH
+
+
+def _is_closed(folder: Entry) -> bool:
+    user = os.geteuid()
+    listable = stat.S_IRUSR | stat.S_IXUSR if folder.stat.st_uid == user else stat.S_IROTH | stat.S_IXOTH
+    return user != 0 and folder.stat.st_mode & listable != listable

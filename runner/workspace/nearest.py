@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from runner.files import read_regular
+from runner.guest_tree import GuestTree
 
 
 def find_without_git(folder: Path) -> tuple[Path, Path] | None:
@@ -17,5 +17,5 @@ def find_without_git(folder: Path) -> tuple[Path, Path] | None:
 
 
 def _followed(folder: Path, name: str, prefix: str) -> Path | None:
-    pointer = read_regular(folder / name, 8192)
+    pointer = GuestTree(Path(os.path.realpath(folder))).read(name, 8192)
     return folder / os.fsdecode(pointer).removeprefix(prefix).removesuffix("\n") if pointer else None

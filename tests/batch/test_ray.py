@@ -1,14 +1,13 @@
 import json
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
 from evals.aftermath import leftovers
 from evals.cluster import WORKERS, three_nodes
 from runner.features.demo.model import Shell, hand_off
-from runner.files import walk
+from runner.guest_tree import GuestTree
 from runner.process import wait_until
 
 
@@ -44,8 +43,8 @@ def worker_with(cluster, marker):
 
 
 def files_with(folder, text):
-    entries = (entry for entry in walk(folder) if entry.is_file(follow_symlinks=False))
-    return [entry.path for entry in entries if text.encode() in Path(entry.path).read_bytes()]
+    files = (folder / entry.path for entry in GuestTree(folder).walk() if entry.is_file)
+    return [str(path) for path in files if text.encode() in path.read_bytes()]
 
 
 @pytest.mark.timeout(600)

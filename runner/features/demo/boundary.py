@@ -18,7 +18,8 @@ from runner.config.settings import AuthMode, Posture
 from runner.features.demo.loopback import LoopbackServer, Reply, Request
 from runner.features.demo.model import Shell, hand_off
 from runner.features.demo.stage import commit_folder, made_up_user, remove_unless_needed
-from runner.files import private_folder, read_regular, remove_tree
+from runner.files import private_folder, remove_tree
+from runner.guest_tree import GuestTree
 from runner.lifecycle.api import Options, start
 from runner.models import RunRecord
 from runner.outcomes import Outcome, State
@@ -192,7 +193,9 @@ def _lay_out_context(scene: _Scene) -> None:
 def _from_inside(scene: _Scene, run: RunRecord, auth: AuthMode) -> dict[str, bool]:
     seen = set(_returned(run, "observed.txt").splitlines())
     ran = "finished=yes" in seen
-    untouched = {path.name: path.read_text() for path in scene.context.iterdir()} == {"notes.txt": scene.marker}
+    context = GuestTree(scene.context)  # where the mount has failed to hold, a guest has written here
+    found = {entry.path: context.read(entry.path, 64 * KIB) for entry in context.entries()}
+    untouched = found == {"notes.txt": scene.marker.encode()}
     refused = f"127.0.0.1:{scene.unlisted.port}" in run.network.blocked
     return {
         "workspace_writable": "workspace=written" in seen and "observed.txt" in run.changed_files,
@@ -233,12 +236,13 @@ def _has_process(marker: str) -> bool:
 
 
 def _returned(run: RunRecord, name: str) -> str:
-    data = read_regular(Path(run.worktree, name), 64 * KIB) if run.worktree else None
+    data = GuestTree(Path(run.worktree)).read(name, 64 * KIB) if run.worktree else None
     return (data or b"").decode(errors="replace")
 
 
 def _login() -> bytes | None:
-    return read_regular((codex_home() / "auth.json").resolve(), 1024 * KIB)
+    login = codex_home() / "auth.json"
+    return login.read_bytes() if login.is_file() else None
 
 
 def _ending(run: RunRecord) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.errors import Refusal, UsageError, describe
-from runner.files import grant_owner, open_regular, walk
+from runner.guest_tree import Entry, GuestTree
 from runner.lifecycle import reach
 from runner.sandbox.protocol import GUEST_SUPPORT, Mount
 from runner.store.home import Home
@@ -14,6 +14,7 @@ from runner.text import some_of, storable
 
 _GUEST_FILES = f"{GUEST_SUPPORT}/given"
 _MOST_COLLECTED = 10_000
+_LONGEST_PATH = 4096
 
 
 def given_mounts(files: Sequence[Path], snippet_name: str, home: Home) -> list[Mount]:
@@ -43,21 +44,24 @@ def collect(scratch: Path, out: Path, own: Sequence[str], most_bytes: int) -> tu
     """Copy the regular files, once the guest is gone. Return their names, and warnings about the rest."""
     copied: list[str] = []
     skipped: dict[str, list[str]] = {}
-    for entry in walk(scratch, unlock=True):
-        name = os.path.relpath(entry.path, scratch)
-        if entry.is_dir(follow_symlinks=False) or name == own[0] or (name in own and entry.is_symlink()):
+    tree = GuestTree(scratch, unlock=True)
+    for entry in tree.walk(enter=has_usable_path):
+        name = entry.path
+        if (entry.is_folder and has_usable_path(entry)) or name == own[0] or (name in own and entry.is_link):
             continue
         try:
             # By its length and not by its blocks, since a sparse file or a hard link is copied in full.
-            size = entry.stat(follow_symlinks=False).st_size
-            if not entry.is_file(follow_symlinks=False):
+            size = entry.stat.st_size
+            if not has_usable_path(entry):
+                cause = "its path is too long"
+            elif not entry.is_file:
                 cause = "not a regular file"
             elif any(part.lower() == ".git" for part in name.split("/")):
                 cause = "git would obey it"
             elif size > most_bytes or len(copied) >= _MOST_COLLECTED:
                 cause = f"past the disk limit or {_MOST_COLLECTED:,} files"
             else:
-                _copy(Path(entry.path), out / name)
+                _copy(tree, name, out / name)
                 copied.append(storable(name))
                 most_bytes -= size
                 continue
@@ -67,10 +71,18 @@ def collect(scratch: Path, out: Path, own: Sequence[str], most_bytes: int) -> tu
     return sorted(copied), [f"not collected ({cause}): {some_of(sorted(names))}" for cause, names in skipped.items()]
 
 
-def _copy(source: Path, destination: Path) -> None:
-    grant_owner(source, 0o400)
+def has_usable_path(entry: Entry) -> bool:
+    return len(entry.path) < _LONGEST_PATH
+
+
+def _copy(tree: GuestTree, name: str, destination: Path) -> None:
     for folder in reversed(destination.parents):  # `parents=True` recurses, and a guest chooses the depth
         if not folder.is_dir():
             folder.mkdir(exist_ok=True)
-    with open_regular(source) as stream, destination.open("xb") as copy:
-        shutil.copyfileobj(stream, copy)
+    with tree.open(name) as stream, destination.open("xb") as copy:
+        try:
+            shutil.copyfileobj(stream, copy)
+            copy.flush()
+        except BaseException:
+            destination.unlink()  # a part would pass for the whole
+            raise

@@ -71,9 +71,8 @@ class Entry:
 
 
 @contextlib.contextmanager
-def opened(entry: Entry, record: Document) -> Iterator[Journal]:
+def opened(entry: Entry, journal: Journal, record: Document) -> Iterator[None]:
     """Log a snippet, and own its folder until the block ends."""
-    journal = Journal(entry.journal)
     with contextlib.ExitStack() as stack:
         try:
             for folder in (entry.home.root, entry.folder.parent.parent, entry.folder.parent, entry.journal.parent):
@@ -83,12 +82,17 @@ def opened(entry: Entry, record: Document) -> Iterator[Journal]:
                 stack.enter_context(_locked(entry.folder))
             journal.append("opened", {"record": record})
         except OSError as error:
-            with contextlib.suppress(OSError):
-                entry.folder.rmdir()
             fix = f"free some space or check the permissions in {entry.home.root}, or set RUNNER_HOME"
             message = f"the snippet could not be logged, so it was not run: {describe(error)}"
             raise RunnerError("cannot_write", message, fix) from None
-        yield journal
+        yield
+
+
+def discard(entry: Entry) -> None:
+    """Remove what `opened` had made when it failed or was interrupted."""
+    for remove in (entry.journal.unlink, entry.folder.rmdir):
+        with contextlib.suppress(OSError):
+            remove()
 
 
 def remove_sandbox(entry: Entry, journal: Journal) -> bool:

@@ -1,9 +1,10 @@
 """`runner.execute`: log, scan, run in a fresh sandbox, collect, tear down."""
 
 import contextlib
+import functools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Unpack
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 CODE_LIMIT = MIB
 _TASK_ID_LIMIT = 256
 _MOST_BLOCKED = 100
+_MOST_INTERRUPTIONS = 20
 
 
 def execute(
@@ -62,19 +64,35 @@ def execute(
         execution.allowed_hosts = [str(HostRule.parse(host)) for host in terms.allow_host]
     if terms.scan != "off":
         execution.findings = [finding._asdict() for finding in scan(code, chosen.name)]
-    with log.opened(entry, {**execution.as_json(), "code": code}) as journal:
-        job = _Job(entry, journal, execution, terms, chosen, name, given, shared, cancellation or Cancellation())
+    journal = Journal(entry.journal)
+    job = _Job(entry, journal, execution, terms, chosen, name, given, shared, cancellation or Cancellation())
+    with contextlib.ExitStack() as owned:
+        # Opening and closing are inside it too, since Ctrl-C can come at any moment.
         try:
+            owned.enter_context(log.opened(entry, journal, {**execution.as_json(), "code": code}))
             if not _is_blocked(execution, terms):
                 job.run(code)
-        except BaseException as error:
-            offers.forget()
-            execution.status = "error"
-            execution.reason = describe(error) if isinstance(error, Exception) else "it was cancelled"
-            raise
-        finally:
+                job.collect()
             job.close()
+        except BaseException as error:
+            _to_the_end(functools.partial(job.close_after, error))
+            raise
     return execution
+
+
+def _to_the_end(step: Callable[[], None]) -> None:
+    """Begin a step again when Ctrl-C or the like cuts it short, and raise that only once it is done."""
+    interruption = None
+    for _ in range(_MOST_INTERRUPTIONS):
+        try:
+            step()
+            break
+        except Exception:
+            raise
+        except BaseException as error:
+            interruption = interruption or error
+    if interruption:
+        raise interruption
 
 
 def _check(code: str, task_id: str | None) -> None:
@@ -114,7 +132,7 @@ class _Job:
     given: list[Mount]
     shared: list[Mount]
     cancellation: Cancellation
-    has_run: bool = False
+    sandbox_is_gone: bool = False
 
     def __post_init__(self) -> None:
         self.scratch, self.home = self.entry.folder / "scratch", self.entry.folder / "home"
@@ -132,30 +150,52 @@ class _Job:
             )
         if out.is_empty and result.exit_code == languages.NO_RUNTIME_EXIT:
             raise self.language.no_runtime(f"the image {offer.image}" if offer.image else f"a {offer.backend} guest")
-        self.has_run = True
         execution.stdout, execution.stderr = out.text(), err.text()
         execution.truncated = [name for name, stream in (("stdout", out), ("stderr", err)) if stream.cut]
         self._record_what_held(sandbox)
         judge(execution, result, terms, self.scratch, self.home)
 
-    def close(self) -> None:
+    def collect(self) -> None:
         """The sandbox goes first, so that no guest can change a file while it is collected."""
         execution, terms = self.execution, self.terms
-        if not (is_gone := log.remove_sandbox(self.entry, self.journal)):
-            execution.warnings.append(str(log.left_behind(self.entry)))
-        elif terms.out and self.has_run:
+        if not terms.out:
+            return
+        if not self._remove_sandbox():
+            execution.warnings.append("no file was collected, since the sandbox could not be confirmed as removed")
+        else:
             own = [self.name, *(path.name for path in terms.files)]
             execution.files, warnings = files.collect(self.scratch, terms.out, own, terms.limits.disk or 0)
             execution.warnings += warnings
+
+    def close(self) -> None:
+        """It does only what is still undone, so it may be called again."""
+        execution = self.execution
+        is_gone = self._remove_sandbox()
+        if not is_gone and (warning := str(log.left_behind(self.entry))) not in execution.warnings:
+            execution.warnings.append(warning)
         try:
             if is_gone and execution.status != "success":
                 for folder in (self.scratch, self.home):
                     remove_tree(folder)  # first, since they may be what has filled the disk
-            self.journal.append("finished", {"record": vars(execution)})
+            if "finished" not in self.journal.steps:
+                self.journal.append("finished", {"record": vars(execution)})
             if is_gone:
                 remove_tree(self.entry.folder)
         except OSError as error:
             execution.warnings.append(f"it was not closed in the log: {describe(error)} (try: runner recover)")
+
+    def close_after(self, error: BaseException) -> None:
+        offers.forget()
+        self.execution.status = "error"
+        self.execution.reason = describe(error) if isinstance(error, Exception) else "it was cancelled"
+        if self.journal.steps:
+            self.close()
+        else:
+            log.discard(self.entry)
+
+    def _remove_sandbox(self) -> bool:
+        self.sandbox_is_gone = self.sandbox_is_gone or log.remove_sandbox(self.entry, self.journal)
+        return self.sandbox_is_gone
 
     def _create(self, offer: Offer, code: str) -> tuple[Sandbox, str]:
         entry, backend = self.entry, backends.load(offer.backend)

@@ -1,14 +1,13 @@
 """From how a snippet's command ended to its status, and to the limit that it ran into."""
 
-import contextlib
-import os
 import signal
 from pathlib import Path
 
+from runner.features.snippets.files import has_usable_path
 from runner.features.snippets.languages import PROCESSES_MARK
 from runner.features.snippets.result import Execution
 from runner.features.snippets.terms import Terms
-from runner.files import walk
+from runner.guest_tree import GuestTree
 from runner.sandbox.protocol import Result
 from runner.units import format_duration, format_size
 
@@ -33,7 +32,7 @@ def judge(execution: Execution, result: Result, terms: Terms, scratch: Path, hom
 def _limit_hit(result: Result, terms: Terms, scratch: Path, home: Path) -> str | None:
     if result.limit_hit:
         return result.limit_hit
-    if os.path.lexists(home / PROCESSES_MARK):
+    if GuestTree(home).exists(PROCESSES_MARK):
         return "processes"
     if result.ending in ("guest_deadline", "host_deadline"):
         return "timeout"
@@ -50,10 +49,8 @@ def _limit_hit(result: Result, terms: Terms, scratch: Path, home: Path) -> str |
 
 
 def _has_file_of(size: int, *folders: Path) -> bool:
-    with contextlib.suppress(OSError):
-        files = (entry for folder in folders for entry in walk(folder) if entry.is_file(follow_symlinks=False))
-        return any(entry.stat(follow_symlinks=False).st_size >= size for entry in files)
-    return False
+    entries = (entry for folder in folders for entry in GuestTree(folder, unlock=True).walk(enter=has_usable_path))
+    return any(entry.is_file and entry.stat.st_size >= size for entry in entries)
 
 
 def _shown(limit: str, terms: Terms) -> str:

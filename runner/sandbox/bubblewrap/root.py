@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from runner.files import private_folder
+from runner.guest_tree import GuestTree
 from runner.sandbox.bubblewrap.toolchains import SYSTEM_ROOTS, Toolchains
 from runner.sandbox.protocol import GUEST_HOME, Mount, Spec
 
@@ -147,7 +148,8 @@ def checkout_links(tools: Toolchains, spec: Spec, mounts: Iterable[Mount]) -> di
     if not tools.checkout:
         return {}
     taken = [Path(mount.target) for mount in mounts]
-    places = {tools.checkout / name: name for name in os.listdir(spec.workspace.source) if name != ".git"}
+    names = (entry.name for entry in GuestTree(spec.workspace.source).entries())
+    places = {tools.checkout / name: name for name in names if name != ".git"}
     return {
         str(place): f"{spec.workspace.target}/{name}"
         for place, name in places.items()

@@ -1,13 +1,16 @@
 """A guest's mounts, for a back end that can share only folders."""
 
+import contextlib
 import os
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from runner.errors import Refusal
-from runner.files import grant_owner, private_folder, read_regular, remove_tree, unlinked_path, write_atomically
+from runner.files import private_folder
+from runner.guest_tree import GuestTree
 from runner.sandbox.protocol import GUEST_SUPPORT, Mount, Spec
+from runner.store.places import lies_in
 
 _GUEST_FILES = f"{GUEST_SUPPORT}/files"
 _POINTER_LIMIT = 8192
@@ -47,9 +50,10 @@ class Layout:
 
     def _pin(self, mount: Mount) -> None:
         relative = os.path.relpath(mount.target, self.workspace.target)
-        place, content = unlinked_path(self.workspace.source, relative), read_regular(mount.source, _POINTER_LIMIT)
+        content = GuestTree(mount.source.parent).read(mount.source.name, _POINTER_LIMIT)
+        covered = GuestTree(self.workspace.source).read(relative, _POINTER_LIMIT)
         # Putting a file back hides nothing, and comes too late for a file that the user's own tools obey.
-        if not (place and content) or place == mount.source or read_regular(place, _POINTER_LIMIT) != content:
+        if not content or covered != content or lies_in(mount.source, self.workspace.source):
             message = f"sbx cannot cover the single file {mount.target} inside a shared folder"
             raise Refusal("bad_mount", message, "use --worktree, or another --backend")
         self.pinned[relative] = content
@@ -69,13 +73,12 @@ class Layout:
 
     def put_back(self) -> None:
         """Only once the guest has stopped."""
+        tree = GuestTree(self.workspace.source, unlock=True)
         for relative, content in self.pinned.items():
-            place = unlinked_path(self.workspace.source, relative)
-            if place and read_regular(place, _POINTER_LIMIT) != content:
-                grant_owner(place.parent, 0o700)
-                remove_tree(place)
-                remove_tree(place.with_name(f".{place.name}.tmp"))
-                write_atomically(place, content, mode=0o644, sync=False)
+            if tree.read(relative, _POINTER_LIMIT) != content:
+                tree.remove(relative)
+                with contextlib.suppress(NotADirectoryError):  # its folder is no folder now, so nothing reads it
+                    tree.write(relative, content)
 
 
 def _spelled(mount: Mount) -> str:

@@ -14,6 +14,7 @@ import time
 from runner.auth.login import Login
 from runner.features.batch.cluster.wire import PACK, Ending, is_log
 from runner.files import write_atomically
+from runner.guest_tree import GuestTree
 from runner.lifecycle import result, workspace
 from runner.lifecycle.context import Halt, Run
 from runner.lifecycle.ledger import Cause, LoginCopy
@@ -130,7 +131,7 @@ def _lay_out(run: Run, head: str, other_refs: dict[str, str]) -> None:
         guest.run("update-ref", "--stdin", "-z", stdin=nul_joined(updates))
     transfer(place, guest, place.vault, [head], run.start)
     # As for any guest, no git of the host's can work in the tree until it is handed back.
-    write_atomically(place.tree / ".git", POINTER, mode=0o644, sync=False)
+    GuestTree(place.tree).write(".git", POINTER)
     index = place.vault_dir / "arrival.index"
     shutil.copy2(place.base_index, index)
     check_out(place, head, place.tree, index)
