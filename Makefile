@@ -27,7 +27,7 @@ schemas: .venv/dev
 
 # After a change to the dependencies in pyproject.toml, record the versions that are installed.
 pins: .venv/dev
-	$(BIN)/pip freeze --exclude-editable --exclude uv | grep '==' > constraints.txt
+	$(BIN)/pip freeze --exclude-editable | grep '==' > constraints.txt
 
 .venv/ready: pyproject.toml constraints.txt
 	[ -x $(BIN)/python ] || $(PYTHON) -m venv .venv

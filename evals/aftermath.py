@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from evals.rig import Rig
-from runner.files import walk
+from runner.guest_tree import GuestTree
 
 # What a run is meant to add to the user's repository.
 _MAY_GROW = ("objects/", "worktrees/", "refs/heads/runner/", "logs/refs/heads/runner/")
@@ -17,8 +17,12 @@ _MAY_GROW = ("objects/", "worktrees/", "refs/heads/runner/", "logs/refs/heads/ru
 def users_files(rig: Rig) -> dict[str, bytes]:
     """The checkout with its git directory, and the home folder with the login, byte for byte."""
     may_grow = tuple(f"{rig.repo}/.git/{name}" for name in _MAY_GROW)
-    files = (entry.path for root in (rig.repo, rig.home) for entry in walk(root) if entry.is_file())
-    return {path: Path(path).read_bytes() for path in files if not path.startswith(may_grow)}
+    files = (path for path in _paths_in(rig.repo, rig.home) if path.is_file())
+    return {str(path): path.read_bytes() for path in files if not str(path).startswith(may_grow)}
+
+
+def _paths_in(*roots: Path) -> Iterator[Path]:
+    return (root / entry.path for root in roots for entry in GuestTree(root).walk())
 
 
 def guest_processes(rig: Rig) -> list[int]:
@@ -36,13 +40,13 @@ def leftovers(rig: Rig) -> Iterator[str]:
     yield from (f"private files {path}" for path in rig.state.glob("private/*"))
     yield from (f"temporary file {name}" for name in os.listdir(rig.folder / "tmp"))
     tokens = [token.encode() for token in rig.tokens]
-    for entry in (*walk(rig.state), *walk(rig.repo / ".git")):
-        is_git_lock = entry.name == "locked" or (entry.name.endswith(".lock") and "/.git/" in entry.path)
-        if is_git_lock or entry.name.endswith((".tmp", ".claim")) or entry.name.startswith("tmp_"):
-            yield f"lock or temporary file {entry.path}"
-        if entry.is_file(follow_symlinks=False):
-            content = Path(entry.path).read_bytes()
-            yield from (f"login copy in {entry.path}" for token in tokens if token in content)
+    for tree in (GuestTree(rig.state), GuestTree(rig.repo / ".git")):
+        for entry in tree.walk():
+            is_git_lock = entry.name == "locked" or (entry.name.endswith(".lock") and tree.root.name == ".git")
+            if is_git_lock or entry.name.endswith((".tmp", ".claim")) or entry.name.startswith("tmp_"):
+                yield f"lock or temporary file {tree.root / entry.path}"
+            content = tree.read(entry.path, entry.stat.st_size) or b""
+            yield from (f"login copy in {tree.root / entry.path}" for token in tokens if token in content)
     for record in rig.records():
         if record["state"] != "finished":
             yield f"run {record['id']} is {record['state']}: {record['reason']}"

@@ -85,9 +85,13 @@ class GuestTree:
 
     def walk(self, folder: str = ".", *, enter: Callable[[Entry], bool] = lambda _: True) -> Iterator[Entry]:
         """Every entry below ``folder``, parents first. A folder that cannot be opened is listed, but not entered."""
-        for _, entry, is_leaving in self._traverse(folder, enter):
-            if not is_leaving:
-                yield entry
+        return (entry for _, entry in self.located(folder, enter=enter))
+
+    def located(
+        self, folder: str = ".", *, enter: Callable[[Entry], bool] = lambda _: True
+    ) -> Iterator[tuple[int, Entry]]:
+        """As `walk`, with the descriptor of each entry's parent. It is open until the next entry is asked for."""
+        return ((parent, entry) for parent, entry, is_leaving in self._traverse(folder, enter) if not is_leaving)
 
     def open(self, path: str) -> BinaryIO:
         """A link, a FIFO or a device raises ``OSError`` at once."""

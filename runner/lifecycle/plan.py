@@ -58,12 +58,16 @@ class Typed(Model):
 
     def again(self, newer: dict[str, Any], *, trusted: bool) -> dict[str, Any]:
         """The flags for a later run. The host's own variable never stands in for a value that was typed."""
+        flags = dict(self.flags)
+        if "setup" in newer:
+            flags.pop("setup_inputs", None)  # it was a statement about other commands
         if not trusted:
-            return {key: value for key, value in self.flags.items() if key != "env"} | newer
+            flags.pop("env", None)
+            return flags | newer
         if self.valued and "env" not in newer:
             message = f"the run was given a value for {self.valued[0]}, and values are never stored"
             raise Refusal("bad_variable", message, f"pass --env {self.valued[0]}=VALUE again")
-        return self.flags | newer
+        return flags | newer
 
 
 @dataclass(frozen=True)

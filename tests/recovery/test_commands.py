@@ -11,9 +11,10 @@ import pytest
 from evals.aftermath import guest_processes, leftovers
 from evals.rig import RUNNER
 from runner.features.demo.model import Shell, hand_off
-from runner.files import walk
+from runner.guest_tree import GuestTree
 from runner.process import wait_until
 from runner.sandbox.bubblewrap.sandbox import BubblewrapSandbox
+from runner.store.journal import Journal
 
 EDIT = Shell("echo two > a.txt")
 HANG = Shell("echo two > a.txt; setsid sleep 600 & touch ready; sleep 600")
@@ -34,7 +35,7 @@ def killed(rig):
 
 
 def everything_in(folder):
-    return {e.path: (e.stat(follow_symlinks=False).st_mtime_ns, e.inode()) for e in walk(folder)}
+    return {entry.path: (entry.stat.st_mtime_ns, entry.stat.st_ino) for entry in GuestTree(folder).walk()}
 
 
 @pytest.mark.promise(9)
@@ -164,12 +165,12 @@ def test_a_sandbox_that_cannot_be_identified_is_not_taken_for_gone(rig):
     next(rig.state.glob("private/*/*/backend/init.json")).write_text("{")
     assert rig.runner("recover", run_id, "--json").json["outcome"] == "ownership_ambiguous"
     assert rig.runner("recover", run_id, "--redact", "--json").json["error"]["code"] == "nothing_to_redact"
-    handle = json.loads((rig.state / "runs" / run_id / "journal.jsonl").read_text().splitlines()[3])
+    [sandbox] = Journal.read(rig.state / "runs" / run_id / "journal.jsonl").written["ledger"]["sandboxes"]
     record = rig.runner("recover", run_id, "--abandon", "--json").json
     assert (record["state"], record["sandboxes"][0]["removed"]) == ("finished", False)
     assert Path(record["kept_dir"], "abandoned/a.txt").read_text() == "two\n"
     assert rig.runner("clean", run_id, "--json").json["error"]["code"] == "unsaved_work"
-    for group in filter(os.path.exists, handle["ledger"]["sandboxes"][0]["handle"]["cgroups"]):
+    for group in filter(os.path.exists, sandbox["handle"]["cgroups"]):
         os.rmdir(group)
 
 
