@@ -10,8 +10,9 @@ import typer
 from runner.cli import options
 from runner.cli.live import progress
 from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, say_rows
+from runner.cli.runs import find_run
 from runner.errors import UsageError
-from runner.features.apply.flow import Applied, Wishes, apply_result
+from runner.features.apply.flow import Applied, ApplyOptions, apply_result
 from runner.store.home import Home
 from runner.store.records import read_record
 from runner.text import counted, some_of
@@ -41,8 +42,8 @@ def apply(
     if not verify and (misplaced := [*flags, *(["trusted"] if trusted else [])]):
         raise UsageError("bad_option", f"--{misplaced[0].replace('_', '-')} applies only to --verify", "add --verify")
     home = Home.current()
-    record = read_record(home.find(run))
-    wishes = Wishes(
+    record = read_record(find_run(run))
+    chosen = ApplyOptions(
         squash=squash,
         message=message,
         verify=verify,
@@ -54,7 +55,7 @@ def apply(
     )
     # Plain lines, since a moving one would draw over a prompt for the signing key's passphrase.
     with progress(plain=True) as listener:
-        applied = apply_result(home, record, Path.cwd(), wishes, listener, lambda line: say(f"  {line}", err=True))
+        applied = apply_result(home, record, Path.cwd(), chosen, listener, lambda line: say(f"  {line}", err=True))
     if as_json:
         say_json(asdict(applied))
     else:

@@ -5,10 +5,10 @@ import os
 import re
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runner.process import supervise
+from runner.process import Sink, supervise
 from runner.text import one_line
 from runner.units import format_duration
 from runner.workspace.git import GitError
@@ -19,7 +19,12 @@ _REDIRECTING = re.compile(
     r"GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES|NAMESPACE|PREFIX|CONFIG"
     r"|\w+_PATHSPECS)"
 )
-_ALWAYS = ("core.fsmonitor=false", "submodule.recurse=false", "gc.auto=0", "maintenance.auto=false")
+_ALWAYS = (
+    *("core.fsmonitor=false", "submodule.recurse=false", "gc.auto=0", "maintenance.auto=false"),
+    "core.fsync=committed,reference",  # or a power cut could leave an object or the branch empty
+)
+# A private index must be whole in one file, and say nothing of the folder that it was used with.
+_PRIVATE_INDEX = ("core.splitIndex=false", "core.untrackedCache=false")
 
 
 @dataclass(frozen=True)
@@ -29,9 +34,32 @@ class UsersGit:
     interactive: bool = False
     """Leave it the terminal, on which a signing program can ask for a passphrase."""
     should_stop: Callable[[], bool] = lambda: False
+    index: Path | None = None
+    git_dir: Path | None = None
+    """Needed where ``checkout`` is a folder of ours, from which git would not find it."""
 
-    def run(self, *arguments: str, stdin: bytes = b"", on_line: Callable[[str], None] | None = None) -> str:
-        """The output. What git and the hooks say besides goes to ``on_line``, or else into the error."""
+    def with_config(self, *overrides: str) -> "UsersGit":
+        return replace(self, overrides=(*self.overrides, *overrides))
+
+    def without_hooks(self) -> "UsersGit":
+        return self.with_config(f"core.hooksPath={os.devnull}")
+
+    def with_index(self, index: Path) -> "UsersGit":
+        return replace(self, index=index).with_config(*_PRIVATE_INDEX)
+
+    def run(
+        self,
+        *arguments: str,
+        stdin: bytes = b"",
+        sink: Sink | None = None,
+        on_line: Callable[[str], None] | None = None,
+        on_start: Callable[[int], None] = lambda pid: None,
+    ) -> str:
+        """The output, unless it goes to ``sink``.
+
+        What git and the hooks say besides goes to ``on_line``, or else into the error.
+        ``on_start`` gets the process id before git gets any of ``stdin``.
+        """
         out, err = bytearray(), bytearray()
 
         def pass_on(chunk: bytes) -> None:
@@ -43,14 +71,24 @@ class UsersGit:
 
         env = {name: value for name, value in os.environ.items() if not _REDIRECTING.fullmatch(name)}
         env |= {"GIT_NO_REPLACE_OBJECTS": "1"} | ({} if self.interactive else {"GIT_TERMINAL_PROMPT": "0"})
+        if self.index:
+            env["GIT_INDEX_FILE"] = str(self.index)
+        if self.git_dir:
+            env |= {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.checkout)}
         command = ["git", *(word for pair in (*_ALWAYS, *self.overrides) for word in ("-c", pair)), *arguments]
         pipe, apart = subprocess.PIPE, not self.interactive
         child = subprocess.Popen(
             command, cwd=self.checkout, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=apart
         )
         try:
+            on_start(child.pid)
             ending = supervise(
-                child, timeout=_TIMEOUT_S, stdin=stdin, stdout=out.extend, stderr=pass_on, should_stop=self.should_stop
+                child,
+                timeout=_TIMEOUT_S,
+                stdin=stdin,
+                stdout=sink or out.extend,
+                stderr=pass_on,
+                should_stop=self.should_stop,
             )
         finally:
             if child.poll() is None:

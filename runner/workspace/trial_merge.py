@@ -1,15 +1,14 @@
 """Merging away from the user's checkout, in a git directory that has no hooks, filters or merge drivers."""
 
-import contextlib
 import shutil
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner.workspace.git import Git, GitError, lines
+from runner.workspace.git import Git, GitError, lines, nul_joined
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.repository import Repository
+from runner.workspace.snapshot import Change
 from runner.workspace.source import Source
 
 
@@ -35,7 +34,6 @@ class TrialMerge:
         if (attributes := repository.common_dir / "info/attributes").is_file():
             shutil.copyfile(attributes, git_dir / "info/attributes")
         tree.mkdir()
-        self._repository = repository
         self.git = Git(tree, git_dir, tree, isolated=True, env=source.identity)
 
     def merge(self, base: str, ours: str, theirs: str) -> Merged:
@@ -64,15 +62,20 @@ class TrialMerge:
     def commit(self, tree: str, parent: str | None = None) -> str:
         return self.git.text("commit-tree", "-m", "Trial merge", tree, *(("-p", parent) if parent else ()))
 
-    def hand_over(self, commit: str, known: str) -> None:
-        """Copy into the repository the objects that ``commit`` adds to ``known``. No ref is made."""
-        pack = self.git.run(
-            "pack-objects", "--quiet", "--revs", "--local", "--stdout", stdin=lines([commit, f"^{known}"])
-        )
-        self._repository.git.run("unpack-objects", "-q", stdin=pack)
+    def with_changes(self, commit: str, changed: Mapping[str, Change]) -> str:
+        """A child of ``commit``."""
+        git = self.git.on(self.git.cwd, self.git.cwd.with_name("edited-index"))
+        git.run("read-tree", "--no-sparse-checkout", commit)
+        git.run("update-index", "--replace", "-z", "--index-info", stdin=index_entries(changed))
+        return self.commit(git.text("write-tree", "--missing-ok"), commit)
 
 
-@contextlib.contextmanager
-def trial_merge(repository: Repository) -> Iterator[TrialMerge]:
-    with tempfile.TemporaryDirectory(prefix="runner-merge-") as folder:
-        yield TrialMerge(repository, Path(folder))
+def index_entries(changed: Mapping[str, Change]) -> bytes:
+    """For `git update-index -z --index-info`."""
+    return nul_joined(f"{change.new_mode} {change.new_id}\t{path}" for path, change in changed.items())
+
+
+def hand_over(source: Git, repository: Repository, commit: str, known: str) -> None:
+    """Copy into the repository the objects that ``commit`` adds to ``known``. No ref is made."""
+    pack = source.run("pack-objects", "--quiet", "--revs", "--local", "--stdout", stdin=lines([commit, f"^{known}"]))
+    repository.git.run("index-pack", "--stdin", stdin=pack)  # every git syncs a pack before it names it

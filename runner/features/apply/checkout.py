@@ -1,15 +1,14 @@
 """The checkout that is to take a result, and all that can stand in the way."""
 
-import os
 import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from runner.errors import Refusal
-from runner.files import walk
+from runner.guest_tree import GuestTree
 from runner.store.records import Document
-from runner.text import some_of, storable
+from runner.text import one_line, some_of, storable
 from runner.workspace.repository import Repository
 
 _UNDER_WAY = {
@@ -21,6 +20,19 @@ _UNDER_WAY = {
 }
 
 
+def repository_for(record: Document, cwd: Path) -> Repository:
+    try:
+        repository = Repository.find(cwd)
+    except Refusal as refusal:
+        if refusal.code != "no_repository":
+            raise
+        repository = None
+    if not (repository and repository.checkout and storable(str(repository.common_dir)) == record["git_dir"]):
+        message = f"this is not a checkout of {record['repo']}, to which run {record['id']} belongs"
+        raise Refusal("wrong_repository", message, shlex.join(["cd", record["repo"]]))
+    return repository
+
+
 @dataclass(frozen=True)
 class Checkout:
     repository: Repository
@@ -28,25 +40,8 @@ class Checkout:
     head: str
 
     @classmethod
-    def for_run(cls, record: Document, cwd: Path) -> "Checkout":
-        try:
-            repository = Repository.find(cwd)
-        except Refusal as refusal:
-            if refusal.code != "no_repository":
-                raise
-            repository = None
-        if not (repository and repository.checkout and storable(str(repository.common_dir)) == record["git_dir"]):
-            message = f"this is not a checkout of {record['repo']}, to which run {record['id']} belongs"
-            raise Refusal("wrong_repository", message, shlex.join(["cd", record["repo"]]))
-        return cls.of(repository)
-
-    @classmethod
     def of(cls, repository: Repository) -> "Checkout":
-        for name, command in _UNDER_WAY.items():
-            if (repository.git_dir / name).exists():
-                raise Refusal(
-                    "checkout_busy", f"a {command} is under way here", f"finish it, or: git {command} --abort"
-                )
+        _check_nothing_under_way(repository)
         if (lock := repository.git_dir / "index.lock").exists():
             raise Refusal("checkout_busy", f"another git holds {lock}", "wait for it; if none runs, remove that file")
         ref = repository.git.attempt("symbolic-ref", "--quiet", "HEAD")
@@ -58,38 +53,61 @@ class Checkout:
     def root(self) -> Path:
         return self.repository.root
 
-    def check_unmoved(self) -> None:
-        now = Checkout.of(self.repository)
-        if (now.branch, now.head) != (self.branch, self.head):
-            raise Refusal("branch_moved", f"{self.branch} moved, or was left, during the checks", "apply it again")
+    @property
+    def ref(self) -> str:
+        return f"refs/heads/{self.branch}"
 
-    def files(self) -> set[str]:
-        return set(self.repository.git.fields("ls-tree", "-r", "-z", "--name-only", self.head))
+    def is_on_branch(self) -> bool:
+        return self.repository.git.attempt("symbolic-ref", "--quiet", "HEAD") == self.ref
+
+    def check_unmoved(self) -> None:
+        _check_nothing_under_way(self.repository)
+        if not self.is_on_branch():
+            message = f"the checkout left {one_line(self.branch)} meanwhile"
+            raise Refusal("branch_moved", message, "switch to the branch that is to take it, and apply it again")
+        if self.repository.resolve(None) != self.head:
+            raise Refusal("branch_moved", f"{one_line(self.branch)} moved meanwhile", "apply it again")
+
+    def check_ready_for(self, paths: Collection[str]) -> None:
+        self.check_room_for(paths)
+        # The undo that apply prints, `git reset --keep`, would unstage them.
+        if staged := [entry[3:] for entry in self._status() if entry[0] != " " or entry[1] == "A"]:
+            message = f"changes are staged: {some_of(staged, 20)}"
+            raise Refusal("uncommitted_changes", message, "commit them first, or: git restore --staged :/")
 
     def check_room_for(self, paths: Collection[str]) -> None:
-        """Refuse where writing these paths, or committing, would take or destroy work that is in no commit."""
-        options = ("--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=dirty")
-        status = self.repository.git.fields("status", *options)
-        if edited := [entry[3:] for entry in status if entry[3:] in paths]:
+        """Refuse where writing these paths would destroy work that is in no commit."""
+        if edited := [entry[3:] for entry in self._status() if entry[3:] in paths]:
             message = f"the result changes files that have uncommitted edits: {some_of(edited, 20)}"
             raise Refusal("uncommitted_changes", message, "commit them first, or stash them")
-        if staged := [entry[3:] for entry in status if entry[0] != " " or entry[1] == "A"]:
-            message = f"staged changes would become part of the commit: {some_of(staged, 20)}"
-            raise Refusal("uncommitted_changes", message, "commit them first, or: git restore --staged :/")
-        tracked = self.files()
+        tracked = set(self.repository.git.fields("ls-tree", "-r", "-z", "--name-only", self.head))
+        in_the_way = {name for path in paths for name in self._in_the_way(path)} - tracked
+        if self.repository.is_on("core.ignorecase"):  # a file is not in the way of its own new spelling
+            replaced = {path.casefold() for path in paths if path in tracked}
+            in_the_way = {name for name in in_the_way if name.casefold() not in replaced}
         # Git itself overwrites an ignored file, such as .env, without a word.
-        if loose := sorted({name for path in paths for name in self._in_the_way(path) if name not in tracked}):
-            message = f"the result would overwrite files that git does not track: {some_of(loose, 20)}"
+        if in_the_way:
+            message = f"the result would overwrite files that git does not track: {some_of(sorted(in_the_way), 20)}"
             raise Refusal("uncommitted_changes", message, "commit them first, or move them away")
 
+    def _status(self) -> list[str]:
+        options = ("--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=dirty")
+        return self.repository.git.fields("status", *options)
+
     def _in_the_way(self, path: str) -> list[str]:
-        for part in (*reversed(PurePosixPath(path).parents[:-1]), PurePosixPath(path)):
-            place = self.root / part
-            if not os.path.lexists(place):
+        tree = GuestTree(self.root)
+        for part in map(str, (*reversed(PurePosixPath(path).parents[:-1]), path)):
+            entry = tree.entry(part)
+            if not entry:
                 return []
-            if place.is_symlink() or not place.is_dir():
-                return [str(part)]
-        if os.path.lexists(place / ".git"):
+            if not entry.is_folder:
+                return [part]
+        if tree.exists(f"{path}/.git"):
             return [path]
-        inside = (entry.path for entry in walk(place) if not entry.is_dir(follow_symlinks=False))
-        return [os.path.relpath(name, self.root) for name in inside]
+        return [entry.path for entry in tree.walk(path) if not entry.is_folder]
+
+
+def _check_nothing_under_way(repository: Repository) -> None:
+    for name, command in _UNDER_WAY.items():
+        if (repository.git_dir / name).exists():
+            raise Refusal("checkout_busy", f"a {command} is under way here", f"finish it, or: git {command} --abort")

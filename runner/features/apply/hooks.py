@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from runner.files import read_regular
+from runner.guest_tree import GuestTree
 from runner.units import KIB
 from runner.workspace.repository import Repository
 
@@ -86,7 +86,7 @@ class Influence:
             if real in seen:
                 continue
             seen.add(real)
-            data = read_regular(real, _SCRIPT_LIMIT) or b""
+            data = GuestTree(real.parent).read(real.name, _SCRIPT_LIMIT) or b""
             text = "" if b"\0" in data else re.sub(r"(?m)^\s*#(?!!).*", "", os.fsdecode(data))
             if re.search(rf"\b({_NODE})\b", text):
                 text = self._with_package_scripts(text)
@@ -101,7 +101,7 @@ class Influence:
     def _with_package_scripts(self, text: str) -> str:
         """Add what the text can run through package.json. The rest of that file names sources that no hook runs."""
         try:
-            manifest = json.loads(read_regular(self._root / "package.json", _SCRIPT_LIMIT) or b"{}")
+            manifest = json.loads(GuestTree(self._root).read("package.json", _SCRIPT_LIMIT) or b"{}")
             scripts, text = dict(manifest.get("scripts", {})), f"{text} {manifest.get('lint-staged', '')}"
         except (ValueError, TypeError, AttributeError):
             return text

@@ -36,6 +36,8 @@ class ApplyState:
     """The fingerprint of each file that is to be replaced or removed."""
     new_files: dict[str, str] = field(default_factory=dict)
     new_folders: list[str] = field(default_factory=list)
+    old_folders: list[str] = field(default_factory=list)
+    """Those that give way to a file."""
 
 
 class ApplyJournal:

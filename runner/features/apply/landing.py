@@ -1,144 +1,96 @@
-"""Making the commits in the user's checkout, and taking them back if one cannot be made."""
+"""Moving the checkout and its branch to commits that are already made. Whatever happens here, `settle` follows.
 
-import contextlib
+Under git's lock on the index, new files are written to one side and synced. Then they are renamed into place, then
+the index is, and last the branch moves, by compare-and-swap. Only that last step makes the apply count.
+"""
+
 import os
-import shlex
-import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from runner.errors import RunnerError
 from runner.features.apply.checkout import Checkout
-from runner.features.apply.hooks import HOOKS, Influence
-from runner.features.apply.steps import Step, Steps
-from runner.files import unlinked_path
-from runner.process import Cancellation, cancelled_by_signals
-from runner.text import one_line
+from runner.features.apply.filters import configured_filters, filter_names, turned_off
+from runner.features.apply.index_lock import IndexLock
+from runner.features.apply.journal import ApplyJournal, Stage
+from runner.features.apply.settle import OLD_INDEX
+from runner.features.apply.swap import FileSwap, fingerprints, folders_above
+from runner.files import sync_disks
 from runner.workspace.as_user import UsersGit
-from runner.workspace.git import GitError, nul_joined
-
-_NO_HOOKS = f"core.hooksPath={os.devnull}"
-
-
-@dataclass
-class Landed:
-    commits: list[str] = field(default_factory=list)
-    skipped_hooks: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+from runner.workspace.git import GitError, lines, nul_joined
+from runner.workspace.snapshot import Change, changes
+from runner.workspace.trial_merge import index_entries
 
 
-def land(checkout: Checkout, steps: Steps, *, hooks: bool, interactive: bool, on_line: Callable[[str], None]) -> Landed:
-    landed, influence = Landed(), Influence(checkout.repository, steps.touched)
-    plain = UsersGit(checkout.root, interactive=interactive)
-    _check_identity(plain)
-    folder = checkout.root / plain.run("rev-parse", "--git-path", "hooks")
-    unsafe = influence.on_hooks(folder) if hooks else dict.fromkeys(HOOKS, "")
-    for name, cause in unsafe.items():
-        if cause:
-            landed.skipped_hooks.append(name)
-            landed.warnings.append(
-                f"the {name} hook was not run, since the result changes {one_line(cause)}; "
-                "read that file before your next git command"
-            )
-    filters: list[str] = []
-    for name, cause in influence.on_filters().items():
-        filters += [f"filter.{name}.{setting}" for setting in ("clean=", "smudge=", "process=", "required=false")]
-        landed.warnings.append(f"your filter {name} was not run, since the result changes {one_line(cause)}")
+def land(checkout: Checkout, journal: ApplyJournal, git: UsersGit, commit: str, on_line: Callable[[str], None]) -> None:
+    repository = checkout.repository
+    state = journal.state
+    state.new_commit = commit
+    journal.record(Stage.COMMITS_MADE)
+    changed = changes(repository.git, checkout.head, commit)
+    swap = FileSwap(journal)
+    index = repository.git_dir / "index"
+    new_index = journal.folder / "new-index"
+    drafting = git.without_hooks().with_index(new_index)
 
-    # Git takes a file whose time alone has changed for an edited one.
-    checkout.repository.git.attempt("update-index", "-q", "--refresh")
-    quiet, written = replace(plain, overrides=(_NO_HOOKS, *filters)), set[str]()
-    with cancelled_by_signals(cancellation := Cancellation()), _hooks_but(unsafe, folder, checkout) as chosen:
-        git = replace(plain, overrides=(*chosen, *filters), should_stop=lambda: bool(cancellation.signal_number))
-        try:
-            for step in steps.steps:
-                tree = _on_head(checkout, step) if landed.commits else step.tree
-                # What git would refuse to overwrite must never count as written, or taking back would overwrite it.
-                quiet.run("read-tree", "--dry-run", "-m", "-u", "HEAD", tree)
-                written.update(step.paths)
-                quiet.run("read-tree", "-m", "-u", "HEAD", tree)
-                options = ("--quiet", "--allow-empty", "--cleanup=whitespace", "--file=-")
-                git.run("commit", *options, stdin=step.message.encode(), on_line=on_line)
-                landed.commits.append(quiet.run("rev-parse", "HEAD"))
-        except GitError as error:
-            _take_back(checkout, replace(quiet, interactive=False), written)
-            raise _explained(error, cancellation, bool(written)) from None
-    if quiet.run("rev-parse", "HEAD^{tree}") != steps.steps[-1].tree:
-        landed.warnings.append(f"your hooks changed what was committed: git diff {steps.merged[:12]} HEAD")
-    return landed
+    IndexLock(journal).take()
+    checkout.check_unmoved()
+    # Fingerprints come before git's check, so that an edit escapes neither.
+    state.old_files = fingerprints(swap.checkout, (path for path, change in changed.items() if change.status != "A"))
+    checkout.check_room_for(changed)
+    shutil.copy2(index, journal.folder / OLD_INDEX)
+    shutil.copy2(index, new_index)  # with its time, by which git knows which entries to distrust
+    repository.git.on(checkout.root, new_index).run("update-index", "-q", "--refresh")
+    # This finds edits that `git status` is told to overlook.
+    drafting.run("read-tree", "--dry-run", "-m", "-u", checkout.head, commit)
+
+    swap.make_folders()
+    _write_files(checkout, drafting, commit, changed, swap.new.root)
+    state.new_files = fingerprints(swap.new, (path for path, change in changed.items() if change.status != "D"))
+    state.new_folders = [folder for folder in folders_above(state.new_files) if not swap.checkout.is_folder(folder)]
+    state.old_folders = [path for path in state.new_files if swap.checkout.is_folder(path)]
+    sync_disks(repository.root, repository.git_dir, repository.common_dir)
+    journal.record(Stage.SWAPPING_FILES)
+
+    swap.carry_out()
+    drafting.run("update-index", "-q", "--refresh")
+    sync_disks(repository.root, repository.git_dir)
+    new_index.replace(index)
+    sync_disks(repository.git_dir)
+    _move_branch(checkout, journal, git, on_line)
 
 
-def _on_head(checkout: Checkout, step: Step) -> str:
-    """The step's files over the last commit, to which a hook may have added changes that must stay."""
-    with tempfile.TemporaryDirectory(prefix="runner-index-") as folder:
-        git = checkout.repository.git.on(checkout.root, Path(folder, "index"))
-        git.run("read-tree", "--no-sparse-checkout", "HEAD")
-        entries = (f"{change.new_mode} {change.new_id}\t{path}" for path, change in step.paths.items())
-        git.run("update-index", "--replace", "-z", "--index-info", stdin=nul_joined(entries))
-        return git.text("write-tree", "--missing-ok")
+def _write_files(checkout: Checkout, git: UsersGit, commit: str, changed: dict[str, Change], folder: Path) -> None:
+    """Bring the draft index to ``commit``, and write the files that change with it into ``folder``."""
+    repository = checkout.repository
+    # To git a missing file is an unedited one, so in an empty folder it writes just what changes, sparse or not.
+    elsewhere = replace(git, checkout=folder, git_dir=repository.git_dir)
+    unfiltered = elsewhere.with_config(*turned_off(configured_filters(repository)))
+    unfiltered.run("read-tree", "-m", "-u", checkout.head, commit)
+    # Filters run in the checkout, where their programs are.
+    if filtered := filter_names(repository.git, (path for path in changed if os.path.isfile(folder / path))):
+        git.run("checkout-index", "--force", f"--prefix={folder}/", "-z", "--stdin", stdin=nul_joined(filtered))
+        # The index has their sizes from before the filter, and git would take another size for an edit.
+        entries = index_entries({path: changed[path] for path in filtered})
+        git.run("update-index", "-z", "--index-info", stdin=entries)
 
 
-def _check_identity(git: UsersGit) -> None:
+def _move_branch(checkout: Checkout, journal: ApplyJournal, git: UsersGit, on_line: Callable[[str], None]) -> None:
+    state = journal.state
+
+    def record_start(pid: int) -> None:
+        journal.remember("git", pid)
+        journal.record(Stage.MOVING_BRANCH)
+        checkout.check_unmoved()
+
+    update = lines([f"update {checkout.ref} {state.new_commit} {state.old_commit}"])
+    reason = f"runner apply {state.run_id}"
     try:
-        for role in ("AUTHOR", "COMMITTER"):
-            git.run("var", f"GIT_{role}_IDENT")
+        git.run("update-ref", "-m", reason, "--stdin", stdin=update, on_start=record_start, on_line=on_line)
     except GitError:
-        fix = "git config --global user.name NAME; git config --global user.email ADDRESS"
-        raise RunnerError("no_identity", "git does not know who you are, so it cannot commit", fix) from None
-
-
-@contextlib.contextmanager
-def _hooks_but(unsafe: dict[str, str], folder: Path, checkout: Checkout) -> Iterator[tuple[str, ...]]:
-    """Git can turn off all hooks, but not one. So it gets a folder of stand-ins, which call those that may run."""
-    if not unsafe:
-        yield ()
-        return
-    # Not in the system's temporary folder, which may be mounted noexec.
-    with tempfile.TemporaryDirectory(prefix="runner-hooks-", dir=checkout.repository.git_dir) as temporary:
-        for name in HOOKS:
-            if name not in unsafe and os.access(folder / name, os.X_OK):
-                stand_in = Path(temporary, name)
-                stand_in.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.quote(str(folder / name))} "$@"\n'))
-                stand_in.chmod(0o700)
-        yield (f"core.hooksPath={temporary}",)
-
-
-def _take_back(checkout: Checkout, git: UsersGit, written: set[str]) -> None:
-    """Nothing was staged, and these paths had no edits, so the old commit holds all that they were."""
-    if not written:
-        return
-    try:
-        git.run("reset", "--quiet", "--mixed", checkout.head)
-        before = checkout.files()
-        for path in written - before:
-            _remove(checkout.root, path)
-        outside_sparse = {
-            entry[2:] for entry in checkout.repository.git.fields("ls-files", "-t", "-z") if entry[0] == "S"
-        }
-        git.run(
-            "checkout-index", "--force", "--index", "-z", "--stdin", stdin=nul_joined(written & before - outside_sparse)
-        )
-    except (GitError, OSError) as error:
-        message = f"the result could be neither committed nor taken back: {error}"
-        fix = f"git status; {checkout.branch} was at {checkout.head[:12]} before"
-        raise RunnerError("half_applied", message, fix) from None
-
-
-def _remove(root: Path, relative: str) -> None:
-    path = unlinked_path(root, relative)
-    if path and (path.is_symlink() or path.is_file()):
-        path.unlink()
-        with contextlib.suppress(OSError):  # up to the first folder that holds something else
-            os.removedirs(path.parent)
-
-
-def _explained(error: GitError, cancellation: Cancellation, was_written: bool) -> RunnerError:
-    if cancellation.signal_number:
-        stopped = RunnerError("cancelled", "stopped; the checkout is as it was")
-        stopped.exit_code = 128 + cancellation.signal_number
-        return stopped
-    fix = "see what your hooks or your signing said; --message rewords the commit, and --no-hooks skips hooks"
-    return RunnerError(
-        "commit_failed", f"{error.message}; the checkout is as it was", fix if was_written else "git status"
-    )
+        checkout.check_unmoved()
+        raise
+    sync_disks(checkout.repository.common_dir)
+    if checkout.is_on_branch():  # `git switch --create` does not wait for the index
+        journal.record(Stage.BRANCH_MOVED)

@@ -4,21 +4,21 @@ The branch decides: once HEAD has the new commits only tidying is left, and unti
 """
 
 import contextlib
-import os
 import shutil
 import signal
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from runner.errors import RunnerError, describe
 from runner.features.apply.index_lock import IndexLock
 from runner.features.apply.journal import ApplyJournal, Stage
-from runner.features.apply.swap import FileSwap, folders_above
+from runner.features.apply.swap import FileSwap, folders_above, is_one_file
 from runner.files import sync_disks
 from runner.guest_tree import GuestTree
 from runner.process import wait_until
 from runner.text import one_line, some_of
-from runner.workspace.git import nul_joined
 from runner.workspace.snapshot import changes
+from runner.workspace.trial_merge import index_entries
 
 GITLINK = "160000"
 OLD_INDEX = "old-index"
@@ -126,8 +126,8 @@ def _tidy_folders(journal: ApplyJournal, swap: FileSwap) -> None:
     changed = changes(journal.repository.git, journal.state.old_commit, journal.state.new_commit)
     removed = [path for path, change in changed.items() if change.status == "D"]
     emptied = sorted({*removed, *folders_above(removed)}, reverse=True)
-    here = os.path.relpath(os.getcwd(), swap.checkout.root)
-    swap.remove_empty(folder for folder in emptied if folder != here)
+    # Like git, spare the folder that the user's shell is in.
+    swap.remove_empty(folder for folder in emptied if not is_one_file(Path(), swap.checkout.root / folder))
     for path, change in changed.items():
         if change.new_mode == GITLINK:
             with contextlib.suppress(OSError):  # `git submodule update` makes it too
@@ -158,8 +158,8 @@ def _take_back(journal: ApplyJournal, swap: FileSwap) -> list[str]:
     git = git.on(journal.repository.root, draft)
     restaged = git.fields("diff-index", "--cached", "--name-only", "--no-renames", "-z", state.new_commit)
     paths = (ours.keys() & not_in_head.keys()) - set(restaged)
-    entries = (f"{not_in_head[path].new_mode} {not_in_head[path].new_id}\t{path}" for path in sorted(paths))
-    git.run("update-index", "--replace", "-z", "--index-info", stdin=nul_joined(entries))
+    entries = index_entries({path: not_in_head[path] for path in sorted(paths)})
+    git.run("update-index", "--replace", "-z", "--index-info", stdin=entries)
     sync_disks(journal.folder)
     draft.replace(index)
     return left

@@ -1,16 +1,18 @@
 """The commits that are to be made, worked out before the checkout is touched."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from runner.errors import RunnerError
-from runner.features.apply.checkout import Checkout
+from runner.features.apply.filters import unfiltered_twins
 from runner.store.home import Home
 from runner.store.records import Document, read_record
 from runner.text import one_line, printable
 from runner.workspace.git import Git
+from runner.workspace.repository import Repository
 from runner.workspace.snapshot import Change, changes
 from runner.workspace.stored_result import StoredResult
-from runner.workspace.trial_merge import trial_merge
+from runner.workspace.trial_merge import TrialMerge, hand_over
 
 TRAILER = "Sandboxed-Run"
 _MOST_COMMITS = 100
@@ -19,16 +21,19 @@ _MOST_COMMITS = 100
 @dataclass(frozen=True)
 class Step:
     tree: str
+    """With the agent's files as it wrote them, before any filter."""
     message: str
     paths: dict[str, Change]
 
 
 @dataclass
 class Steps:
+    onto: str
+    original: str
+    """The last commit before the run that holds nothing but what the user's git stored."""
     steps: list[Step] = field(default_factory=list)
     merged: str = ""
     """A commit on no branch that holds the final tree."""
-    changed: list[str] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -38,29 +43,34 @@ class Steps:
         return {path for step in self.steps for path in step.paths}
 
 
-def work_out(checkout: Checkout, record: Document, since: str, result: str, message: str | None) -> Steps:
+def work_out(
+    repository: Repository, folder: Path, record: Document, *, onto: str, since: str, message: str | None
+) -> Steps:
     """With a ``message``, there is one commit. Otherwise there is one for each of the agent's."""
-    with trial_merge(checkout.repository) as trial:
-        final = trial.merge(since, checkout.head, result)
-        if not final.tree:
-            return Steps(conflicts=final.conflicts)
-        found = Steps(merged=checkout.head, changed=list(changes(trial.git, checkout.head, final.tree)))
-        if not found.changed:
-            return found
-        commits = [result] if message else _line_of_commits(trial.git, since, result)
-        if not commits:
-            commits, message = [result], squashed_message(record)
-            found.warnings.append("the agent's commits are too many, or do not follow from the base: they become one")
-        for commit in commits:
-            tree = final.tree if commit == result else trial.merge(since, checkout.head, commit).tree
-            if not tree:
-                found.warnings.append(f"commit {commit[:10]} conflicts on its own, so it is joined with the next")
-            elif paths := changes(trial.git, found.merged, tree):
-                text = message or trial.git.text("log", "-1", "--format=%B", commit)
-                found.steps.append(Step(tree, _with_trailer(trial.git, text, record["id"]), paths))
-                found.merged = trial.commit(tree, found.merged)
-        trial.hand_over(found.merged, checkout.head)
+    result = record["result_commit"]
+    found = Steps(onto, original=record["base_commit"] + ("^" if record["base_is_snapshot"] else ""))
+    trial = TrialMerge(repository, folder)
+    twins = unfiltered_twins(repository, onto, since, result)
+    ours = found.merged = trial.with_changes(onto, twins) if twins else onto
+    final = trial.merge(since, ours, result)
+    found.conflicts = final.conflicts
+    if not final.tree or not changes(trial.git, ours, final.tree):
         return found
+    commits = [result] if message else _line_of_commits(trial.git, since, result)
+    if not commits:
+        commits = [result]
+        message = squashed_message(record)
+        found.warnings.append("the agent's commits are too many, or do not follow from the base: they become one")
+    for commit in commits:
+        tree = final.tree if commit == result else trial.merge(since, ours, commit).tree
+        if not tree:
+            found.warnings.append(f"commit {commit[:10]} conflicts on its own, so it is joined with the next")
+        elif paths := changes(trial.git, found.merged, tree):
+            text = message or trial.git.text("log", "-1", "--format=%B", commit)
+            found.steps.append(Step(tree, _with_trailer(trial.git, text, record["id"]), paths))
+            found.merged = trial.commit(tree, found.merged)
+    hand_over(trial.git, repository, found.merged, onto)
+    return found
 
 
 def starting_point(home: Home, git: Git, record: Document, result: StoredResult, head: str) -> str:

@@ -67,10 +67,9 @@ class FileSwap:
         self._old = GuestTree(self._staging / "old")
 
     def make_folders(self) -> None:
-        self._staging.mkdir()
-        (self._staging / ".gitignore").write_text("*\n")
-        self.new.root.mkdir()
+        self.new.root.mkdir(parents=True)
         self._old.root.mkdir()
+        (self._staging / ".gitignore").write_text("*\n")
 
     def carry_out(self) -> None:
         for path, expected in self._state.old_files.items():
@@ -86,14 +85,20 @@ class FileSwap:
 
     def undo(self, committed: Collection[str]) -> list[str]:
         """Return the paths that stay, since the user has changed or ``committed`` them. It can be repeated."""
+        if not self._staging.exists():  # `git clean` has taken it
+            self.make_folders()
         placed = {path for path in self._state.new_files if self._was_placed(path)}
         left = {path for path in placed if path in committed or not self._take_out(path)}
         self.remove_empty(self._state.new_folders)
         for path in self._state.old_files:
-            if path in left or not self._old.exists(_aside(path)):
-                continue
-            if path in committed or not self._put(self._old.root / _aside(path), path):
+            if self._old.exists(_aside(path)):
+                if path in left or path in committed or not self._put(self._old.root / _aside(path), path):
+                    left.add(path)
+            elif not self.checkout.exists(path):
                 left.add(path)
+        for folder in set(self._state.old_folders) - left:
+            with contextlib.suppress(NotADirectoryError):
+                self.checkout.make_folder(folder)
         return sorted(path for path in left if fingerprint(self.checkout, path) != self._state.old_files.get(path))
 
     def rescue_edits(self) -> list[str]:
@@ -115,7 +120,7 @@ class FileSwap:
                     (self.checkout.root / folder).rmdir()
 
     def _was_placed(self, path: str) -> bool:
-        if _is_one_file(self.new.root / path, self.checkout.root / path):
+        if is_one_file(self.new.root / path, self.checkout.root / path):
             self.new.remove(path)
         return not self.new.exists(path)
 
@@ -137,14 +142,14 @@ class FileSwap:
                 self.remove_empty([*reversed([entry.path for entry in self.checkout.walk(path)]), path])
             rename_to_free_name(source, target)
         except (FileExistsError, NotADirectoryError):
-            if not _is_one_file(source, target):
+            if not is_one_file(source, target):
                 return False
             source.unlink()
         return True
 
 
-def _is_one_file(one: Path, other: Path) -> bool:
-    """True of a rename that was cut short between its two halves."""
+def is_one_file(one: Path, other: Path) -> bool:
+    """As after a rename that was cut short between its two halves."""
     try:
         return os.path.samestat(one.lstat(), other.lstat())
     except OSError:
