@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from runner.lifecycle.context import Run
 from runner.text import storable
-from runner.units import format_duration
+from runner.units import format_duration, format_size
+from runner.workspace.snapshot import FILE_LIMIT
 
 
 def write_prompt(run: Run, folder: str, feedback: str | None, *, resumed: bool) -> str:
@@ -13,7 +14,8 @@ def write_prompt(run: Run, folder: str, feedback: str | None, *, resumed: bool) 
         "Your edits change the user's folder directly. Its git metadata is read-only, so do not commit."
         if run.workspace.in_place
         else f"You are on the branch {run.ledger.branch}. You may commit. What you leave uncommitted is committed "
-        "for you, apart from ignored files. There is no remote to push to."
+        f"for you, apart from ignored files that you have not staged, and any over {format_size(FILE_LIMIT)}. "
+        "There is no remote to push to."
     )
     surroundings = [
         f"The workspace is {root}" + (f", and the user started you in {folder}." if folder != root else "."),

@@ -12,6 +12,7 @@ from runner.workspace.private_git import write_git_dir
 from runner.workspace.source import Source
 
 GITLINK = "160000"
+LINK = "120000"
 _LARGE_INDEX = 64 * KIB
 
 
@@ -40,10 +41,23 @@ def trust_file_times(index: Path) -> None:
     os.utime(index, (later, later))
 
 
+def run_on_files(git: Git, *arguments: str, stdin: bytes = b"") -> bytes:
+    """A guest's attributes can ask for a conversion that fails. Then the bytes as they are lose nothing."""
+    assert git.git_dir
+    try:
+        return git.run(*arguments, stdin=stdin)
+    except GitError:
+        overrides = git.git_dir / "info/attributes"
+        overrides.write_text("* -text -ident -working-tree-encoding\n")
+        try:
+            return git.run(*arguments, stdin=stdin)
+        finally:
+            overrides.unlink()
+
+
 def _read_tree(git: Git, commit: str) -> None:
-    git.run(
-        "-c", "checkout.workers=0", "-c", "checkout.thresholdForParallelism=500", "read-tree", "--reset", "-u", commit
-    )
+    parallel = ("-c", "checkout.workers=0", "-c", "checkout.thresholdForParallelism=500")
+    git.run(*parallel, "read-tree", "--reset", "-u", commit)
 
 
 def _fetch_missing(workspace: Workspace, commit: str) -> None:

@@ -1,21 +1,23 @@
 """Making the workspace: a worktree of the user's repository, an empty one, or a snapshot of a folder."""
 
 import hashlib
+import os
 import shutil
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner.files import private_folder
+from runner.errors import RunnerError
+from runner.files import private_folder, sync_folder
 from runner.store.claims import exclusively
 from runner.text import counted, some_of
-from runner.units import MIB
 from runner.workspace import included
 from runner.workspace.checkout import GITLINK, check_out, fill_submodules
-from runner.workspace.git import Git, nul_joined
+from runner.workspace.filters import describe_filters
+from runner.workspace.git import Git, GitError, nul_joined
 from runner.workspace.places import Workspace
 from runner.workspace.private_git import write_git_dir
-from runner.workspace.repository import Repository
+from runner.workspace.repository import Repository, with_filters_required
 from runner.workspace.snapshot import take_snapshot
 
 
@@ -57,10 +59,22 @@ def create(workspace: Workspace) -> Created:
     private_folder(workspace.tree.parent)
     with repository_lock(workspace):
         workspace.git.run("worktree", "add", "--quiet", "--no-checkout", "--detach", "--lock", workspace.tree, base)
+        _sync_registration(workspace.registration)
     check_out(workspace, base, workspace.tree, workspace.base_index)
     git = workspace.vault.on(workspace.tree, workspace.base_index)
     submodules = fill_submodules(git, source.root, workspace.vault_dir / "submodules")
     return Created(base, list(submodules), _what_is_absent(workspace, submodules))
+
+
+def _sync_registration(registration: Path) -> None:
+    """Git syncs none of these, and an empty one would stop its commands in the user's own checkout."""
+    for path in registration.rglob("*"):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    sync_folder(registration)
 
 
 def _base_commit(workspace: Workspace) -> str:
@@ -69,27 +83,36 @@ def _base_commit(workspace: Workspace) -> str:
         return _keep_as_base(workspace, workspace.git.text("mktree"), "Start from nothing")
     if not (source.include_dirty and source.uncommitted and source.root):
         return source.base_commit
-    # The user's own files, so their own filters apply. A copy of the index takes the changes, never the real one.
-    repository, index = Repository.find(source.root), workspace.vault_dir / "dirty.index"
-    git = repository.git.on(source.root, index)
+    try:
+        tree = _uncommitted_tree(workspace, source.root)
+    except GitError as error:
+        fix = "make `git add` work here, such as by installing a missing filter program, or leave out --include-dirty"
+        raise RunnerError("git_failed", f"your uncommitted work could not be read: {error.message}", fix) from None
+    return workspace.commit(workspace.git, tree, source.base_commit, "Snapshot of uncommitted work\n")
+
+
+def _uncommitted_tree(workspace: Workspace, root: Path) -> str:
+    """The user's own files, so their own filters apply. A copy of the index takes the changes, never the real one."""
+    repository = Repository.find(root)
+    index = workspace.vault_dir / "dirty.index"
+    git = with_filters_required(repository.git.on(root, index))
     if (repository.git_dir / "index").exists():
         shutil.copy2(repository.git_dir / "index", index)
     git.run("add", "--update")
     untracked = [
         path
         for path in git.fields("ls-files", "--others", "--exclude-standard", "-z")
-        if path[-1] != "/" and path not in source.included
+        if path[-1] != "/" and path not in workspace.source.included
     ]
     git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_joined(untracked))
-    return workspace.commit(workspace.git, git.text("write-tree"), source.base_commit, "Snapshot of uncommitted work\n")
+    return git.text("write-tree")
 
 
 def _snapshot_folder(workspace: Workspace) -> Created:
     git = Git.at(workspace.git_dir, isolated=True).on(workspace.tree, workspace.base_index)
     # What the folder's own repository tracks counts even where an ignore rule covers it.
     tracked = Git(workspace.tree).fields("ls-files", "-z") if workspace.source.git_dir else []
-    also = [path for path in tracked if workspace.files.exists(path)]
-    snapshot = take_snapshot(git, base_index=None, also=also, owned=False)
+    snapshot = take_snapshot(git, base_index=None, also=tracked, owned=False)
     git.run("read-tree", "--reset", "-i", snapshot.tree)  # an empty folder has left no index so far
     return Created(_keep_as_base(workspace, snapshot.tree, "The folder before the run"))
 
@@ -108,8 +131,7 @@ def _what_is_absent(workspace: Workspace, submodules: dict[str, bool]) -> list[s
         notes.append(f"{counted(len(left_out), 'uncommitted path')} left out{remedy}: {some_of(left_out)}")
     if empty := [path for path, present in submodules.items() if not present]:
         notes.append(f"these submodules are empty, since the checkout has not fetched them: {some_of(empty)}")
-    if b"filter=lfs" in (workspace.files.read(".gitattributes", MIB) or b""):
-        notes.append("Git LFS files are pointers, without their content")
+    notes += describe_filters(workspace)
     if (workspace.vault_dir / "shallow").exists():
         notes.append("the clone is shallow, so older history is absent")
     if source.sparse_patterns:

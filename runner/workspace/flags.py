@@ -7,10 +7,9 @@ from pathlib import PurePosixPath
 from runner.errors import UsageError
 from runner.models import FlaggedFile
 from runner.text import storable
-from runner.workspace.checkout import GITLINK
+from runner.workspace.checkout import GITLINK, LINK
 from runner.workspace.snapshot import Change
 
-_LINK = "120000"
 # Each pattern matches from the start of any part of a path.
 _RUNS_ON_HOST = {
     "a shell or a tool manager loads it": r"\.envrc$|\.env(\.[^/]*)?$|\.?mise(\.[^/]*)?\.toml$|(flake|shell)\.nix$",
@@ -44,7 +43,7 @@ def flag_changes(changes: Mapping[str, Change], protect: Sequence[str], hooks_pa
             reason = "git can take its folder for a repository, and obey its config"
         if reason:
             flagged.append(FlaggedFile(path=name, kind="runs_on_host", reason=reason))
-        elif change.new_mode == _LINK:
+        elif change.new_mode == LINK:
             flagged.append(FlaggedFile(path=name, kind="link", reason="it is a link, which can lead anywhere"))
         elif GITLINK in (change.old_mode, change.new_mode):
             flagged.append(FlaggedFile(path=name, kind="submodule", reason="the submodule's commit changed"))
@@ -58,8 +57,19 @@ def flag_changes(changes: Mapping[str, Change], protect: Sequence[str], hooks_pa
     return in_reading_order(flagged)
 
 
+def flag_filtered(filters: Mapping[str, str]) -> list[FlaggedFile]:
+    return [
+        FlaggedFile(
+            path=storable(path),
+            kind="filtered",
+            reason=storable(f"it is under the git filter {name}, but was saved without passing through it"),
+        )
+        for path, name in filters.items()
+    ]
+
+
 def in_reading_order(flagged: list[FlaggedFile]) -> list[FlaggedFile]:
-    order = ["runs_on_host", "protected", "link", "submodule", "not_saved", "test"]
+    order = ["runs_on_host", "protected", "filtered", "link", "submodule", "not_saved", "rewritten_by_setup", "test"]
     return sorted(flagged, key=lambda flag: order.index(flag.kind))
 
 

@@ -1,80 +1,143 @@
 """Taking in the guest's commits, branches and stashes, as data."""
 
+import bisect
 import os
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from runner.files import remove_tree
-from runner.guest_tree import GuestTree
-from runner.units import MIB
-from runner.workspace.git import Git, lines
-from runner.workspace.guest_view import host_tags
+from runner.units import format_size
+from runner.workspace import included
+from runner.workspace.fsck import refused_among, refused_entries, write_pack
+from runner.workspace.git import Git, GitError, lines
+from runner.workspace.guest_git import AUTOSTASHES, copy_objects_and_refs, read_refs
 from runner.workspace.places import Workspace
-from runner.workspace.private_git import write_git_dir
+from runner.workspace.snapshot import FILE_LIMIT, changes
 
-# Objects and refs, and nothing that tells git what to run or where else to look.
-_OBJECT_FILE = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.(pack|idx))")
-_REF_FILE = re.compile(r"packed-refs|refs/(?!replace/).+(?<!\.lock)", re.DOTALL)
+_DAMAGED = "they are damaged or unsafe"
+_MOST_NEW_PATHS = 1_000_000
+_SMALLEST_INDEX_ENTRY = 62
 
 
 @dataclass
 class History:
     head: str
+    """The guest's HEAD, or where that is refused, an ancestor that is not."""
     others: dict[str, str] = field(default_factory=dict)
     """Branches, tags and stashes that the guest made or moved."""
+    refused: dict[str, str] = field(default_factory=dict)
+    """Refs whose commits are only in the guest's git directory, each with the reason."""
+    names: list[str] = field(default_factory=list)
+    """Of all the guest's refs."""
+
+
+class _TooManyPaths(Exception):
+    pass
 
 
 def take_history(workspace: Workspace, base: str, branch: str) -> History:
-    """Copy the guest's new objects into the vault, each one checked against its name. Raises `GitError`."""
-    copy = workspace.paths.private / "guest-git-copy"
-    remove_tree(copy)
-    write_git_dir(copy, workspace.source, borrows=[workspace.git_dir / "objects"])
-    _copy_data(workspace.guest_git_files, GuestTree(copy))
-    git = Git.at(copy, isolated=True)
+    """Copy into the vault as many of the guest's commits as can be saved, each object checked against its name."""
+    git = copy_objects_and_refs(workspace)
+    try:
+        refs = read_refs(workspace, git, base, branch)
+    except GitError:
+        return History(base, refused={"HEAD": _DAMAGED})
+    history = History(base, names=refs.names)
 
-    refs = dict(
-        row.split(" ") for row in git.text("for-each-ref", "--format=%(refname) %(objectname)").split("\n") if row
-    )
-    head = _head(workspace.guest_git_files, refs) or refs.get(f"refs/heads/{branch}", base)
-    stashes = _stashes(workspace.guest_git_files) or [commit for name, commit in refs.items() if name == "refs/stash"]
-    others = {name: commit for name, commit in refs.items() if name != "refs/stash" and commit not in (head, base)}
-    others |= {f"refs/stashes/{number}": commit for number, commit in enumerate(stashes)}
-    if any(name.startswith("refs/tags/") for name in others):
-        others = dict(others.items() - host_tags(workspace).items())
-    if head != base or others:
-        transfer(workspace, git, workspace.vault, [head, *others.values()], base)
-        head = workspace.vault.text("rev-parse", "--verify", f"{head}^{{commit}}")
-    return History(head, others)
+    def why_head_is_refused(commit: str) -> str | None:
+        return _why_refused(workspace, git, [commit], base) or _why_tree_is_refused(workspace, base, commit)
+
+    head = refs.head
+    if head != base and (reason := why_head_is_refused(head)):
+        history.refused["HEAD"] = reason
+        newest_last = (git.attempt("rev-list", "--first-parent", "--reverse", head, f"^{base}") or "").split()[:-1]
+        accepted = bisect.bisect(newest_last, False, key=lambda commit: bool(why_head_is_refused(commit)))
+        head = newest_last[accepted - 1] if accepted else base
+    if head != base:
+        history.head = workspace.vault.text("rev-parse", "--verify", f"{head}^{{commit}}")
+
+    reasons: dict[str, str] = {}
+
+    def accepts(names: Sequence[str]) -> bool:
+        reason = _why_refused(workspace, git, [refs.others[name] for name in names], base)
+        for stash in (refs.others[name] for name in names if name.startswith(AUTOSTASHES)):
+            for commit in (f"{stash}^", stash):  # these trees are read, to tell which edits it holds
+                reason = reason or _why_tree_is_refused(workspace, base, commit)
+        reasons.update(dict.fromkeys(names, reason or ""))
+        return not reason
+
+    history.refused |= {name: reasons[name] for name in refused_among(list(refs.others), accepts)}
+    history.others = {name: tip for name, tip in refs.others.items() if name not in history.refused}
+    return history
 
 
 def transfer(workspace: Workspace, source: Git, destination: Git, tips: list[str], base: str) -> None:
-    """Move everything that ``tips`` add to ``base``, with git's own checks for malformed and dangerous objects."""
-    pack = workspace.paths.private / "transfer.pack"
+    """Copy everything that ``tips`` add to ``base``, with git's own checks for malformed and dangerous objects.
+
+    ``destination`` is a git directory of the runner's own. Raises `GitError`, and then it has gained nothing.
+    """
+    assert destination.git_dir
+    folder = workspace.paths.private / "transfer"
     partial = workspace.source.partial
-    with pack.open("wb") as stream:
-        lenient = ["--missing=allow-any"] if partial else []
-        source.run(
-            "pack-objects", "-q", "--revs", "--stdout", *lenient, stdin=lines([*tips, f"^{base}"]), sink=stream.write
-        )
-    destination.run("index-pack", "--stdin", "--fsck-objects" if partial else "--strict", stdin=pack)
-    pack.unlink()
+    pack = write_pack(source, [*tips, f"^{base}"], folder, *(["--missing=allow-any"] if partial else []))
+    try:
+        name = destination.text("index-pack", "--fsck-objects" if partial else "--strict", pack)
+    except GitError:
+        if partial:  # git takes no list of exceptions with that option
+            raise
+        # Git judges each `.gitmodules` that a new tree lists, though the guest may never have touched it.
+        (folder / "inherited").write_bytes(lines(_gits_own_files(destination, base)))
+        pack.with_suffix(".idx").unlink(missing_ok=True)
+        beside_list = destination.on(folder, folder / "index")  # the option cannot hold every path
+        name = beside_list.text("index-pack", "--strict=skiplist=inherited", pack)
+    for suffix in (".pack", ".idx"):
+        pack.with_suffix(suffix).replace(destination.git_dir / f"objects/pack/pack-{name}{suffix}")
+    remove_tree(folder)
 
 
-def _copy_data(guest: GuestTree, copy: GuestTree) -> None:
-    for entry in guest.walk():
-        if entry.is_file and (_OBJECT_FILE.fullmatch(entry.path) or _REF_FILE.fullmatch(entry.path)):
-            try:
-                guest.hard_link(entry.path, copy, entry.path)
-            except OSError:
-                guest.copy(entry.path, copy, entry.path)
+def _gits_own_files(git: Git, commit: str) -> list[str]:
+    rows = (row.partition("\t") for row in git.fields("ls-tree", "-r", "-z", commit))
+    names = (".gitmodules", ".gitattributes")
+    return [details.split()[2] for details, _, path in rows if os.path.basename(path) in names]
 
 
-def _head(guest: GuestTree, refs: dict[str, str]) -> str | None:
-    text = os.fsdecode(guest.read("HEAD", 4096) or b"").strip()
-    return text if re.fullmatch(r"[0-9a-f]{40,64}", text) else refs.get(text.removeprefix("ref: "))
+def _why_refused(workspace: Workspace, guest: Git, tips: list[str], base: str) -> str | None:
+    """Commits that are not refused are in the vault afterwards."""
+    try:
+        transfer(workspace, guest, workspace.vault, tips, base)
+        options = ("--objects", "--quiet", "--missing=allow-any", "--stdin", "--filter-print-omitted")
+        limit = f"--filter=blob:limit={FILE_LIMIT + 1}"
+        if workspace.vault.run("rev-list", *options, limit, stdin=lines([*tips, f"^{base}"])):
+            return f"they hold a file over the limit of {format_size(FILE_LIMIT)}"
+        if any(included.were_committed(workspace, tip, base) for tip in tips):
+            return "they hold a file from .worktreeinclude"
+    except GitError:
+        return _DAMAGED
+    return None
 
 
-def _stashes(guest: GuestTree) -> list[str]:
-    """Newest first. All but that one are only in the reflog."""
-    log = guest.read("logs/refs/stash", MIB) or b""
-    return [commit.decode() for commit in reversed(re.findall(rb"^[0-9a-f]+ ([0-9a-f]{40,64}) ", log, re.MULTILINE))]
+def _why_tree_is_refused(workspace: Workspace, base: str, commit: str) -> str | None:
+    """Whether it can be checked out, which fsck does not ask."""
+    vault = workspace.vault
+    try:
+        _count_paths(workspace, commit)
+        changed = changes(vault, base, f"{commit}^{{commit}}")
+        refused = refused_entries(vault, {path: change.new for path, change in changed.items() if change.status != "D"})
+    except GitError:
+        return _DAMAGED
+    except _TooManyPaths:
+        return f"they add more than {_MOST_NEW_PATHS:,} paths"
+    return "they hold a file that git cannot check out" if refused else None
+
+
+def _count_paths(workspace: Workspace, commit: str) -> None:
+    """A few trees that list each other many times can hold more paths than fit in memory."""
+    room = _MOST_NEW_PATHS + workspace.base_index.stat().st_size // _SMALLEST_INDEX_ENTRY
+
+    def count(chunk: bytes) -> None:
+        nonlocal room
+        room -= chunk.count(b"\0")
+        if room < 0:
+            raise _TooManyPaths
+
+    workspace.vault.run("ls-tree", "-r", "-t", "-z", "--name-only", commit, sink=count)

@@ -38,14 +38,17 @@ def give_private_git(
     write_git_dir(
         git_dir, workspace.source, borrows=[mount.target for mount in history], head=f"ref: refs/heads/{branch}"
     )
-    with (git_dir / "config").open("a") as config:
-        # The index was written under another user id. Otherwise the guest's git would read every file again.
-        config.write("[core]\n\tcheckStat = minimal\n")
     write_refs(git_dir, {**(host_tags(workspace) if trusted else {}), f"refs/heads/{branch}": commit})
     shutil.copy2(index, git_dir / "index")
     # This path exists only in the guest. So until the worktree is handed back, no git or editor on the host
     # can work in it, and none can be led to run what the guest put there.
-    GuestTree(tree).write(".git", POINTER)
+    files = GuestTree(tree)
+    files.write(".git", POINTER)
+    with (git_dir / "config").open("a") as config:
+        # The index was written under another user id. Otherwise the guest's git would read every file again.
+        config.write("[core]\n\tcheckStat = minimal\n")
+        if files.exists(".GIT"):  # otherwise it would commit a file under its old spelling and its new one
+            config.write("\tignoreCase = true\n")
     pointer = git_dir.with_name(f"{git_dir.name}.pointer")
     pointer.write_bytes(POINTER)
     return [

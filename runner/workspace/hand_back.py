@@ -1,19 +1,24 @@
 """Giving the worktree to the user, or removing it. Every step can be repeated."""
 
+import contextlib
+import itertools
 import os
 import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from runner.files import private_folder, remove_tree
+from runner.files import private_folder, remove_tree, write_atomically
 from runner.guest_tree import GuestTree
 from runner.workspace import included
+from runner.workspace.checkout import run_on_files
 from runner.workspace.create import repository_lock
-from runner.workspace.git import Git
+from runner.workspace.git import Git, nul_joined
 from runner.workspace.guest_view import POINTER
+from runner.workspace.names import is_at_or_below, is_dot_git
 from runner.workspace.places import Workspace
+from runner.workspace.survey import own_dot_git
 
-ONLY_COPIES = ("unsaved", "submodules", "guest-git", "abandoned")
+ONLY_COPIES = ("unsaved", "submodules", "guest-git", "autostash", "abandoned")
 """The folders under `kept_dir` that hold work which is in no commit."""
 
 
@@ -42,43 +47,31 @@ def hand_back(
     workspace: Workspace, commit: str, *, unsaved: Iterable[str], submodules: Collection[str], edited: Collection[str]
 ) -> None:
     """Reduce the tree to ``commit`` and nothing else, and only then let the host's git work in it again."""
-    tree = workspace.tree
-    for path in unsaved:
-        _keep(workspace, path, "unsaved")
+    files = workspace.files
     for path in submodules:
-        if path in edited:
-            _keep(workspace, path, "submodules")
-        else:
-            workspace.files.remove(path)
-    for entry in list(workspace.files.walk(enter=lambda folder: folder.name != ".git")):
-        if entry.name == ".git" and not (entry.path == ".git" and _has_our_pointer(workspace)):
-            # Under another name, so that no shell prompt or editor takes the kept folder for a repository.
-            _keep(workspace, entry.path, "nested-git", rename_to="dot-git")
+        if path not in edited:
+            files.remove(path)
+    kept_whole = dict.fromkeys(unsaved, "unsaved") | dict.fromkeys(edited, "submodules")
+    _disarm_dot_gits(workspace, kept_whole)
+    for path, category in kept_whole.items():
+        _keep(workspace, path, category)
 
-    git = workspace.vault.on(tree, workspace.final_index)
-    Path(f"{workspace.final_index}.lock").unlink(missing_ok=True)
+    # A copy, so that a try that was cut short leaves nothing that the next one relies on.
+    index = workspace.vault_dir / "hand-back.index"
+    for stale in (index, Path(f"{index}.lock")):
+        stale.unlink(missing_ok=True)
+    shutil.copy2(workspace.final_index, index)
+    git = workspace.vault.on(workspace.tree, index)
     if submodules:
         present = [path for path in git.fields("ls-files", "-z") if path in submodules]
-        git.run("update-index", "--no-assume-unchanged", "--", *present)
-    git.run("read-tree", "--reset", "-u", commit)
+        git.run("update-index", "--no-assume-unchanged", "-z", "--stdin", stdin=nul_joined(present))
+    run_on_files(git, "read-tree", "--reset", "-u", commit)
     others = [path.removesuffix("/") for path in git.fields("ls-files", "--others", "--directory", "-z")]
     included.take_out(workspace, others)
     for path in others:
-        if workspace.files.is_folder(path) and not any(workspace.files.entries(path)):
-            workspace.files.remove(path)  # such as an overlay's mount point
-        else:
-            _keep(workspace, path, "ignored")
-
+        _keep(workspace, path, "ignored")
     if is_registered_to_us(workspace):
-        shutil.copy2(workspace.final_index, workspace.registration / "index")
-        if workspace.source.sparse_patterns:
-            _keep_sparse(workspace)
-        Git.at(workspace.registration).run("update-ref", "--no-deref", "HEAD", commit)
-        # Drafted outside the tree, where a kill would leave it among the guest's files.
-        draft = workspace.paths.private / "host-pointer"
-        draft.write_bytes(_host_pointer(workspace))
-        draft.replace(tree / ".git")
-        (workspace.registration / "locked").unlink(missing_ok=True)
+        _register(workspace, commit, index)
 
 
 def remove_worktree(workspace: Workspace) -> None:
@@ -88,8 +81,10 @@ def remove_worktree(workspace: Workspace) -> None:
 
 
 def unregister(workspace: Workspace) -> None:
-    half_made = workspace.registration.is_dir() and not (workspace.registration / "gitdir").exists()
-    if half_made or is_registered_to_us(workspace):
+    """Safe to call at any time: an entry that leads to another folder stays."""
+    registration = workspace.registration
+    is_half_made = registration.is_dir() and not GuestTree(registration).read("gitdir", 1)
+    if is_half_made or is_registered_to_us(workspace):
         with repository_lock(workspace):
             remove_tree(workspace.registration)
             if not any(workspace.registration.parent.iterdir()):
@@ -102,24 +97,63 @@ def _host_pointer(workspace: Workspace) -> bytes:
 
 def _has_our_pointer(workspace: Workspace) -> bool:
     pointer = workspace.files.read(".git", 8192)
-    if pointer in (None, POINTER):
-        return pointer == POINTER
+    if pointer is None:
+        return False
+    if pointer in (POINTER, b""):  # a power cut leaves it empty
+        return True
     # Git itself writes a relative path where `worktree.useRelativePaths` is set.
-    named = os.fsdecode(pointer or b"").removeprefix("gitdir: ").removesuffix("\n")
+    named = os.fsdecode(pointer).removeprefix("gitdir: ").removesuffix("\n")
     return os.path.normpath(workspace.tree / named) == str(workspace.registration)
 
 
-def _keep_sparse(workspace: Workspace) -> None:
-    (workspace.registration / "info").mkdir(exist_ok=True)
-    (workspace.registration / "info/sparse-checkout").write_text(workspace.source.sparse_patterns or "")
+def _register(workspace: Workspace, commit: str, index: Path) -> None:
+    """Each file arrives whole and synced, since a torn one would stop git in the user's own checkout."""
+    registration = workspace.registration
+    write_atomically(registration / "index", index.read_bytes(), mode=0o666)
+    written = index.stat()  # git knows by the index's time which entries to distrust
+    os.utime(registration / "index", ns=(written.st_atime_ns, written.st_mtime_ns))
+    if patterns := workspace.source.sparse_patterns:
+        (registration / "info").mkdir(exist_ok=True)
+        write_atomically(registration / "info/sparse-checkout", patterns.encode(), mode=0o666)
+    if (registration / "reftable").is_dir():
+        Git.at(registration).run("update-ref", "--no-deref", "HEAD", commit)
+    else:
+        write_atomically(registration / "HEAD", f"{commit}\n".encode(), mode=0o666)
+    # Drafted outside the tree, where a kill would leave it among the guest's files.
+    draft = workspace.paths.private / "host-pointer"
+    write_atomically(draft, _host_pointer(workspace), mode=0o666)
+    GuestTree(draft.parent).move(draft.name, workspace.files, ".git")
+    (registration / "locked").unlink(missing_ok=True)
 
 
-def _keep(workspace: Workspace, relative: str, category: str, rename_to: str | None = None) -> None:
-    if not workspace.files.exists(relative):
+def _disarm_dot_gits(workspace: Workspace, kept_whole: dict[str, str]) -> None:
+    """Give each another name, so that no shell prompt or editor takes a kept folder for a repository."""
+    files = workspace.files
+    pointer = own_dot_git(files) if _has_our_pointer(workspace) else None
+    dot_gits = [entry.path for entry in files.walk() if is_dot_git(entry.name) and entry.path != pointer]
+    leaving = {*kept_whole, *dot_gits}
+    for path in reversed(dot_gits):  # the innermost first
+        folder, name = os.path.split(path)
+        renamed = os.path.join(folder, f"dot-{name.partition('.')[2]}")
+        if is_at_or_below(folder, leaving):
+            choices = (f"{renamed}~{number}" if number else renamed for number in itertools.count())
+            files.move(path, files, next(choice for choice in choices if not files.exists(choice)))
+        else:
+            _keep(workspace, path, kept_whole.get(path, "nested-git"), renamed)
+
+
+def _keep(workspace: Workspace, path: str, category: str, new_path: str | None = None) -> None:
+    files = workspace.files
+    if category != "unsaved" and files.is_folder(path) and not any(files.entries(path)):
+        files.remove(path)  # such as an overlay's mount point
+    if not files.exists(path):
         return
     private_folder(workspace.paths.kept.parent)
     kept = GuestTree(private_folder(workspace.paths.kept / category), unlock=True)
-    target = os.path.join(os.path.dirname(relative), rename_to) if rename_to else relative
-    while kept.exists(target):  # an earlier try got this far
-        target += "~"
-    workspace.files.move(relative, kept, target)
+    # An earlier try may have put something at that path, or a file or a link on the way to it.
+    for number in itertools.count():
+        target = os.path.join(f"again-{number}" if number else "", new_path or path)
+        if not kept.exists(target):
+            with contextlib.suppress(NotADirectoryError):
+                files.move(path, kept, target)
+                return

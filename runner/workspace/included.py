@@ -46,9 +46,13 @@ def take_out(workspace: Workspace, untracked: list[str]) -> None:
     """Remove the copies that the guest left as they were."""
     below = tuple(f"{path}/" for path in untracked)
     for name in (name for name in workspace.source.included if f"{name}/".startswith(below)):
-        original = (workspace.included / name).read_bytes()
-        if workspace.files.read(name, len(original) + 1) == original:
+        if not is_edited(workspace, name):
             workspace.files.remove(name)
+
+
+def is_edited(workspace: Workspace, name: str) -> bool:
+    original = (workspace.included / name).read_bytes()
+    return workspace.files.exists(name) and workspace.files.read(name, len(original) + 1) != original
 
 
 def were_committed(workspace: Workspace, tip: str, base: str) -> bool:

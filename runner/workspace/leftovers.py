@@ -1,13 +1,12 @@
 """What a worktree that was handed back holds now, before it is removed."""
 
 import os
-import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from runner.workspace.git import Git
 from runner.workspace.places import Workspace
-from runner.workspace.repository import read_config
+from runner.workspace.repository import without_filters
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,8 @@ class Leftovers:
 
 
 def leftovers(workspace: Workspace) -> Leftovers:
-    git = _without_filters(Git(workspace.tree, workspace.registration, workspace.tree))
+    # The result's `.gitattributes` is the guest's, and could name any filter of the user's.
+    git = without_filters(Git(workspace.tree, workspace.registration, workspace.tree))
     options = ("--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignored", "--ignore-submodules=none")
     entries = git.fields("status", *options)
     return Leftovers(
@@ -37,13 +37,3 @@ def refs_holding(git: Git, commit: str) -> list[str]:
 def is_checked_out(git: Git, branch: str, *, apart_from: Path) -> bool:
     where = git.text("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}")
     return bool(where) and where != os.fspath(apart_from)
-
-
-def _without_filters(git: Git) -> Git:
-    """The result's `.gitattributes` is the guest's, and could name any filter of the user's."""
-    names = {match[1] for key in read_config(git) if (match := re.fullmatch(r"filter\.(.+)\.\w+", key))}
-    off = [(f"filter.{name}.{key}", "") for name in names for key in ("clean", "process", "required")]
-    env = {"GIT_CONFIG_COUNT": str(len(off))}
-    for number, (key, value) in enumerate(off):
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return replace(git, env=env)

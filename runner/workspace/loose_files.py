@@ -1,18 +1,20 @@
 """Credentials in the guest's files themselves, which covers the ignored ones that no commit holds."""
 
 import contextlib
+import itertools
 import os
 import stat
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from runner.auth.leaks import Secrets
+from runner.auth.leaks import REDACTED, Secrets
 from runner.guest_tree import Entry, GuestTree
 from runner.workspace.snapshot import FILE_LIMIT
 
 # File times come from a coarser clock than the one that we read.
 _CLOCK_SLACK_S = 0.05
+_LONGEST_NAME = 240
 
 
 def files_with_secrets(files: GuestTree, since: float, secrets: Secrets) -> Iterator[Entry]:
@@ -24,7 +26,7 @@ def files_with_secrets(files: GuestTree, since: float, secrets: Secrets) -> Iter
 
 
 def _holds_secret(files: GuestTree, entry: Entry, secrets: Secrets) -> bool:
-    if secrets.found_in(os.fsencode(entry.name)):
+    if _is_named_by_secret(entry, secrets):
         return True
     if entry.is_link:
         return secrets.found_in(os.fsencode(files.read_link(entry.path)))
@@ -34,9 +36,17 @@ def _holds_secret(files: GuestTree, entry: Entry, secrets: Secrets) -> bool:
         return secrets.found_in_stream(stream)
 
 
+def _is_named_by_secret(entry: Entry, secrets: Secrets) -> bool:
+    """A secret with a slash in it becomes several names. The last of them answers for it."""
+    name = os.fsencode(entry.name)
+    end = os.fsencode(entry.path[-secrets.reach - len(name) :])
+    return secrets.found_in(name) or (secrets.found_in(end) and not secrets.found_in(end.removesuffix(name)))
+
+
 def scrub(tree: Path, since: float, secrets: Secrets) -> None:
     """Replace each credential with a marker, in place."""
     files = GuestTree(tree, unlock=True)
+    secrets = secrets.login_only()  # the user's own values may be ordinary words of their code
     # Deepest first, so that renaming a folder moves nothing that is still to come.
     for entry in reversed(list(files_with_secrets(GuestTree(tree), since, secrets))):
         if entry.is_link:
@@ -46,8 +56,14 @@ def scrub(tree: Path, since: float, secrets: Secrets) -> None:
         elif entry.is_file:
             with files.open(entry.path) as old, files.writing(entry.path, mode=stat.S_IMODE(entry.stat.st_mode)) as new:
                 new.writelines(secrets.redacted_chunks(old))
-        if (name := secrets.redact_text(entry.name)) != entry.name:
-            new_path = entry.path.removesuffix(entry.name) + name
-            while files.exists(new_path):
-                new_path += "_"
-            files.move(entry.path, files, new_path)
+        if _is_named_by_secret(entry, secrets):
+            _rename(files, entry, secrets)
+
+
+def _rename(files: GuestTree, entry: Entry, secrets: Secrets) -> None:
+    name = secrets.redact(os.fsencode(entry.name))
+    if name == os.fsencode(entry.name) or len(name) > _LONGEST_NAME:
+        name = REDACTED
+    wanted = entry.path.removesuffix(entry.name) + os.fsdecode(name)
+    choices = (f"{wanted}_{number}" if number else wanted for number in itertools.count())
+    files.move(entry.path, files, next(path for path in choices if not files.exists(path)))

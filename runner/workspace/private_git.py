@@ -31,6 +31,13 @@ def write_git_dir(
         shutil.copyfile(source.git_dir / "shallow", path / "shallow")
 
 
+def remove_torn_objects(path: Path) -> None:
+    """Git takes an object for stored once its file exists, even an empty one that a power cut has left."""
+    for file in (path / "objects").glob("*/*"):
+        if file.parent.name != "info" and file.is_file() and not file.stat().st_size:
+            file.unlink()
+
+
 def write_refs(path: Path, refs: Mapping[str, str]) -> None:
     (path / "packed-refs").write_bytes(b"".join(os.fsencode(f"{commit} {name}\n") for name, commit in refs.items()))
 

@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -103,13 +104,26 @@ class Repository:
         if not self.checkout:
             return []
         options = ("--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=dirty")
-        return [entry[3:] for entry in self.git.fields("status", *options)]
+        try:
+            entries = self.git.fields("status", *options)
+        except GitError:
+            # A filter's program may be missing. The run needs none, and at worst a touched file is listed here.
+            entries = without_filters(self.git).fields("status", *options)
+        return [entry[3:] for entry in entries]
 
     def excludes(self) -> str:
         """The user's own ignore rules, which are in no commit."""
-        default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config") / "git/ignore"
-        files = [self.root / Path(self.config.get("core.excludesfile", default)).expanduser()]
-        return "\n".join(_text_of(path) for path in [*files, self.common_dir / "info/exclude"])
+        return "\n".join([self._users_file("core.excludesfile", "ignore"), _text_of(self.common_dir / "info/exclude")])
+
+    def attributes(self) -> str:
+        return _text_of(self.common_dir / "info/attributes")
+
+    def global_attributes(self) -> str:
+        return self._users_file("core.attributesfile", "attributes")
+
+    def _users_file(self, key: str, default_name: str) -> str:
+        default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config") / "git" / default_name
+        return _text_of(self.root / Path(self.config.get(key, default)).expanduser())
 
     def sparse_patterns(self) -> str | None:
         return _text_of(self.git_dir / "info/sparse-checkout") or None if self.is_on("core.sparsecheckout") else None
@@ -121,6 +135,28 @@ def read_config(git: Git) -> dict[str, str]:
     entries = (entry for scope, entry in zip(fields[::2], fields[1::2], strict=True) if scope != "command")
     pairs = (entry.partition("\n") for entry in entries)
     return {key: value for key, _, value in pairs}
+
+
+def without_filters(git: Git) -> Git:
+    keys = ("clean", "process", "required")
+    return _with_config(git, {f"filter.{name}.{key}": "" for name in _filter_names(git) for key in keys})
+
+
+def with_filters_required(git: Git) -> Git:
+    """Otherwise git stores a file as it is when its filter fails, though it may be one to encrypt."""
+    return _with_config(git, {f"filter.{name}.required": "true" for name in _filter_names(git, "clean|process")})
+
+
+def _filter_names(git: Git, keys: str = r"\w+") -> set[str]:
+    matches = (re.fullmatch(rf"filter\.(.+)\.({keys})", key) for key in read_config(git))
+    return {match[1] for match in matches if match}
+
+
+def _with_config(git: Git, config: Mapping[str, str]) -> Git:
+    env = {**git.env, "GIT_CONFIG_COUNT": str(len(config))}
+    for number, (key, value) in enumerate(config.items()):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return replace(git, env=env)
 
 
 def _text_of(path: Path) -> str:

@@ -1,18 +1,18 @@
-"""Building the result commit in the vault, and bringing it to the repository once it is known to be clean."""
+"""Building the result commit in the vault, and what is written from it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from runner.auth.leaks import Scan, Secrets
-from runner.errors import RunnerError
-from runner.files import remove_tree
 from runner.process import Sink
-from runner.workspace.git import GitError, lines, nul_joined
-from runner.workspace.guest_history import History, transfer
-from runner.workspace.leftovers import is_checked_out
+from runner.workspace import included
+from runner.workspace.fsck import index_info
+from runner.workspace.git import lines
+from runner.workspace.guest_git import staged_files
+from runner.workspace.guest_history import History
 from runner.workspace.places import Workspace
-from runner.workspace.provenance import UNTRUSTED_MARK
+from runner.workspace.private_git import write_refs
 from runner.workspace.snapshot import Snapshot, changes, take_snapshot
 
 
@@ -25,7 +25,11 @@ class Built:
 
 
 def snapshot_of(
-    workspace: Workspace, submodules: Collection[str], head: str | None = None, overlaid: Collection[str] = ()
+    workspace: Workspace,
+    submodules: Collection[str],
+    head: str | None = None,
+    overlaid: Collection[str] = (),
+    staged: Collection[str] = (),
 ) -> Snapshot:
     git = workspace.vault.on(workspace.tree, workspace.final_index)
     return take_snapshot(
@@ -33,6 +37,7 @@ def snapshot_of(
         base_index=workspace.base_index,
         head=head,
         submodules=submodules,
+        also=staged,
         owned=not workspace.in_place,
         overlaid=overlaid,
         never=workspace.source.included,
@@ -51,7 +56,11 @@ def build_result(
 ) -> Built:
     """The guest's HEAD, plus one commit if the final tree differs from it."""
     vault = workspace.vault
-    snapshot = snapshot_of(workspace, submodules, head if head != base else None, overlaid)
+    staged = [] if workspace.in_place else staged_files(workspace, head)
+    snapshot = snapshot_of(workspace, submodules, head if head != base else None, overlaid, staged)
+    for path in staged:
+        if path in workspace.source.included and included.is_edited(workspace, path):
+            snapshot.unsaved[path] = "it was staged, but no result holds a file from .worktreeinclude"
     tree, left_out = _without_setup(workspace, base, after_setup, snapshot.tree) if after_setup else (snapshot.tree, [])
     unchanged = vault.text("rev-parse", f"{head}^{{tree}}") == tree
     return Built(head if unchanged else workspace.commit(vault, tree, head, message), snapshot, left_out)
@@ -74,8 +83,8 @@ def _without_setup(workspace: Workspace, base: str, after_setup: str, final: str
         stale.unlink(missing_ok=True)
     git = workspace.vault.on(workspace.tree, index)
     git.run("read-tree", "--no-sparse-checkout", final)
-    entries = (f"{change.old_mode} {change.old_id}\t{path}" for path, change in undo.items())
-    git.run("update-index", "--replace", "-z", "--index-info", stdin=nul_joined(entries))
+    entries = {path: change.old for path, change in undo.items()}
+    git.run("update-index", "--replace", "-z", "--index-info", stdin=index_info(entries))
     return git.text("write-tree", "--missing-ok"), list(undo)
 
 
@@ -90,31 +99,8 @@ def holds_secret(workspace: Workspace, tips: list[str], base: str, secrets: Secr
     return scan.found
 
 
-def deliver(workspace: Workspace, commit: str, base: str) -> None:
-    if commit != base:
-        transfer(workspace, workspace.vault, workspace.git, [commit], base)
-
-
 def branch_tip(workspace: Workspace, branch: str) -> str | None:
     return workspace.git.attempt("rev-parse", "--verify", "--quiet", f"refs/heads/{branch}")
-
-
-def point_branch(workspace: Workspace, name: str, commit: str, earlier_attempt: str | None, *, trusted: bool) -> str:
-    """Moves no branch but the run's own, untouched. If somebody has taken it, the run's id makes another name."""
-    is_ours = earlier_attempt and not is_checked_out(workspace.git, name, apart_from=workspace.tree)
-    expected = {name: earlier_attempt} if is_ours else {}
-    message = f"{'runner: result' if trusted else UNTRUSTED_MARK} of {workspace.paths.id}"
-    failure = None
-    for branch in (name, f"{name.replace('/', '-')}-{workspace.paths.id}-{commit[:6]}"):
-        try:
-            options = ("-c", "core.fsync=reference", "update-ref", "--create-reflog", "-m", message)
-            workspace.git.run(*options, f"refs/heads/{branch}", commit, expected.get(branch) or "")
-        except GitError as error:
-            if branch_tip(workspace, branch) != commit:
-                failure = failure or error
-                continue
-        return branch
-    raise RunnerError("git_failed", f"the branch {name} could not be made: {failure}")
 
 
 def write_patch(workspace: Workspace, base: str, commit: str, sink: Sink) -> None:
@@ -123,17 +109,21 @@ def write_patch(workspace: Workspace, base: str, commit: str, sink: Sink) -> Non
     workspace.vault.run("-c", "core.bare=true", "diff-tree", *options, base, commit, sink=sink)
 
 
-def unmerged_refs(workspace: Workspace, history: History, result: str) -> dict[str, str]:
-    """The guest's other refs that the result does not contain."""
+def unmerged_refs(workspace: Workspace, history: History, *tips: str) -> dict[str, str]:
+    """The guest's other refs that none of ``tips`` contains."""
     if not history.others:
         return {}
-    vault = workspace.vault
-    remove_tree(workspace.vault_dir / "refs")
-    (workspace.vault_dir / "refs").mkdir()
-    vault.run("update-ref", "--stdin", stdin=lines(f"update {name} {tip}" for name, tip in history.others.items()))
-    merged = vault.text("for-each-ref", "--format=%(refname)", "--merged", result).split("\n")
+    # One file holds any names at all. As loose refs, `a` would clash with `a/b`, or with `A`.
+    write_refs(workspace.vault_dir, history.others)
+    options = ("--format=%(refname)", *(f"--merged={tip}" for tip in tips))
+    merged = set(workspace.vault.text("for-each-ref", *options).split("\n"))
     return {name: tip for name, tip in history.others.items() if name not in merged}
 
 
 def write_bundle(workspace: Workspace, refs: Collection[str], base: str, sink: Sink) -> None:
     workspace.vault.run("bundle", "create", "--quiet", "-", "--stdin", stdin=lines([*refs, f"^{base}"]), sink=sink)
+
+
+def bundled_refs(workspace: Workspace, bundle: Path) -> list[str]:
+    """Git leaves out, without a word, a ref whose name it finds ambiguous."""
+    return [row.partition(" ")[2] for row in workspace.vault.text("bundle", "list-heads", bundle).split("\n")]

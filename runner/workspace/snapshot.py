@@ -5,30 +5,57 @@ and a filter named in `.gitattributes`. Here the git directory is always given, 
 defines no filter, and git is never let into a nested repository. The guest must have stopped.
 """
 
+import contextlib
 import os
 import shutil
-import stat
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner.guest_tree import GuestTree
+from runner.guest_tree import Entry, GuestTree
 from runner.units import MIB, format_size
-from runner.workspace.checkout import gitlinks, is_large, trust_file_times
+from runner.workspace.checkout import LINK, gitlinks, is_large, run_on_files, trust_file_times
+from runner.workspace.fsck import TOO_LONG, TreeEntry, index_info, refused_entries
 from runner.workspace.git import Git, GitError, nul_joined
+from runner.workspace.names import folded, is_at_or_below
+from runner.workspace.survey import Survey, survey
 
 FILE_LIMIT = 100 * MIB
 _MOST_FORGOTTEN = 500
-_READ_BY_GIT = (".gitignore", ".gitattributes", ".gitmodules")
+_BAD_NAME = "git refuses this name, which can stand for one of its own files"
 
 
 @dataclass
 class Snapshot:
     tree: str = ""
     unsaved: dict[str, str] = field(default_factory=dict)
-    """Paths that git cannot or should not hold, each with the reason."""
+    """Paths that git cannot or should not hold, each with the reason. The tree has them as they were before."""
     nested: list[str] = field(default_factory=list)
     """Folders that hold a `.git` of their own."""
+    dot_gits: list[str] = field(default_factory=list)
+    """The paths of those, as they are spelled."""
+
+
+@dataclass(frozen=True)
+class Change:
+    old_mode: str
+    new_mode: str
+    old_id: str
+    new_id: str
+    status: str
+
+    @property
+    def old(self) -> TreeEntry:
+        return TreeEntry(self.old_mode, self.old_id)
+
+    @property
+    def new(self) -> TreeEntry:
+        return TreeEntry(self.new_mode, self.new_id)
+
+
+def changes(git: Git, before: str, after: str) -> dict[str, Change]:
+    options = ("-r", "-z", "--no-renames", "--no-abbrev", "--ignore-submodules=none")
+    return _parse_changes(git.fields("diff-tree", *options, before, after))
 
 
 def take_snapshot(
@@ -48,132 +75,172 @@ def take_snapshot(
     Untracked files in ``never`` stay out, whatever the ignore rules say.
     A tree that is not ``owned`` is the user's own folder, whose permissions and special files are left alone.
     """
-    assert git.work_tree and git.index and git.git_dir
-    checked_out = base_index.stat().st_mtime_ns if base_index and is_large(base_index) else None
+    assert git.work_tree
     files = GuestTree(git.work_tree, unlock=owned)
-    snapshot, same_second = _survey(files, checked_out)
-    for stale in (git.index, Path(f"{git.index}.lock")):
-        stale.unlink(missing_ok=True)
-    if base_index:
-        shutil.copy2(base_index, git.index)  # with its time, by which git knows which entries to distrust
-    if checked_out and owned and len(same_second) <= _MOST_FORGOTTEN:
-        trust_file_times(git.index)
-        _forget_times(git, same_second)
+    found = survey(files)
+    snapshot = _without_tree(git, files, found)
+    _start_index(git, base_index, found, owned)
     if head:
         git.run("read-tree", "--reset", "-i", head)
     if head or submodules:
         _set_gitlinks_aside(git, submodules)
-    _open_nested_repositories(git, snapshot.nested, submodules)
+    placeholders = _open_nested_repositories(git, snapshot.nested, submodules)
 
-    changes = git.fields("diff-files", "--name-status", "--no-renames", "--ignore-submodules=all", "-z")
-    statuses = dict(zip(changes[1::2], changes[::2], strict=True))
-    gone = {path for path, status in statuses.items() if status == "D"} - set(_placeholders(snapshot.nested))
-    gone = {path for path in gone if not path.startswith(tuple(f"{folder}/" for folder in overlaid))}
-    if gone:
-        git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(gone))
-    untracked = git.fields("ls-files", "--others", "--exclude-standard", "-z")
-    candidates = dict.fromkeys([*(path for path, status in statuses.items() if status != "D"), *untracked, *also])
-    for path in set(never).intersection(untracked):
-        del candidates[path]
-    _add(git, [path for path in candidates if _can_save(files, path, snapshot)], snapshot.nested)
+    options = ("--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=all", "-z")
+    tracked = _parse_changes(os.fsdecode(run_on_files(git, "diff-files", *options)).split("\0")[:-1])
+    deleted = {path for path, change in tracked.items() if change.status == "D"}
+    _remove(git, [path for path in deleted - placeholders if not is_at_or_below(path.rpartition("/")[0], overlaid)])
+    untracked = [*git.fields("ls-files", "--others", "--exclude-standard", "-z"), *also]
+    _remove(git, placeholders)
+
+    wanted = [path for path in tracked if path not in deleted]
+    wanted += [path for path in untracked if path not in never and not is_at_or_below(path, submodules)]
+    before = {path: change.old for path, change in tracked.items() if path not in placeholders}
+    candidates = {path: found.files[path] for path in wanted if path in found.files}
+    for path, entry in list(candidates.items()):
+        if reason := _why_not_saved(git, files, entry, before.get(path)):
+            snapshot.unsaved[path] = reason
+            del candidates[path]
+    if candidates:
+        # With no base, these are the user's own files as they came, which are not ours to judge.
+        snapshot.unsaved |= _add(git, candidates, before, found, check=base_index is not None)
     snapshot.tree = git.text("write-tree", "--missing-ok")
     return snapshot
 
 
-def _survey(files: GuestTree, checked_out_ns: int | None) -> tuple[Snapshot, list[str]]:
-    """Also the files that changed so soon after the checkout that git, which counts whole seconds, could miss it."""
-    snapshot, same_second = Snapshot(), []
-    for entry in files.walk(enter=lambda folder: folder.name != ".git"):
-        if checked_out_ns and not entry.is_folder:
-            changed = entry.stat.st_ctime_ns  # which no guest can set
-            if changed >= checked_out_ns and changed // 10**9 == checked_out_ns // 10**9:
-                same_second.append(entry.path)
-        if entry.name == ".git":
-            if folder := os.path.dirname(entry.path):
-                snapshot.nested.append(folder)
-        elif entry.is_special and (files.unlock or entry.name in _READ_BY_GIT):
-            # It holds no data, and git would wait for ever on a FIFO that is named like one of its files.
-            files.remove(entry.path)
-            snapshot.unsaved[entry.path] = "a FIFO or a socket, which was removed"
-    return snapshot, same_second
+def _without_tree(git: Git, files: GuestTree, found: Survey) -> Snapshot:
+    """All that is known before git looks at the files."""
+    left_out = dict.fromkeys(found.too_long, TOO_LONG)
+    if files.unlock:
+        left_out |= {entry.path: _BAD_NAME for entry in found.dot_gits if not _is_repository(files, entry)}
+    for path in _ignored(git, left_out):
+        left_out.pop(path, None)
+    dot_gits = [entry.path for entry in found.dot_gits]
+    return Snapshot(
+        unsaved=dict.fromkeys(found.removed, "a FIFO or a socket, which was removed") | left_out,
+        nested=[folder for folder in dict.fromkeys(map(os.path.dirname, dot_gits)) if folder],
+        dot_gits=dot_gits,
+    )
 
 
-def _forget_times(git: Git, paths: list[str]) -> None:
+def _is_repository(files: GuestTree, entry: Entry) -> bool:
+    """Whether git made this `.git`. Otherwise it holds somebody's files, such as a test's fixtures."""
+    if entry.name != ".git":
+        return False
+    if entry.is_folder:
+        return files.exists(f"{entry.path}/HEAD") and files.is_folder(f"{entry.path}/objects")
+    return entry.is_link or files.read(entry.path, 8) == b"gitdir: "
+
+
+def _ignored(git: Git, paths: Collection[str]) -> list[str]:
+    if paths:
+        with contextlib.suppress(GitError):  # which is also its way to say that none is
+            asked = nul_joined(f"./{path}" for path in paths)  # so that a colon starts no pathspec magic
+            answer = git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=asked)
+            return [path.removeprefix("./") for path in os.fsdecode(answer).split("\0")[:-1]]
+    return []
+
+
+def _start_index(git: Git, base_index: Path | None, found: Survey, owned: bool) -> None:
+    assert git.index
+    for stale in (git.index, Path(f"{git.index}.lock")):
+        stale.unlink(missing_ok=True)
+    if not base_index:
+        return
+    shutil.copy2(base_index, git.index)  # with its time, by which git knows which entries to distrust
+    if not (owned and is_large(base_index)):
+        return
+    # Git counts whole seconds, so it could miss a change soon after the checkout. No guest can set a change time.
+    checked_out = base_index.stat().st_mtime_ns
+    next_second = (checked_out // 10**9 + 1) * 10**9
+    soon = {path for path, entry in found.files.items() if checked_out <= entry.stat.st_ctime_ns < next_second}
+    if len(soon) <= _MOST_FORGOTTEN:
+        trust_file_times(git.index)
+        _forget_times(git, soon)
+
+
+def _forget_times(git: Git, paths: Collection[str]) -> None:
     """Have git read these files, whatever their times say."""
-    if paths and (entries := git.run("--literal-pathspecs", "ls-files", "--stage", "-z", "--", *paths)):
-        git.run("update-index", "-z", "--index-info", stdin=entries)
+    if paths and (entries := {path: entry for path, entry in _index_entries(git).items() if path in paths}):
+        git.run("update-index", "-z", "--index-info", stdin=index_info(entries))
 
 
 def _set_gitlinks_aside(git: Git, submodules: Collection[str]) -> None:
     """Keep git out of real submodules, and drop the links that `git add` made of nested repositories."""
     linked = gitlinks(git)
-    for option, paths in (
-        ("--assume-unchanged", [path for path in linked if path in submodules]),
-        ("--force-remove", [path for path in linked if path not in submodules]),
-    ):
-        if paths:
-            git.run("update-index", option, "-z", "--stdin", stdin=nul_joined(paths))
+    if real := [path for path in linked if path in submodules]:
+        git.run("update-index", "--assume-unchanged", "-z", "--stdin", stdin=nul_joined(real))
+    _remove(git, [path for path in linked if path not in submodules])
 
 
-def _placeholders(nested: Iterable[str]) -> list[str]:
-    return [f"{folder}/.runner-placeholder" for folder in nested]
-
-
-def _open_nested_repositories(git: Git, nested: list[str], submodules: Collection[str]) -> None:
+def _open_nested_repositories(git: Git, nested: list[str], submodules: Collection[str]) -> set[str]:
     """Git treats a folder with an index entry below it as plain files, and never looks at its `.git`."""
-    folders = [name for name in nested if not any(f"{name}/".startswith(f"{module}/") for module in submodules)]
-    if folders:
-        empty = git.text("hash-object", "-w", "--stdin")
-        entries = (f"100644 {empty}\t{path}" for path in _placeholders(folders))
-        git.run("update-index", "--replace", "-z", "--index-info", stdin=nul_joined(entries))
+    name = f".runner-placeholder-{os.urandom(4).hex()}"
+    placeholders = {f"{folder}/{name}" for folder in nested if not is_at_or_below(folder, submodules)}
+    if placeholders:
+        entries = dict.fromkeys(placeholders, TreeEntry("100644", git.text("hash-object", "-w", "--stdin")))
+        git.run("update-index", "--replace", "-z", "--index-info", stdin=index_info(entries))
+    return placeholders
 
 
-def _can_save(files: GuestTree, path: str, snapshot: Snapshot) -> bool:
-    entry = files.entry(path)
-    if entry is None:
+def _why_not_saved(git: Git, files: GuestTree, entry: Entry, before: TreeEntry | None) -> str | None:
+    if entry.is_link:
+        return None
+    try:
+        files.open(entry.path).close()
+    except OSError as error:
+        return f"it cannot be read: {error.strerror}"
+    if entry.stat.st_size <= FILE_LIMIT or (before and _is_stored(git, entry, before)):
+        return None
+    return f"at {format_size(entry.stat.st_size)}, it is over the limit of {format_size(FILE_LIMIT)}"
+
+
+def _is_stored(git: Git, entry: Entry, stored: TreeEntry) -> bool:
+    """Whether git has this very content already, as with a large file of the base that was only touched."""
+    if git.attempt("cat-file", "-s", stored.id) != str(entry.stat.st_size):
         return False
-    details = entry.stat
-    if stat.S_ISLNK(details.st_mode):
-        if os.path.basename(path).lower() in _READ_BY_GIT:
-            snapshot.unsaved[path] = "git refuses a link by this name"
-    elif not stat.S_ISREG(details.st_mode):
-        return False
-    elif details.st_size > FILE_LIMIT:
-        snapshot.unsaved[path] = f"at {format_size(details.st_size)}, it is over the limit of {format_size(FILE_LIMIT)}"
-    elif files.unlock:
-        files.grant(path, stat.S_IRUSR)
-    elif not os.access(files.root / path, os.R_OK):
-        snapshot.unsaved[path] = "it cannot be read"
-    return path not in snapshot.unsaved
+    return git.attempt("hash-object", "--no-filters", "--", entry.path) == stored.id
 
 
-def _add(git: Git, paths: list[str], nested: list[str]) -> None:
-    assert git.git_dir
-    if nested:
-        git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(_placeholders(nested)))
-    if not paths:
-        return
+def _add(
+    git: Git, candidates: Mapping[str, Entry], before: Mapping[str, TreeEntry], found: Survey, *, check: bool
+) -> dict[str, str]:
+    """Return the paths that git would not take, each with the reason."""
     # Names that mean .git on another system would make the whole result unsafe to check out there.
     arguments = ("-c", "core.protectHFS=true", "update-index", "--add", "--replace", "-z", "--stdin")
-    try:
-        git.run(*arguments, stdin=nul_joined(paths))
-    except GitError:
-        # The guest's attributes can ask for a conversion that fails. The bytes as they are lose nothing.
-        (git.git_dir / "info/attributes").write_text("* -text -ident -working-tree-encoding\n")
-        git.run(*arguments, stdin=nul_joined(paths))
+    run_on_files(git, *arguments, stdin=nul_joined(candidates))
+    index = _index_entries(git)
+    # Git passes over a name that it refuses, and still reports success.
+    added = {
+        path: index[path]
+        for path, entry in candidates.items()
+        if path in index and (index[path].mode == LINK) == entry.is_link
+    }
+    new = {path: entry for path, entry in added.items() if entry != before.get(path)}
+    refused = refused_entries(git, new) if check else {}
+    if restored := {path: before[path] for path in refused if path in before}:
+        git.run("update-index", "--replace", "-z", "--index-info", stdin=index_info(restored))
+    _remove(git, [*(path for path in refused if path not in before), *_old_spellings(git, index, added, found)])
+    return {path: _BAD_NAME for path in candidates if path not in added} | refused
 
 
-def changes(git: Git, before: str, after: str) -> dict[str, "Change"]:
-    parts = git.fields(
-        "diff-tree", "-r", "-z", "--no-renames", "--no-abbrev", "--ignore-submodules=none", before, after
-    )
-    return {path: Change(*raw[1:].split()) for raw, path in zip(parts[::2], parts[1::2], strict=True)}
+def _old_spellings(git: Git, index: Iterable[str], added: Collection[str], found: Survey) -> list[str]:
+    """On a disk that ignores case, a renamed file still answers to its old name, so git does not miss that."""
+    assert git.work_tree
+    files = GuestTree(git.work_tree)
+    spellings = set(map(folded, added))
+    return [path for path in index if path not in found.files and folded(path) in spellings and files.exists(path)]
 
 
-@dataclass(frozen=True)
-class Change:
-    old_mode: str
-    new_mode: str
-    old_id: str
-    new_id: str
-    status: str
+def _remove(git: Git, paths: Collection[str]) -> None:
+    if paths:
+        git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(paths))
+
+
+def _index_entries(git: Git) -> dict[str, TreeEntry]:
+    rows = (row.partition("\t") for row in git.fields("ls-files", "--stage", "-z"))
+    return {path: TreeEntry(*details.split()[:2]) for details, _, path in rows}
+
+
+def _parse_changes(fields: list[str]) -> dict[str, Change]:
+    return {path: Change(*raw[1:].split()) for raw, path in zip(fields[::2], fields[1::2], strict=True)}

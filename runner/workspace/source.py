@@ -32,6 +32,9 @@ class Source(Model):
     user_email: str = "codex@example.com"
     object_format: str = "sha1"
     excludes: str = _SCRATCH_EXCLUDES
+    attributes: str = ""
+    global_attributes: str = ""
+    """The user's attributes that are in no commit: for this repository, and for all of theirs."""
     sparse_patterns: str | None = None
     sparse_cone: bool = False
     partial: bool = False
@@ -50,6 +53,8 @@ class Source(Model):
                 "git_dir": repository.common_dir,
                 "subfolder": repository.subfolder,
                 "object_format": repository.object_format,
+                "attributes": repository.attributes(),
+                "global_attributes": repository.global_attributes(),
                 "sparse_patterns": repository.sparse_patterns(),
                 "sparse_cone": repository.is_on("core.sparsecheckoutcone"),
                 "partial": repository.is_partial,

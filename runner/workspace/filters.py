@@ -1,0 +1,65 @@
+"""Files under a git filter, such as LFS or git-crypt. No filter runs for a guest, or on what it leaves."""
+
+import os
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from runner.files import remove_tree
+from runner.text import one_line, some_of
+from runner.units import MIB
+from runner.workspace.git import Git, nul_joined
+from runner.workspace.places import Workspace
+from runner.workspace.private_git import write_git_dir
+from runner.workspace.source import Source
+
+_NAMED = re.compile(r"^[ \t]*[^#\s].*?[ \t]filter=(\S+)", re.MULTILINE)
+_NO_FILTER = ("unspecified", "unset", "set", "")
+
+
+def filters_of(workspace: Workspace, paths: Collection[str], *indexes: Path) -> dict[str, str]:
+    """The filter of each path that has one, by the user's own attributes and those in any of the indexes."""
+    if not paths:
+        return {}
+    # Not the vault, where the user's attributes would change how files are stored.
+    folder = workspace.paths.private / "attributes"
+    source = workspace.source
+    remove_tree(folder)
+    write_git_dir(
+        folder, Source(kind="scratch", object_format=source.object_format), borrows=[workspace.vault_dir / "objects"]
+    )
+    (folder / "info/attributes").write_text(source.attributes)
+    (folder / "global-attributes").write_text(source.global_attributes)
+    arguments = ("-c", "core.attributesFile=global-attributes", "check-attr", "--cached", "-z", "--stdin", "filter")
+    found: dict[str, str] = {}
+    for index in indexes:
+        git = replace(Git.at(folder, isolated=True), index=index)
+        fields = os.fsdecode(git.run(*arguments, stdin=nul_joined(paths))).split("\0")[:-1]
+        found |= {path: name for path, name in zip(fields[::3], fields[2::3], strict=True) if name not in _NO_FILTER}
+    return found
+
+
+def describe_filters(workspace: Workspace) -> list[str]:
+    """What the guest sees of each filter's files, as sentences for both the user and the agent."""
+    source = workspace.source
+    tracked = workspace.vault.on(workspace.tree, workspace.base_index).fields("ls-files", "-z")
+    attribute_files = (path for path in tracked if path == ".gitattributes" or path.endswith("/.gitattributes"))
+    texts = [source.attributes, *(os.fsdecode(workspace.files.read(path, MIB) or b"") for path in attribute_files)]
+    # A filter that the user has named for all their repositories counts only where it covers a file.
+    covered: dict[str, list[str]] = {name: [] for text in texts for name in _NAMED.findall(text)}
+    if covered or _NAMED.search(source.global_attributes):
+        for path, name in filters_of(workspace, tracked, workspace.base_index).items():
+            covered.setdefault(name, []).append(path)
+    return [_describe(name, paths) for name, paths in covered.items()]
+
+
+def _describe(name: str, paths: list[str]) -> str:
+    if name == "lfs":
+        seen = "Git LFS files are pointers, without their content"
+    elif "crypt" in name:
+        seen = f"files under the git filter {one_line(name)} are encrypted"
+    else:
+        seen = f"files under the git filter {one_line(name)} are as git stores them, not as a checkout shows them"
+    examples = f" ({some_of(paths)})" if paths else ""
+    return f"{seen}{examples}; the filter does not run in the sandbox, so what is written there is saved unfiltered"

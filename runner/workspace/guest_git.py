@@ -1,0 +1,109 @@
+"""Reading the git directory that a guest has written. The host's git only ever works in a copy of its data."""
+
+import contextlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.auth.leaks import Scan, Secrets
+from runner.files import remove_tree
+from runner.guest_tree import GuestTree
+from runner.units import KIB, MIB
+from runner.workspace.git import Git, GitError
+from runner.workspace.guest_view import host_tags
+from runner.workspace.loose_files import files_with_secrets
+from runner.workspace.names import PATH_MAX
+from runner.workspace.places import Workspace
+from runner.workspace.private_git import write_git_dir
+
+AUTOSTASHES = "refs/autostashes/"
+# Objects and refs, and nothing that tells git what to run or where else to look.
+_OBJECT_FILE = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.(pack|idx))")
+_REF_FILE = re.compile(r"packed-refs|refs/(?!replace/).+(?<!\.lock)", re.DOTALL)
+_INDEX_FILE = re.compile(r"index|sharedindex\.[0-9a-f]+")
+_OBJECT_ID = re.compile(r"[0-9a-f]{40,64}")
+# A rebase, a merge or a pull that has stopped holds work in these files, where no ref leads to it.
+_HELD_IN = {
+    AUTOSTASHES: ("rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH"),
+    "refs/before-rebase/": ("rebase-merge/orig-head", "rebase-apply/orig-head"),
+}
+
+
+@dataclass(frozen=True)
+class GuestRefs:
+    head: str
+    others: dict[str, str]
+    names: list[str]
+
+
+def copy_objects_and_refs(workspace: Workspace) -> Git:
+    return _copy(workspace, "guest-git-copy", _OBJECT_FILE, _REF_FILE, borrows=[workspace.git_dir / "objects"])
+
+
+def read_refs(workspace: Workspace, copy: Git, base: str, branch: str) -> GuestRefs:
+    """Nothing here has been checked yet. Raises `GitError`."""
+    guest = workspace.guest_git_files
+    listing = copy.text("for-each-ref", "--format=%(refname) %(objectname)")
+    refs = dict(row.split(" ") for row in listing.split("\n") if row)
+    head_text = _text(guest, "HEAD")
+    head_ref = head_text.removeprefix("ref: ")
+    head = head_text if _OBJECT_ID.fullmatch(head_text) else refs.get(head_ref, refs.get(f"refs/heads/{branch}", base))
+
+    others = {name: tip for name, tip in refs.items() if name != "refs/stash" and tip not in (head, base)}
+    if any(name.startswith("refs/tags/") for name in others):
+        others = dict(others.items() - host_tags(workspace).items())
+    unnamed = {"refs/stashes/": _stashes(guest, refs)}
+    folders = ["", *(f"{linked.path}/" for linked in guest.entries("worktrees"))]
+    for prefix, names in _HELD_IN.items():
+        texts = (_text(guest, folder + name) for folder in folders for name in names)
+        unnamed[prefix] = [text for text in texts if _OBJECT_ID.fullmatch(text) and text not in refs.values()]
+    for prefix, commits in unnamed.items():
+        free = (name for number in range(len(refs) + len(commits)) if (name := f"{prefix}{number}") not in refs)
+        others |= dict(zip(free, commits, strict=False))
+    return GuestRefs(head, others, [*refs, head_ref])
+
+
+def staged_files(workspace: Workspace, head: str) -> list[str]:
+    """What the guest has added to its index and ``head`` lacks, such as by `git add -f`. Only the names are taken."""
+    copy = _copy(workspace, "guest-index-copy", _INDEX_FILE, borrows=[workspace.vault_dir / "objects"])
+    try:
+        return copy.fields("diff-index", "--cached", "--name-only", "--no-renames", "--diff-filter=AU", "-z", head)
+    except GitError:
+        return []  # a damaged index names nothing
+
+
+def holds_secret(workspace: Workspace, secrets: Secrets) -> bool:
+    """Whether the whole directory does, with the objects that no ref leads to, as far as git can read them."""
+    if not secrets:
+        return False
+    scan = Scan(secrets)
+    with contextlib.suppress(GitError):
+        copy = _copy(workspace, "guest-git-copy", _OBJECT_FILE, borrows=[])
+        copy.run("cat-file", "--batch-all-objects", "--unordered", "--batch", "--buffer", sink=scan.feed)
+    return scan.found or any(files_with_secrets(workspace.guest_git_files, 0, secrets))
+
+
+def _copy(workspace: Workspace, name: str, *wanted: re.Pattern[str], borrows: list[Path]) -> Git:
+    copy = GuestTree(workspace.paths.private / name)
+    remove_tree(copy.root)
+    write_git_dir(copy.root, workspace.source, borrows=borrows)
+    guest = workspace.guest_git_files
+    for entry in guest.walk(enter=lambda folder: len(folder.path) < PATH_MAX):
+        if entry.is_file and not copy.exists(entry.path) and any(kind.fullmatch(entry.path) for kind in wanted):
+            try:
+                guest.hard_link(entry.path, copy, entry.path)
+            except OSError:
+                guest.copy(entry.path, copy, entry.path)
+    return Git.at(copy.root, isolated=True)
+
+
+def _text(guest: GuestTree, path: str) -> str:
+    return os.fsdecode(guest.read(path, 4 * KIB) or b"").strip()
+
+
+def _stashes(guest: GuestTree, refs: dict[str, str]) -> list[str]:
+    """Newest first. All but that one are only in the reflog."""
+    log = guest.read("logs/refs/stash", MIB) or b""
+    logged = [commit.decode() for commit in reversed(re.findall(rb"^[0-9a-f]+ ([0-9a-f]{40,64}) ", log, re.MULTILINE))]
+    return list(dict.fromkeys([refs["refs/stash"], *logged] if "refs/stash" in refs else logged))
