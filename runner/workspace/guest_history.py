@@ -104,11 +104,11 @@ def _gits_own_files(git: Git, commit: str) -> list[str]:
 def _why_refused(workspace: Workspace, guest: Git, tips: list[str], base: str) -> str | None:
     """Commits that are not refused are in the vault afterwards."""
     try:
-        transfer(workspace, guest, workspace.vault, tips, base)
         options = ("--objects", "--quiet", "--missing=allow-any", "--stdin", "--filter-print-omitted")
         limit = f"--filter=blob:limit={FILE_LIMIT + 1}"
-        if workspace.vault.run("rev-list", *options, limit, stdin=lines([*tips, f"^{base}"])):
+        if guest.run("rev-list", *options, limit, stdin=lines([*tips, f"^{base}"])):
             return f"they hold a file over the limit of {format_size(FILE_LIMIT)}"
+        transfer(workspace, guest, workspace.vault, tips, base)
         if any(included.were_committed(workspace, tip, base) for tip in tips):
             return "they hold a file from .worktreeinclude"
     except GitError:

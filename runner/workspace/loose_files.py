@@ -46,7 +46,6 @@ def _is_named_by_secret(entry: Entry, secrets: Secrets) -> bool:
 def scrub(tree: Path, since: float, secrets: Secrets) -> None:
     """Replace each credential with a marker, in place."""
     files = GuestTree(tree, unlock=True)
-    secrets = secrets.login_only()  # the user's own values may be ordinary words of their code
     # Deepest first, so that renaming a folder moves nothing that is still to come.
     for entry in reversed(list(files_with_secrets(GuestTree(tree), since, secrets))):
         if entry.is_link:
