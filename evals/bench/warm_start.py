@@ -14,7 +14,7 @@ def main() -> None:
     with rigged() as rig:
         rig.model.script(Shell("echo two > a.txt"), hand_off("a.txt"))
         start = partial(rig.runner, "start", "--trusted", "--backend", "bubblewrap", "Edit")
-        warm = partial(start, "--setup", _SETUP, "--verify", "test -e build/200/100")
+        warm = partial(start, "--setup", _SETUP, "--setup-input", ".gitignore", "--verify", "test -e build/200/100")
         taken = medians({"warm": warm, "none": partial(start, "--verify", "test -e a.txt")}, rounds=11)
     row = ratio_row("warm start, 20,000 dependency files", taken["warm"], "no set-up", taken["none"], 1.3)
     publish("warm_start", [row], machine=MACHINE)

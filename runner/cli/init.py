@@ -16,6 +16,14 @@ from runner.lifecycle.consent import Project
 from runner.text import storable
 from runner.workspace.git import git_version
 
+_LABELS = {
+    "setup": "set-up",
+    "setup_inputs": "inputs",
+    "verify": "checks",
+    "setup_allow_host": "hosts",
+    "env": "variables",
+}
+
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A repository or a plain folder.")] = Path(),
@@ -50,7 +58,7 @@ def init(
 def _show(proposal: Proposal) -> None:
     found = ", ".join(f"{project.tool} in {project.folder}/" for project in proposal.projects)
     say_rows([("found", found or "no uv, pip, npm, pnpm, cargo, go or make project")])
-    for label, key in (("set-up", "setup"), ("checks", "verify"), ("hosts", "setup_allow_host"), ("variables", "env")):
+    for key, label in _LABELS.items():
         say_rows((label, value) for value in proposal.settings[key])
     say_rows(("notes", note) for note in proposal.notes)
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from runner.config.settings import Settings
+from runner.config.settings import Settings, flag_for
 from runner.errors import UsageError
 from runner.units import format_duration, parse_duration, parse_size
 
@@ -31,7 +31,7 @@ Detach = Annotated[bool, typer.Option("--detach", help="Return once preflight ha
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the effective plan, and create nothing.")]
 
 SETUP_KEYS = (
-    *("setup", "setup_allow_host", "setup_timeout", "ro", "memory", "cpus", "disk"),
+    *("setup", "setup_inputs", "setup_allow_host", "setup_timeout", "ro", "memory", "cpus", "disk"),
     *("policy", "seccomp", "backend", "image"),
 )
 _METAVARS = {
@@ -40,7 +40,7 @@ _METAVARS = {
     "NAME[=VALUE]": ("env",),
     "URL": ("model_url", "notify"),
     "CMD": ("setup", "verify"),
-    "GLOB": ("protect",),
+    "GLOB": ("protect", "setup_inputs"),
     "TIME": ("lock_wait", "timeout", "idle_timeout", "setup_timeout", "verify_timeout"),
     "SIZE": ("memory", "disk"),
     "FILE": ("policy",),
@@ -72,7 +72,8 @@ def with_settings(only: Collection[str] = ()) -> Callable[[Callable[..., int]], 
 
 
 def _parameter(key: str) -> inspect.Parameter:
-    field, flag = Settings.model_fields[key], key.replace("_", "-")
+    field = Settings.model_fields[key]
+    flag = flag_for(key).removeprefix("--")
     metavar = next((name for name, keys in _METAVARS.items() if key in keys), "NAME")
     text = field.description or ""
     annotation: Any

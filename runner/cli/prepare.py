@@ -19,7 +19,7 @@ from runner.store.home import Home
 def prepare(
     flags: options.Flags, base: options.Base = None, trusted: options.Trusted = False, as_json: AsJson = False
 ) -> int:
-    """Run the set-up once, so that later runs start from its result."""
+    """Run the set-up once, so that later runs start from its result, or from its downloads."""
     home = Home.current()
     while True:
         flags["reuse_setup"] = True

@@ -45,6 +45,8 @@ def _rows(record: Document) -> Iterator[tuple[str, str]]:
         yield "worker", one_line(worker)
     if sandbox := next(iter(record["sandboxes"]), None):
         yield "sandbox", one_line(", ".join(filter(None, [sandbox["backend"], sandbox["image"]])))
+    if environment := record.get("environment"):
+        yield "set-up", _environment(environment)
     if len(record["attempts"]) > 1:
         yield "attempts", ", then ".join(attempt["outcome"] or "at work" for attempt in record["attempts"])
     if record["branch"]:
@@ -65,6 +67,13 @@ def _rows(record: Document) -> Iterator[tuple[str, str]]:
     if record["worktree"]:
         yield "worktree", one_line(record["worktree"], 4096)
     yield "evidence", one_line(record["run_dir"], 4096)
+
+
+def _environment(environment: Document) -> str:
+    how = "reused" if environment["reused"] else "stored"
+    if inputs := environment.get("inputs"):
+        return one_line(f"{how} by setup_inputs: {some_of(inputs)}")
+    return f"{how}, for the starting commit alone"
 
 
 def _capped(label: str, lines: list[str], width: int = 160) -> Iterator[tuple[str, str]]:

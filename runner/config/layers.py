@@ -11,14 +11,15 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from runner.config.files import read_table, user_file
-from runner.config.settings import Settings
+from runner.config.settings import Settings, flag_for
 from runner.errors import UsageError
 from runner.units import MIB
 
 REPOSITORY_FILE = "runner.toml"
 
 # What a repository may set without being trusted. None of these widens what a guest can reach.
-_HARMLESS = frozenset({"setup", "verify", "protect", "model", "effort"})
+# Wrong `setup_inputs` can spoil a verdict, but no more than the `setup` and `verify` beside them can.
+_HARMLESS = frozenset({"setup", "setup_inputs", "verify", "protect", "model", "effort"})
 _BOUNDS = frozenset(
     {"timeout", "idle_timeout", "setup_timeout", "verify_timeout", "memory", "cpus", "disk", "attempts"}
 )
@@ -62,6 +63,9 @@ class Layers:
             # One choice of Codex replaces the other, whichever way it was made.
             if usable.keys() & {"codex", "codex_version"}:
                 merged |= {"codex": None, "codex_version": None}
+            # Inputs are a statement about certain commands, and say nothing of those that replace them.
+            if merged.get("setup") and usable.get("setup", merged["setup"]) != merged["setup"]:
+                merged["setup_inputs"] = []
             merged |= usable
         return Settings(**merged)
 
@@ -131,9 +135,7 @@ def _explained(error: ValidationError, source: str) -> UsageError:
     messages, fixes = [], []
     for detail in error.errors():
         key = str(detail["loc"][0])
-        name = {"flag": f"--{key.replace('_', '-')}", "environment": f"RUNNER_{key.upper()}"}.get(
-            source, f"{key} in {source}"
-        )
+        name = {"flag": flag_for(key), "environment": f"RUNNER_{key.upper()}"}.get(source, f"{key} in {source}")
         if detail["type"] == "extra_forbidden":
             messages.append(f"{name} is not a setting")
             fixes.append(_fix_for_unknown(key, detail["input"]))

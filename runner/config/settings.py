@@ -34,6 +34,16 @@ def _variable(value: str) -> str:
     return value
 
 
+def _glob(value: str) -> str:
+    from pathspec import GitIgnoreSpec
+
+    try:
+        GitIgnoreSpec.from_lines([value])
+    except (ValueError, re.error):
+        raise ValueError(f"{value!r} is not a pattern; write it as in .gitignore, like requirements/*.txt") from None
+    return value
+
+
 def _base_url(value: str) -> str:
     parts = urlsplit(value)
     if parts.username or parts.query or parts.fragment:
@@ -121,8 +131,10 @@ class Settings(Model):
 
     setup: Texts = []
     """Commands that install what the agent and the checks need. They run with no login."""
+    setup_inputs: Annotated[list[Annotated[Text, AfterValidator(_glob)]], BeforeValidator(_listed)] = []
+    """Paths that set-up depends on, as gitignore patterns. Other commits reuse its result while these are unchanged."""
     reuse_setup: bool = True
-    """Start from what the same set-up made before, where that still fits. It is on by default."""
+    """Use stored environments, and the downloads of earlier set-ups. It is on by default."""
     setup_allow_host: Texts = []
     """HOST[:PORT] that set-up may reach."""
     verify: Texts = []
@@ -169,3 +181,7 @@ class Settings(Model):
     """Post the outcome to this URL. It is a secret, so RUNNER_NOTIFY is the better way to give it."""
     notify_format: Literal["auto", "slack", "json"] = "auto"
     """auto, slack or json."""
+
+
+def flag_for(key: str) -> str:
+    return "--setup-input" if key == "setup_inputs" else f"--{key.replace('_', '-')}"

@@ -40,6 +40,7 @@ class Options(TypedDict, total=False):
     backend_auth: bool
     lock_wait: float | str
     setup: Sequence[str]
+    setup_inputs: Sequence[str]
     reuse_setup: bool
     setup_allow_host: Sequence[str]
     verify: Sequence[str]

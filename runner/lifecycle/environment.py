@@ -1,89 +1,141 @@
-"""Phase: finding a stored environment that fits, or building it once, in a sandbox of its own with no login."""
+"""Phase: finding a stored environment that fits, or building it once, in a sandbox of its own with no login.
+
+Nothing on the host can tell what a set-up depended on. So an environment serves the one commit that it was built
+from, unless the user has named its inputs.
+"""
 
 import contextlib
 import hashlib
-import os
+import json
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from runner.files import private_folder
-from runner.lifecycle import guests
+from runner.lifecycle import downloads, guests
 from runner.lifecycle.context import Halt, Run
 from runner.lifecycle.setup import run_setup
 from runner.models import EnvironmentRecord
 from runner.outcomes import Outcome
 from runner.process import TICK_S
+from runner.sandbox import backends
+from runner.sandbox.protocol import GUEST_WORKSPACE
 from runner.store.liveness import HeldLock
+from runner.text import some_of, storable
 from runner.workspace import environments
 from runner.workspace.checkout import submodule_state
-from runner.workspace.environments import Environment, Files
+from runner.workspace.environments import Environment
+from runner.workspace.guest_view import host_tags
+from runner.workspace.setup_inputs import CommitFiles, unmatched
 from runner.workspace.snapshot import changes, take_snapshot
+
+_FORMAT = 2
+_KEPT_FOR_A_REPOSITORY = 4
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """The environment that a commit needs."""
+
+    files: CommitFiles
+    globs: list[str]
+    """The `setup_inputs`, if they are in force."""
+    inputs: dict[str, str]
+    key: str
+
+    def as_record(self, *, reused: bool) -> EnvironmentRecord:
+        return EnvironmentRecord(key=self.key, reused=reused, inputs=[storable(glob) for glob in self.globs])
 
 
 def provide(run: Run) -> Environment | None:
     """The environment for the commit that the run starts from. ``None`` where set-up must run in each sandbox."""
-    if not _may_reuse(run):
+    if not downloads.may_read_cache(run):
+        return None
+    if not _has_fixed_path(run):
+        if run.plan.kind == "prepare":
+            run.enter("setup")
+            guest = guests.start_on_commit(run, run.start, "setup", None)
+            run_setup(run, guest, logs="setup", where="")
+            downloads.save(run, guest.home, share=False)
         return None
     run.enter("environment")
-    files = environments.files_of(run.workspace.git, run.start)
-    key = _key(run, files)
-    found = _take(run, key, files)
-    if not found and run.plan.earlier:
-        return None  # this commit is an agent's result
-    if not found:
-        with _one_builder(run, key):
-            if not (found := _take(run, key, files)):
-                built = _hold(run, _build(run, key, files))
-                run.record.environment = EnvironmentRecord(key=key, reused=False)
-                return built
-    run.record.environment = EnvironmentRecord(key=key, reused=True)
-    return found
-
-
-def find(run: Run, commit: str) -> Environment | None:
-    """A stored environment for a result. None is ever built from one, so no agent can change what later runs get."""
-    if not _may_reuse(run):
+    wanted = _wanted(run, run.start)
+    if found := _find(run, wanted):
+        return found
+    if not downloads.may_write_cache(run):
         return None
-    files = environments.files_of(run.workspace.git, commit)
-    return _take(run, _key(run, files), files)
+    with _one_builder(run, wanted.key):
+        return _find(run, wanted) or _build(run, wanted)
 
 
-def _may_reuse(run: Run) -> bool:
-    # An untrusted run must not write what trusted ones read, nor read what their variables and files left there.
-    settings = run.settings
-    return bool(settings.setup and settings.reuse_setup and run.plan.trusted and run.plan.source.kind == "worktree")
+def for_checks(run: Run, commit: str, *, gives_verdict: bool) -> Environment | None:
+    """None is ever built from a result, so no agent can change what later runs get."""
+    if not (downloads.may_read_cache(run) and _has_fixed_path(run)):
+        return None
+    wanted = _wanted(run, commit)
+    if gives_verdict and not wanted.globs:
+        return None  # even on the same commit, set-up could find another branch name, mount or registry
+    found = _find(run, wanted)
+    return found if found and found.manifest.is_whole else None
 
 
-def _cache(run: Run) -> Path:
-    return run.paths.home.cache / "environments"
+def _has_fixed_path(run: Run) -> bool:
+    """Installed packages hold absolute paths, so they are of no use where the workspace's path varies."""
+    return backends.load(run.plan.offer.backend).workspace_path(run.workspace.tree) == GUEST_WORKSPACE
 
 
-def _key(run: Run, files: Files) -> str:
-    plan, source = run.plan, run.plan.source
-    included = {
-        name: hashlib.sha256((run.workspace.included / name).read_bytes()).hexdigest() for name in source.included
+def _wanted(run: Run, commit: str) -> _Wanted:
+    files = CommitFiles.of(run.workspace.git, commit)
+    globs = list(run.settings.setup_inputs)
+    if missing := unmatched(globs, [*files.entries, *run.plan.source.included]):
+        globs = []  # the file that was meant may change unseen
+        if commit == run.start:
+            run.warn(
+                f"setup_inputs (--setup-input) is ignored, since no committed file matches {some_of(missing)}: "
+                "set-up runs again for each commit until you correct that"
+            )
+    inputs = files.inputs(globs)
+    # Through git, set-up can read the commit's id, its history and the tags.
+    depends_on = [globs, inputs] if globs else [commit, host_tags(run.workspace), _shallow_commits(run)]
+    digest = hashlib.sha256(json.dumps([_FORMAT, _recipe(run, files), depends_on], sort_keys=True).encode())
+    return _Wanted(files, globs, inputs, digest.hexdigest()[:16])
+
+
+def _recipe(run: Run, files: CommitFiles) -> dict[str, object]:
+    """All that set-up is given, apart from the commit."""
+    plan = run.plan
+    source = plan.source
+    return {
+        "commands": run.settings.setup,
+        "folder": plan.setup_folder,
+        "hosts": sorted(run.settings.setup_allow_host),
+        "variables": plan.variables,
+        "included": {
+            name: hashlib.sha256((run.workspace.included / name).read_bytes()).hexdigest() for name in source.included
+        },
+        "mounts": {mount.target: str(mount.source) for mount in plan.mounts},
+        "backend": plan.offer.backend,
+        "toolchain": plan.offer.toolchain,
+        "identity": source.identity,
+        "sparse": source.sparse_patterns,
+        "excludes": source.excludes,
+        "fetched": [path for path in files.submodules if source.root and (source.root / path / ".git").exists()],
     }
-    recipe = [
-        *(run.settings.setup, plan.setup_folder, plan.variables, included, [mount.target for mount in plan.mounts]),
-        *(plan.offer.backend, plan.offer.toolchain, str(source.git_dir), source.identity, source.sparse_patterns),
-        *(source.excludes, [files[path] for path in sorted(files) if files[path].startswith("160000")]),
-    ]
-    return environments.key_for(recipe, files)
 
 
-def _take(run: Run, key: str, files: Files) -> Environment | None:
-    fitting = (found for found in environments.stored_under(_cache(run), key) if found.fits(files))
-    return next(filter(None, (_hold(run, found) for found in fitting)), None)
+def _shallow_commits(run: Run) -> str:
+    listing = run.workspace.git_dir / "shallow"
+    return listing.read_text() if listing.exists() else ""
 
 
-def _hold(run: Run, environment: Environment) -> Environment | None:
-    """Keep `clean` away from it for as long as this run lives, and mark it as lately used."""
-    with contextlib.suppress(FileNotFoundError):
-        if lock := HeldLock.take(environment.folder, 0, shared=True):
-            run.held.callback(lock.release)
-            os.utime(environment.folder)
-            return environment
+def _find(run: Run, wanted: _Wanted) -> Environment | None:
+    entries = downloads.cache_entries(run, "environments")
+    for folder in entries.named(f"{wanted.key}-"):
+        found = Environment.read(folder)
+        if found and found.fits(wanted.files) and entries.hold(folder):
+            run.record.environment = run.record.environment or wanted.as_record(reused=True)
+            return found
     return None
 
 
@@ -103,21 +155,43 @@ def _one_builder(run: Run, key: str) -> Iterator[None]:
         lock.release()
 
 
-def _build(run: Run, key: str, files: Files) -> Environment:
+def _build(run: Run, wanted: _Wanted) -> Environment:
     run.enter("setup")
+    draft = private_folder(run.paths.private / "environment")
+    manifest = _set_up_into(run, wanted, draft)
+    downloads.save(run, draft / "home", share=True)
+    entries = downloads.cache_entries(run, "environments")
+    folder = entries.publish(draft, f"{wanted.key}-{run.id}")
+    run.record.environment = wanted.as_record(reused=False)
+    for older in entries.least_lately_used(apart_from=_KEPT_FOR_A_REPOSITORY):
+        entries.remove_if_unused(older, run.paths.private / "evicted")
+    return Environment(folder, manifest)
+
+
+def _set_up_into(run: Run, wanted: _Wanted, draft: Path) -> environments.Manifest:
+    checked_out_at = time.time() - 1  # a disk's clock is coarser than this one
     guest = guests.start_on_commit(run, run.start, "setup", None)
     tree = guest.spec.workspace.source
+    index = tree.with_name("index")
     modules = {path: submodule_state(tree, path) for path in run.ledger.submodules}
-    reads = environments.Reads(tree, tree.with_name("git"), files)
-    if not reads.are_recorded:
-        run.warn("this disk records no reads (noatime), so a stored environment serves one commit alone")
+    marks = environments.write_marks(tree, wanted.files)
+    git_marks = environments.git_marks(tree.with_name("git"))
     run_setup(run, guest, logs="setup", where="")
     if not guests.stop_all(run):
         raise Halt(Outcome.RUNNER_FAILED, "the set-up's sandbox did not stop")
-    read, index = reads.so_far(), tree.with_name("index")
     git = run.workspace.vault.on(tree, tree.with_name("final.index"))
     snapshot = take_snapshot(git, base_index=index, submodules=modules, never=run.plan.source.included)
     changed = list(changes(git, run.start, snapshot.tree))
     changed += [path for path, before in modules.items() if submodule_state(tree, path) != before]
-    built = environments.store(git.on(tree, index), guest.home, files=files, read=read, changed=changed)
-    return environments.publish(built, _cache(run), key)
+    new_marks = environments.write_marks(tree, wanted.files)
+    written = [*changed, *(path for path, mark in marks.items() if new_marks.get(path) != mark)]
+    return environments.gather(
+        draft,
+        git.on(tree, index),
+        guest.home,
+        changed=changed,
+        written={path: wanted.files.entries[path] for path in written if path in wanted.files.entries},
+        inputs=wanted.inputs,
+        checked_out_at=checked_out_at,
+        is_whole=not snapshot.unsaved and environments.git_marks(tree.with_name("git")) == git_marks,
+    )

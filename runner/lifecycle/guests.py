@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.egress.upstream import CA_VARIABLES, certificate_bundle
-from runner.files import private_folder, remove_tree, unlinked_path
+from runner.files import private_folder, remove_tree
+from runner.guest_tree import GuestTree
+from runner.lifecycle import downloads, spare_files
 from runner.lifecycle.context import Run
 from runner.lifecycle.ledger import OwnedSandbox
 from runner.models import Role, SandboxRecord
 from runner.sandbox import backends
-from runner.sandbox.protocol import GUEST_HOME, GUEST_SUPPORT, GUEST_WORKSPACE, Handle, Mount, Presence, Sandbox, Spec
+from runner.sandbox.protocol import GUEST_HOME, GUEST_SUPPORT, Handle, Mount, Presence, Sandbox, Spec
 from runner.workspace import included
 from runner.workspace.checkout import check_out, fill_submodules
 from runner.workspace.environments import Environment
@@ -38,8 +40,7 @@ class Guest:
 
     def folder(self, subfolder: str) -> str:
         """A subfolder of the workspace, as the guest sees it. The root stands in for one that the commit lacks."""
-        path = unlinked_path(self.spec.workspace.source, subfolder)
-        exists = path and not path.is_symlink() and path.is_dir()
+        exists = subfolder != "." and GuestTree(self.spec.workspace.source).is_folder(subfolder)
         return posixpath.join(self.spec.workspace.target, subfolder) if exists else self.spec.workspace.target
 
     def record_what_held(self) -> None:
@@ -53,6 +54,8 @@ def start_for_agent(run: Run, environment: Environment | None) -> Guest:
     workspace, plan = run.workspace, run.plan
     assert plan.codex
     at = run.ledger.guest_workspace = backends.load(plan.offer.backend).workspace_path(workspace.tree)
+    if environment:
+        environment.backdate_inputs(workspace.vault.on(workspace.tree, workspace.base_index))
     if workspace.in_place:
         mounts = guard_git_metadata(workspace, at, trusted=plan.trusted)
     else:
@@ -60,7 +63,10 @@ def start_for_agent(run: Run, environment: Environment | None) -> Guest:
     for part, path in plan.codex.parts().items():
         mounts.append(Mount(source=path, target=posixpath.normpath(f"{GUEST_CODEX}/{part}")))
     mounts.append(Mount(source=private_folder(run.paths.codex_home), target=GUEST_CODEX_HOME, writable=True))
-    return _start(run, _name(run, "agent"), Mount(source=workspace.tree, target=at, writable=True), mounts, environment)
+    tree = Mount(source=workspace.tree, target=at, writable=True)
+    guest = _start(run, _name(run, "agent"), tree, mounts, environment)
+    _copy_for_checks(run, environment)
+    return guest
 
 
 def start_on_commit(run: Run, commit: str, role: Role, environment: Environment | None) -> Guest:
@@ -73,6 +79,8 @@ def start_on_commit(run: Run, commit: str, role: Role, environment: Environment 
     check_out(run.workspace, commit, tree, index)
     if run.ledger.submodules:
         fill_submodules(run.workspace.vault.on(tree, index), run.plan.source.root, folder / "submodules")
+    if environment:
+        environment.backdate_inputs(run.workspace.vault.on(tree, index))
     at = backends.load(run.plan.offer.backend).workspace_path(tree)
     mounts = _git_mounts(run, tree, at, index, folder / "git", commit)
     return _start(run, owned, Mount(source=tree, target=at, writable=True), mounts, environment)
@@ -81,6 +89,7 @@ def start_on_commit(run: Run, commit: str, role: Role, environment: Environment 
 def start_again(run: Run, stopped: Guest) -> Guest:
     """A new sandbox over the files of one that has stopped."""
     run.enter("sandbox")
+    _copy_for_checks(run, stopped.environment)
     owned = _name(run, stopped.record.role)
     spec = replace(
         stopped.spec, name=owned.name, folder=private_folder(private_folder(_folder(run, owned)) / "backend")
@@ -140,17 +149,11 @@ def _start(
     plan, folder = run.plan, private_folder(_folder(run, owned))
     home, inputs = private_folder(folder / "home"), private_folder(folder / "input")
     included.lay_into(run.workspace, workspace.source)
-    if environment:
-        mounts.append(environment.lay_home(home, GUEST_HOME, overlays=plan.offer.overlays))
-    else:
-        (home / ".gitconfig").write_text(guest_gitconfig(plan.source), errors="replace")
-        mounts.append(Mount(source=home, target=GUEST_HOME, writable=True))
-    # Installed packages hold absolute paths, so where the workspace's path varies, only the home's caches serve.
-    whole = environment if workspace.target == GUEST_WORKSPACE else None
-    if whole:
-        mounts += whole.lay_files(
-            workspace.source, workspace.target, folder / "overlays" if plan.offer.overlays else None
-        )
+    mounts.append(_lay_home(run, home, owned.role, environment))
+    if environment and owned.role == "agent" and plan.offer.overlays:
+        mounts += environment.lay_with_overlays(workspace.source, workspace.target, folder / "overlays")
+    elif environment:
+        environment.lay_files(workspace.source, spare=spare_files.take(run, environment, folder / "spare"))
     if owned.role == "agent":
         inside = (mount for mount in mounts if mount.target.startswith(f"{workspace.target}/"))
         run.ledger.overlays = {posixpath.relpath(m.target, workspace.target): m.scratch for m in inside if m.scratch}
@@ -161,11 +164,36 @@ def _start(
     granted = [mount for mount in plan.mounts if owned.role == "agent" or not mount.target.startswith(GUEST_HOME)]
     mounts += [Mount(source=inputs, target=GUEST_INPUT), *granted]
     spec = Spec(owned.name, private_folder(folder / "backend"), workspace, mounts, plan.limits, run.paths.private)
-    needs_setup = bool(run.settings.setup) and not whole
+    needs_setup = bool(run.settings.setup) and not environment
     sandbox = _create(run, owned, spec)
-    guest = Guest(sandbox, spec, run.record.sandboxes[-1], env | plan.variables, inputs, home, needs_setup, whole)
+    guest = Guest(sandbox, spec, run.record.sandboxes[-1], env | plan.variables, inputs, home, needs_setup, environment)
     guest.record_what_held()
     return guest
+
+
+def _lay_home(run: Run, home: Path, role: Role, environment: Environment | None) -> Mount:
+    """A home that starts as the environment's, or else with the download caches. Neither can be changed through it."""
+    stored = environment.home if environment else downloads.newest(run)
+    # A home that set-up is about to fill for later runs must be whole in one folder.
+    is_kept = not environment and role != "verify" and downloads.may_write_cache(run)
+    if stored and run.plan.offer.overlays and not is_kept:
+        mount = Mount(source=stored, target=GUEST_HOME, writable=True, scratch=home)
+        files = GuestTree(private_folder(home / "upper"))
+    else:
+        mount = Mount(source=home, target=GUEST_HOME, writable=True)
+        files = GuestTree(home)
+        if stored:
+            home.rmdir()
+            GuestTree(stored).copy(".", GuestTree(home.parent), home.name)
+    if not environment:
+        files.write(".gitconfig", guest_gitconfig(run.plan.source).encode(errors="replace"))
+    return mount
+
+
+def _copy_for_checks(run: Run, environment: Environment | None) -> None:
+    record = run.record.environment
+    if environment and environment.manifest.is_whole and record and record.inputs and run.settings.verify:
+        spare_files.begin(run, environment)
 
 
 def _create(run: Run, owned: OwnedSandbox, spec: Spec) -> Sandbox:

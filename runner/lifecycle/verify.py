@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from runner.lifecycle import environment, guests, network, probe
+from runner.lifecycle import environment, guests, network, probe, spare_files
 from runner.lifecycle.commands import describe_failure, run_each
 from runner.lifecycle.context import Halt, Run
-from runner.lifecycle.setup import run_setup
+from runner.lifecycle.setup import report_rewritten, run_setup
 from runner.models import CheckRecord, CommandRecord
 from runner.outcomes import Outcome
 from runner.text import some_of
@@ -14,6 +14,7 @@ _ON_BASE = {True: ", and fails on the base too", False: ", but passes on the bas
 
 
 def run_checks(run: Run) -> None:
+    spare_files.wait(run)  # also where no check will run, since the run's folder is removed next
     if run.ledger.cause or run.ledger.verified or run.plan.kind == "prepare":
         return
     record = run.record
@@ -43,7 +44,10 @@ def _check_result(run: Run) -> None:
     assert record.result_commit
     # An interrupted try may have left some results.
     record.checks, record.setup = [], [ran for ran in record.setup if not ran.log.startswith(setup_logs)]
-    for ran in _checks_on(run, record.result_commit, run.settings.verify, setup_logs, run.log_name("check")):
+    guest = _set_up(run, record.result_commit, setup_logs, gives_verdict=True)
+    if run.settings.setup:
+        report_rewritten(run, guest, record.result_commit)
+    for ran in _run(run, guest, run.settings.verify, run.log_name("check")):
         record.checks.append(CheckRecord(**dict(ran)))
 
 
@@ -56,8 +60,9 @@ def _compare_with_base(run: Run) -> None:
     if len(known) <= failed[-1]:
         setups = list(run.record.setup)
         try:
+            guest = _set_up(run, base, "base-setup", gives_verdict=False)
             # The earlier ones too, since a check can need what another has built.
-            ran = list(_checks_on(run, base, run.settings.verify[: failed[-1] + 1], "base-setup", "base-check"))
+            ran = list(_run(run, guest, run.settings.verify[: failed[-1] + 1], "base-check"))
             known[:] = [None if check.timed_out else not check.passed for check in ran]
         except Halt:
             return  # the verdict stands without the comparison
@@ -67,15 +72,21 @@ def _compare_with_base(run: Run) -> None:
         checks[number].fails_on_base = known[number] if number < len(known) else None
 
 
-def _checks_on(run: Run, commit: str, checks: Sequence[str], setup_logs: str, logs: str) -> Iterator[CommandRecord]:
-    settings = run.settings
+def _set_up(run: Run, commit: str, logs: str, *, gives_verdict: bool) -> guests.Guest:
     run.halt_if_cancelled()
-    guest = guests.start_on_commit(run, commit, "verify", environment.find(run, commit))
+    guest = guests.start_on_commit(
+        run, commit, "verify", environment.for_checks(run, commit, gives_verdict=gives_verdict)
+    )
     if run.plan.kind == "check":
         probe.prove_boundary(run, guest)
         run.enter("verify")
     if guest.needs_setup:
-        run_setup(run, guest, logs=setup_logs, where=" before the checks")
+        run_setup(run, guest, logs=logs, where=" before the checks")
+    return guest
+
+
+def _run(run: Run, guest: guests.Guest, checks: Sequence[str], logs: str) -> Iterator[CommandRecord]:
+    settings = run.settings
     with network.gateway(run, "verify", network.policy_for(run, settings.allow_host)) as gateway:
         folder, timeout = run.plan.verify_folder, settings.verify_timeout
         yield from run_each(run, guest, checks, folder=folder, logs=logs, timeout=timeout, gateway=gateway)

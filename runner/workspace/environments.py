@@ -1,49 +1,39 @@
-"""What set-up made, kept for later runs: the guest's home, and the files that it added to the workspace.
+"""What set-up made, kept for later runs: the guest's home, and the files that it added to the workspace."""
 
-An environment fits a commit when every tracked file and folder that set-up read is unchanged. So one that holds
-a copy of the project's own code, as after `pip install .`, is never used to check other code.
-"""
-
-import contextlib
-import hashlib
 import json
 import os
-import re
-import sys
-from collections.abc import Collection, Iterator, Mapping
+import stat
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from runner.errors import RunnerError
-from runner.files import private_folder, read_regular, remove_tree, unlinked_path, walk, write_atomically
+from runner.files import private_folder, write_atomically
+from runner.guest_tree import GuestTree
 from runner.models import Model
-from runner.process import capture
 from runner.sandbox.protocol import Mount
-from runner.text import one_line
+from runner.workspace.checkout import trust_file_times
 from runner.workspace.git import Git, GitError, nul_joined
+from runner.workspace.setup_inputs import CommitFiles, parents_of
 
-Files = Mapping[str, str]
-"""A commit's files with their modes and ids, its folders (ending in a slash) with their listings, and `WHOLE`."""
-WHOLE = "//"
-
-# These count whether or not set-up read them, since a new one changes what it would do.
-_LOCK_FILE = re.compile(
-    r"(^|/)([^/]*\.lock[bd]?|[^/]*[-.]lock\.(json|ya?ml)|pylock[^/]*\.toml|npm-shrinkwrap\.json|go\.(sum|mod|work)"
-    r"|(requirements|constraints)[^/]*\.(txt|in)|pyproject\.toml|package\.json|Cargo\.toml|Gemfile|pom\.xml"
-    r"|\.(python|node|ruby)-version|\.nvmrc|\.tool-versions|rust-toolchain(\.toml)?|\.npmrc|\.gitignore)$"
-)
-_COPY_TIMEOUT_S = 900
+_MANIFEST = "environment.json"
+# A mount costs every command about as much as copying some dozens of files costs once.
+_WORTH_AN_OVERLAY = 200
+_MOST_OVERLAYS = 8
 
 
 class Manifest(Model):
-    inputs: dict[str, str]
-    """The part of the commit's `Files` that set-up read or changed."""
     added: list[str]
     """The outermost untracked files and folders."""
-    ignored_folders: list[str]
-    """Those of ``added`` in which nothing can ever belong to a result."""
+    large_folders: list[str]
+    """Those of ``added`` that are worth an overlay. Nothing in them can belong to a result."""
     changed: list[str]
     """Whatever git sees as changed, ignored files apart."""
+    written: dict[str, str]
+    """The tracked files that set-up wrote, also where it wrote what they held already, with their modes and ids."""
+    inputs: list[str]
+    checked_out_at: float
+    is_whole: bool
+    """False if set-up also made something that is not stored: a FIFO, a socket, or a change to git's own files."""
 
 
 @dataclass(frozen=True)
@@ -51,149 +41,157 @@ class Environment:
     folder: Path
     manifest: Manifest
 
-    def fits(self, files: Files) -> bool:
-        if any(files.get(path) != entry for path, entry in self.manifest.inputs.items()):
+    @classmethod
+    def read(cls, folder: Path) -> "Environment | None":
+        try:
+            return cls(folder, Manifest(**json.loads((folder / _MANIFEST).read_bytes())))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    @property
+    def home(self) -> Path:
+        return self.folder / "home"
+
+    @property
+    def files(self) -> GuestTree:
+        return GuestTree(self.folder / "files")
+
+    @property
+    def rewritten(self) -> list[str]:
+        return [path for path in self.manifest.changed if path in self.manifest.written]
+
+    def fits(self, files: CommitFiles) -> bool:
+        """Whether what set-up wrote can be laid over this commit, and neither hide nor undo a change of its."""
+        if any(files.entries.get(path) != details for path, details in self.manifest.written.items()):
             return False
-        added = set(self.manifest.added)
-        inside = tuple(f"{path}/" for path in added)
-        above = {str(parent) for path in added for parent in PurePosixPath(path).parents}
-        return not any(path in added or path in above or path.startswith(inside) for path in files)
+        return all(
+            path not in files.entries and path not in files.folders and path.rpartition("/")[0] in files.folders
+            for path in self.manifest.added
+        )
 
-    def lay_home(self, home: Path, at: str, *, overlays: bool) -> Mount:
-        if overlays:
-            return Mount(source=self.folder / "home", target=at, writable=True, scratch=home)
-        home.rmdir()
-        copy(self.folder / "home", home)
-        return Mount(source=home, target=at, writable=True)
+    def backdate_inputs(self, git: Git) -> None:
+        """In a new checkout, make set-up's inputs older than its output again, or `make` would repeat the set-up."""
+        assert git.work_tree and git.index
+        tree = GuestTree(git.work_tree)
+        moment = self.manifest.checked_out_at
+        if present := [path for path in self.manifest.inputs if tree.is_file(path)]:
+            for path in present:
+                os.utime(tree.root / path, (moment, moment), follow_symlinks=False)
+            trust_file_times(git.index)
+            git.run("update-index", "-q", "--ignore-submodules", "--refresh")
 
-    def lay_files(self, tree: Path, at: str, scratch: Path | None) -> list[Mount]:
-        """Make ``tree`` look as set-up left it. With a ``scratch`` folder, ignored folders become overlays."""
-        manifest = self.manifest
-        mounts: list[Mount] = []
-        for relative in [*(path for path in manifest.changed if path in manifest.inputs), *manifest.added]:
-            stored, path = unlinked_path(self.folder / "files", relative), unlinked_path(tree, relative)
-            if not stored or not path:
+    def lay_files(self, tree: Path, *, spare: GuestTree | None = None, apart_from: Collection[str] = ()) -> None:
+        """Make ``tree`` look as set-up left it. A ``spare`` copy of the stored files is used up."""
+        target = GuestTree(tree, unlock=True)
+        for path in [*self.rewritten, *self.manifest.added]:
+            target.remove(path)
+            if path in apart_from or not self.files.exists(path):
                 continue
-            remove_tree(path)
-            if scratch and relative in manifest.ignored_folders:
-                path.mkdir(parents=True)
-                if _ignores_itself(stored):  # for the host's git, which does not see the overlay
-                    (path / ".gitignore").write_text("*\n")
-                changes = private_folder(scratch / str(len(mounts)))
-                mounts.append(Mount(source=stored, target=f"{at}/{relative}", writable=True, scratch=changes))
-            elif os.path.lexists(stored):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                copy(stored, path)
+            if spare:
+                spare.move(path, target, path)
+            else:
+                self.files.copy(path, target, path)
+
+    def lay_with_overlays(self, tree: Path, at: str, scratch: Path) -> list[Mount]:
+        """As `lay_files`, but the large folders are mounts, which a guest can empty but not remove."""
+        self.lay_files(tree, apart_from=self.manifest.large_folders)
+        target = GuestTree(tree)
+        mounts = []
+        for number, path in enumerate(self.manifest.large_folders):
+            target.make_folder(path)
+            if _ignores_itself(self.files, path):  # for the host's git, which does not see the overlay
+                target.write(f"{path}/.gitignore", b"*\n")
+            changes = private_folder(scratch / str(number))
+            mounts.append(Mount(source=self.files.root / path, target=f"{at}/{path}", writable=True, scratch=changes))
         return mounts
 
 
-def files_of(git: Git, commit: str) -> Files:
-    files: dict[str, str] = {}
-    listings: dict[str, list[str]] = {"./": []}
-    for entry in git.fields("ls-tree", "-r", "-t", "-z", commit):
-        details, _, path = entry.partition("\t")
-        folder, _, name = path.rpartition("/")
-        listings.setdefault(f"{folder or '.'}/", []).append(name)
-        if " tree " not in details:
-            files[path] = details
-    return {**files, **{folder: _digest(names) for folder, names in listings.items()}, WHOLE: _digest(files)}
+def write_marks(tree: Path, files: CommitFiles) -> dict[str, object]:
+    """For each tracked file, a value that a write changes. Change times will not do: containers change owners."""
+    entries = GuestTree(tree).walk(enter=lambda folder: folder.path in files.folders)
+    return {
+        entry.path: (entry.stat.st_ino, entry.stat.st_mtime_ns, entry.stat.st_mode)
+        for entry in entries
+        if entry.path in files.entries and not entry.is_folder
+    }
 
 
-def key_for(recipe: object, files: Files) -> str:
-    locks = {path: entry for path, entry in files.items() if _LOCK_FILE.search(path)}
-    return _digest([recipe, locks])
+def git_marks(git_dir: Path) -> dict[str, object]:
+    """The same for git's config, hooks and refs. Merely reading a repository can rewrite its index."""
+    entries = GuestTree(git_dir).walk(enter=lambda folder: folder.path != "objects")
+    return {
+        entry.path: (entry.stat.st_ino, entry.stat.st_mtime_ns)
+        for entry in entries
+        if not entry.is_folder and entry.path != "index"
+    }
 
 
-def stored_under(cache: Path, key: str) -> Iterator[Environment]:
-    for folder in sorted(cache.glob(f"{key}-*")):
-        with contextlib.suppress(OSError, ValueError):  # `clean` has just taken it
-            yield Environment(folder, Manifest(**json.loads((folder / "manifest.json").read_bytes())))
-
-
-class Reads:
-    """Which of a commit's files a guest reads, as their access times show."""
-
-    def __init__(self, tree: Path, git_dir: Path, files: Files) -> None:
-        self._tree = tree
-        # Git can show any file of the commit, once it has been asked for a ref or for the index.
-        self._git = [git_dir / "packed-refs", git_dir / "index"]
-        canary = tree.with_name("canary")
-        canary.write_bytes(b".")
-        # A time is renewed only while it is old, and the runner has listed some of these folders itself.
-        for path in (canary, *self._git, *(tree / name for name in files if name.endswith("/") and name != WHOLE)):
-            with contextlib.suppress(FileNotFoundError):  # outside a sparse checkout
-                os.utime(path, ns=(0, path.stat().st_mtime_ns))
-        canary.read_bytes()
-        self.are_recorded = canary.stat().st_atime > 0
-        self._before = {name: _access_time(f"{tree}/{name}") for name in files if name != WHOLE}
-
-    def so_far(self) -> list[str]:
-        read = [name for name, time in self._before.items() if _access_time(f"{self._tree}/{name}") != time]
-        return read if self.are_recorded and all(_access_time(path) == 0 for path in self._git) else [*read, WHOLE]
-
-
-def store(git: Git, home: Path, *, files: Files, read: Collection[str], changed: Collection[str]) -> Environment:
-    """Gather a stopped set-up's work beside its tree."""
-    tree = git.work_tree
-    assert tree
-    folder = private_folder(tree.with_name("environment"))
-    added = [path.removesuffix("/") for path in git.fields("ls-files", "--others", "--directory", "-z")]
+def gather(
+    draft: Path,
+    git: Git,
+    home: Path,
+    *,
+    changed: Collection[str],
+    written: Mapping[str, str],
+    inputs: Collection[str],
+    checked_out_at: float,
+    is_whole: bool,
+) -> Manifest:
+    """Move a stopped set-up's work into the empty folder ``draft``. The index of ``git`` is from before it ran."""
+    assert git.work_tree
+    tree = GuestTree(git.work_tree, unlock=True)
+    stored = GuestTree(draft, unlock=True)
+    added = _outermost([path.removesuffix("/") for path in git.fields("ls-files", "--others", "--directory", "-z")])
+    ignored = _ignored_by_rule(git, [path for path in added if tree.is_folder(path)])
+    stored.make_folder("files")
+    for path in [*added, *(path for path in changed if path in written)]:
+        if tree.exists(path):
+            tree.move(path, stored, f"files/{path}")
+    GuestTree(home.parent, unlock=True).move(home.name, stored, "home")
+    had_special_files = _make_copyable(stored)
+    files = GuestTree(draft / "files")
+    sizes = {
+        path: sum(1 for _ in files.walk(path)) for path in added if path in ignored or _ignores_itself(files, path)
+    }
+    large = sorted((path for path in sizes if sizes[path] >= _WORTH_AN_OVERLAY), key=lambda path: -sizes[path])
     manifest = Manifest(
-        inputs={path: files[path] for path in (*read, *changed) if path in files},
         added=added,
-        ignored_folders=_wholly_ignored(git, tree, added),
+        large_folders=large[:_MOST_OVERLAYS],
         changed=list(changed),
+        written=dict(written),
+        inputs=list(inputs),
+        checked_out_at=checked_out_at,
+        is_whole=is_whole and not had_special_files,
     )
-    for relative in [*added, *(path for path in changed if path in files)]:
-        path, kept = unlinked_path(tree, relative), unlinked_path(folder / "files", relative)
-        if path and kept and os.path.lexists(path):
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            path.rename(kept)
-    for entry in walk(home, unlock=True):
-        if not (entry.is_symlink() or entry.is_file() or entry.is_dir()):
-            os.unlink(entry.path)
-    home.rename(folder / "home")
-    write_atomically(folder / "manifest.json", json.dumps(manifest.model_dump()).encode())
-    return Environment(folder, manifest)
+    write_atomically(draft / _MANIFEST, json.dumps(manifest.model_dump()).encode(), sync=False)
+    return manifest
 
 
-def publish(environment: Environment, cache: Path, key: str) -> Environment:
-    folder = private_folder(cache) / f"{key}-{_digest([environment.manifest.inputs, environment.manifest.added])[:8]}"
-    if not folder.exists():
-        environment.folder.rename(folder)
-    return Environment(folder, environment.manifest)
+def _make_copyable(stored: GuestTree) -> bool:
+    """Open up all that later runs must read, since they may not change it. Return whether anything was dropped."""
+    dropped = False
+    for entry in stored.walk():
+        if entry.is_special:
+            stored.remove(entry.path)
+            dropped = True
+        elif entry.is_file and not entry.stat.st_mode & stat.S_IRUSR:
+            stored.grant(entry.path, stat.S_IRUSR)
+    return dropped
 
 
-def copy(source: Path, destination: Path) -> None:
-    """Links stay links. Where the file system can share blocks, it does."""
-    options = ["-a", "--reflink=auto"] if sys.platform == "linux" else ["-PRp"]
-    done = capture(["cp", *options, "--", source, destination], timeout=_COPY_TIMEOUT_S)
-    if done.returncode:
-        cause = one_line(done.stderr.decode(errors="replace"))
-        raise RunnerError("cannot_copy", f"the stored environment could not be copied: {cause}", "runner clean")
+def _outermost(paths: list[str]) -> list[str]:
+    listed = set(paths)
+    return [path for path in paths if listed.isdisjoint(parents_of(path))]
 
 
-def _wholly_ignored(git: Git, tree: Path, paths: list[str]) -> list[str]:
-    folders = [path for path in paths if (tree / path).is_dir() and not (tree / path).is_symlink()]
+def _ignored_by_rule(git: Git, folders: list[str]) -> set[str]:
     try:
         named = git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=nul_joined(f"./{f}" for f in folders))
     except GitError:
-        named = b""  # its way of saying that none is
-    ignored = os.fsdecode(named).split("\0")
-    return [folder for folder in folders if f"./{folder}" in ignored or _ignores_itself(tree / folder)]
+        return set()  # its way of saying that none is
+    return {path.removeprefix("./") for path in os.fsdecode(named).split("\0")[:-1]}
 
 
-def _ignores_itself(folder: Path) -> bool:
+def _ignores_itself(files: GuestTree, folder: str) -> bool:
     """A virtual environment brings its own rule."""
-    return (read_regular(folder / ".gitignore", 4096) or b"").split()[-1:] == [b"*"]
-
-
-def _access_time(path: Path | str) -> int | None:
-    try:
-        return os.lstat(path).st_atime_ns
-    except OSError:
-        return None
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return (files.read(f"{folder}/.gitignore", 4096) or b"").split()[-1:] == [b"*"]

@@ -23,6 +23,7 @@ def registry(rig):
         fetch = f"curl -sf --noproxy '' http://127.0.0.1:{server.port}/"
         setup = f"mkdir -p build && {fetch} > build/dep && cp src/app.py build/ && touch ~/cache generated.txt"
         config = f"# Ours\nsetup = {json.dumps(setup)}\nverify = 'grep package build/dep && test -e ~/cache'\n"
+        config += "setup_inputs = ['src/*.py']\n"
         rig.commit({"runner.toml": config, "uv.lock": "1"})
         rig.env["RUNNER_SETUP_ALLOW_HOST"] = f"127.0.0.1:{server.port}"
         yield server
@@ -46,7 +47,7 @@ def test_concurrent_first_runs_build_it_once_and_no_run_can_change_it(rig, regis
 
 @pytest.mark.promise(7)
 @pytest.mark.parametrize("path", ["uv.lock", "src/app.py"])
-def test_a_result_that_changes_a_lock_file_or_what_setup_read_gets_a_new_setup(rig, registry, path):
+def test_a_result_that_changes_a_lock_file_or_an_input_gets_a_new_setup(rig, registry, path):
     steps = (Shell(f"echo changed > {path}"), hand_off(path))
     record = rig.start(*steps, args=("--verify", "cmp src/app.py build/app.py"))
     assert (record["outcome"], len(registry.requests)) == ("verified", 2)

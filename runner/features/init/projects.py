@@ -32,6 +32,8 @@ class Project:
     """Checks that may repeat the others, or need more set-up. They are written as comments."""
     sources: list[str] = field(default_factory=list)
     """Its requirements files."""
+    is_package: bool = False
+    """Whether pip installs the folder itself."""
 
     def at_root(self, command: str) -> str:
         """The command as `runner.toml` needs it, whose commands run at the root."""
@@ -87,7 +89,8 @@ def _python(tree: Tree, folder: Folder) -> Project | None:
     # By their contents, since only a recent pip has --group.
     wanted += [entry for name in used_groups for entry in _group(groups, name)] + (["pytest"] if lacks_pytest else [])
     setup = ["python3 -m venv .venv", shlex.join([".venv/bin/pip", "install", *wanted])]
-    return Project("pip", folder, setup, [f".venv/bin/python -m {check}" for check in checks], sources=requirements)
+    verify = [f".venv/bin/python -m {check}" for check in checks]
+    return Project("pip", folder, setup, verify, sources=requirements, is_package=is_package)
 
 
 def _group(groups: dict[str, object], name: str, above: tuple[str, ...] = ()) -> Iterator[str]:
@@ -120,7 +123,7 @@ def _node(tree: Tree, folder: Folder) -> Project | None:
         return None
     manifest = tree.json(folder / "package.json")
     locks = tree.has(folder, "pnpm-lock.yaml", "package-lock.json", "npm-shrinkwrap.json", *_OTHER_MANAGERS)
-    if not locks and any(folder in _node_members(tree, parent) for parent in folder.parents):
+    if not locks and any(folder in node_members(tree, parent) for parent in folder.parents):
         return None
     is_pnpm = "pnpm-lock.yaml" in locks or tree.has(folder, "pnpm-workspace.yaml")
     by_lock = "pnpm" if is_pnpm else _OTHER_MANAGERS.get(locks[0], "npm") if locks else "npm"
@@ -135,7 +138,7 @@ def _node(tree: Tree, folder: Folder) -> Project | None:
         has_lock = {"package-lock.json", "npm-shrinkwrap.json"} & set(locks)
         project = Project("npm", folder, ["npm ci" if has_lock else "npm install --no-package-lock"])
         everywhere = "npm run {} --workspaces --if-present"
-    in_members = {name for member in _node_members(tree, folder) for name in _scripts(tree, member)}
+    in_members = {name for member in node_members(tree, folder) for name in _scripts(tree, member)}
     for name in _SCRIPTS:
         if name in _scripts(tree, folder):
             project.verify.append(f"{manager} test" if name == "test" else f"{manager} run {name}")
@@ -149,7 +152,7 @@ def _scripts(tree: Tree, folder: Folder) -> set[str]:
     return {name for name, command in scripts.items() if "no test specified" not in str(command)}
 
 
-def _node_members(tree: Tree, folder: Folder) -> list[Folder]:
+def node_members(tree: Tree, folder: Folder) -> list[Folder]:
     if not tree.has(folder, "package.json"):
         return []
     declared = tree.json(folder / "package.json").get("workspaces")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.features.init.hosts import Hosts
+from runner.features.init.inputs import find_inputs
 from runner.features.init.projects import Project, find_projects
 from runner.features.init.registries import Registries
 from runner.features.init.tree import Tree
@@ -14,6 +15,10 @@ from runner.shipped import shipped
 from runner.text import printable
 from runner.workspace.repository import Repository
 
+_INPUTS = (
+    "Set-up depends on these paths alone, as in .gitignore, so its result is reused until one of them changes. "
+    "Leave this out if set-up builds or runs any of the project's own code."
+)
 _MORE = """\
 # Hosts that the agent and the checks may reach. Without this, the agent reaches only the model.
 # allow_host = ["api.example.com"]
@@ -28,6 +33,7 @@ _MORE = """\
 @dataclass(frozen=True)
 class Proposal:
     projects: list[Project]
+    inputs: list[str]
     hosts: Hosts
     notes: list[str]
 
@@ -35,6 +41,7 @@ class Proposal:
     def settings(self) -> dict[str, list[str]]:
         return {
             "setup": [project.at_root(command) for project in self.projects for command in project.setup],
+            "setup_inputs": self.inputs,
             "verify": [project.at_root(command) for project in self.projects for command in project.verify],
             "setup_allow_host": list(self.hosts.found),
             "env": [f"{name}={value}" for name, value in self.hosts.variables.items()],
@@ -54,6 +61,7 @@ class Proposal:
             *(_comment(f"Note: {note}.") for note in self.notes),
             _comment("Runs with no login, before the agent and again before the checks.")
             + _array("setup", _entries(settings["setup"]), "make deps"),
+            _comment(_INPUTS) + _array("setup_inputs", _entries(self.inputs), "/deps.lock"),
             _comment("The checks. A result is verified when all of them pass on it, in a fresh sandbox.")
             + _array("verify", _entries(settings["verify"]) + [f"# {e}" for e in _entries(suggested)], "make test"),
             _comment("The only hosts that set-up may reach. They take effect after `runner trust`.")
@@ -76,7 +84,7 @@ def propose(root: Path, repository: Repository | None) -> Proposal:
         registries.learn(project)
     if not any(project.verify for project in projects):
         tree.note("no checks were found, and every run ends as unverified until verify names one")
-    return Proposal(projects, registries.hosts, tree.notes)
+    return Proposal(projects, find_inputs(tree, projects), registries.hosts, tree.notes)
 
 
 def _comment(text: str) -> str:

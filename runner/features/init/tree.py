@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from runner.errors import UsageError
-from runner.files import decode_as_saved, read_regular
+from runner.files import decode_as_saved
+from runner.guest_tree import GuestTree
 from runner.text import one_line, printable
 from runner.units import MIB
 from runner.workspace.repository import Repository
@@ -60,7 +61,8 @@ class Tree:
 
     def text(self, path: Folder | Path) -> str:
         """``path`` is relative to the project, or absolute. A file that is not there is empty."""
-        data = read_regular(Path(os.path.realpath(self.root / path)), _FILE_LIMIT) or b""
+        real = Path(os.path.realpath(self.root / path))
+        data = GuestTree(real.parent).read(real.name, _FILE_LIMIT) or b""
         try:
             return decode_as_saved(data, str(path))
         except UsageError as error:

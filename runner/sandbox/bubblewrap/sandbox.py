@@ -10,7 +10,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from runner.errors import RunnerError
@@ -79,6 +79,7 @@ class BubblewrapSandbox:
         self._shell = self._host_tool("bash") or "/bin/sh"
         self._etc = write_etc(spec.folder, self._shell)
         self._granted = [*view.tools.mounts, spec.workspace, *spec.mounts]
+        self._in_home = [mount for mount in view.tools.mounts if mount.target.startswith(f"{GUEST_HOME}/")]
         self._mounts = [*self._etc, *self._granted]
         self._links = checkout_links(view.tools, spec, [*self._mounts, *system_mounts()])
 
@@ -144,9 +145,11 @@ class BubblewrapSandbox:
 
     def _recorded_init(self) -> ProcessIdentity | None:
         try:
-            return ProcessIdentity(**json.loads(self._init_file.read_bytes()))
+            recorded = self._init_file.read_bytes()
         except FileNotFoundError:
             return None
+        # Only a power cut leaves it empty, and no process survives one.
+        return ProcessIdentity(**json.loads(recorded)) if recorded else None
 
     @contextlib.contextmanager
     def _started(self, command: Command) -> Iterator[tuple["subprocess.Popen[bytes]", ProcessIdentity]]:
@@ -190,7 +193,7 @@ class BubblewrapSandbox:
             yield child, init
 
     def _options(self, command: Command, copies: dict[int, Mount]) -> list[str]:
-        refuse_links(self._spec)
+        refuse_links(replace(self._spec, mounts=[*self._in_home, *self._spec.mounts]))
         environment = {
             "PATH": ":".join([*command.first_on_path, *self._view.tools.path]),
             "HOME": GUEST_HOME,

@@ -5,7 +5,6 @@ Docker cannot map one container's user to root, and a guest is never root. So it
 
 import contextlib
 import os
-import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -53,16 +52,9 @@ class Loan(Model):
             with contextlib.suppress(OSError, RecursionError):
                 if os.path.realpath(root) != root:
                     continue
-                yield root, None, (top := os.lstat(root))
-                last_read = {root: top.st_atime_ns}
+                yield root, None, os.lstat(root)
                 for path, folders, files, descriptor in os.fwalk(root):
-                    # Stored environments go by access times, and this listing is not the guest's.
-                    with contextlib.suppress(OSError, KeyError):
-                        os.utime(descriptor, ns=(last_read.pop(path), os.fstat(descriptor).st_mtime_ns))
                     folders[:] = [name for name in folders if f"{path}/{name}" not in apart]
                     for name in (*folders, *(name for name in files if f"{path}/{name}" not in apart)):
                         with contextlib.suppress(FileNotFoundError):
-                            status = os.lstat(name, dir_fd=descriptor)
-                            if stat.S_ISDIR(status.st_mode):
-                                last_read[f"{path}/{name}"] = status.st_atime_ns
-                            yield name, descriptor, status
+                            yield name, descriptor, os.lstat(name, dir_fd=descriptor)
