@@ -1,6 +1,7 @@
 """What the guest's git directory holds beyond the result: other branches, stashes, and commits that were refused."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from runner.files import private_folder, remove_tree, replacing
@@ -8,6 +9,7 @@ from runner.guest_tree import GuestTree
 from runner.lifecycle.context import Run
 from runner.text import some_of, storable
 from runner.workspace import guest_git, result
+from runner.workspace.fsck import refused_among
 from runner.workspace.git import GitError
 from runner.workspace.guest_history import History
 from runner.workspace.snapshot import changes
@@ -69,14 +71,21 @@ def _leak(run: Run, history: History, others: dict[str, str]) -> str | None:
 
 def _bundle(run: Run, others: dict[str, str]) -> list[str]:
     """Return the refs that the bundle lacks."""
-    if not others:
-        return []
-    try:
-        with replacing(run.paths.evidence / _BUNDLE) as bundle:
-            result.write_bundle(run.workspace, others, run.start, bundle.write)
-    except GitError:
+    path = run.paths.evidence / _BUNDLE
+
+    def write(names: Sequence[str]) -> bool:
+        try:
+            with replacing(path) as bundle:
+                result.write_bundle(run.workspace, names, run.start, bundle.write)
+        except GitError:
+            return False
+        return True
+
+    refused = refused_among(list(others), write)
+    accepted = [name for name in others if name not in refused]
+    if not accepted or (refused and not write(accepted)):
         return list(others)
-    held = set(result.bundled_refs(run.workspace, run.paths.evidence / _BUNDLE))
+    held = set(result.bundled_refs(run.workspace, path))
     bundled = [name for name in others if name in held]
     run.record.bundled_refs = [storable(name) for name in bundled]
     run.warn(f"the guest's other branches and stashes are in {_BUNDLE}: {some_of(bundled)}")

@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from runner.guest_tree import GuestTree
 from runner.units import KIB
@@ -10,6 +12,8 @@ from runner.workspace.git import Git, GitError, nul_joined
 from runner.workspace.places import Workspace
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.source import Source
+
+Result = TypeVar("Result")
 
 GITLINK = "160000"
 LINK = "120000"
@@ -41,18 +45,21 @@ def trust_file_times(index: Path) -> None:
     os.utime(index, (later, later))
 
 
-def run_on_files(git: Git, *arguments: str, stdin: bytes = b"") -> bytes:
-    """A guest's attributes can ask for a conversion that fails. Then the bytes as they are lose nothing."""
+def retry_unconverted(git: Git, action: Callable[[], Result]) -> Result:
+    """A guest's attributes can ask for a conversion that fails. Then the bytes as they are lose nothing.
+
+    Any command that writes the index may read files, so ``action`` holds them all.
+    """
     assert git.git_dir
+    overrides = git.git_dir / "info/attributes"
+    overrides.unlink(missing_ok=True)  # a killed try's
     try:
-        return git.run(*arguments, stdin=stdin)
+        return action()
     except GitError:
-        overrides = git.git_dir / "info/attributes"
         overrides.write_text("* -text -ident -working-tree-encoding\n")
-        try:
-            return git.run(*arguments, stdin=stdin)
-        finally:
-            overrides.unlink()
+        return action()
+    finally:
+        overrides.unlink(missing_ok=True)
 
 
 def _read_tree(git: Git, commit: str) -> None:

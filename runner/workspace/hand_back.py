@@ -10,7 +10,7 @@ from pathlib import Path
 from runner.files import private_folder, remove_tree, write_atomically
 from runner.guest_tree import GuestTree
 from runner.workspace import included
-from runner.workspace.checkout import run_on_files
+from runner.workspace.checkout import retry_unconverted
 from runner.workspace.create import repository_lock
 from runner.workspace.git import Git, nul_joined
 from runner.workspace.guest_view import POINTER
@@ -56,16 +56,20 @@ def hand_back(
     for path, category in kept_whole.items():
         _keep(workspace, path, category)
 
-    # A copy, so that a try that was cut short leaves nothing that the next one relies on.
+    # An index of its own, so that a try that was cut short leaves nothing that the next one relies on.
     index = workspace.vault_dir / "hand-back.index"
-    for stale in (index, Path(f"{index}.lock")):
-        stale.unlink(missing_ok=True)
-    shutil.copy2(workspace.final_index, index)
     git = workspace.vault.on(workspace.tree, index)
-    if submodules:
-        present = [path for path in git.fields("ls-files", "-z") if path in submodules]
-        git.run("update-index", "--no-assume-unchanged", "-z", "--stdin", stdin=nul_joined(present))
-    run_on_files(git, "read-tree", "--reset", "-u", commit)
+
+    def check_out_result() -> None:
+        for stale in (index, Path(f"{index}.lock")):
+            stale.unlink(missing_ok=True)
+        shutil.copy2(workspace.final_index, index)
+        if submodules:
+            present = [path for path in git.fields("ls-files", "-z") if path in submodules]
+            git.run("update-index", "--no-assume-unchanged", "-z", "--stdin", stdin=nul_joined(present))
+        git.run("read-tree", "--reset", "-u", commit)
+
+    retry_unconverted(git, check_out_result)
     others = [path.removesuffix("/") for path in git.fields("ls-files", "--others", "--directory", "-z")]
     included.take_out(workspace, others)
     for path in others:

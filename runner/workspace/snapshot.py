@@ -14,7 +14,7 @@ from pathlib import Path
 
 from runner.guest_tree import Entry, GuestTree
 from runner.units import MIB, format_size
-from runner.workspace.checkout import LINK, gitlinks, is_large, run_on_files, trust_file_times
+from runner.workspace.checkout import LINK, gitlinks, is_large, retry_unconverted, trust_file_times
 from runner.workspace.fsck import TOO_LONG, TreeEntry, index_info, refused_entries
 from runner.workspace.git import Git, GitError, nul_joined
 from runner.workspace.names import folded, is_at_or_below
@@ -78,34 +78,43 @@ def take_snapshot(
     assert git.work_tree
     files = GuestTree(git.work_tree, unlock=owned)
     found = survey(files)
-    snapshot = _without_tree(git, files, found)
-    _start_index(git, base_index, found, owned)
-    if head:
-        git.run("read-tree", "--reset", "-i", head)
-    if head or submodules:
-        _set_gitlinks_aside(git, submodules)
-    placeholders = _open_nested_repositories(git, snapshot.nested, submodules)
+    staged = list(also)
 
+    def write_tree() -> Snapshot:
+        snapshot = _without_tree(git, files, found)
+        _start_index(git, base_index, found, owned)
+        if head:
+            git.run("read-tree", "--reset", "-i", head)
+        if head or submodules:
+            _set_gitlinks_aside(git, submodules)
+        modified, untracked = _find_changes(git, snapshot.nested, submodules, overlaid)
+        new = [path for path in (*untracked, *staged) if path not in never and not is_at_or_below(path, submodules)]
+        candidates = {path: found.files[path] for path in (*modified, *new) if path in found.files}
+        for path, entry in list(candidates.items()):
+            if reason := _why_not_saved(git, files, entry, modified.get(path)):
+                snapshot.unsaved[path] = reason
+                del candidates[path]
+        if candidates:
+            # With no base, these are the user's own files as they came, which are not ours to judge.
+            snapshot.unsaved |= _add(git, candidates, modified, found, check=base_index is not None)
+        snapshot.tree = git.text("write-tree", "--missing-ok")
+        return snapshot
+
+    return retry_unconverted(git, write_tree)
+
+
+def _find_changes(
+    git: Git, nested: list[str], submodules: Collection[str], overlaid: Collection[str]
+) -> tuple[dict[str, TreeEntry], list[str]]:
+    """The files that may have changed, with their entries, and the untracked ones. Deleted ones leave the index."""
+    placeholders = _open_nested_repositories(git, nested, submodules)
     options = ("--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=all", "-z")
-    tracked = _parse_changes(os.fsdecode(run_on_files(git, "diff-files", *options)).split("\0")[:-1])
+    tracked = _parse_changes(git.fields("diff-files", *options))
     deleted = {path for path, change in tracked.items() if change.status == "D"}
-    _remove(git, [path for path in deleted - placeholders if not is_at_or_below(path.rpartition("/")[0], overlaid)])
-    untracked = [*git.fields("ls-files", "--others", "--exclude-standard", "-z"), *also]
+    _remove(git, [path for path in deleted - placeholders if not is_at_or_below(os.path.dirname(path), overlaid)])
+    untracked = git.fields("ls-files", "--others", "--exclude-standard", "-z")
     _remove(git, placeholders)
-
-    wanted = [path for path in tracked if path not in deleted]
-    wanted += [path for path in untracked if path not in never and not is_at_or_below(path, submodules)]
-    before = {path: change.old for path, change in tracked.items() if path not in placeholders}
-    candidates = {path: found.files[path] for path in wanted if path in found.files}
-    for path, entry in list(candidates.items()):
-        if reason := _why_not_saved(git, files, entry, before.get(path)):
-            snapshot.unsaved[path] = reason
-            del candidates[path]
-    if candidates:
-        # With no base, these are the user's own files as they came, which are not ours to judge.
-        snapshot.unsaved |= _add(git, candidates, before, found, check=base_index is not None)
-    snapshot.tree = git.text("write-tree", "--missing-ok")
-    return snapshot
+    return {path: change.old for path, change in tracked.items() if path not in deleted}, untracked
 
 
 def _without_tree(git: Git, files: GuestTree, found: Survey) -> Snapshot:
@@ -208,7 +217,7 @@ def _add(
     """Return the paths that git would not take, each with the reason."""
     # Names that mean .git on another system would make the whole result unsafe to check out there.
     arguments = ("-c", "core.protectHFS=true", "update-index", "--add", "--replace", "-z", "--stdin")
-    run_on_files(git, *arguments, stdin=nul_joined(candidates))
+    git.run(*arguments, stdin=nul_joined(candidates))
     index = _index_entries(git)
     # Git passes over a name that it refuses, and still reports success.
     added = {

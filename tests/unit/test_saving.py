@@ -1,0 +1,313 @@
+"""Saving and handing back, with the real git. The guest is a shell on this machine, so that many cases stay quick."""
+
+import os
+import subprocess
+
+import pytest
+
+from evals import engines, spellings
+from runner.files import private_folder
+from runner.guest_tree import GuestTree
+from runner.store.home import Home
+from runner.workspace import result
+from runner.workspace.branch import adopt_branch, deliver, point_branch
+from runner.workspace.create import create
+from runner.workspace.filters import filters_of
+from runner.workspace.fsck import refused_among
+from runner.workspace.guest_git import AUTOSTASHES
+from runner.workspace.guest_history import take_history
+from runner.workspace.guest_view import give_private_git
+from runner.workspace.hand_back import hand_back, is_ours, unregister
+from runner.workspace.places import Workspace
+from runner.workspace.provenance import UNTRUSTED_MARK
+from runner.workspace.repository import Repository
+from runner.workspace.snapshot import changes
+from runner.workspace.source import Source
+
+pytestmark = pytest.mark.promise(9)
+
+BAD_URL = '[submodule "lib"]\n\tpath = lib\n\turl = --upload-pack=x\n'
+BAD = f"printf '{BAD_URL}'"
+EDIT = "echo two > a.txt"
+
+
+class Bench:
+    """A run's workspace, from its making to its hand-back."""
+
+    def __init__(self, rig, state=None):
+        self.rig = rig
+        self.base = rig.git("rev-parse", "HEAD")
+        paths = Home(state or rig.state).new_run()
+        private_folder(paths.private)
+        source = Source.of(Repository.find(rig.repo), kind="worktree", base_commit=self.base)
+        self.workspace = workspace = Workspace(source, paths)
+        self.tree = workspace.tree
+        self.told = " ".join(create(workspace).absent)
+        places = {"tree": self.tree, "index": workspace.base_index, "git_dir": workspace.guest_git_dir}
+        give_private_git(workspace, **places, at="/workspace", branch="work", commit=self.base, trusted=True)
+        (workspace.guest_git_dir / "objects/info/alternates").write_text(f"{rig.repo}/.git/objects\n")
+
+    def guest(self, script):
+        env = {**self.rig.env, "GIT_DIR": str(self.workspace.guest_git_dir)}
+        subprocess.run(["bash", "-ec", script], cwd=self.tree, env=env, check=True, stdin=subprocess.DEVNULL)
+        return self
+
+    def save(self, *, trusted=True):
+        workspace = self.workspace
+        self.history = take_history(workspace, self.base, "work")
+        nothing = {"after_setup": None, "submodules": (), "overlaid": ()}
+        built = result.build_result(workspace, base=self.base, head=self.history.head, message="Rest\n", **nothing)
+        self.commit = built.commit
+        self.unsaved = set(built.snapshot.unsaved)
+        self.changed = set(changes(workspace.vault, self.base, self.commit))
+        deliver(workspace, self.commit, self.base)
+        point_branch(workspace, "work", self.commit, None, trusted=trusted)
+        return self
+
+    def hand_back(self):
+        hand_back(self.workspace, self.commit, unsaved=self.unsaved, submodules=(), edited=())
+        assert self.rig.git("status", "--porcelain", "--ignored", cwd=self.tree) == ""
+        return self
+
+    def close(self):
+        return self.save().hand_back()
+
+    @property
+    def subjects(self):
+        return self.rig.git("log", "--format=%s", f"{self.base}..work").split("\n")
+
+    @property
+    def kept(self):
+        return {entry.path for entry in GuestTree(self.workspace.paths.kept).walk() if not entry.is_folder}
+
+
+REFUSED = {
+    "url/.gitmodules": f"{BAD} >",
+    "name/.gitmodules": r"""printf '[submodule "../x"]\npath = x\n' >""",
+    "update/.gitmodules": r"""printf '[submodule "x"]\nupdate = !rm\n' >""",
+    "upper/.GITMODULES": f"{BAD} >",
+    "short/gitmod~1": f"{BAD} >",
+    "stream/.gitmodules:x": f"{BAD} >",
+    "invisible/.git\u200cmodules": f"{BAD} >",
+    "link/.gitmodules": "ln -s ../a.txt",
+    "folder/.gitmodules/inside": "echo x >",
+    "line/.gitattributes": "printf '%3000s text\\n' x >",
+    "folder/.gitattributes/inside": "echo x >",
+    "encoding/.gitattributes": "echo '* working-tree-encoding' >",
+    "short/git~1/config": "echo x >",
+    "dotted/.git./config": "echo x >",
+    "back\\.git": "echo x >",
+}
+
+
+def test_each_file_that_git_refuses_is_kept_and_all_else_is_saved(rig):
+    accepted = {"good/.gitmodules": "echo '# none' >", "encoding/beside": "echo x >", "backup~1": "echo x >"}
+    made = (f"""mkdir -p "$(dirname '{path}')"; {how} '{path}'""" for path, how in (REFUSED | accepted).items())
+    bench = Bench(rig).guest("\n".join([EDIT, *made])).close()
+    assert bench.changed == {"a.txt", *accepted}
+    assert bench.unsaved == set(REFUSED)
+    assert bench.kept == {f"unsaved/{path}" for path in REFUSED}
+    rig.git("fsck", "--strict")
+
+
+@pytest.mark.parametrize("edit", [f"{BAD} > .gitmodules", "ln -sf a.txt .gitmodules"])
+def test_a_tracked_file_that_became_unsafe_stays_as_it_was(rig, edit):
+    rig.commit({".gitmodules": "# none yet\n"})
+    bench = Bench(rig).guest(f"{EDIT}; {edit}").close()
+    assert bench.changed == {"a.txt"}
+    assert bench.kept == {"unsaved/.gitmodules"}
+
+
+def test_a_file_of_the_base_that_fsck_refuses_costs_the_guest_nothing(rig):
+    rig.commit({".gitmodules": BAD_URL})
+    bench = Bench(rig).guest(f"{EDIT}; git commit -qam Edit; touch .gitmodules new").close()
+    assert bench.subjects == ["Rest", "Edit"]
+    assert bench.unsaved == set()
+
+
+def test_an_ignored_attributes_file_that_stops_git_does_not_stop_saving(rig):
+    script = "echo '* working-tree-encoding' > src/.gitattributes; echo .gitattributes >> .gitignore"
+    assert Bench(rig).guest(f"{script}; echo new > src/app.py").close().changed == {".gitignore", "src/app.py"}
+
+
+def forged(entry):
+    """Commit a tree that git's own commands would not write."""
+    listing = f"(git ls-tree HEAD; printf '{entry}\\n' $id) | git mktree"
+    return f"git update-ref HEAD $(git commit-tree -m Bad -p HEAD $({listing}))"
+
+
+BLOB = "id=$(git rev-parse HEAD:a.txt)"
+BOMB = "id=$(git rev-parse HEAD:src); for n in $(seq 9); do id=$(printf \"040000 tree $id\\t%s\\n\" {0..9} | git mktree); done"
+BAD_COMMITS = {
+    "unsafe for one commit": f"{BAD} > .gitmodules; git add -A; git commit -qm Bad; git rm -q .gitmodules; git commit -qm Mend",
+    "fatal attribute": "echo '*.x working-tree-encoding' > .gitattributes; git add -A; git commit -qm Bad",
+    "dot git": f"{BLOB}; " + forged("100644 blob %s\\t.git"),
+    "name too long": f"{BLOB}; " + forged("100644 blob %s\\t" + "n" * 300),
+    "a billion paths": f"{BOMB}; " + forged("040000 tree %s\\tmany"),
+    "malformed author": "git update-ref HEAD $(git cat-file commit HEAD | sed \"s/^parent.*/parent $(git rev-parse HEAD)/; "
+    "s/^author.*/author nobody/\" | git hash-object -t commit -w --stdin --literally)",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("kind", BAD_COMMITS)
+def test_the_commits_before_a_refused_one_are_saved_and_so_are_the_final_files(rig, kind):
+    bench = Bench(rig).guest(f"{EDIT}; git commit -qam Good; {BAD_COMMITS[kind]}; echo later > b.txt").close()
+    assert bench.subjects == ["Rest", "Good"]
+    assert bench.changed == {"a.txt", "b.txt"}
+    assert list(bench.history.refused) == ["HEAD"]
+    rig.git("fsck", "--strict")
+
+
+def test_a_refused_branch_costs_neither_the_head_nor_the_other_branches(rig):
+    script = f"""
+        git switch -qc bad; {BAD} > .gitmodules; git add -A; git commit -qm Bad
+        git switch -qc good work; git commit -qm Side --allow-empty
+        git switch -q work; {EDIT}; git commit -qam Edit"""
+    bench = Bench(rig).guest(script).close()
+    assert bench.subjects == ["Edit"]
+    assert list(bench.history.others) == ["refs/heads/good"]
+    assert list(bench.history.refused) == ["refs/heads/bad"]
+
+
+def test_however_many_items_are_bad_the_tries_are_few_and_no_bad_one_passes():
+    tries = []
+
+    def accepts(group):
+        tries.append(group)
+        return all(number % 2 for number in group)
+
+    assert set(refused_among(range(10_000), accepts)) >= set(range(0, 10_000, 2))
+    assert len(tries) < 100
+
+
+@pytest.mark.parametrize("command", ["rebase", "rebase --apply", "merge", "pull --no-rebase", "pull --rebase"])
+def test_edits_that_a_stopped_command_has_stashed_are_taken(rig, command):
+    script = f"""
+        git switch -qc side; echo side > src/app.py; git commit -qam Side
+        git switch -q work; echo mine > src/app.py; git commit -qam Mine
+        echo precious > a.txt; ! git {command} --autostash {"." if "pull" in command else ""} side
+        grep -q one a.txt"""
+    bench = Bench(rig).guest(script).close()
+    assert bench.workspace.vault.text("show", bench.history.others[f"{AUTOSTASHES}0"] + ":a.txt") == "precious"
+
+
+@pytest.mark.parametrize("index", ["true", "git update-index --split-index", "git update-index --index-version 4"])
+def test_ignored_files_are_saved_when_they_are_staged(rig, index):
+    script = "mkdir build; touch build/{staged,intended,loose}; git add -f build/staged; git add -Nf build/intended"
+    bench = Bench(rig).guest(f"{script}; {index}").close()
+    assert bench.changed == {"build/staged", "build/intended"}
+    assert bench.kept == {"ignored/build/loose"}
+
+
+def test_files_that_git_passes_over_are_kept_as_unsaved_unless_they_are_ignored(rig):
+    script = f"""
+        mkdir -p one/.GIT two/.git build/.GIT; touch one/.GIT/work two/.git/work build/.GIT/junk
+        for top in deep build; do (mkdir -p $top; cd $top; for n in $(seq 25); do
+            mkdir {"d" * 200}; cd {"d" * 200}; done; touch work); done"""
+    bench = Bench(rig).guest(script).close()
+    assert {path.partition("/")[0] for path in bench.unsaved} == {"one", "two", "deep"}
+    deep = "/".join(["unsaved/deep", *["d" * 200] * 25, "work"])
+    assert {path for path in bench.kept if path.startswith("unsaved/")} == {
+        *("unsaved/one/dot-GIT/work", "unsaved/two/dot-git/work", deep)
+    }
+
+
+@pytest.mark.timeout(60)
+def test_git_is_never_left_waiting_on_a_fifo_in_a_git_directory(rig):
+    script = "mkdir -p git~1/.git/{objects,refs} x/.GIT; mkfifo git~1/.git/HEAD x/.GIT/.gitignore"
+    assert Bench(rig).guest(f"{EDIT}; {script}").close().changed == {"a.txt"}
+
+
+def test_a_large_file_that_the_base_has_is_flagged_only_when_its_content_changes(rig, monkeypatch):
+    monkeypatch.setattr("runner.workspace.snapshot.FILE_LIMIT", 8)
+    rig.commit({"touched": "0123456789", "edited": "0123456789"})
+    assert Bench(rig).guest("touch -d tomorrow touched; printf 9876543210 > edited").close().unsaved == {"edited"}
+
+
+@pytest.fixture
+def ignoring_case(rig):
+    try:
+        with spellings.exfat_disk(rig.folder / "disk") as folder:
+            rig.git("config", "core.fileMode", "false")  # on this disk every file is executable
+            yield folder
+    except engines.Unavailable as missing:
+        (pytest.fail if os.environ.get("CI") and not os.geteuid() else pytest.skip)(str(missing))
+
+
+@pytest.mark.parametrize("then", ["true", "git add -A; git commit -qm All --allow-empty"])
+def test_on_a_disk_that_ignores_case_a_change_of_case_leaves_one_name(rig, ignoring_case, then):
+    bench = Bench(rig, ignoring_case).guest(f"mv a.txt x; mv x A.txt; mv src x; mv x Src; {then}").close()
+    assert rig.git("ls-tree", "-r", "--name-only", "work").split() == [".gitignore", "A.txt", "Src/app.py"]
+    assert rig.git("log", "--format=%s", "--diff-filter=A", "work", "--", "A.txt") == "Rest"
+    assert "A.txt" in os.listdir(bench.tree)
+
+
+@pytest.mark.promise(8)
+def test_on_a_disk_that_ignores_case_no_spelling_of_dot_git_stays_a_repository(rig, ignoring_case):
+    bench = Bench(rig, ignoring_case).guest("unset GIT_DIR; git init -q sub; touch sub/file; mv sub/.git x; mv x sub/.GIT")
+    bench.close()
+    assert "sub/file" in bench.changed
+    assert rig.git("rev-parse", "--show-toplevel", cwd=bench.tree / "sub") == str(bench.tree)
+    assert "unsaved/sub/dot-GIT/HEAD" in bench.kept
+
+
+def test_filters_are_found_in_every_place_that_git_reads_attributes_from(rig):
+    files = {"deep/in/.gitattributes": "*.key filter=git-crypt\n", ".gitattributes": "# * filter=old\n*.psd filter=lfs\n"}
+    rig.commit({**files, "deep/in/a.key": "x", "b.nb": "x", "c.own": "x"})
+    (rig.repo / ".git/info/attributes").write_text("*.own filter=own\nplain.psd -filter\n")
+    (rig.home / "attributes").write_text("*.nb filter=strip\n*.none filter=unused\n")
+    rig.git("config", "core.attributesFile", rig.home / "attributes")
+    bench = Bench(rig)
+    paths = ["deep/in/new.key", "new.key", "new.nb", "new.own", "new.psd", "plain.psd"]
+    found = filters_of(bench.workspace, paths, bench.workspace.base_index)
+    assert found == {"deep/in/new.key": "git-crypt", "new.nb": "strip", "new.own": "own", "new.psd": "lfs"}
+    for told in ("git-crypt are encrypted (deep/in/a.key)", "LFS files are pointers", "filter strip", "filter own"):
+        assert told in bench.told
+    assert "unused" not in bench.told
+    assert "filter old" not in bench.told
+
+
+@pytest.mark.parametrize("tear", ["truncate -s 0", "rm"])
+def test_adopting_the_branch_of_an_untrusted_result_restores_its_mark(rig, tear):
+    bench = Bench(rig).guest(EDIT).save(trusted=False)
+    rig.run(*tear.split(), ".git/logs/refs/heads/work")
+    assert adopt_branch(bench.workspace, "work", bench.commit, bench.base, trusted=False) == "work"
+    assert UNTRUSTED_MARK in rig.git("reflog", "show", "work")
+    assert rig.git("rev-parse", "work") == bench.commit
+
+
+@pytest.mark.parametrize("left", ["work", "work.lock"])
+def test_a_branch_that_was_only_begun_does_not_cost_the_result_its_name(rig, left):
+    bench = Bench(rig).guest(EDIT).save()
+    rig.git("update-ref", "-d", "refs/heads/work")
+    (rig.repo / ".git/refs/heads" / left).touch()
+    assert adopt_branch(bench.workspace, "work", bench.commit, bench.base, trusted=True) is None
+    assert point_branch(bench.workspace, "work", bench.commit, None, trusted=True) == "work"
+
+
+def test_a_result_that_went_to_another_name_is_adopted_there(rig):
+    rig.git("branch", "work")
+    bench = Bench(rig).guest(EDIT).save()
+    branch = adopt_branch(bench.workspace, "work", bench.commit, bench.base, trusted=True)
+    assert rig.git("rev-parse", branch) == bench.commit
+
+
+def test_an_entry_that_a_power_cut_has_left_empty_is_unregistered(rig):
+    workspace = Bench(rig).workspace
+    for name in ("gitdir", "commondir", "HEAD"):
+        (workspace.registration / name).write_bytes(b"")
+    unregister(workspace)
+    assert not workspace.registration.exists()
+
+
+def test_hand_back_can_be_repeated_when_all_that_it_wrote_is_empty(rig):
+    rig.commit({".gitmodules": "# none yet\n"})
+    bench = Bench(rig).guest(f"{EDIT}; {BAD} > .gitmodules").close()
+    registration = bench.workspace.registration
+    written = [bench.tree / ".git", bench.tree / ".gitmodules", registration / "index", registration / "HEAD"]
+    for path in (*written, bench.workspace.vault_dir / "hand-back.index"):
+        path.write_bytes(b"")
+    assert is_ours(bench.workspace)
+    bench.hand_back()
+    assert rig.git("rev-parse", "HEAD", cwd=bench.tree) == bench.commit
+    assert (bench.workspace.paths.kept / "unsaved/.gitmodules").read_text() == BAD_URL
