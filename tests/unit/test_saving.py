@@ -137,16 +137,19 @@ def forged(entry):
 
 
 BLOB = "id=$(git rev-parse HEAD:a.txt)"
-BOMB = "id=$(git rev-parse HEAD:src); for n in $(seq 9); do id=$(printf \"040000 tree $id\\t%s\\n\" {0..9} | git mktree); done"
+BOMB = r"""id=$(git rev-parse HEAD:src)
+    for n in $(seq 9); do id=$(printf "040000 tree $id\t%s\n" {0..9} | git mktree); done"""
 BAD_COMMITS = {
-    "unsafe for one commit": f"{BAD} > .gitmodules; git add -A; git commit -qm Bad; git rm -q .gitmodules; git commit -qm Mend",
+    "unsafe for one commit": f"""{BAD} > .gitmodules; git add -A; git commit -qm Bad
+        git rm -q .gitmodules; git commit -qm Mend""",
     "fatal attribute": "echo '*.x working-tree-encoding' > .gitattributes; git add -A; git commit -qm Bad",
     "dot git": f"{BLOB}; " + forged("100644 blob %s\\t.git"),
     "name too long": f"{BLOB}; " + forged("100644 blob %s\\t" + "n" * 300),
     "a billion paths": f"{BOMB}; " + forged("040000 tree %s\\tmany"),
-    "malformed author": "git update-ref HEAD $(git cat-file commit HEAD | sed \"s/^parent.*/parent $(git rev-parse HEAD)/; "
-    "s/^author.*/author nobody/\" | git hash-object -t commit -w --stdin --literally)",
-}  # fmt: skip
+    "malformed author": """edits="s/^parent.*/parent $(git rev-parse HEAD)/; s/^author.*/author nobody/"
+        id=$(git cat-file commit HEAD | sed "$edits" | git hash-object -t commit -w --stdin --literally)
+        git update-ref HEAD $id""",
+}
 
 
 @pytest.mark.parametrize("kind", BAD_COMMITS)
@@ -185,7 +188,7 @@ def test_edits_that_a_stopped_command_has_stashed_are_taken(rig, command):
     script = f"""
         git switch -qc side; echo side > src/app.py; git commit -qam Side
         git switch -q work; echo mine > src/app.py; git commit -qam Mine
-        echo precious > a.txt; ! git {command} --autostash {"." if "pull" in command else ""} side
+        echo precious > a.txt; ! git {command} --autostash {"$GIT_DIR" if "pull" in command else ""} side
         grep -q one a.txt"""
     bench = Bench(rig).guest(script).close()
     assert bench.workspace.vault.text("show", bench.history.others[f"{AUTOSTASHES}0"] + ":a.txt") == "precious"
@@ -228,7 +231,6 @@ def test_a_large_file_that_the_base_has_is_flagged_only_when_its_content_changes
 def ignoring_case(rig):
     try:
         with spellings.exfat_disk(rig.folder / "disk") as folder:
-            rig.git("config", "core.fileMode", "false")  # on this disk every file is executable
             yield folder
     except engines.Unavailable as missing:
         (pytest.fail if os.environ.get("CI") and not os.geteuid() else pytest.skip)(str(missing))
@@ -244,15 +246,18 @@ def test_on_a_disk_that_ignores_case_a_change_of_case_leaves_one_name(rig, ignor
 
 @pytest.mark.promise(8)
 def test_on_a_disk_that_ignores_case_no_spelling_of_dot_git_stays_a_repository(rig, ignoring_case):
-    bench = Bench(rig, ignoring_case).guest("unset GIT_DIR; git init -q sub; touch sub/file; mv sub/.git x; mv x sub/.GIT")
-    bench.close()
+    script = "unset GIT_DIR; git init -q sub; touch sub/file; mv sub/.git x; mv x sub/.GIT"
+    bench = Bench(rig, ignoring_case).guest(script).close()
     assert "sub/file" in bench.changed
     assert rig.git("rev-parse", "--show-toplevel", cwd=bench.tree / "sub") == str(bench.tree)
     assert "unsaved/sub/dot-GIT/HEAD" in bench.kept
 
 
 def test_filters_are_found_in_every_place_that_git_reads_attributes_from(rig):
-    files = {"deep/in/.gitattributes": "*.key filter=git-crypt\n", ".gitattributes": "# * filter=old\n*.psd filter=lfs\n"}
+    files = {
+        "deep/in/.gitattributes": "*.key filter=git-crypt\n",
+        ".gitattributes": "# * filter=old\n*.psd filter=lfs\n",
+    }
     rig.commit({**files, "deep/in/a.key": "x", "b.nb": "x", "c.own": "x"})
     (rig.repo / ".git/info/attributes").write_text("*.own filter=own\nplain.psd -filter\n")
     (rig.home / "attributes").write_text("*.nb filter=strip\n*.none filter=unused\n")
