@@ -11,13 +11,17 @@ from runner.cli import options
 from runner.cli.live import progress
 from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, say_rows
 from runner.cli.runs import find_run
+from runner.config.settings import flag_for
 from runner.errors import UsageError
 from runner.features.apply.flow import Applied, ApplyOptions, apply_result
 from runner.store.home import Home
 from runner.store.records import read_record
 from runner.text import counted, some_of
 
-_FOR_VERIFY = ("ro", "allow_host", "env", "setup_allow_host", "setup_timeout", "verify_timeout", "backend", "image")
+_FOR_VERIFY = (
+    *("ro", "allow_host", "env", "backend", "image"),
+    *("setup_inputs", "setup_allow_host", "setup_timeout", "verify_timeout"),
+)
 
 
 @options.with_settings(only=_FOR_VERIFY)
@@ -40,7 +44,7 @@ def apply(
     if message is not None and not message.strip():
         raise UsageError("bad_option", "--message is empty", "give a message, or leave it out")
     if not verify and (misplaced := [*flags, *(["trusted"] if trusted else [])]):
-        raise UsageError("bad_option", f"--{misplaced[0].replace('_', '-')} applies only to --verify", "add --verify")
+        raise UsageError("bad_option", f"{flag_for(misplaced[0])} applies only to --verify", "add --verify")
     home = Home.current()
     record = read_record(find_run(run))
     chosen = ApplyOptions(

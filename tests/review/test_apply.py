@@ -1,89 +1,12 @@
-"""One real run gives the record. Most tests then pair a copy of it with commits made by plain git, which is quicker."""
+"""What `runner apply` commits, and what it refuses."""
 
-import itertools
-import json
-import shutil
 import signal
 
 import pytest
 
-from evals.rig import rigged
 from runner.features.demo.model import Shell, hand_off
 from runner.process import wait_until
-
-LINES = "".join(f"line {number}\n" for number in range(1, 21))
-FILES = {"a.txt": LINES, "b.txt": "b\n", ".gitignore": ".env\n", "sub/check.sh": "test ! -e ../forbidden\n"}
-AGENT = """sed -i 's/^line 2$/two/' ../a.txt && git commit -qam 'Spell two' --author='Somebody <else@example.com>'
-echo new > ../new.txt"""
-NUMBERS = itertools.count(1000)
-
-
-class Desk:
-    def __init__(self, rig):
-        self.rig, self.repo, self.git = rig, rig.repo, rig.git
-        self.base = rig.commit(FILES)
-        flags = ("--setup", "echo made > /tmp/made; touch $HOME/made", "--verify", "test -e $HOME/made && sh check.sh")
-        self.run = rig.start(Shell(AGENT), hand_off("a.txt", "new.txt"), args=flags, task="Spell", cwd=rig.repo / "sub")
-        assert self.run["outcome"] == "verified", self.run["reason"]
-        self.ran = rig.folder / "ran"
-
-    def sh(self, script):
-        done = self.rig.run("sh", "-ec", 'c() { git add -Af; git commit -qm "$1"; }\n' + script)
-        assert done.code == 0, done
-        return self.git("rev-parse", "HEAD")
-
-    def result(self, script, start="main", **fields):
-        """A run whose result is what this script commits. Call it before adding hooks or loose files."""
-        base = self.git("rev-parse", "main")
-        commit = self.sh(f"git switch -q --detach {start}\n{script}")
-        self.git("switch", "-q", "main")
-        run_id = f"0101-0000-{next(NUMBERS)}"
-        record = self.run | {"id": run_id, "base_commit": base, "result_commit": commit} | fields
-        (self.rig.state / "runs" / run_id).mkdir()
-        (self.rig.state / "runs" / run_id / "typed.json").write_text("{}")
-        (self.rig.state / "runs" / run_id / "record.json").write_text(json.dumps(record))
-        return run_id
-
-    def script(self, path, body):
-        (self.repo / path).parent.mkdir(parents=True, exist_ok=True)
-        (self.repo / path).write_text(f"#!/bin/sh\n{body}\n")
-        (self.repo / path).chmod(0o755)
-
-    def apply(self, run_id, *flags, **options):
-        return self.rig.runner("apply", run_id, "--json", *flags, **options)
-
-    def refused(self, run_id, *flags, **options):
-        before = self.state()
-        done = self.apply(run_id, *flags, **options)
-        assert self.state() == before, done
-        return done.json["error"] | {"exit": done.code, "err": done.err}
-
-    def state(self):
-        paths = [path for path in self.repo.rglob("*") if ".git" not in path.parts]
-        files = {path: (path.lstat().st_mode, path.is_file() and path.read_bytes()) for path in paths}
-        return files, self.rig.run("sh", "-c", "git for-each-ref; git status -bs --ignored; git ls-files -s").out
-
-    def log(self, form="%s"):
-        return self.git("log", "--reverse", f"--format={form}", f"{self.base}..").split("\n")
-
-    def what_ran(self):
-        return self.ran.read_text().split() if self.ran.exists() else []
-
-
-@pytest.fixture(scope="module")
-def made():
-    with rigged() as rig:
-        desk = Desk(rig)
-        shutil.copytree(rig.repo, rig.folder / "saved")
-        yield desk
-
-
-@pytest.fixture
-def desk(made):
-    shutil.rmtree(made.repo)
-    shutil.copytree(made.rig.folder / "saved", made.repo)
-    made.ran.unlink(missing_ok=True)
-    return made
+from tests.review.desk import LINES
 
 
 def test_each_commit_is_made_again_with_the_users_identity_hooks_and_signature(desk):
@@ -134,7 +57,7 @@ def test_two_results_that_touch_one_line_conflict_outside_the_checkout(desk):
     assert (done.code, done.json["error"]["code"], done.json["error"]["files"]) == (1, "conflict", ["a.txt", "new.txt"])
     assert "a.txt, new.txt" in done.err
     assert desk.git("status", "--porcelain") == ""
-    assert not list((desk.rig.folder / "tmp").glob("runner-merge-*"))
+    assert desk.leftovers() == []
 
 
 def test_renames_union_merges_and_a_conflict_that_a_later_commit_undoes(desk):
@@ -256,6 +179,8 @@ def test_what_a_hook_stages_in_one_commit_survives_the_next(desk):
     done = desk.apply(desk.run["id"])
     assert (desk.repo / "b.txt").read_text() == "b\nmine\n"
     assert "TWO" in desk.git("show", "HEAD:a.txt")
+    assert desk.git("show", "HEAD:b.txt") == "b"
+    assert desk.git("status", "--porcelain") == "M b.txt"
     assert "your hooks changed" in done.json["warnings"][-1]
 
 
@@ -311,7 +236,7 @@ def test_no_hook_runs_that_the_result_has_a_hand_in(desk, arrangement, change, s
     assert done.code == 0, done
     assert set(desk.what_ran()) == {"pre-commit", "commit-msg"} - set(skipped)
     assert done.json["skipped_hooks"] == skipped
-    assert not list(desk.repo.glob(".git/runner-hooks-*"))
+    assert desk.leftovers() == []
 
 
 @pytest.mark.promise(8)
@@ -333,3 +258,79 @@ def test_the_users_own_filter_still_runs(desk):
     desk.git("config", "filter.up.clean", "tr A-Z a-z")
     assert desk.apply(desk.run["id"]).code == 0
     assert ((desk.repo / "new.txt").read_text(), desk.git("show", "HEAD:new.txt")) == ("NEW\n", "new")
+
+
+def test_hooks_see_the_branch_the_users_config_and_ignored_tools(desk):
+    desk.sh(f"""printf '[user]\nemail = work@example.com\n' > .git/work
+        git config 'includeIf.gitdir:{desk.repo}/.git.path' work; git config hooks.Odd.greeting 'say "hi"'
+        git symbolic-ref refs/remotes/origin/HEAD refs/heads/main; echo .venv/ >> .git/info/exclude; echo x > draft""")
+    desk.script(".venv/tool", "git branch --show-current; git config hooks.Odd.greeting")
+    desk.script(
+        ".git/hooks/pre-commit", f"(.venv/tool; git symbolic-ref refs/remotes/origin/HEAD) > {desk.ran}; git add -A"
+    )
+    done = desk.apply(desk.run["id"], "--squash")
+    assert desk.ran.read_text() == 'main\nsay "hi"\nrefs/heads/main\n'
+    assert desk.log("%ae") == ["work@example.com"]
+    assert done.json["changed_files"] == ["a.txt", "new.txt"]
+
+
+def test_a_hook_that_finds_the_root_from_its_own_path_sees_what_is_staged(desk):
+    desk.script("hooks/pre-commit", f'cd "$(dirname "$0")/.."; git diff --cached --name-only > {desk.ran}; git add -A')
+    desk.sh("c Hooks; git config core.hooksPath hooks")
+    done = desk.apply(desk.run["id"], "--squash")
+    assert desk.what_ran() == ["a.txt", "new.txt"]
+    assert done.json["changed_files"] == ["a.txt", "new.txt"]
+
+
+@pytest.mark.promise(8)
+def test_a_hooks_folder_from_the_environment_is_skipped_like_any_other(desk):
+    desk.script("hooks/pre-commit", "true")
+    desk.sh("c Hooks")
+    run_id = desk.result(f"echo 'echo guest > {desk.ran}' >> hooks/pre-commit; c Change")
+    env = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.hooksPath", "GIT_CONFIG_VALUE_0": "hooks"}
+    assert desk.apply(run_id, env=env).json["skipped_hooks"] == ["pre-commit"]
+    assert desk.what_ran() == []
+
+
+def test_hooks_that_announce_a_commit_run_once_the_branch_has_it(desk):
+    desk.script(".git/hooks/post-commit", f"git tag announced; echo $PWD >> {desk.ran}")
+    desk.script(".git/hooks/reference-transaction", f"test $1 != committed || grep heads/main >> {desk.ran}.refs; true")
+    tip = desk.apply(desk.run["id"]).json["commits"][-1]
+    assert desk.git("rev-parse", "announced") == tip
+    assert desk.what_ran() == [str(desk.repo)]
+    assert desk.ran.with_suffix(".refs").read_text() == f"{desk.base} {tip} refs/heads/main\n"
+
+
+def test_a_signing_program_named_by_a_relative_path_is_the_checkouts(desk):
+    desk.script("tools/signer", r"cat >/dev/null; printf '\n[GNUPG:] SIG_CREATED ' >&2; echo MADE-UP-SIGNATURE")
+    desk.sh("git config commit.gpgSign true; git config gpg.program tools/signer")
+    assert desk.apply(desk.run["id"], "--squash").code == 0
+    assert "gpgsig MADE-UP-SIGNATURE" in desk.git("cat-file", "commit", "HEAD")
+
+
+@pytest.mark.parametrize("hook", ["", "true"], ids=["plain", "with-a-hook"])
+def test_links_modes_submodules_and_line_endings_arrive_as_git_would_write_them(desk, hook):
+    run_id = desk.result(f"""git rm -qr sub; ln -s a.txt link; chmod +x b.txt; echo '*.bat eol=crlf' > .gitattributes
+        echo x > run.bat; git add -A
+        git update-index --add --cacheinfo 160000,{desk.base},module; git commit -qm All""")
+    if hook:
+        desk.script(".git/hooks/pre-commit", hook)
+    assert desk.apply(run_id).code == 0
+    assert str((desk.repo / "link").readlink()) == "a.txt"
+    assert (desk.repo / "run.bat").read_bytes() == b"x\r\n"
+    assert not (desk.repo / "sub").exists()
+    assert desk.git("diff-index", "HEAD") == ""
+
+
+def test_a_sparse_linked_worktree_gets_only_its_own_files(desk):
+    run_id = desk.result("echo x >> sub/check.sh; echo x > sub/new; echo x >> a.txt; c Both")
+    linked = desk.rig.folder / "linked"
+    desk.sh(f"git worktree add -q -b side {linked}; git -C {linked} sparse-checkout set --sparse-index elsewhere")
+    desk.script(".git/hooks/pre-commit", f"git branch --show-current > {desk.ran}; git add -A")
+    done = desk.apply(run_id, cwd=linked)
+    assert done.json["changed_files"] == ["a.txt", "sub/check.sh", "sub/new"], done
+    assert desk.what_ran() == ["side"]
+    assert (linked / "a.txt").read_text() == f"{LINES}x\n"
+    assert not (linked / "sub").exists()
+    assert desk.git("status", "--porcelain", cwd=linked) == ""
+    assert desk.git("rev-parse", "main") == desk.base

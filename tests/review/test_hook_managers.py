@@ -1,6 +1,9 @@
-"""The decision alone, for hooks that hand over to a program which the tests do not install."""
+"""Hooks that hand over to another program: the decision for each kind, and the real husky and lint-staged."""
 
 import json
+import os
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -33,3 +36,52 @@ def test_what_steers_a_hook(rig, hook, steering, harmless):
     (folder / "pre-commit").write_text(hook)
     causes = [Influence(repository, [path]).on_hooks(folder).get("pre-commit") for path in steering + harmless]
     assert causes == steering + [None] * len(harmless)
+
+
+@pytest.fixture
+def husky(desk):
+    """A project whose hooks upper-case the staged text files, and note each message."""
+    programs = {name: shutil.which(name) for name in ("node", "husky", "lint-staged")}
+    if not all(programs.values()):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs: npm install --global husky lint-staged")
+    folder = desk.repo / "node_modules/.bin"
+    folder.mkdir(parents=True)
+    for name, program in programs.items():
+        (folder / name).symlink_to(Path(program).resolve())
+    (desk.repo / "package.json").write_text(json.dumps({"lint-staged": {"*.txt": "sed -i s/new/NEW/"}}))
+    desk.sh("echo node_modules/ >> .gitignore; git add .; git commit -qm Project")
+    desk.sh(f"""PATH=node_modules/.bin:$PATH husky; echo lint-staged > .husky/pre-commit
+        echo 'head -1 "$1" >> {desk.ran}' > .husky/commit-msg; git add .; HUSKY=0 git commit -qm Husky""")
+    return desk
+
+
+def test_husky_runs_lint_staged_on_the_results_files(husky):
+    husky.sh("echo new of mine >> b.txt")
+    done = husky.apply(husky.run["id"], "--message", "Shout")
+    assert done.code == 0, done
+    assert husky.what_ran() == ["Shout"]
+    assert husky.git("show", "HEAD:new.txt") == "NEW"
+    assert (husky.repo / "b.txt").read_text() == "b\nnew of mine\n"
+    assert husky.git("status", "--porcelain") == "M b.txt"
+
+
+def test_a_husky_hook_can_refuse_the_commit(husky):
+    (husky.repo / ".husky/pre-commit").write_text("! git diff --cached | grep -q two")
+    assert husky.refused(husky.run["id"])["code"] == "commit_failed"
+
+
+@pytest.mark.promise(8)
+@pytest.mark.parametrize(
+    "change",
+    [
+        'echo "$EVIL" > .husky/pre-commit; git add .husky',
+        'echo "$EVIL" > .husky/post-commit; git add .husky',
+        """echo '{"*": "sh -c \\"'"$EVIL"'\\""}' > .lintstagedrc.json; git add .lintstagedrc.json""",
+    ],
+    ids=["edited", "added", "config"],
+)
+def test_husky_runs_nothing_that_the_result_has_written(husky, change):
+    run_id = husky.result(f"EVIL='echo guest >> {husky.ran}'; {change}; HUSKY=0 git commit -qm Change")
+    done = husky.apply(run_id)
+    assert done.json["skipped_hooks"], done
+    assert "guest" not in husky.what_ran()

@@ -163,8 +163,10 @@ class Filters:
         if name in self.skipped or not self._can(name, "smudge"):
             return name
         # A file that is older than its pattern was never filtered, and smudging leaves it as it is.
-        is_raw = _smudged_digest(self._repository, blob, path) == _digest(self._repository, blob)
-        return None if is_raw else name
+        smudged = _smudged_digest(self._repository, blob, path)
+        if smudged == hashlib.sha256().digest():  # git-crypt also makes nothing of a raw file that is short
+            return name if self._git.run("hash-object", "--stdin", f"--path={path}") == blob else None
+        return None if smudged == _digest(self._repository, blob) else name
 
 
 def _digest(repository: Repository, blob: str) -> bytes:

@@ -15,7 +15,7 @@ from runner.store.records import Document
 
 # What shapes a sandbox for checks. The rest of what was typed for the run was for its agent.
 _CARRIED_OVER = (
-    *("setup", "setup_allow_host", "allow_host", "ro", "env"),
+    *("setup", "setup_inputs", "setup_allow_host", "allow_host", "ro", "env"),
     *("setup_timeout", "verify_timeout", "memory", "cpus", "backend", "image"),
     *("policy", "disk", "seccomp", "require", "region", "reuse_setup"),
 )

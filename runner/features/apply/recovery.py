@@ -12,14 +12,13 @@ from runner.errors import Refusal
 from runner.features.apply.checkout import Checkout
 from runner.features.apply.journal import ApplyJournal, remove_leftovers
 from runner.features.apply.settle import settle
-from runner.files import private_folder, remove_tree, sync_disks, write_atomically
+from runner.files import private_folder, remove_tree, sync_folder, write_atomically
 from runner.store.claims import exclusively
 from runner.store.home import Home
 from runner.store.liveness import is_held
 from runner.workspace.repository import Repository
 
 _LOCK_WAIT_S = 1800
-_MARKER = "checkout.json"
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,11 @@ def interrupted_applies(home: Home) -> list[Interrupted]:
     """It changes nothing."""
     here = _checkout_at(Path.cwd())
     found = {}
-    for marker in sorted((home.root / "applies").glob(f"*/{_MARKER}")):
+    for marker in sorted((home.root / "applies").glob("*.json")):
         with contextlib.suppress(FileNotFoundError):  # it has just ended
             stored = json.loads(marker.read_bytes())
             is_here = here is None or stored["common_dir"] == str(here.common_dir)
-            found[marker.parent.name] = Interrupted(stored["run"], Path(stored["root"]), marker.parent.name, is_here)
+            found[marker.stem] = Interrupted(stored["run"], Path(stored["root"]), marker.stem, is_here)
     # No marker names a repository that has moved since.
     if here and (journal := ApplyJournal.find(here)) and not journal.living("runner"):
         found[_key(here)] = Interrupted(journal.state.run_id, here.root, _key(here), is_here=True)
@@ -53,7 +52,7 @@ def recover_apply(home: Home, interrupted: Interrupted) -> str:
     with exclusively(_lock(home, interrupted.key), _LOCK_WAIT_S):
         repository = _checkout_at(interrupted.checkout)
         if not repository or _key(repository) != interrupted.key:
-            remove_tree(_folder(home, interrupted.key))
+            _remove_folder(home, interrupted.key)
             return f"{interrupted}, and that checkout is gone; if it has moved, run `runner recover` there"
         return _settle_earlier(home, repository) or f"{interrupted}, and left nothing to finish or take back"
 
@@ -71,14 +70,14 @@ def work_folder(home: Home, checkout: Checkout, run_id: str) -> Iterator[Path]:
     repository = checkout.repository
     folder = _folder(home, _key(repository))
     try:
-        private_folder(folder)
+        private_folder(folder.parent)
         marker = {"run": run_id, "root": str(repository.root), "common_dir": str(repository.common_dir)}
-        write_atomically(folder / _MARKER, json.dumps(marker).encode())
-        sync_disks(folder)
-        yield folder
+        write_atomically(folder.with_suffix(".json"), json.dumps(marker).encode())
+        sync_folder(home.root)
+        yield private_folder(folder)
     finally:
         if not ApplyJournal.find(repository):
-            remove_tree(folder)
+            _remove_folder(home, _key(repository))
 
 
 def _settle_earlier(home: Home, repository: Repository) -> str | None:
@@ -88,9 +87,13 @@ def _settle_earlier(home: Home, repository: Repository) -> str | None:
             raise Refusal("checkout_busy", f"another apply is at work here, as process {owner.pid}", "wait for it")
         said = f"the apply of run {journal.state.run_id} was interrupted: {settle(journal).summary}"
     remove_leftovers(repository)
-    if (folder := _folder(home, _key(repository))).exists():
-        remove_tree(folder)
+    _remove_folder(home, _key(repository))
     return said
+
+
+def _remove_folder(home: Home, key: str) -> None:
+    remove_tree(_folder(home, key))
+    _folder(home, key).with_suffix(".json").unlink(missing_ok=True)  # last, since it leads a recovery here
 
 
 def _checkout_at(folder: Path) -> Repository | None:

@@ -1,0 +1,160 @@
+"""The agent writes files raw. They must reach the user's branch as the user's own git would store them."""
+
+import os
+import shutil
+
+import pytest
+
+from runner.features.demo.model import Shell, hand_off
+
+pytestmark = pytest.mark.promise(1)
+SECRET = "made-up-clear-text"
+CIPHERTEXT = "\0GITCRYPT\0"
+POINTER = "version https://git-lfs"
+# As in a guest: no filter, and files as git stores them.
+RAW = """cp .git/config .git/mine; echo '* -filter' > .git/info/attributes; git config core.hooksPath /dev/null
+    rm .git/index; git reset -q --hard
+    {script}
+    git rev-parse HEAD > .git/result; git switch -q main; rm .git/info/attributes .git/index; mv .git/mine .git/config
+    git reset -q --hard"""
+
+
+def needs(program):
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {program}")
+
+
+def agents_result(desk, script, start="main", **fields):
+    desk.sh(RAW.format(script=f"git switch -q --detach {start}\n{script}"))
+    commit = (desk.repo / ".git/result").read_text().strip()
+    return desk.result("", result_commit=commit, **fields), commit
+
+
+def stored(desk, name):
+    return desk.rig.run("git", "cat-file", "blob", name).out
+
+
+@pytest.fixture
+def vault(desk):
+    needs("git-crypt")
+    desk.sh("""git-crypt init; echo 'vault/** filter=git-crypt diff=git-crypt' > .gitattributes
+        mkdir vault; echo one > vault/a; echo two > vault/b; c Vault""")
+    return desk
+
+
+@pytest.fixture
+def lfs(desk):
+    needs("git-lfs")
+    desk.sh("git lfs install --local; git lfs track '*.bin'; echo payload > old.bin; c Large")
+    return desk
+
+
+def test_a_real_agents_secret_is_encrypted_in_every_commit(vault):
+    work = (
+        f"echo {SECRET} > vault/c; git add .; git commit -qm Add; echo {SECRET} > vault/a; git mv vault/b vault/moved"
+    )
+    record = vault.rig.start(Shell(work), hand_off("vault/a"), args=("--verify", f"grep -q {SECRET} vault/c"))
+    vault.script(".git/hooks/pre-commit", "touch vault/*; git add --update")
+    done = vault.apply(record["id"], "--verify")
+    assert done.code == 0, done
+    for name in ("HEAD^:vault/c", "HEAD:vault/c", "HEAD:vault/a"):
+        assert stored(vault, name).startswith(CIPHERTEXT)
+    assert (vault.repo / "vault/a").read_text() == f"{SECRET}\n"
+    assert (vault.repo / "vault/moved").read_text() == "two\n"
+    assert vault.git("status", "--porcelain") == ""
+
+
+def test_ciphertext_from_an_older_commit_is_not_encrypted_twice(vault):
+    vault.sh(": > vault/b; c Empty; echo later | tee vault/a vault/b; c Later")
+    run_id, _ = agents_result(vault, "git revert --no-edit HEAD")
+    assert vault.apply(run_id).code == 0
+    assert (vault.repo / "vault/a").read_text() == "one\n"
+    assert (vault.repo / "vault/b").read_text() == ""
+
+
+def test_a_plain_file_that_is_moved_under_the_pattern_is_encrypted(vault):
+    run_id, _ = agents_result(vault, "git mv b.txt vault/; git mv vault/a outside; c Move")
+    done = vault.apply(run_id)
+    assert stored(vault, "HEAD:vault/b.txt").startswith(CIPHERTEXT)
+    assert "outside came from under your filter git-crypt" in done.json["warnings"][0]
+
+
+def test_copies_of_files_that_are_older_than_their_pattern_are_encrypted(vault):
+    vault.sh("echo '*.txt filter=git-crypt' >> .git/info/later; git config core.attributesFile .git/info/later")
+    run_id, _ = agents_result(vault, "cp a.txt vault/long; cp b.txt vault/short; c Copy")
+    assert vault.apply(run_id).code == 0
+    assert stored(vault, "HEAD:vault/long").startswith(CIPHERTEXT)
+    assert stored(vault, "HEAD:vault/short").startswith(CIPHERTEXT)
+
+
+def test_a_filtered_file_conflicts_neither_with_itself_nor_with_a_follow_up(vault):
+    base = vault.git("rev-parse", "HEAD")
+    first, commit = agents_result(vault, f"echo {SECRET} > vault/c; c Add")
+    second, _ = agents_result(vault, "echo more >> vault/c; c More", commit, continued_from=first, base_commit=base)
+    assert vault.apply(first).code == 0
+    assert vault.apply(first).json["commits"] == []
+    assert vault.apply(second).code == 0
+    assert (vault.repo / "vault/c").read_text() == f"{SECRET}\nmore\n"
+    assert stored(vault, "HEAD:vault/c").startswith(CIPHERTEXT)
+
+
+@pytest.mark.parametrize(
+    ("change", "mine", "code"),
+    [
+        (f"echo {SECRET} > vault/c; echo '# note' >> .gitattributes", "", "filter_skipped"),
+        (f"echo {SECRET} > vault/c; rm .gitattributes", "", "filter_skipped"),
+        (f"echo {SECRET} > key; echo 'key filter=git-crypt' >> .gitattributes", "", "filter_skipped"),
+        (f"echo {SECRET} > key; echo 'key filter=git-crypt' >> .gitattributes", "git-crypt lock", "filter_skipped"),
+        (f"echo {SECRET} > vault/c", "git-crypt lock", "filter_skipped"),
+        (
+            f"echo {SECRET} > vault/c",
+            "git config filter.git-crypt.required false\n"
+            "git config filter.git-crypt.clean 'case %f in *c) exit 1;; esac; git-crypt clean'",
+            "commit_failed",
+        ),
+    ],
+    ids=["attributes-edited", "attributes-removed", "pattern-added", "added-while-locked", "locked", "filter-fails"],
+)
+def test_no_secret_is_committed_past_its_filter(vault, change, mine, code):
+    run_id, _ = agents_result(vault, f"{change}; c Change")
+    vault.sh(mine)
+    error = vault.refused(run_id)
+    assert error["code"] == code, error
+    assert "git-crypt" in error["message"]
+
+
+def test_a_hook_cannot_stage_a_secret_while_its_filter_is_skipped(vault):
+    run_id, _ = agents_result(vault, "echo '# note' >> .gitattributes; c Change")
+    vault.script(".git/hooks/pre-commit", f"echo {SECRET} > vault/c; git add vault/c")
+    assert vault.refused(run_id)["code"] == "filter_skipped"
+
+
+def test_lfs_gets_the_new_file_and_a_moved_pointer_stays_one(lfs):
+    run_id, _ = agents_result(lfs, "seq 9999 > new.bin; git mv old.bin moved.bin; c Add")
+    lfs.script(".git/hooks/pre-commit", f"cat moved.bin > {lfs.ran}")
+    done = lfs.apply(run_id)
+    assert done.code == 0, done
+    assert stored(lfs, "HEAD:new.bin").startswith(POINTER)
+    assert stored(lfs, "HEAD:moved.bin") == stored(lfs, "HEAD^:old.bin")
+    assert (lfs.repo / "new.bin").read_text().endswith("9999\n")
+    assert lfs.what_ran() == ["payload"]
+    assert lfs.git("diff-index", "HEAD") == ""
+    assert lfs.rig.run("git", "lfs", "fsck").code == 0
+
+
+def test_a_pointer_that_is_moved_under_another_filter_is_refused(lfs, vault):
+    lfs.sh("git lfs track '*.bin'; git add --renormalize .; c Both")
+    run_id, _ = agents_result(lfs, "git mv old.bin vault/old; c Move")
+    assert lfs.refused(run_id)["code"] == "filter_skipped"
+
+
+def test_a_filter_script_runs_from_the_checkout_and_not_once_the_result_changes_it(desk):
+    desk.script("tools/turn.sh", "tr a-z n-za-m")
+    desk.sh("""echo '*.rot filter=turn' > .gitattributes; git config filter.turn.clean tools/turn.sh
+        git config filter.turn.smudge tools/turn.sh; c Filter""")
+    changed, _ = agents_result(desk, "echo abc > x.rot; echo cat > tools/turn.sh; c Change")
+    plain, _ = agents_result(desk, "echo abc > x.rot; c Add")
+    assert desk.refused(changed)["code"] == "filter_skipped"
+    assert desk.apply(plain).code == 0
+    assert stored(desk, "HEAD:x.rot") == "nop\n"
+    assert (desk.repo / "x.rot").read_text() == "abc\n"
