@@ -188,7 +188,38 @@ def spawn(
 ) -> "subprocess.Popen[bytes]":
     """Start a child for `supervise`: all three streams piped, and out of reach of the terminal's signals."""
     pipe = subprocess.PIPE
-    return subprocess.Popen(argv, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, **options)
+    child = None
+    try:
+        # Ctrl-C inside `Popen` would lose the id of a child that has started, and nobody could end it.
+        with _handlers_deferred():
+            child = subprocess.Popen(
+                argv, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, **options
+            )
+    except BaseException:
+        if child:
+            _signal_group(child, signal.SIGKILL)  # it has had no time to begin what it would need to tidy up
+            _close_pipes(child)
+        raise
+    return child
+
+
+@contextlib.contextmanager
+def _handlers_deferred() -> Iterator[None]:
+    """Run Python's signal handlers after the block. Blocking the signals would block them in a child too."""
+    received: list[int] = []
+    handlers = {}
+    try:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM):
+                if callable(handler := signal.getsignal(number)):
+                    handlers[int(number)] = handler
+                    signal.signal(number, lambda number, _: received.append(number))
+        yield
+    finally:
+        for deferred, restored in handlers.items():
+            signal.signal(deferred, restored)
+        for deferred in received:
+            handlers[deferred](deferred, None)
 
 
 def capture(

@@ -1,4 +1,5 @@
 import signal
+import subprocess
 
 import pytest
 
@@ -64,6 +65,24 @@ def test_the_rest_of_a_group_has_time_to_tidy_up(family, tmp_path, monkeypatch):
     monkeypatch.setattr(process, "_GRACE_S", 60)
     end(leader)
     assert (tmp_path / "tidied").exists()
+
+
+def test_ctrl_c_as_a_child_starts_ends_that_child(monkeypatch):
+    started = []
+
+    class Interrupted(subprocess.Popen):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
+            started.append(self)
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(subprocess, "Popen", Interrupted)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        spawn(["sleep", "10"])
+    assert signal.signal(signal.SIGTERM, before) is signal.default_int_handler
+    [child] = started
+    assert child.poll() == -signal.SIGKILL
 
 
 def test_a_group_that_has_taken_over_the_id_is_left_alone(family):
