@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from pydantic import ConfigDict, ValidationError
 
-from runner.config.settings import Settings, Text, Texts
+from runner.config.settings import Settings, Text, Texts, flag_for
 from runner.config.task import checked_task
 from runner.errors import UsageError
 from runner.files import decode_as_saved
@@ -161,7 +161,7 @@ def _explained(model: type[Shared], detail: Any) -> str:
         return f"it has no {key}; say what to do"
     if detail["type"] == "extra_forbidden":
         if key.replace("-", "_") in Settings.model_fields:
-            return f"{key} is not for a batch file; type --{key.replace('_', '-')}, or set it in runner.toml"
+            return f"{key} is not for a batch file; type {flag_for(key.replace('-', '_'))}, or set it in runner.toml"
         close = difflib.get_close_matches(key.lower(), list(model.model_fields), n=1)
         fix = f"rename it to {close[0]}" if close else f"the keys are {', '.join(model.model_fields)}"
         return f"{key} is not a key; {fix}"
