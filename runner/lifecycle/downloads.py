@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from runner.files import private_folder
@@ -37,16 +38,16 @@ def _starts_from_unmerged_result(run: Run) -> bool:
     return any(are_run_branches("points-at")) and all(are_run_branches("contains"))
 
 
-def cache_entries(run: Run, kind: str) -> CacheEntries:
+def cache_entries(run: Run, kind: str, held: ExitStack | None = None) -> CacheEntries:
     repository = hashlib.sha256(os.fsencode(str(run.plan.source.git_dir))).hexdigest()[:12]
-    return CacheEntries(run.paths.home.cache / kind, repository, run.held)
+    return CacheEntries(run.paths.home.cache / kind, repository, held or run.held)
 
 
-def newest(run: Run) -> Path | None:
+def newest(run: Run, held: ExitStack) -> Path | None:
     """A folder that is laid out as a home, and holds only downloads. It must not be changed."""
     if not may_read_cache(run):
         return None
-    entries = cache_entries(run, "downloads")
+    entries = cache_entries(run, "downloads", held)
     return next((entry for entry in reversed(entries.named()) if entries.hold(entry)), None)
 
 

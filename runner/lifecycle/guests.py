@@ -1,5 +1,6 @@
 """A run's sandboxes: furnishing them, and making sure that they have stopped and gone."""
 
+import contextlib
 import os
 import posixpath
 from dataclasses import dataclass, replace
@@ -173,20 +174,20 @@ def _start(
 
 def _lay_home(run: Run, home: Path, role: Role, environment: Environment | None) -> Mount:
     """A home that starts as the environment's, or else with the download caches. Neither can be changed through it."""
-    stored = environment.home if environment else downloads.newest(run)
     # A home that set-up is about to fill for later runs must be whole in one folder.
     is_kept = not environment and role != "verify" and downloads.may_write_cache(run)
-    if stored and run.plan.offer.overlays and not is_kept:
-        mount = Mount(source=stored, target=GUEST_HOME, writable=True, scratch=home)
-        files = GuestTree(private_folder(home / "upper"))
-    else:
-        mount = Mount(source=home, target=GUEST_HOME, writable=True)
-        files = GuestTree(home)
-        if stored:
+    is_overlay = run.plan.offer.overlays and not is_kept
+    mount = Mount(source=home, target=GUEST_HOME, writable=True)
+    with contextlib.ExitStack() as while_copying:
+        stored = environment.home if environment else downloads.newest(run, run.held if is_overlay else while_copying)
+        if stored and is_overlay:
+            mount = Mount(source=stored, target=GUEST_HOME, writable=True, scratch=home)
+        elif stored:
             home.rmdir()
             GuestTree(stored).copy(".", GuestTree(home.parent), home.name)
     if not environment:
-        files.write(".gitconfig", guest_gitconfig(run.plan.source).encode(errors="replace"))
+        own_files = GuestTree(private_folder(home / "upper") if mount.scratch else home)
+        own_files.write(".gitconfig", guest_gitconfig(run.plan.source).encode(errors="replace"))
     return mount
 
 

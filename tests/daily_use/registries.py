@@ -9,12 +9,14 @@ import zipfile
 from runner.features.demo.loopback import LoopbackServer, Reply
 
 WHEEL = "made_up_units-1.0.0-py3-none-any.whl"
+_METADATA = "Metadata-Version: 2.1\nName: made-up-units\nVersion: 1.0.0\n"
+_FOR_EVER = {"cache-control": "max-age=365000000, immutable, public"}
 
 
 def wheel():
     files = {
         "made_up_units.py": "CENTS_IN_A_EURO = 100\n",
-        "made_up_units-1.0.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: made-up-units\nVersion: 1.0.0\n",
+        "made_up_units-1.0.0.dist-info/METADATA": _METADATA,
         "made_up_units-1.0.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         "made_up_units-1.0.0.dist-info/RECORD": "",
     }
@@ -40,8 +42,11 @@ def tarball():
 class PythonIndex(LoopbackServer):
     def answer(self, request):
         if request.path == "/simple/made-up-units/":
-            return Reply(200, f'<a href="/{WHEEL}">{WHEEL}</a>'.encode(), {"content-type": "text/html"})
-        return Reply(200, wheel()) if request.path == f"/{WHEEL}" else Reply(404)
+            link = f'<a href="/{WHEEL}" data-core-metadata="true">{WHEEL}</a>'
+            return Reply(200, link.encode(), {"content-type": "text/html"})
+        if request.path == f"/{WHEEL}.metadata":
+            return Reply(200, _METADATA.encode())
+        return Reply(200, wheel(), _FOR_EVER) if request.path == f"/{WHEEL}" else Reply(404)
 
 
 class NpmRegistry(LoopbackServer):

@@ -43,6 +43,7 @@ def test_init_prepare_three_runs_a_repair_a_follow_up_and_apply(rig, started, ba
     label, tax, notes = records = [json.loads(child.communicate(timeout=400)[0]) for child in children]
     assert [record["outcome"] for record in records] == ["verified"] * 3, [record["reason"] for record in records]
     assert all(record["environment"]["reused"] and len(record["checks"]) == 2 for record in records)
+    assert all(record["environment"]["inputs"] for record in records)
     assert [attempt["outcome"] for attempt in label["attempts"]] == ["checks_failed", "verified"]
     assert {box["backend"] for record in records for box in record["sandboxes"]} == {backend}
 

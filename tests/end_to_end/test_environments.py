@@ -21,7 +21,8 @@ class Registry(LoopbackServer):
 def registry(rig):
     with Registry() as server:
         fetch = f"curl -sf --noproxy '' http://127.0.0.1:{server.port}/"
-        setup = f"mkdir -p build && {fetch} > build/dep && cp src/app.py build/ && touch ~/cache generated.txt"
+        large = "mkdir -p build/lib && (cd build/lib && touch $(seq 300))"  # so that it becomes an overlay
+        setup = f"{large} && {fetch} > build/dep && cp src/app.py build/ && touch ~/cache generated.txt"
         config = f"# Ours\nsetup = {json.dumps(setup)}\nverify = 'grep package build/dep && test -e ~/cache'\n"
         config += "setup_inputs = ['src/*.py']\n"
         rig.commit({"runner.toml": config, "uv.lock": "1"})
