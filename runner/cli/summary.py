@@ -72,7 +72,8 @@ def _rows(record: Document) -> Iterator[tuple[str, str]]:
 def _environment(environment: Document) -> str:
     how = "reused" if environment["reused"] else "stored"
     if inputs := environment.get("inputs"):
-        return one_line(f"{how} by setup_inputs: {some_of(inputs)}")
+        link = "by" if environment["reused"] else "for reuse by"
+        return one_line(f"{how} {link} setup_inputs: {some_of(inputs)}")
     return f"{how}, for the starting commit alone"
 
 

@@ -50,7 +50,8 @@ def _rewritten(run: Run, guest: Guest, commit: str) -> list[str]:
         never=run.plan.source.included,
         owned=False,
     )
-    return [path for path, change in changes(git, commit, snapshot.tree).items() if change.status != "A"]
+    changed = [path for path, change in changes(git, commit, snapshot.tree).items() if change.status != "A"]
+    return list(dict.fromkeys([*changed, *(path for path in snapshot.unsaved if path in run.record.changed_files)]))
 
 
 def run_setup(run: Run, guest: Guest, *, logs: str, where: str) -> None:

@@ -34,7 +34,7 @@ SETUP = "mkdir -p build/lib ~/.cache/tool; echo dep > build/lib/dep; echo cached
 
 def leavings(chance, outside):
     """A script. Each step may fail, such as below a file that an earlier step has left."""
-    steps = ['GIT=$(git rev-parse --absolute-git-dir || echo /sandbox/git)']
+    steps = ["GIT=$(git rev-parse --absolute-git-dir || echo /sandbox/git)"]
     for _ in range(25):
         [top] = chance.choices(list(PLACES), weights=(8, 2, 1, 1))
         path = f'"{top}/{chance.choice(PLACES[top])}"'

@@ -5,12 +5,13 @@ import hashlib
 import io
 import tarfile
 import zipfile
+from email.utils import formatdate
 
 from runner.features.demo.loopback import LoopbackServer, Reply
 
 WHEEL = "made_up_units-1.0.0-py3-none-any.whl"
 _METADATA = "Metadata-Version: 2.1\nName: made-up-units\nVersion: 1.0.0\n"
-_FOR_EVER = {"cache-control": "max-age=365000000, immutable, public"}
+_FOR_EVER = {"cache-control": "max-age=365000000, immutable, public", "date": formatdate(usegmt=True)}
 
 
 def wheel():

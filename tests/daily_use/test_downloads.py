@@ -111,6 +111,20 @@ def test_uv_downloads_a_wheel_once_and_builds_the_project_anew(rig):
     assert not holds_a_build(rig)
 
 
+def test_pip_downloads_a_wheel_once_and_its_built_wheels_are_left_out(rig):
+    with PythonIndex() as index:
+        source = f"--trusted-host 127.0.0.1 --index-url http://127.0.0.1:{index.port}/simple"
+        setup = [
+            f"python3 -m venv build && build/bin/pip install {source} made-up-units",
+            f"mkdir -p ~/.cache/pip/wheels && echo {BUILT} > ~/.cache/pip/wheels/own.whl",
+        ]
+        args = (*(f"--setup={command}" for command in setup), "--setup-allow-host", f"127.0.0.1:{index.port}")
+        record = rig.start(*edit("two"), args=(*args, "--verify", "build/bin/python -c 'import made_up_units'"))
+    assert record["outcome"] == "verified", record["reason"]
+    assert [request.path for request in index.requests].count(f"/{WHEEL}") == 1
+    assert not holds_a_build(rig)
+
+
 def test_npm_downloads_a_package_once_and_keeps_no_tarball_of_the_project(rig):
     manifest = json.dumps({"name": "own", "version": "1.0.0", "description": BUILT})
     rig.commit({"lib/package.json": manifest, "package.json": "{}", ".gitignore": "node_modules\n*.tgz\n"})

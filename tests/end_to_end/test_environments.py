@@ -131,3 +131,17 @@ def test_an_included_secret_stays_out_of_snapshot_and_evidence_and_costs_no_othe
     assert not any(b"made-up-0123" in path.read_bytes() for path in Path(record["run_dir"]).iterdir())
     assert record["bundled_refs"] == ["refs/heads/side"] and Path(record["kept_dir"], "guest-git").is_dir()
     assert all(words in " ".join(record["warnings"]) for words in ("refs/stashes/0", "before you push"))
+
+
+@pytest.mark.promise(9)
+def test_a_run_that_is_killed_over_an_overlay_is_recovered_with_what_the_agent_wrote_there(rig, registry):
+    rig.model.script(Shell("echo mine > build/loose; echo two > a.txt; touch ready; sleep 60"))
+    child = rig.spawn("start", "--trusted", "Task")
+    rig.wait_for_file("ready")
+    child.kill()
+    child.wait()
+    rig.runner("recover", "last")
+    (record,) = rig.records()
+    assert "a.txt" in record["changed_files"]
+    assert Path(record["kept_dir"], "ignored/build/loose").read_text() == "mine\n"
+    assert list(leftovers(rig)) == []

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from runner.guest_tree import GuestTree
 from runner.models import Model
 from runner.sandbox.container.options import BORROWER
 from runner.sandbox.protocol import Spec
@@ -47,14 +48,14 @@ class Loan(Model):
 
     def _entries(self) -> Iterator[tuple[str, int | None, os.stat_result]]:
         """By descriptors, so that a folder which is swapped for a link on the way leads nowhere else."""
-        apart = set(map(str, self.apart))
-        for root in map(str, self.roots):
-            with contextlib.suppress(OSError, RecursionError):
-                if os.path.realpath(root) != root:
-                    continue
-                yield root, None, os.lstat(root)
-                for path, folders, files, descriptor in os.fwalk(root):
-                    folders[:] = [name for name in folders if f"{path}/{name}" not in apart]
-                    for name in (*folders, *(name for name in files if f"{path}/{name}" not in apart)):
-                        with contextlib.suppress(FileNotFoundError):
-                            yield name, descriptor, os.lstat(name, dir_fd=descriptor)
+        for root in self.roots:
+            with contextlib.suppress(OSError):
+                if os.path.realpath(root) == str(root):
+                    yield str(root), None, os.lstat(root)
+                    yield from self._below(root)
+
+    def _below(self, root: Path) -> Iterator[tuple[str, int, os.stat_result]]:
+        apart = {str(place.relative_to(root)) for place in self.apart if place.is_relative_to(root)}
+        for folder, entry in GuestTree(root).located(enter=lambda entry: entry.path not in apart):
+            if entry.path not in apart:
+                yield entry.name, folder, entry.stat
