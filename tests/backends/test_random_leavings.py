@@ -93,7 +93,7 @@ def test_nothing_outside_the_run_changes_and_the_run_closes(rig, engine, seed, s
         assert rig.git("show", f"{record['result_commit']}:a.txt") == words, record["reason"]
         assert "the user's own" not in rig.run("git", "grep", "-h", "own", record["result_commit"]).out
     assert len(first["attempts"]) == 2
-    assert first["environment"]
+    assert first["environment"] or engine.name == "sbx"  # which stores none
     rig.git("fsck", "--strict")
     assert rig.runner("clean", "--force", "--json").json["refused"] == []
     assert state_of(outside) == outside_before

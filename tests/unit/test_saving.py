@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from evals import engines, spellings
+from runner.auth.leaks import Secrets
 from runner.files import private_folder
 from runner.guest_tree import GuestTree
 from runner.store.home import Home
@@ -18,6 +19,7 @@ from runner.workspace.guest_git import AUTOSTASHES
 from runner.workspace.guest_history import take_history
 from runner.workspace.guest_view import give_private_git
 from runner.workspace.hand_back import hand_back, is_ours, unregister
+from runner.workspace.loose_files import files_with_secrets, scrub
 from runner.workspace.places import Workspace
 from runner.workspace.provenance import UNTRUSTED_MARK
 from runner.workspace.repository import Repository
@@ -295,6 +297,18 @@ def test_a_result_that_went_to_another_name_is_adopted_there(rig):
     bench = Bench(rig).guest(EDIT).save()
     branch = adopt_branch(bench.workspace, "work", bench.commit, bench.base, trusted=True)
     assert rig.git("rev-parse", branch) == bench.commit
+
+
+@pytest.mark.promise(3)
+def test_a_login_with_a_slash_is_found_in_a_path_and_taken_out_of_it(tmp_path):
+    login = "made-up/refresh-token"
+    secrets = Secrets()
+    secrets.add([login])
+    files = GuestTree(tmp_path)
+    files.write(f"{login}/work", b"kept")
+    assert [entry.path for entry in files_with_secrets(files, 0, secrets)] == [login]
+    scrub(tmp_path, 0, secrets)
+    assert files.read("made-up/[REDACTED]/work", 10) == b"kept"
 
 
 def test_an_entry_that_a_power_cut_has_left_empty_is_unregistered(rig):
