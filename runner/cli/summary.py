@@ -74,7 +74,7 @@ def _environment(environment: Document) -> str:
     if inputs := environment.get("inputs"):
         link = "by" if environment["reused"] else "for reuse by"
         return one_line(f"{how} {link} setup_inputs: {some_of(inputs)}")
-    return f"{how}, for the starting commit alone"
+    return how
 
 
 def _capped(label: str, lines: list[str], width: int = 160) -> Iterator[tuple[str, str]]:

@@ -76,8 +76,7 @@ def for_checks(run: Run, commit: str, *, gives_verdict: bool) -> Environment | N
     wanted = _wanted(run, commit)
     if gives_verdict and not wanted.globs:
         return None  # even on the same commit, set-up could find another branch name, mount or registry
-    found = _find(run, wanted)
-    return found if found and found.manifest.is_whole else None
+    return _find(run, wanted, only_whole=True)
 
 
 def _has_fixed_path(run: Run) -> bool:
@@ -129,11 +128,11 @@ def _shallow_commits(run: Run) -> str:
     return listing.read_text() if listing.exists() else ""
 
 
-def _find(run: Run, wanted: _Wanted) -> Environment | None:
+def _find(run: Run, wanted: _Wanted, *, only_whole: bool = False) -> Environment | None:
     entries = downloads.cache_entries(run, "environments")
     for folder in entries.named(f"{wanted.key}-"):
         found = Environment.read(folder)
-        if found and found.fits(wanted.files) and entries.hold(folder):
+        if found and (found.manifest.is_whole or not only_whole) and found.fits(wanted.files) and entries.hold(folder):
             run.record.environment = run.record.environment or wanted.as_record(reused=True)
             return found
     return None
