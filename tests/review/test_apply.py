@@ -285,11 +285,12 @@ def test_a_hook_that_finds_the_root_from_its_own_path_sees_what_is_staged(desk):
 @pytest.mark.promise(8)
 def test_a_hooks_folder_from_the_environment_is_skipped_like_any_other(desk):
     desk.script("hooks/pre-commit", "true")
+    desk.script("hooks/commit-msg", f"echo commit-msg >> {desk.ran}")
     desk.sh("c Hooks")
     run_id = desk.result(f"echo 'echo guest > {desk.ran}' >> hooks/pre-commit; c Change")
     env = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.hooksPath", "GIT_CONFIG_VALUE_0": "hooks"}
     assert desk.apply(run_id, env=env).json["skipped_hooks"] == ["pre-commit"]
-    assert desk.what_ran() == []
+    assert desk.what_ran() == ["commit-msg"]
 
 
 def test_hooks_that_announce_a_commit_run_once_the_branch_has_it(desk):
@@ -334,3 +335,15 @@ def test_a_sparse_linked_worktree_gets_only_its_own_files(desk):
     assert not (linked / "sub").exists()
     assert desk.git("status", "--porcelain", cwd=linked) == ""
     assert desk.git("rev-parse", "main") == desk.base
+
+
+@pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none"])
+def test_a_shallow_or_partial_clone_takes_a_result(desk, option):
+    clone = desk.rig.folder / f"clone{option[:4]}"
+    desk.sh(f"git config uploadpack.allowFilter true; git clone -q --sparse {option} file://{desk.repo} {clone}")
+    record = desk.rig.start(Shell("echo x >> a.txt"), hand_off("a.txt"), cwd=clone)
+    desk.sh(f"cd {clone}; echo later > later.txt; c Later; git remote set-url origin /absent")
+    desk.script(clone / ".git/hooks/pre-commit", "git add -A")
+    done = desk.apply(record["id"], cwd=clone)
+    assert done.json["changed_files"] == ["a.txt"], done
+    assert desk.git("status", "--porcelain", cwd=clone) == ""

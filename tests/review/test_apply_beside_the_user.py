@@ -74,9 +74,9 @@ def test_git_cannot_commit_half_of_the_result(desk):
 
 def test_a_branch_that_moves_at_the_last_moment_is_not_overwritten(desk):
     mine = desk.git("commit-tree", "-m", "Mine", "-p", "HEAD", "HEAD^{tree}")
-    desk.script(
-        ".git/bin/git", f'case "$*" in *update-ref*) /usr/bin/git update-ref HEAD {mine};; esac; exec /usr/bin/git "$@"'
-    )
+    # The request to move the branch has been sent, and git has not yet read it.
+    overtake = f'request=$(cat); /usr/bin/git update-ref HEAD {mine}; echo "$request" | /usr/bin/git "$@"'
+    desk.script(".git/bin/git", f'case "$*" in *update-ref*) {overtake};; *) exec /usr/bin/git "$@";; esac')
     done = desk.apply(desk.run["id"], env={"PATH": f"{desk.repo}/.git/bin:/usr/bin:/bin"})
     assert done.json["error"]["code"] == "branch_moved"
     assert desk.log() == ["Mine"]

@@ -239,3 +239,13 @@ def test_a_rename_is_applied_and_taken_back_on_other_kinds_of_disk(desk, mount, 
         assert desk.apply(run_id).code == 0
         assert new_name in desk.git("ls-files").split()
         assert desk.git("status", "--porcelain") == ""
+
+
+def test_files_that_a_hook_leaves_for_good_fail_neither_this_apply_nor_the_next(case_on_disk):
+    desk = case_on_disk.desk
+    desk.script(".git/hooks/pre-commit", "touch stuck; chattr +i stuck")
+    first = desk.apply(case_on_disk.run_id, "--squash")
+    second = desk.apply(case_on_disk.run_id)
+    desk.sh(f"find {desk.rig.state}/applies -name stuck | xargs chattr -i")
+    assert first.code == 0, first
+    assert second.code == 0, second

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,7 +75,7 @@ def work_folder(home: Home, checkout: Checkout, run_id: str) -> Iterator[Path]:
         marker = {"run": run_id, "root": str(repository.root), "common_dir": str(repository.common_dir)}
         write_atomically(folder.with_suffix(".json"), json.dumps(marker).encode())
         sync_folder(home.root)
-        yield private_folder(folder)
+        yield Path(tempfile.mkdtemp(dir=private_folder(folder)))
     finally:
         if not ApplyJournal.find(repository):
             _remove_folder(home, _key(repository))
@@ -92,7 +93,9 @@ def _settle_earlier(home: Home, repository: Repository) -> str | None:
 
 
 def _remove_folder(home: Home, key: str) -> None:
-    remove_tree(_folder(home, key))
+    # A hook can leave files that are not the user's to remove, as Docker does. That must fail no apply.
+    with contextlib.suppress(OSError):
+        remove_tree(_folder(home, key))
     _folder(home, key).with_suffix(".json").unlink(missing_ok=True)  # last, since it leads a recovery here
 
 
