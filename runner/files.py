@@ -1,10 +1,8 @@
-"""File operations that survive a crash and never follow a guest's links."""
+"""File operations that survive a crash. A guest's files are reached through `GuestTree`."""
 
 import codecs
 import contextlib
-import errno
 import os
-import stat
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,24 +42,6 @@ def private_folder(path: Path) -> Path:
     return path
 
 
-def open_regular(path: Path) -> BinaryIO:
-    """Open a file that a guest made. A link, a FIFO or a device raises ``OSError`` at once."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-        os.close(descriptor)
-        raise OSError(errno.EINVAL, "Not a regular file", str(path))
-    return open(descriptor, "rb")
-
-
-def read_regular(path: Path, limit: int) -> bytes | None:
-    """Up to ``limit`` bytes of a guest's file, or ``None`` where there is no regular file to read."""
-    try:
-        with open_regular(path) as stream:
-            return stream.read(limit)
-    except OSError:
-        return None
-
-
 def read_named(name: str, most: int, error_code: str) -> bytes:
     """Up to ``most`` bytes of a file that the user named. `-` is standard input."""
     try:
@@ -84,46 +64,6 @@ def decode_as_saved(data: bytes, name: str) -> str:
     if "\0" in text:
         raise UsageError("bad_encoding", f"{name} holds NUL bytes, so it is not text", "save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def grant_owner(path: Path | str, bits: int) -> None:
-    """Give back permissions that a guest took from its own files. Links are left alone."""
-    mode = os.lstat(path).st_mode
-    if not stat.S_ISLNK(mode) and mode & bits != bits:
-        os.chmod(path, stat.S_IMODE(mode) | bits)
-
-
-def walk(root: Path, *, unlock: bool = False, not_into: str = "") -> Iterator[os.DirEntry[str]]:
-    """Every entry below ``root``, parents first, without following links or recursing.
-
-    ``unlock`` makes each folder accessible on the way. Otherwise folders that cannot be read are passed over.
-    Folders named ``not_into`` are listed, but not entered.
-    """
-    pending = [] if root.is_symlink() else [str(root)]
-    while pending:
-        folder = pending.pop()
-        try:
-            if unlock:
-                grant_owner(folder, stat.S_IRWXU)
-            with os.scandir(folder) as listing:
-                entries = list(listing)
-        except OSError:
-            continue
-        pending += [entry.path for entry in entries if entry.name != not_into and entry.is_dir(follow_symlinks=False)]
-        yield from entries
-
-
-def unlinked_path(root: Path, relative: str) -> Path | None:
-    """``root / relative``, unless getting there leaves ``root`` or passes through a link. The last part may be one."""
-    parts = Path(relative).parts
-    if not parts or Path(relative).is_absolute() or ".." in parts:
-        return None
-    path = root
-    for part in parts[:-1]:
-        path = path / part
-        if os.path.islink(path):
-            return None
-    return path / parts[-1]
 
 
 def remove_tree(path: Path) -> None:

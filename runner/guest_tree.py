@@ -11,6 +11,7 @@ import os
 import shutil
 import stat
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -122,7 +123,8 @@ class GuestTree:
     def writing(self, path: str, *, mode: int = 0o644) -> Iterator[BinaryIO]:
         """A new file takes the place of any file or link, whole, so that nothing is written through either."""
         with self._parent(path, create=True) as (folder, name):
-            draft = ".runner-draft.tmp"  # a fixed name lets the next write sweep up after a killed one
+            # The same name each time, so that the next write sweeps up after a killed one.
+            draft = f".runner-{zlib.crc32(os.fsencode(name)):08x}.tmp"
             self.remove("/".join([*_parts(path)[:-1], draft]))
             try:
                 with open(os.open(draft, _NEW_FILE, mode, dir_fd=folder), "wb") as stream:

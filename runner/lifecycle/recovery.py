@@ -99,6 +99,8 @@ def _redact(run: Run) -> None:
         run.warn("the work is saved as one commit, without the guest's own commits, branches and stashes")
     elif ledger.bundle_leak:
         run.warn("the guest's other branches and stashes are dropped")
-    ledger.squash, ledger.redacted, ledger.keep_guest_git = not ledger.saved, True, False
+    ledger.keep_guest_git = ledger.keep_guest_git and ledger.saved and not ledger.bundle_leak
+    ledger.squash = not ledger.saved
+    ledger.redacted = True
     ledger.leak = ledger.bundle_leak = None
     run.note("redacted")
