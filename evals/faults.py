@@ -16,7 +16,7 @@ from typing import Any
 
 from evals.disks import LoopDisk
 from runner.cli import main
-from runner.lifecycle.context import Run
+from runner.pipeline.context import Run
 from runner.store.journal import Journal, Snapshot
 
 FIRED = "FAULT FIRED"

@@ -7,15 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from runner.api import start
     from runner.errors import Refusal, RunnerError, UsageError
-    from runner.features.snippets.log import executions
-    from runner.features.snippets.result import Execution
-    from runner.features.snippets.run import execute
-    from runner.lifecycle.api import start
     from runner.models import RunRecord
     from runner.outcomes import Outcome, State
     from runner.process import Cancellation
     from runner.progress import Event
+    from runner.snippets.log import executions
+    from runner.snippets.result import Execution
+    from runner.snippets.run import execute
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,16 +37,16 @@ __all__ = [
 _HOMES = {
     "Cancellation": "runner.process",
     "Event": "runner.progress",
-    "Execution": "runner.features.snippets.result",
+    "Execution": "runner.snippets.result",
     "Outcome": "runner.outcomes",
     "Refusal": "runner.errors",
     "RunRecord": "runner.models",
     "RunnerError": "runner.errors",
     "State": "runner.outcomes",
     "UsageError": "runner.errors",
-    "execute": "runner.features.snippets.run",
-    "executions": "runner.features.snippets.log",
-    "start": "runner.lifecycle.api",
+    "execute": "runner.snippets.run",
+    "executions": "runner.snippets.log",
+    "start": "runner.api",
 }
 
 if not TYPE_CHECKING:

@@ -9,11 +9,11 @@ from pathlib import Path
 from evals.decisions import cells, prompts
 from evals.decisions.cells import Cell
 from evals.decisions.scorer import PLAN_FILE
+from runner.api import Options, start
 from runner.features.demo.model import Shell, hand_off
 from runner.features.demo.stage import commit_folder, made_up_user, remove_unless_needed
 from runner.features.skill import NAME
 from runner.guest_tree import GuestTree
-from runner.lifecycle.api import Options, start
 from runner.models import RunRecord
 from runner.outcomes import Outcome, State
 from runner.store.home import Home

@@ -13,7 +13,7 @@ from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, say_row
 from runner.cli.runs import find_run
 from runner.config.settings import flag_for
 from runner.errors import UsageError
-from runner.features.apply.flow import Applied, ApplyOptions, apply_result
+from runner.review.apply.flow import Applied, ApplyOptions, apply_result
 from runner.store.home import Home
 from runner.store.records import read_record
 from runner.text import counted, some_of

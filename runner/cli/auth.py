@@ -7,18 +7,18 @@ from typing import Annotated, Any
 
 import typer
 
-from runner.auth import refresh as refreshing
-from runner.auth.lineage import Lineage
-from runner.auth.login import FILE_LOGIN, Login, read_host_login
+from runner.agents.codex.host import codex_home
+from runner.agents.codex.locate import locate
+from runner.agents.codex.login import FILE_LOGIN, Login, read_host_login
 from runner.cli import options
 from runner.cli.output import AsJson, RunId, say, say_json, say_rows
-from runner.codex.host import codex_home
-from runner.codex.locate import locate
 from runner.config.layers import Layers
+from runner.credentials import refresh as refreshing
+from runner.credentials.account_lock import Lineage
 from runner.errors import Refusal, UsageError
-from runner.lifecycle import reconcile as reconciling
-from runner.store.claims import Claim
+from runner.runs import reconcile as reconciling
 from runner.store.home import Home
+from runner.store.locks import Claim
 from runner.units import format_duration
 
 auth = typer.Typer(help="Look at your login, refresh it, or settle a copy that changed.", rich_markup_mode=None)

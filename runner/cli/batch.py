@@ -52,7 +52,7 @@ def batch(
     """
     from runner.cli.trust import ask_for_trust
     from runner.features.batch.launch import Launch, Wishes
-    from runner.features.batch.logbook import Options
+    from runner.features.batch.progress import Options
 
     typed = Options(flags=flags, base=base, untrusted=untrusted, jobs=jobs, ray=ray)
     wishes = Wishes(file, Path.cwd(), typed, trusted, resume, restart, dry_run)

@@ -8,8 +8,8 @@ import typer
 from runner.cli import options
 from runner.cli.output import AsJson
 from runner.cli.start import launch
-from runner.lifecycle.plan import Request
-from runner.lifecycle.preflight import Preflight
+from runner.preflight.plan import Request
+from runner.preflight.planner import Preflight
 from runner.store.home import Home
 from runner.text import storable
 

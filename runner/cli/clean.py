@@ -7,7 +7,7 @@ import typer
 from runner.cli.options import seconds, size
 from runner.cli.output import AsJson, run_argument, say, say_json
 from runner.errors import Refusal
-from runner.lifecycle import cleanup
+from runner.runs import clean as cleanup
 from runner.store.home import Home
 from runner.text import one_line, some_of
 from runner.units import format_size

@@ -7,8 +7,8 @@ import typer
 from runner.cli.options import seconds
 from runner.cli.output import AsJson, RunId
 from runner.cli.summary import exit_code_of, report
-from runner.lifecycle.control import request_stop, wait_for
 from runner.outcomes import STILL_RUNNING_EXIT
+from runner.runs.control import request_stop, wait_for
 from runner.store.home import Home
 from runner.store.records import read_record
 

@@ -11,10 +11,10 @@ import typer
 from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, write
 from runner.cli.runs import find_run
 from runner.errors import UsageError
-from runner.features.diff import patch_of
+from runner.review.diff import patch_of
+from runner.review.patches import FilePatch, parse_patch, totals
 from runner.store.records import Document, read_record
 from runner.text import printable, storable
-from runner.workspace.patches import FilePatch, parse_patch, totals
 
 Line = Iterable[tuple[str, str]]
 """Pieces of text, each after the name of its style."""

@@ -45,9 +45,9 @@ def exec_(
     Example:
       echo 'print(6 * 7)' | runner exec - --lang python --timeout 5s
     """
-    from runner.features.snippets import languages
-    from runner.features.snippets.run import execute
     from runner.process import Cancellation, cancelled_by_signals
+    from runner.snippets import languages
+    from runner.snippets.run import execute
 
     language = languages.of_file(file) if lang is None else languages.named(lang)
     code = _read_code(file)
@@ -82,7 +82,7 @@ def executions(
     as_json: AsJson = False,
 ) -> None:
     """Look up the snippets that `runner exec` has logged."""
-    from runner.features.snippets import log
+    from runner.snippets import log
     from runner.store.home import Home
 
     if execution is None:
@@ -109,8 +109,8 @@ def executions(
 
 
 def _read_code(file: str) -> str:
-    from runner.features.snippets.run import CODE_LIMIT, too_long
     from runner.files import decode_as_saved, read_named
+    from runner.snippets.run import CODE_LIMIT, too_long
 
     most = 2 * CODE_LIMIT + 4  # UTF-16 takes two bytes where UTF-8 takes one
     data = read_named(file, most, "bad_code")

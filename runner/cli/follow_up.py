@@ -6,8 +6,8 @@ from runner.cli.runs import find_run
 from runner.cli.start import launch
 from runner.cli.trust import ask_for_trust
 from runner.config.task import read_task
-from runner.lifecycle.follow_up import follow_up
-from runner.lifecycle.preflight import Preflight
+from runner.preflight.planner import Preflight
+from runner.runs.follow_up import follow_up
 from runner.store.home import Home
 
 

@@ -12,7 +12,7 @@ from runner.config.layers import REPOSITORY_FILE
 from runner.errors import Refusal, UsageError
 from runner.features.init.proposal import Proposal, propose
 from runner.files import write_atomically
-from runner.lifecycle.consent import Project
+from runner.preflight.project import Project
 from runner.text import storable
 from runner.workspace.git import git_version
 

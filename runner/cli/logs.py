@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from runner.agents.codex.events import Event, item_of, parse, shell_command
 from runner.cli.output import AsJson, RunId, write
-from runner.codex.events import Event, item_of, parse, shell_command
-from runner.lifecycle.transcript import read_logs
+from runner.runs.logs import read_logs
 from runner.store.home import Home
 from runner.store.records import read_record
 from runner.text import printable

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from runner.api import execute_plan
 from runner.cli import options
 from runner.cli.live import progress
 from runner.cli.output import AsJson, confirm, say
@@ -9,9 +10,8 @@ from runner.cli.summary import exit_code_of, report
 from runner.cli.trust import ask_for_trust
 from runner.config.layers import REPOSITORY_FILE
 from runner.features.allow_setup_hosts import allow_setup_hosts, blocked_hosts
-from runner.lifecycle.api import execute_plan
-from runner.lifecycle.plan import Request
-from runner.lifecycle.preflight import Preflight
+from runner.preflight.plan import Request
+from runner.preflight.planner import Preflight
 from runner.store.home import Home
 
 

@@ -10,11 +10,12 @@ from runner.cli.output import AsJson, print_error, run_argument, say, say_json, 
 from runner.cli.runs import belongs_here
 from runner.cli.summary import report
 from runner.errors import RunnerError, UsageError
-from runner.features.apply.recovery import Interrupted, interrupted_applies, recover_apply
-from runner.features.snippets import log as snippets
-from runner.lifecycle import diagnosis, recovery
 from runner.outcomes import Outcome, State
 from runner.process import Cancellation, cancelled_by_signals
+from runner.review.apply.recovery import Interrupted, interrupted_applies, recover_apply
+from runner.runs import diagnose as diagnosis
+from runner.runs import recover as recovery
+from runner.snippets import log as snippets
 from runner.store.home import Home, RunPaths
 from runner.store.records import Document, read_record
 from runner.text import one_line

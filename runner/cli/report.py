@@ -11,11 +11,11 @@ from runner.cli.diff import say_styled
 from runner.cli.output import AsJson, RunId, say, say_json, write
 from runner.cli.runs import find_run
 from runner.errors import UsageError, describe
-from runner.features.report.content import report_of
-from runner.features.report.markdown import as_markdown
-from runner.features.report.outline import Report
-from runner.features.report.page import as_html
-from runner.features.report.terminal import as_lines
+from runner.review.report.content import report_of
+from runner.review.report.markdown import as_markdown
+from runner.review.report.outline import Report
+from runner.review.report.page import as_html
+from runner.review.report.terminal import as_lines
 from runner.store.records import read_record
 from runner.text import printable, storable
 

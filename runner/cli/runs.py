@@ -18,7 +18,7 @@ from runner.store.home import Home, RunPaths
 from runner.store.records import Document, is_live, last_activity, read_all, read_record
 from runner.text import counted, one_line, storable
 from runner.units import format_duration
-from runner.workspace.nearest import find_without_git
+from runner.workspace.find_repo import find_without_git
 
 
 def ls(
@@ -74,11 +74,11 @@ def belongs_here() -> Callable[[Document], bool]:
 
 def find_run(name: str) -> RunPaths:
     """For a command that needs the run's repository, which may have been moved to here."""
-    from runner.lifecycle.moved import follow_move, new_place
+    from runner.runs.moved_repo import follow_move, new_place
 
     paths = Home.current().find(name)
     if new_place(read_record(paths), Path.cwd()) and not is_live(paths):
-        from runner.lifecycle.ownership import locked
+        from runner.runs.ownership import locked
 
         with locked(paths):
             follow_move(paths, Path.cwd())

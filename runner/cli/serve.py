@@ -15,17 +15,17 @@ from runner.cli.output import AsJson, say, say_json, say_rows
 from runner.cli.trust import ask_for_trust
 from runner.egress.rules import is_loopback, join_authority
 from runner.errors import Refusal, UsageError
-from runner.features.report.content import report_of
-from runner.features.report.markdown import as_markdown
-from runner.features.report.page import as_html
-from runner.features.snippets import terms
-from runner.features.snippets.result import Execution
 from runner.features.webhook.access import TOKEN_VARIABLE, find_token
 from runner.features.webhook.dispatch import Dispatcher
 from runner.features.webhook.service import Borrowed, Bounds, ReportFormat, Service
 from runner.features.webhook.tickets import Tickets, folder_for
-from runner.lifecycle.plan import Request
-from runner.lifecycle.preflight import Preflight
+from runner.preflight.plan import Request
+from runner.preflight.planner import Preflight
+from runner.review.report.content import report_of
+from runner.review.report.markdown import as_markdown
+from runner.review.report.page import as_html
+from runner.snippets import settings as terms
+from runner.snippets.result import Execution
 from runner.store.home import Home
 from runner.store.records import Document
 from runner.text import counted, one_line, storable

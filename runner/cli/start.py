@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from runner.api import execute_plan
 from runner.cli import options
 from runner.cli.live import progress
 from runner.cli.output import AsJson, say, say_json, say_rows
@@ -10,10 +11,9 @@ from runner.cli.summary import exit_code_of, report
 from runner.cli.trust import ask_for_trust
 from runner.config.task import read_task
 from runner.errors import UsageError
-from runner.lifecycle.api import execute_plan
-from runner.lifecycle.detached import detach
-from runner.lifecycle.plan import Plan, Request
-from runner.lifecycle.preflight import Preflight
+from runner.preflight.plan import Plan, Request
+from runner.preflight.planner import Preflight
+from runner.runs.detached import detach
 from runner.store.home import Home
 from runner.store.records import read_record
 from runner.text import one_line

@@ -9,7 +9,7 @@ import typer
 
 from runner.cli.output import AsJson, confirm, is_terminal, say, say_json, say_rows
 from runner.errors import UsageError
-from runner.lifecycle.consent import Project
+from runner.preflight.project import Project
 from runner.store.home import Home
 from runner.workspace.git import git_version
 

@@ -4,14 +4,14 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.auth import trust
-from runner.auth.login import token_url
+from runner.agents.codex.login import token_url
 from runner.config.layers import REPOSITORY_FILE, Layers
 from runner.egress.rules import HostRule, is_loopback, split_authority
 from runner.files import decode_as_saved, write_atomically
-from runner.lifecycle.consent import Project
 from runner.models import RunRecord
 from runner.outcomes import Outcome
+from runner.preflight.project import Project
+from runner.store import trust
 from runner.store.home import Home
 
 _KEY = "setup_allow_host"

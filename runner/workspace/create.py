@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.files import private_folder, sync_folder
-from runner.store.claims import exclusively
+from runner.store.locks import exclusively
 from runner.text import counted, some_of
 from runner.workspace import included
 from runner.workspace.checkout import GITLINK, check_out, fill_submodules

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.auth.leaks import Scan, Secrets
+from runner.credentials.secrets import Scan, Secrets
 from runner.files import remove_tree
 from runner.guest_tree import GuestTree
 from runner.units import KIB, MIB

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from runner.auth.leaks import REDACTED, Secrets
+from runner.credentials.secrets import REDACTED, Secrets
 from runner.guest_tree import Entry, GuestTree
 from runner.workspace.snapshot import FILE_LIMIT
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.auth.leaks import Scan, Secrets
+from runner.credentials.secrets import Scan, Secrets
 from runner.process import Sink
 from runner.workspace import included
 from runner.workspace.fsck import index_info

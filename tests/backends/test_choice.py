@@ -9,10 +9,10 @@ import zipfile
 import pytest
 
 from evals import engines
-from runner.codex.locate import bundled_package, runs_in_any_linux
+from runner.agents.codex.locate import bundled_package, runs_in_any_linux
 from runner.config.settings import Settings
 from runner.errors import Refusal
-from runner.lifecycle.equipment import find_codex
+from runner.preflight.tools import find_codex
 from runner.sandbox import backends
 from runner.sandbox.protocol import Limits, Needs, Offer
 from runner.store.home import Home
@@ -43,7 +43,7 @@ def test_the_first_back_end_that_works_is_taken_and_the_broken_ones_are_named(en
 def test_off_linux_nothing_of_bubblewraps_is_needed(tmp_path):
     program = """
 import os, sys
-import psutil, runner.lifecycle.api
+import psutil, runner.api
 sys.platform = "darwin"
 for name in ("memfd_create", "sched_getaffinity", "sched_setaffinity", "pipe2"):
     delattr(os, name)

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from runner.errors import RunnerError
-from runner.features.snippets.files import collect
 from runner.files import private_folder, remove_tree
 from runner.guest_tree import GuestTree
 from runner.sandbox import disk
@@ -18,6 +17,7 @@ from runner.sandbox.e2b import transfer
 from runner.sandbox.mounts import refuse_links, write_secret
 from runner.sandbox.protocol import Limits, Mount, Spec
 from runner.sandbox.sbx.layout import Layout
+from runner.snippets.files import collect
 from runner.units import MIB
 
 pytestmark = pytest.mark.promise(8)

@@ -4,15 +4,15 @@ import json
 
 import pytest
 
-from runner.features.batch.cluster import bundle, worker
-from runner.features.batch.cluster.errand import send_out
-from runner.features.batch.cluster.wire import PACK, Order, frame, unframe
-from runner.features.batch.places import Brakes
+from runner.features.batch.executors import Brakes
+from runner.features.cluster import bundle, worker
+from runner.features.cluster.remote_run import send_out
+from runner.features.cluster.wire import PACK, Order, frame, unframe
 from runner.features.demo.model import Shell, hand_off
-from runner.lifecycle.ownership import opened
-from runner.lifecycle.plan import Request
-from runner.lifecycle.preflight import Preflight
-from runner.lifecycle.recovery import recover
+from runner.preflight.plan import Request
+from runner.preflight.planner import Preflight
+from runner.runs.ownership import opened
+from runner.runs.recover import recover
 from runner.store.home import Home
 from runner.store.records import read_record
 

@@ -5,10 +5,13 @@ from pathlib import Path
 import pytest
 
 from evals import boundary
-from runner.codex.host import codex_home
+from runner.agents.codex.host import codex_home
 from runner.egress.rules import HostRule
 from runner.features.demo.boundary import OBSERVATIONS, observe_boundary
-from runner.lifecycle import guests, login, network, preflight, probe
+from runner.pipeline import network
+from runner.pipeline.phases import login, probe
+from runner.pipeline.phases import sandbox as guests
+from runner.preflight import planner as preflight
 from runner.sandbox.protocol import Mount
 
 

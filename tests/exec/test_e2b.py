@@ -8,11 +8,11 @@ import pytest
 
 import runner
 from fixtures.e2b.double import KEY
-from runner.features.snippets import log
 from runner.files import private_folder
 from runner.sandbox import backends
 from runner.sandbox.e2b.transfer import unpack
 from runner.sandbox.protocol import Mount, Presence
+from runner.snippets import log
 from runner.store.home import Home
 from tests.backends import test_conformance as conformance
 

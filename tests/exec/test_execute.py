@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import runner
-from runner.features.snippets import languages
+from runner.snippets import languages
 from runner.store.journal import Journal
 
 EVERYWHERE = pytest.mark.parametrize("backend", ["bubblewrap", "docker", "e2b"], indirect=True)

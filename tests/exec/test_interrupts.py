@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import runner
-from runner.features.snippets import files, log
 from runner.sandbox.bubblewrap.sandbox import BubblewrapSandbox
+from runner.snippets import files, log
 
 pytestmark = pytest.mark.promise(10)
 PACKAGE = os.path.dirname(runner.__file__)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.features.snippets.scan import scan
+from runner.snippets.scan import scan
 
 RISKY = {
     "python": [

@@ -11,9 +11,9 @@ from evals import disks, spellings
 from evals.engines import Unavailable
 from evals.faults import FIRED, PROGRAM
 from evals.rig import ROOT, rigged
-from runner.features.apply.journal import Stage
-from runner.features.apply.recovery import interrupted_applies, recover_apply
 from runner.process import ProcessIdentity, wait_until
+from runner.review.apply.journal import Stage
+from runner.review.apply.recovery import interrupted_applies, recover_apply
 from runner.store.home import Home
 from tests.review.desk import Desk
 

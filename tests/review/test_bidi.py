@@ -6,8 +6,8 @@ import unicodedata
 import pytest
 
 from runner.features.demo.model import Shell, hand_off
-from runner.lifecycle.notify import message_for
 from runner.models import RunRecord
+from runner.pipeline.phases.notify import message_for
 from runner.text import one_line, printable
 
 MARKS = "\u061c\u200e\u200f"

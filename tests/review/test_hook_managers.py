@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.features.apply.hooks import Influence
+from runner.review.apply.hooks import Influence
 from runner.workspace.repository import Repository
 
 MANIFEST = {

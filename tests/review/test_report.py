@@ -14,11 +14,11 @@ from markdown_it import MarkdownIt
 
 from evals.rig import RUNNER, rigged
 from runner.features.demo.model import Shell, hand_off
-from runner.features.report import outline
-from runner.features.report.content import report_of
-from runner.features.report.markdown import BODY_LIMIT, as_markdown
-from runner.features.report.page import as_html
-from runner.workspace.patches import numbered, parse_patch
+from runner.review.patches import numbered, parse_patch
+from runner.review.report import outline
+from runner.review.report.content import report_of
+from runner.review.report.markdown import BODY_LIMIT, as_markdown
+from runner.review.report.page import as_html
 
 FILE = "<img src=x onerror=document.title=1>|`é\n# [a](b).txt"
 TITLES = ["Flagged files", "Warnings", "Claims", "Checks", "Diff", "Blocked hosts", "Sandbox", "Timeline", "Tokens"]

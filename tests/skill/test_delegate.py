@@ -11,7 +11,7 @@ from runner.errors import RunnerError
 from runner.features.demo.model import Shell, hand_off
 from runner.features.skill import rule
 from runner.features.skill.delegation import plan_delegation
-from runner.lifecycle.consent import Project
+from runner.preflight.project import Project
 from runner.store.home import Home
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.codex.locate import bundled_package, in_package
+from runner.agents.codex.locate import bundled_package, in_package
 from runner.errors import Refusal
 from runner.features.skill import NAME, files, rule
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.auth.leaks import Secrets
-from runner.auth.login import read_host_login
-from runner.codex.handoff import schema_for
+from runner.agents.codex.login import read_host_login
+from runner.agents.handoff import schema_for
+from runner.credentials.secrets import Secrets
 from runner.features.demo.account import MadeUpAccount
 from runner.process import ProcessIdentity, spawn, supervise
 from runner.sandbox.bubblewrap.cgroups import plan_groups
@@ -18,7 +18,7 @@ from runner.sandbox.protocol import Limits
 from runner.store.journal import Journal
 from runner.store.logs import CappedLog
 from runner.text import printable
-from runner.workspace.flags import flag_changes
+from runner.workspace.risky_changes import flag_changes
 from runner.workspace.snapshot import Change
 
 TOKEN = b"made-up-refresh-0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJ"

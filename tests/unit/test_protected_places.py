@@ -11,11 +11,12 @@ from evals.spellings import bind_mount, exfat_disk, ntfs_disk
 from runner.config.settings import Settings
 from runner.errors import Refusal
 from runner.features.skill import delegation, rule
-from runner.lifecycle import origin, reach
-from runner.lifecycle.plan import Request
+from runner.preflight import grants as reach
+from runner.preflight import source as origin
+from runner.preflight.plan import Request
 from runner.sandbox.bubblewrap.toolchains import find_toolchains
-from runner.store.claims import Claim, Queue
 from runner.store.home import Home
+from runner.store.locks import Claim, Queue
 from runner.store.places import lies_in
 from runner.workspace.git import Git
 

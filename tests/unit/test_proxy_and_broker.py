@@ -12,9 +12,9 @@ import trustme
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runner.auth import broker as broker_module
-from runner.auth import broker_rules
-from runner.auth.broker import Broker
+from runner.credentials import broker as broker_module
+from runner.credentials import broker_rules
+from runner.credentials.broker import Broker
 from runner.egress import gateway as gateway_module
 from runner.egress.gateway import Gateway
 from runner.egress.rules import HostRule, Policy

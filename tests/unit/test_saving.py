@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from evals import engines, spellings
-from runner.auth.leaks import Secrets
+from runner.credentials.secrets import Secrets
 from runner.files import private_folder
 from runner.guest_tree import GuestTree
 from runner.store.home import Home

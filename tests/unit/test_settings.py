@@ -4,11 +4,11 @@ import sys
 import pytest
 
 from evals.rig import ROOT
+from runner.api import Options
 from runner.config.layers import Layers
 from runner.config.settings import Settings
 from runner.config.task import TASK_LIMIT, read_task
 from runner.errors import UsageError
-from runner.lifecycle.api import Options
 
 
 def test_a_flag_beats_the_environment_which_beats_the_repository_which_beats_the_user(tmp_path, monkeypatch):

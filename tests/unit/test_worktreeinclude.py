@@ -6,11 +6,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from runner.auth import trust
 from runner.errors import UsageError
 from runner.features.demo.model import Shell, hand_off
-from runner.lifecycle import reach
-from runner.lifecycle.consent import Project
+from runner.preflight import grants as reach
+from runner.preflight.project import Project
+from runner.store import trust
 from runner.store.home import Home
 
 NAMES = [b".env", b"a", b"b", b"a ", b" a", b"#a", b"!a", b"\t", b"a\r", b"a\rb", b"caf\xe9", b"sub/a", b"sub/b"]

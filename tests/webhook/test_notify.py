@@ -11,8 +11,8 @@ import trustme
 
 from runner.features.demo.loopback import Reply
 from runner.features.demo.model import Shell, hand_off
-from runner.lifecycle.notify import deliver, message_for
 from runner.models import AuthRecord, Handoff, RunRecord
+from runner.pipeline.phases.notify import deliver, message_for
 
 HOSTILE = "<!channel> <@U123> @here <https://example.com|click> & *bold*"
 SECRET = "made-up-secret-path"

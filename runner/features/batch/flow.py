@@ -4,15 +4,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from runner.auth.login import read_host_login
+from runner.agents.codex.login import read_host_login
 from runner.errors import RunnerError, describe
-from runner.features.batch.logbook import Latest, Logbook
-from runner.features.batch.places import WORKER_LOST, WORKER_UNFIT, Brakes, Place, see_through
+from runner.features.batch.executors import WORKER_LOST, WORKER_UNFIT, Brakes, Place, see_through
 from runner.features.batch.planning import plan_for
+from runner.features.batch.progress import Latest, Logbook
 from runner.features.batch.tasks import Task
-from runner.lifecycle.login_checks import check_fitness
-from runner.lifecycle.plan import Plan
 from runner.outcomes import Outcome, State
+from runner.preflight.login import check_fitness
+from runner.preflight.plan import Plan
 from runner.store.home import Home, RunPaths
 from runner.store.records import Document, read_record
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import Refusal, UsageError
-from runner.features.batch.cluster import fitness
+from runner.features.batch.executors import Brakes, Place, ThisMachine
 from runner.features.batch.flow import Batch, Row, rows_of
-from runner.features.batch.logbook import Logbook, Options
-from runner.features.batch.places import Brakes, Place, ThisMachine
 from runner.features.batch.planning import Planner
+from runner.features.batch.progress import Logbook, Options
 from runner.features.batch.tasks import read_batch
-from runner.lifecycle.consent import Ask
-from runner.lifecycle.plan import Plan
+from runner.features.cluster import checks as fitness
+from runner.preflight.plan import Plan
+from runner.preflight.project import Ask
 from runner.store.home import Home
 
 
@@ -60,7 +60,7 @@ class Launch:
             return contextlib.nullcontext(ThisMachine())
         fitness.check_cluster(self.options.ray)
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        from runner.features.batch.cluster.driver import attached
+        from runner.features.cluster.driver import attached
 
         return attached(self.options.ray, self._home, self.plans.values())
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import Refusal
-from runner.features.batch.cluster.fitness import for_workers
-from runner.features.batch.logbook import Options
+from runner.features.batch.progress import Options
 from runner.features.batch.tasks import Shared, Task
-from runner.lifecycle.consent import Ask
-from runner.lifecycle.plan import Plan, Request
-from runner.lifecycle.preflight import Preflight
+from runner.features.cluster.checks import for_workers
+from runner.preflight.plan import Plan, Request
+from runner.preflight.planner import Preflight
+from runner.preflight.project import Ask
 from runner.store.home import Home
 from runner.text import some_of
 

@@ -13,14 +13,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.codex.host import codex_home
+from runner.agents.codex.host import codex_home
+from runner.api import Options, start
 from runner.config.settings import AuthMode, Posture
 from runner.features.demo.loopback import LoopbackServer, Reply, Request
 from runner.features.demo.model import Shell, hand_off
 from runner.features.demo.stage import commit_folder, made_up_user, remove_unless_needed
 from runner.files import private_folder, remove_tree
 from runner.guest_tree import GuestTree
-from runner.lifecycle.api import Options, start
 from runner.models import RunRecord
 from runner.outcomes import Outcome, State
 from runner.sandbox.protocol import HOST_GRACE_S, KILL_AFTER_S

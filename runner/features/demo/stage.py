@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.auth.login import TOKEN_URL_VARIABLE
-from runner.codex.locate import bundled_package, in_package
+from runner.agents.codex.locate import bundled_package, in_package
+from runner.agents.codex.login import TOKEN_URL_VARIABLE
+from runner.api import Options
 from runner.features.demo.account import MadeUpAccount
 from runner.features.demo.model import ScriptedModel
 from runner.files import remove_tree
-from runner.lifecycle.api import Options
 from runner.store.home import Home
 from runner.workspace.git import Git
 from runner.workspace.source import Source

@@ -6,10 +6,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from runner.api import start
 from runner.features.demo.model import Shell, hand_off
 from runner.features.demo.stage import commit_folder, made_up_user
 from runner.files import remove_tree
-from runner.lifecycle.api import start
 from runner.models import RunRecord
 from runner.progress import Listener
 from runner.shipped import shipped

@@ -15,11 +15,11 @@ from runner.config.task import MOST_TASK_BYTES, TASK_LIMIT, checked_task
 from runner.errors import Refusal, RunnerError, UsageError
 from runner.files import decode_as_saved
 from runner.guest_tree import GuestTree
-from runner.lifecycle import inside_codex
-from runner.lifecycle.consent import Project
-from runner.lifecycle.plan import Plan, Request
-from runner.lifecycle.preflight import Preflight
-from runner.lifecycle.standing import Standing
+from runner.preflight import inside_codex
+from runner.preflight.plan import Plan, Request
+from runner.preflight.planner import Preflight
+from runner.preflight.project import Project
+from runner.preflight.trust import Standing
 from runner.store.home import Home
 from runner.store.places import is_same_place, lies_in
 from runner.workspace.git import git_version

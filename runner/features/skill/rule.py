@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 from typing import Literal
 
-from runner.codex.host import codex_home
+from runner.agents.codex.host import codex_home
 from runner.errors import Refusal
 from runner.features.skill import NAME
 from runner.files import private_folder, write_atomically

@@ -7,17 +7,17 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from runner.auth.lineage import Lineage
+from runner.credentials.account_lock import Lineage
 from runner.errors import Refusal, RunnerError, describe
 from runner.features.webhook.tickets import CANCELLED_EARLY, Ticket, Tickets
-from runner.lifecycle import notify
-from runner.lifecycle.control import request_stop
-from runner.lifecycle.detached import detach
-from runner.lifecycle.plan import Plan, Request
-from runner.lifecycle.preflight import Preflight
-from runner.lifecycle.recovery import recover
 from runner.outcomes import Outcome, State
+from runner.pipeline.phases import notify
+from runner.preflight.plan import Plan, Request
+from runner.preflight.planner import Preflight
 from runner.process import wait_until
+from runner.runs.control import request_stop
+from runner.runs.detached import detach
+from runner.runs.recover import recover
 from runner.store.home import Home, RunPaths
 from runner.store.records import is_live, read_record
 from runner.units import format_duration

@@ -10,7 +10,7 @@ from runner.egress.gateway import Gateway
 from runner.errors import RunnerError
 from runner.process import end, wait_until
 from runner.sandbox.container import options
-from runner.sandbox.container.lending import Loan
+from runner.sandbox.container.chown import Loan
 from runner.sandbox.container.options import BORROWER, OWNER_LABEL, Setup
 from runner.sandbox.mounts import refuse_links, write_secret
 from runner.sandbox.piped import gate, relay

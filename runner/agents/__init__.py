@@ -1,0 +1,1 @@
+"""The coding agents: one protocol, and a folder for each agent."""

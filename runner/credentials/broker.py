@@ -1,0 +1,134 @@
+"""The broker: the guest asks with a key that is good for one run, and the host adds the login."""
+
+import json
+import secrets
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import h11
+import urllib3
+
+from runner.agents.codex.login import Login, read_host_login
+from runner.credentials import broker_rules
+from runner.credentials.broker_rules import Rejected
+from runner.credentials.secrets import Secrets
+from runner.egress.gateway import Decision
+from runner.egress.rules import HostRule
+from runner.egress.upstream import Routes
+from runner.egress.wire import HEAD_TIMEOUT_S, Peer, answer
+from runner.errors import Refusal
+from runner.units import KIB, MIB, format_size
+
+BODY_LIMIT = 32 * MIB
+_BODIES_AT_ONCE = 4
+_TIMEOUT = urllib3.Timeout(connect=15, read=600)
+
+
+class Broker:
+    def __init__(
+        self, upstream: str, login_file: Path, *, max_requests: int | None, restricted: bool, routes: Routes
+    ) -> None:
+        """``upstream`` is https, or http on loopback. ``restricted`` refuses what would run on the server."""
+        self.key = f"run-key-{secrets.token_urlsafe(32)}"
+        self.requests = 0
+        self.exhausted = False
+        self.log: Callable[[Decision], None] = lambda decision: None
+        self._upstream, self._host = upstream, HostRule.for_url(upstream)
+        self._login_file, self._first = login_file, read_host_login(login_file)
+        self._max_requests, self._restricted = max_requests, restricted
+        self._secrets = Secrets()
+        self._lock, self._room = threading.Lock(), threading.Semaphore(_BODIES_AT_ONCE)
+        self._pool = routes.pool_for(upstream, retries=False, timeout=_TIMEOUT, maxsize=_BODIES_AT_ONCE)
+
+    def close(self) -> None:
+        self.key = secrets.token_urlsafe(32)
+        self._pool.clear()
+
+    def serve(self, connection: socket.socket) -> None:
+        guest = Peer(connection, h11.SERVER)
+        try:
+            reply = self._forward(guest)
+        except Rejected as rejected:
+            self._note(False, str(rejected))
+            error = {"message": f"The runner's broker: {rejected}.", "type": "broker_error"}
+            answer(connection, rejected.status, json.dumps({"error": error}), "application/json")
+            return
+        try:
+            self._relay(reply, guest)
+        except urllib3.exceptions.HTTPError as error:
+            self._note(True, f"the reply broke off: {type(error).__name__}")
+        finally:
+            reply.close()
+            reply.release_conn()
+
+    def _forward(self, guest: Peer) -> urllib3.BaseHTTPResponse:
+        try:
+            request = guest.receive(HEAD_TIMEOUT_S)
+            if not isinstance(request, h11.Request):
+                raise ConnectionAbortedError
+            path = broker_rules.admit(request.method, request.target, list(request.headers), self.key)
+            with self._room:
+                body = b"".join(_body(guest))
+                body = broker_rules.restricted_body(body) if self._restricted else body
+                headers = broker_rules.headers_from_guest(list(request.headers)) | self._spend()
+                reply = self._pool.request(
+                    "POST", self._upstream + path, body=body, headers=headers, redirect=False, preload_content=False
+                )
+        except urllib3.exceptions.HTTPError as error:
+            raise Rejected(502, f"{self._host} cannot be reached: {self._secrets.redact_text(str(error))}") from None
+        except (h11.ProtocolError, TimeoutError):
+            raise Rejected(400, "the request is malformed, too large or too slow") from None
+        if 300 <= reply.status < 400:
+            reply.close()
+            raise Rejected(502, f"{self._host} answered with a redirect, which is never followed")
+        self._note(True, f"{path} answered {reply.status}")
+        return reply
+
+    def _spend(self) -> dict[str, str]:
+        """Count one request, and return the real headers for it."""
+        try:
+            login = read_host_login(self._login_file)
+        except Refusal:
+            raise Rejected(401, "the host's login is gone, or cannot be read") from None
+        if login.is_chatgpt != self._first.is_chatgpt or (login.is_chatgpt and login.lineage != self._first.lineage):
+            raise Rejected(401, "the host is now logged in to another account")
+        with self._lock:
+            if self._max_requests is not None and self.requests >= self._max_requests:
+                self.exhausted = True
+                raise Rejected(400, "the run has used up its --max-requests")  # the one status that is not retried
+            self.requests += 1
+            self._secrets.learn(login.raw)
+        return _credentials(login)
+
+    def _relay(self, reply: urllib3.BaseHTTPResponse, guest: Peer) -> None:
+        received = [(name.lower().encode(), value.encode("latin-1")) for name, value in reply.headers.items()]
+        passed = [
+            pair for pair in broker_rules.headers_to_guest(received) if not self._secrets.found_in(b" ".join(pair))
+        ]
+        guest.send(h11.Response(status_code=reply.status, headers=[*passed, (b"connection", b"close")]))
+        arriving = iter(partial(reply.read1, 64 * KIB, decode_content=True), b"")
+        for chunk in filter(None, self._secrets.redacted_live(arriving)):
+            guest.send(h11.Data(chunk))
+        guest.send(h11.EndOfMessage())
+
+    def _note(self, allowed: bool, reason: str) -> None:
+        self.log(Decision(self._host.host, self._host.port or 0, allowed, reason, brokered=True))
+
+
+def _body(guest: Peer) -> Iterator[bytes]:
+    if guest.http.they_are_waiting_for_100_continue:
+        guest.send(h11.InformationalResponse(status_code=100, headers=[]))
+    size = 0
+    while isinstance(event := guest.receive(HEAD_TIMEOUT_S), h11.Data):
+        if (size := size + len(event.data)) > BODY_LIMIT:
+            raise Rejected(413, f"the request is larger than {format_size(BODY_LIMIT)}")
+        yield bytes(event.data)
+
+
+def _credentials(login: Login) -> dict[str, str]:
+    if login.is_chatgpt:
+        return {"authorization": f"Bearer {login.tokens['access_token']}", "chatgpt-account-id": login.account_id}
+    return {"authorization": f"Bearer {login.document['OPENAI_API_KEY']}"}

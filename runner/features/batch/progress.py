@@ -1,0 +1,93 @@
+"""What `--resume` goes on from: the options of a batch, and each task's latest run, written before that run opens."""
+
+import contextlib
+import hashlib
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from runner.errors import Refusal
+from runner.files import private_folder
+from runner.models import Model
+from runner.preflight.plan import Typed
+from runner.store.home import Home, RunPaths
+from runner.store.journal import Journal
+from runner.store.liveness import HeldLock
+
+
+class Options(Model):
+    """What was typed for the batch. `--trusted` is not among it, since the checkout can change before a resume."""
+
+    flags: dict[str, Any] = {}
+    valued: list[str] = []
+    """Once stored: the variables that were typed with a value."""
+    base: str | None = None
+    untrusted: bool = False
+    jobs: int | None = None
+    ray: str | None = None
+
+    def over(self, earlier: "Options") -> "Options":
+        typed = self.model_dump(exclude_defaults=True)
+        flags = Typed(flags=earlier.flags, valued=earlier.valued).again(self.flags, trusted=True)
+        return earlier.model_copy(update=typed | {"flags": flags})
+
+
+class Latest(Model):
+    id: str
+    outcome: str | None = None
+    exit_code: int | None = None
+    """Both are set once the task needs no further run. They outlast `clean --evidence`."""
+
+
+class Logbook:
+    def __init__(self, home: Home, file: Path, cwd: Path) -> None:
+        """The folder is part of a batch's name, since it decides the repository and where checks run."""
+        name = hashlib.sha256(bytes(file.resolve()) + b"\0" + bytes(cwd)).hexdigest()[:16]
+        self._home, self._file, self._folder = home, file, home.root / "batches" / name
+        self._journal = Journal.read(self._folder / "journal.jsonl")
+        self._lock = threading.Lock()
+        self._ids: set[str] = set()
+
+    @property
+    def options(self) -> Options | None:
+        stored = self._journal.written["record"]
+        return Options(**stored) if stored else None
+
+    def latest(self, key: str) -> Latest | None:
+        stored = self._journal.written["ledger"].get(key)
+        return Latest(**stored) if stored else None
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        private_folder(self._home.root)
+        lock = HeldLock.take(private_folder(self._folder), 0.5)
+        if lock is None:
+            raise Refusal("batch_is_live", f"another runner is working through {self._file}", "runner ls")
+        try:
+            self._journal = Journal.read(self._journal.path)
+            yield
+        finally:
+            lock.release()
+
+    def forget(self) -> None:
+        self._journal.path.unlink(missing_ok=True)
+        self._journal = Journal(self._journal.path)
+
+    def note_options(self, options: Options) -> None:
+        typed = Typed.of(options.flags, ".", None)
+        stored = options.model_dump() | {"flags": typed.flags, "valued": typed.valued}
+        self._journal.append("options", {"record": stored})
+
+    def new_run(self, key: str) -> RunPaths:
+        with self._lock:
+            # The store knows only of runs that have opened.
+            while (paths := self._home.new_run()).id in self._ids:
+                pass
+            self._ids.add(paths.id)
+        self.note(key, Latest(id=paths.id))
+        return paths
+
+    def note(self, key: str, latest: Latest) -> None:
+        with self._lock:
+            self._journal.append("task", {"ledger": {key: latest.model_dump()}})

@@ -1,0 +1,139 @@
+"""A worker's side: the same lifecycle, in a state folder of its own, on the node's copy of the repository."""
+
+import contextlib
+import os
+import queue
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import runner
+from runner.api import execute_plan
+from runner.errors import Refusal, RunnerError
+from runner.features.cluster import bundle
+from runner.features.cluster.wire import CHUNK, HEARTBEAT_S, PACK, Ending, Order, frame, is_log
+from runner.files import private_folder, remove_tree, write_atomically
+from runner.models import RunRecord
+from runner.outcomes import State
+from runner.preflight import tools as equipment
+from runner.preflight.plan import Plan
+from runner.process import Cancellation
+from runner.progress import Event
+from runner.runs import clean as cleanup
+from runner.runs.control import request_stop
+from runner.runs.recover import recover
+from runner.store.home import Home, RunPaths
+from runner.store.records import read_all, read_record
+from runner.workspace.git import Git, git_version, lines
+
+
+def worker_home() -> Home:
+    """Apart from the node's own runs: a worker can share its machine with the batch, whose run has the same id."""
+    return Home(private_folder(private_folder(Home.current().root) / "worker"))
+
+
+def carry_out(order: Order, fetch: Callable[[], Iterable[bytes]]) -> Iterator[bytes]:
+    """Frames: progress, then the files, then the ending. Raises `RunnerError` where this node cannot run it."""
+    home = worker_home()
+    paths = home.run(str(order.plan.run_id))
+    plan = _for_this_node(order, paths)
+    if bundle.unpack_once(home, order, fetch):
+        _close_lost_runs(home)
+    events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+    cancellation = Cancellation()
+
+    def listen(event: Event) -> None:
+        if event.kind == "opened" and order.lease:  # among the run's private files, and so removed with them
+            write_atomically(plan.login_file, order.lease.encode(), sync=False)
+        events.put(event)
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(execute_plan, home, plan, listen, cancellation)
+        running.add_done_callback(lambda _: events.put(None))
+        try:
+            yield from _progress(events)
+        finally:
+            cancellation.cancel()  # only heard if Ray has interrupted the task
+    yield from _results(paths, running.result())
+
+
+def stop(run_id: str) -> None:
+    request_stop(worker_home().run(run_id))
+
+
+def forget(repository: str) -> None:
+    """Remove a batch's copy of the repository, unless a run that stayed on this node needs it."""
+    home = worker_home()
+    git_dir = bundle.repository_on_node(home, repository)
+    if not any(isinstance(record, dict) and record["repo"] == str(git_dir) for record in read_all(home)):
+        remove_tree(git_dir)
+
+
+def _for_this_node(order: Order, paths: RunPaths) -> Plan:
+    """Every choice stays the user's. The node's own settings and login play no part."""
+    plan, home = order.plan, paths.home
+    if (wanted := plan.versions["runner"]) != runner.__version__:
+        fix = f"install sandboxed-runner[ray]=={wanted} on every node"
+        raise Refusal("other_version", f"it has runner {runner.__version__}", fix)
+    git_dir = bundle.repository_on_node(home, order.repository)
+    versions = {"runner": wanted, "git": git_version()}
+    offer = equipment.find_sandbox(plan.settings, home, None)
+    codex, versions["codex"] = equipment.find_codex(plan.settings, home, offer, may_install=True)
+    here = {
+        "source": plan.source.model_copy(update={"root": git_dir, "git_dir": git_dir}),
+        "offer": offer,
+        "codex": codex,
+        "limits": equipment.limits_for(plan.settings),
+        "login_file": paths.private / "lease.json",
+        "versions": versions | {offer.backend: offer.version},
+        "warnings": list(offer.warnings),
+    }
+    return plan.model_copy(update=here)
+
+
+def _close_lost_runs(home: Home) -> None:
+    """Those of an earlier batch, whose process died. Their work is saved here, and their leases are removed."""
+    without_checks = Cancellation()
+    without_checks.cancel()
+    for paths in map(home.run, home.open_run_ids()):
+        with contextlib.suppress(RunnerError):
+            if read_record(paths)["state"] == State.INTERRUPTED:
+                recover(paths, cancellation=without_checks)
+
+
+def _progress(events: "queue.SimpleQueue[Event | None]") -> Iterator[bytes]:
+    while True:
+        try:
+            event = events.get(timeout=HEARTBEAT_S)
+        except queue.Empty:
+            event = Event("", "waiting")
+        if event is None:
+            return
+        yield frame("phase", text=event.text) if event.kind == "phase" else frame("alive")
+
+
+def _results(paths: RunPaths, record: RunRecord) -> Iterator[bytes]:
+    for name in filter(is_log, sorted(os.listdir(paths.evidence))):
+        yield from _file(paths.evidence / name)
+    other_refs: dict[str, str] = {}
+    if record.result_commit:
+        git = Git.at(Path(str(record.git_dir)), isolated=True)
+        if record.bundled_refs:
+            other_refs = bundle.unbundle(git, paths.evidence / "guest-refs.bundle")
+        wanted = lines([record.result_commit, *other_refs.values(), f"^{record.base_commit}"])
+        with (paths.evidence / PACK).open("wb") as stream:
+            git.run("pack-objects", "-q", "--revs", "--stdout", stdin=wanted, sink=stream.write)
+        yield from _file(paths.evidence / PACK)
+        (paths.evidence / PACK).unlink()
+    # `clean` refuses a run that is in quarantine, or that holds work which is in no commit.
+    stays = cleanup.clean(paths.home, paths, cleanup.Wishes(evidence=True, bundle_is_elsewhere=True)).refused
+    left_in = str(paths.home.root) if stays else None
+    ending = Ending(record=record, head=record.result_commit, other_refs=other_refs, left_in=left_in)
+    yield frame("ending", ending.model_dump_json().encode())
+
+
+def _file(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as stream:
+        yield frame("file", stream.read(CHUNK), name=path.name)
+        yield from (frame("file", chunk, name=path.name) for chunk in iter(partial(stream.read, CHUNK), b""))

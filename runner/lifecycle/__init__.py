@@ -1,1 +1,0 @@
-"""One run, from preflight to teardown, and its recovery. Start reading at `run.py`."""

@@ -1,0 +1,1 @@
+"""The phases of a run. Start reading at `run.py`."""

@@ -1,0 +1,66 @@
+"""Running the user's own commands, set-up and checks, in a guest."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from runner.egress.gateway import Gateway
+from runner.models import CommandRecord
+from runner.pipeline.context import Run
+from runner.pipeline.phases.sandbox import Guest
+from runner.sandbox.protocol import Command
+from runner.store.logs import CappedLog
+from runner.text import one_line
+from runner.units import format_duration
+
+# People write these for bash, as with `source .venv/bin/activate`.
+_SHELL = ["/bin/sh", "-c", 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"']
+
+
+def run_each(
+    run: Run, guest: Guest, commands: Sequence[str], *, folder: str, logs: str, timeout: float, gateway: Gateway | None
+) -> Iterator[CommandRecord]:
+    """Run commands in order, under one deadline for all."""
+    deadline = time.monotonic() + timeout
+    for number, command in enumerate(commands, 1):
+        run.halt_if_cancelled()
+        run.tell("command", command)
+        name = f"{logs}-{number}.log"
+        with CappedLog(run.log(name)) as log:
+            result = guest.sandbox.run(
+                Command(
+                    [*_SHELL, command],
+                    timeout=max(deadline - time.monotonic(), 0.001),
+                    stdout=log.write,
+                    stderr=log.write,
+                    cwd=guest.folder(folder),
+                    env=guest.env,
+                    gateway=gateway,
+                    should_stop=run.cancelled,
+                )
+            )
+        guest.record_what_held()
+        if result.ending == "stopped":
+            run.halt_if_cancelled()
+        if log.cut:
+            run.warn(f"{name} is truncated: it keeps the start and the end of the output")
+        if result.limit_hit:
+            run.warn(f"`{one_line(command, 80)}` ran into the {result.limit_hit} limit")
+        yield CommandRecord(
+            command=command,
+            exit_code=result.exit_code,
+            passed=result.exit_code == 0,
+            timed_out=result.ending != "exited",
+            duration_s=round(result.duration_s, 3),
+            log=name,
+        )
+        if result.ending != "exited":
+            return
+
+
+def describe_failure(record: CommandRecord, timeout: float, flag: str) -> str:
+    how = (
+        f"passed its deadline ({flag} {format_duration(timeout)})"
+        if record.timed_out
+        else f"exited with {record.exit_code}"
+    )
+    return f"`{one_line(record.command, 120)}` {how}"

@@ -1,0 +1,1 @@
+"""One file for each phase. `pipeline/run.py` has their order."""

@@ -1,0 +1,1 @@
+"""From a request to a plan: everything that is checked and decided before a run exists."""

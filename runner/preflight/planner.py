@@ -1,0 +1,211 @@
+"""Preflight: look at everything that a run needs, report every problem at once, and leave nothing behind."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import runner
+from runner.agents.codex.host import codex_home
+from runner.agents.codex.locate import Codex
+from runner.agents.codex.login import read_host_login, token_url
+from runner.egress.rules import HostRule
+from runner.egress.upstream import Routes
+from runner.errors import Refusal, RunnerError, UsageError
+from runner.preflight import grants as reach
+from runner.preflight import inside_codex
+from runner.preflight import login as login_checks
+from runner.preflight import source as origin
+from runner.preflight import tools as equipment
+from runner.preflight.plan import Plan, Request, Typed
+from runner.preflight.project import Ask, Project
+from runner.preflight.trust import Standing
+from runner.sandbox.protocol import Mount, Offer
+from runner.store.home import Home
+from runner.text import counted
+from runner.units import MIB, format_size
+from runner.workspace.git import git_version
+from runner.workspace.source import Source
+
+_FREE_DISK = 256 * MIB
+
+
+@dataclass
+class Finding:
+    name: str
+    detail: str = ""
+    problem: RunnerError | None = None
+
+
+class Preflight:
+    """Bad settings raise `UsageError` at once. Everything else becomes a finding."""
+
+    def __init__(self, request: Request, home: Home, *, ask: Ask | None = None, may_install: bool = True) -> None:
+        if refusal := inside_codex.refusal():
+            raise refusal  # every other finding would only mislead
+        self.findings: list[Finding] = []
+        self._request, self._home = request, home
+        self._versions = {"runner": runner.__version__}
+        self._project: Project | None = None
+        self._source: Source | None = None
+        self._mounts: list[Mount] = []
+        self._variables: dict[str, str] = {}
+        self._instructions: list[str] = []
+        self._lineage: str | None = None
+        self._offer: Offer | None = None
+        self._codex: Codex | None = None
+
+        self._check_workspace()
+        self._standing = Standing.of(request, self._project, self._source, home, ask)
+        self.settings, self.warnings = self._standing.settings, self._standing.warnings
+        self._report_trust()
+        self._check_reach()
+        self._check_login()
+        self._check_disk()
+        self._check_sandbox()
+        if request.kind == "task":
+            self._check_codex(may_install and not self.problems)
+
+    @property
+    def problems(self) -> list[RunnerError]:
+        return [finding.problem for finding in self.findings if finding.problem]
+
+    def plan(self) -> Plan:
+        if self.problems:
+            raise Refusal.of(self.problems)
+        assert self._source and self._offer
+        request, layers = self._request, self._standing.layers
+        folders = {key: self._source.subfolder if layers.origin(key) == "flag" else "." for key in ("setup", "verify")}
+        return Plan(
+            kind=request.kind,
+            task=request.task,
+            earlier=request.earlier,
+            typed=Typed.of(layers.values["flag"], self._source.subfolder, self._standing.trusted_config),
+            settings=self.settings,
+            source=self._source,
+            trusted=self._standing.trusted,
+            codex=self._codex,
+            offer=self._offer,
+            limits=equipment.limits_for(self.settings),
+            login_file=codex_home() / "auth.json",
+            token_url=token_url(),
+            lineage=self._lineage,
+            mounts=self._mounts,
+            variables=self._variables,
+            instructions=self._instructions,
+            setup_folder=folders["setup"],
+            verify_folder=folders["verify"],
+            versions=self._versions,
+            warnings=self.warnings,
+        )
+
+    @contextlib.contextmanager
+    def _checking(self, name: str) -> Iterator[Finding]:
+        finding = Finding(name)
+        self.findings.append(finding)
+        try:
+            yield finding
+        except UsageError:
+            raise
+        except RunnerError as error:
+            finding.problem = error
+
+    def _check_workspace(self) -> None:
+        request = self._request
+        with self._checking("git") as finding:
+            finding.detail = self._versions["git"] = git_version()
+        if finding.problem:
+            return
+        with self._checking("repository") as finding:
+            self._project = origin.find_project(request, self._home)
+            self._source = source = origin.find_source(request, self._project, self._home)
+            finding.detail = {
+                "scratch": "none: a scratch folder",
+                "directory": f"{source.root}, edited in place",
+                "worktree": f"{source.root} at {str(source.base_commit)[:10]}",
+            }[source.kind]
+        if request.branch and self._project and self._project.repository:
+            with self._checking("branch") as finding:
+                self._project.repository.check_new_branch(request.branch)
+                finding.detail = request.branch
+
+    def _report_trust(self) -> None:
+        standing = self._standing
+        if self._project or self._request.scratch:
+            detail = "trusted" if standing.trusted else "not trusted, and no login crosses"
+            self.findings.append(Finding("trust", detail, standing.refusal))
+
+    def _check_reach(self) -> None:
+        settings, source, patterns = self.settings, self._source, self._standing.include_patterns
+        for path in dict.fromkeys(settings.ro):
+            with self._checking("mount") as finding:
+                self._mounts.append(reach.read_only_mount(path, self._home))
+                finding.detail = f"{path}, read-only"
+        for name in dict.fromkeys(settings.skill):
+            with self._checking("skill") as finding:
+                self._mounts.append(reach.skill_mount(name, self._home))
+                finding.detail = f"{name}, read-only"
+        for path in settings.instructions:
+            with self._checking("instructions") as finding:
+                self._instructions.append(reach.instructions(path, self._home))
+                finding.detail = path
+        for entry in settings.env:
+            with self._checking("variable") as finding:
+                finding.detail, value = reach.variable(entry)
+                self._variables[finding.detail] = value
+        if self._project:
+            self.warnings += self._project.include_warnings()
+        if patterns and source and source.kind == "worktree" and self._project and self._project.repository:
+            with self._checking("included") as finding:
+                source.included = reach.included_files(self._project.repository, patterns, self._home)
+                finding.detail = f"{counted(len(source.included), 'file')} from .worktreeinclude"
+        with self._checking("network") as finding:
+            routes = Routes.from_environment()
+            finding.detail = f"closed, but for the model and {counted(len(settings.allow_host), 'allowed host')}"
+            if proxy := routes.tunnels or routes.plain:
+                finding.detail += f", through {proxy.host}:{proxy.port}"
+
+    def _check_login(self) -> None:
+        with self._checking("login") as finding:
+            if self.settings.auth == "none":
+                finding.detail = "none crosses"
+                return
+            login = read_host_login(codex_home() / "auth.json")
+            HostRule.for_url(token_url())
+            self._lineage = login.lineage
+            finding.detail = f"{'ChatGPT' if login.is_chatgpt else 'API key'}, lineage {login.lineage}"
+            given = [
+                self._request.task,
+                self.settings.model_dump_json(),
+                *self._variables.values(),
+                *self._instructions,
+            ]
+            login_checks.keep_out_of_request(login, given)
+            self.warnings += login_checks.check_fitness(login, self.settings, self._home)
+
+    def _check_disk(self) -> None:
+        root = self._home.root
+        with self._checking("disk") as finding:
+            nearest = next(folder for folder in (root, *root.parents) if os.path.exists(folder))
+            if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+                raise Refusal("bad_state_folder", f"{root} cannot be written", "set RUNNER_HOME to a folder of yours")
+            free = shutil.disk_usage(nearest).free
+            if free < _FREE_DISK:
+                message = f"{root} has {format_size(free)} free, and a run needs {format_size(_FREE_DISK)} to start"
+                raise Refusal("disk_full", message, "runner clean, or set RUNNER_HOME to another disk")
+            finding.detail = f"{format_size(free)} free in {root}"
+
+    def _check_sandbox(self) -> None:
+        checkout, in_place = self._source.root if self._source else None, bool(self._request.workspace)
+        with self._checking("sandbox") as finding:
+            self._offer = offer = equipment.find_sandbox(self.settings, self._home, checkout, in_place=in_place)
+            self._versions[offer.backend] = offer.version
+            self.warnings += offer.warnings
+            finding.detail = f"{offer.backend} {offer.version}" + (f", image {offer.image}" if offer.image else "")
+
+    def _check_codex(self, may_install: bool) -> None:
+        with self._checking("codex") as finding:
+            self._codex, version = equipment.find_codex(self.settings, self._home, self._offer, may_install=may_install)
+            self._versions["codex"], program = version, self._codex.program
+            finding.detail = version + (f" at {program}" if program.exists() else ", still to be installed")

@@ -1,0 +1,116 @@
+"""Making the commits with the user's identity, hooks, filters and signing. No ref or file of theirs changes."""
+
+import os
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from runner.errors import RunnerError
+from runner.review.apply.commit_tree import CommitTree
+from runner.review.apply.filters import Filters, turned_off
+from runner.review.apply.hooks import HOOKS, Influence
+from runner.review.apply.steps import Step, Steps
+from runner.text import one_line, some_of
+from runner.workspace.as_user import UsersGit
+from runner.workspace.git import GitError
+from runner.workspace.repository import Repository
+from runner.workspace.snapshot import Change, changes
+from runner.workspace.trial_merge import hand_over
+
+# These tell the world of a commit, so they wait until a branch of the user's has it.
+_AFTERWARDS = ("post-commit", "reference-transaction")
+_RUN_BY_COMMIT = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-index-change")
+
+
+class Committer:
+    def __init__(
+        self, repository: Repository, git: UsersGit, steps: Steps, *, hooks: bool, on_line: Callable[[str], None]
+    ) -> None:
+        _check_identity(git)
+        self._repository = repository
+        self._steps = steps
+        self._on_line = on_line
+        self._filters = Filters(repository, git, [step.paths for step in steps.steps], [steps.onto, steps.original])
+        self._warnings: list[str] = []
+
+        folder = self._hooks_folder = repository.root / git.run("rev-parse", "--git-path", "hooks")
+        unsafe = Influence(repository, steps.touched).on_hooks(folder) if hooks else dict.fromkeys(HOOKS, "")
+        self._hooks = {
+            name: folder / name for name in HOOKS if name not in unsafe and os.access(folder / name, os.X_OK)
+        }
+        self.skipped_hooks = [name for name, cause in unsafe.items() if cause]
+        self._warnings += [
+            f"the {name} hook was not run, since the result changes {one_line(unsafe[name])}; "
+            "read that file before your next git command"
+            for name in self.skipped_hooks
+        ]
+        self._git = git.with_config(*turned_off(self._filters.skipped))
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys([*self._filters.warnings, *self._warnings]))
+
+    @property
+    def git(self) -> UsersGit:
+        """For writing files and refs in the user's checkout, with no filter or hook that the result has a hand in."""
+        return self._git if "reference-transaction" in self._hooks else self._git.without_hooks()
+
+    def make_commits(self, branch: str, folder: Path) -> list[str]:
+        """They end up in the repository, on no branch. Hooks are told that they are for ``branch``."""
+        cleaned = [self._filters.clean(step.paths, step.tree) for step in self._steps.steps]
+        tree = CommitTree(self._repository, self._git, folder / "tree")
+        tree.create(branch, self._steps.onto, folder / "hooks")
+        if self._hooks.keys() & _RUN_BY_COMMIT:
+            tree.copy_files(self._steps.touched)
+        self._write_hooks(folder / "hooks", tree.route_to(self._hooks_folder))
+        by_hooks: set[str] = set()
+        for step, changed in zip(self._steps.steps, cleaned, strict=True):
+            by_hooks.update(self._commit(tree, step, changed))
+        if by_hooks:
+            self._warnings.append(f"your hooks changed what was committed, in: {some_of(sorted(by_hooks), 20)}")
+        commits = tree.plumbing.text("rev-list", "--reverse", f"{self._steps.onto}..HEAD", "--").split()
+        hand_over(tree.plumbing, self._repository, commits[-1], self._steps.onto)
+        return commits
+
+    def run_post_commit(self) -> None:
+        if hook := self._hooks.get("post-commit"):
+            # An alias gets what git gives a hook. `git hook run` needs git 2.36.
+            git = self._git.with_config(f"alias.runner-post-commit=!{shlex.quote(str(hook))} >&2")
+            try:
+                git.run("runner-post-commit", on_line=self._on_line)
+            except GitError:
+                self._warnings.append("your post-commit hook failed, or was stopped")
+
+    def _commit(self, tree: CommitTree, step: Step, changed: dict[str, Change]) -> list[str]:
+        """Return the paths that hooks changed."""
+        tree.stage(changed)
+        staged = tree.plumbing.text("write-tree", "--missing-ok")
+        options = ("--quiet", "--allow-empty", "--cleanup=whitespace", "--file=-")
+        try:
+            tree.git.run("commit", *options, stdin=step.message.encode(), on_line=self._on_line)
+        except GitError as error:
+            fix = "see what your hooks or your signing said; --message rewords the commit, and --no-hooks skips hooks"
+            raise GitError(error.code, error.message, fix) from None
+        by_hooks = changes(tree.plumbing, staged, "HEAD")
+        if by_hooks:
+            self._filters.check_not_skipped(path for path, change in by_hooks.items() if change.status != "D")
+        return list(by_hooks)
+
+    def _write_hooks(self, folder: Path, originals: Path) -> None:
+        """Git can turn off all hooks, but not one. So it gets stand-ins, which call those that may run."""
+        folder.mkdir(parents=True)
+        for name in self._hooks.keys() - _AFTERWARDS:
+            (folder / name).write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.quote(str(originals / name))} "$@"\n'))
+            (folder / name).chmod(0o700)
+        if not all(os.access(stand_in, os.X_OK) for stand_in in folder.iterdir()):  # git would pass over them
+            message = f"your hooks cannot run, since {folder} is on a disk that is mounted noexec"
+            raise RunnerError("commit_failed", message, "set RUNNER_HOME to another folder, or pass --no-hooks")
+
+
+def _check_identity(git: UsersGit) -> None:
+    try:
+        for role in ("AUTHOR", "COMMITTER"):
+            git.run("var", f"GIT_{role}_IDENT")
+    except GitError:
+        fix = "git config --global user.name NAME; git config --global user.email ADDRESS"
+        raise RunnerError("no_identity", "git does not know who you are, so it cannot commit", fix) from None

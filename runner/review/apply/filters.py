@@ -1,0 +1,185 @@
+"""Putting the agent's files through the user's clean filters, such as git-crypt and Git LFS.
+
+A guest has no filters. It sees files as git stores them, and what it writes is stored as it is. Here every filter runs
+in the user's checkout, under the attributes that hold there.
+"""
+
+import hashlib
+import re
+import shlex
+import tempfile
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from runner.errors import Refusal
+from runner.review.apply.hooks import Influence
+from runner.text import one_line
+from runner.workspace.as_user import UsersGit
+from runner.workspace.git import Git, GitError, lines, nul_joined
+from runner.workspace.repository import Repository
+from runner.workspace.snapshot import Change, changes
+
+_FILE_MODES = ("100644", "100755")
+_NO_FILTER = ("unspecified", "unset", "set")
+
+
+def filter_names(git: Git, paths: Iterable[str], *options: str) -> dict[str, str]:
+    """The filter of each path that has one."""
+    answer = git.text("check-attr", *options, "-z", "--stdin", "filter", stdin=nul_joined(paths)).split("\0")[:-1]
+    return {path: name for path, name in zip(answer[::3], answer[2::3], strict=True) if name not in _NO_FILTER}
+
+
+def turned_off(names: Iterable[str]) -> list[str]:
+    """Settings under which these filters do not run."""
+    return [f"filter.{name}.{key}" for name in names for key in ("clean=", "smudge=", "process=", "required=false")]
+
+
+def configured_filters(repository: Repository) -> set[str]:
+    matches = (re.fullmatch(r"filter\.(.+)\.(clean|smudge|process)", key) for key in repository.config)
+    return {match[1] for match in matches if match and repository.config[match[0]]}
+
+
+def unfiltered_twins(repository: Repository, head: str, since: str, result: str) -> dict[str, Change]:
+    """The agent's own form of each file that an earlier apply has stored through a filter.
+
+    A merge would otherwise take the two forms of one file for a conflict.
+    """
+    theirs = changes(repository.git, since, result)
+    filtered = filter_names(repository.git, theirs)
+    if not filtered:
+        return {}
+    twins = {}
+    for path, ours in changes(repository.git, since, head).items():
+        if path in filtered and ours.new_mode in _FILE_MODES:
+            content = _smudged_digest(repository, ours.new_id, path)
+            change = theirs[path]
+            for mode, blob in ((change.old_mode, change.old_id), (change.new_mode, change.new_id)):
+                if mode in _FILE_MODES and _digest(repository, blob) == content:
+                    twins[path] = replace(ours, new_id=blob)
+    return twins
+
+
+class Filters:
+    def __init__(
+        self, repository: Repository, git: UsersGit, steps: list[dict[str, Change]], history: list[str]
+    ) -> None:
+        """``history`` names the user's own commits, whose blobs have been through the filters already."""
+        touched = {path for changed in steps for path in changed}
+        self._repository = repository
+        self._git = git.without_hooks()
+        self._history = history
+        self._configured = configured_filters(repository)
+        self._changes_attributes = any(Path(path).name.casefold() == ".gitattributes" for path in touched)
+        self.skipped = Influence(repository, touched).on_filters()
+        self.warnings = [
+            f"your filter {name} was not run, since the result changes {one_line(cause)}"
+            for name, cause in self.skipped.items()
+        ]
+        self._names = filter_names(repository.git, touched)
+        self._stored = self._stored_blobs({change.new_id for changed in steps for change in changed.values()})
+
+    def clean(self, changed: Mapping[str, Change], tree: str) -> dict[str, Change]:
+        """The changes as the user's git would store them. ``tree`` is the one that they lead to."""
+        files = {path: change for path, change in changed.items() if change.new_mode in _FILE_MODES}
+        names = self._names_added_by(tree, files) | self._names
+        cleaned = {
+            path: replace(change, new_id=self._stored_form(path, change.new_id, names.get(path)))
+            for path, change in files.items()
+        }
+        return {**changed, **cleaned}
+
+    def check_not_skipped(self, paths: Iterable[str]) -> None:
+        """For files that a hook has staged."""
+        for path, name in filter_names(self._repository.git, paths).items():
+            self._check_usable(name, path)
+
+    def _stored_form(self, path: str, blob: str, name: str | None) -> str:
+        stored_by = self._filter_that_stored(blob)
+        if stored_by and not name:
+            self.warnings.append(
+                f"{one_line(path)} came from under your filter {stored_by}, so it holds that filter's stored form"
+            )
+        if not name or name == stored_by:
+            return blob
+        if stored_by:
+            message = f"{one_line(path)} was stored by your filter {stored_by}, and now falls under {one_line(name)}"
+            raise Refusal("filter_skipped", message, "move that file yourself, and start the task again")
+        self._check_usable(name, path)
+        if not self._can(name, "clean"):
+            return blob
+        # Git stores the bytes as they are when a filter that is not required fails.
+        git = self._git.with_config(f"filter.{name}.required=true", "core.safecrlf=false")
+        content = self._repository.git.run("cat-file", "blob", blob)
+        try:
+            return git.run("hash-object", "-w", "--stdin", f"--path={path}", stdin=content)
+        except GitError as error:
+            message = f"your filter {name} failed on {one_line(path)}: {error.message}"
+            raise GitError(error.code, message, "make `git add` work for such a file, and apply it again") from None
+
+    def _can(self, name: str, direction: str) -> bool:
+        return any(self._repository.config.get(f"filter.{name}.{key}") for key in (direction, "process"))
+
+    def _check_usable(self, name: str, path: str) -> None:
+        subject = f"{one_line(path)} must go through the filter {one_line(name)}"
+        if cause := self.skipped.get(name):
+            message = f"{subject}, which is not run since the result changes {one_line(cause)}"
+            fix = f"read the change to {one_line(cause)}, commit it yourself, and apply it again"
+            raise Refusal("filter_skipped", message, fix)
+        if name not in self._configured:
+            as_it_is = shlex.join(["git", "config", f"filter.{one_line(name)}.clean", "cat"])
+            fix = f"set it up, as `git-crypt unlock` or `git lfs install` do; or, to store such files raw: {as_it_is}"
+            raise Refusal("filter_skipped", f"{subject}, which is not set up here", fix)
+
+    def _names_added_by(self, tree: str, paths: Collection[str]) -> dict[str, str]:
+        """What the result's own attributes ask for, of the filters that the user cannot do without."""
+        if not self._changes_attributes:
+            return {}
+        with tempfile.TemporaryDirectory(prefix="runner-index-") as folder:
+            git = self._repository.git.on(self._repository.root, Path(folder, "index"))
+            git.run("read-tree", "--no-sparse-checkout", tree)
+            names = filter_names(git, paths, "--cached")
+        in_use = set(filter_names(self._repository.git, self._repository.git.fields("ls-files", "-z")).values())
+        required = {name for name in self._configured if self._repository.is_on(f"filter.{name}.required")}
+        return {path: name for path, name in names.items() if name in in_use | required}
+
+    def _stored_blobs(self, blobs: set[str]) -> dict[str, tuple[str, str]]:
+        """The path and filter of those among ``blobs`` that the agent has only moved, copied or brought back."""
+        git = self._repository.git
+        entries = [entry for commit in self._history for entry in git.fields("ls-tree", "-r", "-z", commit)]
+        found = [(entry.split()[2], entry.partition("\t")[2]) for entry in entries if entry.startswith(_FILE_MODES)]
+        if paths := [path for path in self._names if "\n" not in path]:
+            command = ("--literal-pathspecs", "rev-list", "--objects", "--missing=allow-any", "--stdin")
+            earlier = git.text(*command, stdin=lines([*self._history, "--", *paths])).split("\n")
+            found += [(blob, path) for blob, _, path in (row.partition(" ") for row in earlier) if path in self._names]
+        found = [(blob, path) for blob, path in found if blob in blobs]
+        names = filter_names(git, {path for _, path in found})
+        return {blob: (path, names[path]) for blob, path in found if path in names}
+
+    def _filter_that_stored(self, blob: str) -> str | None:
+        if blob not in self._stored:
+            return None
+        path, name = self._stored[blob]
+        if name in self.skipped or not self._can(name, "smudge"):
+            return name
+        # A file that is older than its pattern was never filtered, and smudging leaves it as it is.
+        smudged = _smudged_digest(self._repository, blob, path)
+        if smudged == hashlib.sha256().digest():  # git-crypt also makes nothing of a raw file that is short
+            return name if self._git.run("hash-object", "--stdin", f"--path={path}") == blob else None
+        return None if smudged == _digest(self._repository, blob) else name
+
+
+def _digest(repository: Repository, blob: str) -> bytes:
+    digest = hashlib.sha256()
+    repository.git.run("cat-file", "blob", blob, sink=digest.update)
+    return digest.digest()
+
+
+def _smudged_digest(repository: Repository, blob: str, path: str) -> bytes | None:
+    digest = hashlib.sha256()
+    git = UsersGit(repository.root).without_hooks().with_config("core.autocrlf=false")
+    try:
+        git.run("cat-file", "--filters", f"--path={path}", blob, sink=digest.update)
+    except GitError:
+        return None
+    return digest.digest()

@@ -1,0 +1,57 @@
+"""Checking the merged tree in a sandbox, before the checkout takes it."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from runner.api import execute_plan
+from runner.errors import UsageError
+from runner.models import RunRecord
+from runner.preflight.plan import Request, Typed
+from runner.preflight.planner import Preflight
+from runner.progress import Listener
+from runner.store.home import Home
+from runner.store.records import Document
+
+# What shapes a sandbox for checks. The rest of what was typed for the run was for its agent.
+_CARRIED_OVER = (
+    *("setup", "setup_inputs", "setup_allow_host", "allow_host", "ro", "env"),
+    *("setup_timeout", "verify_timeout", "memory", "cpus", "backend", "image"),
+    *("policy", "disk", "seccomp", "require", "region", "reuse_setup"),
+)
+
+
+def request_for(home: Home, record: Document, root: Path, merged: str, flags: dict[str, Any], trusted: bool) -> Request:
+    """What was typed for the run holds again, unless ``flags`` replace it. Config files are read anew."""
+    typed = Typed.read(home.run(record["id"]).evidence)
+    again = typed.again(flags, trusted=record["trusted"] or trusted)
+    carried = {key: value for key, value in again.items() if key in _CARRIED_OVER and key not in flags}
+    # The run's own checks are the ones to pass, whatever runner.toml says by now.
+    if record["verify_commands"]:
+        carried["verify"] = record["verify_commands"]
+    for key in carried.keys() & {"setup", "verify"}:
+        if (folder := record[f"{key}_folder"]) != ".":  # the two can differ, so both are given from the root
+            carried[key] = [f"cd {shlex.quote(f'./{folder}')} || exit; {command}" for command in carried[key]]
+    return Request(
+        f"Check run {record['id']} after a merge",
+        root,
+        carried | flags,
+        base=merged,
+        trusted=trusted,
+        trusted_config=typed.trusted_config,
+        # The merge is on no branch, so nothing else would show that a stranger had a hand in it.
+        untrusted=not (record["trusted"] or trusted),
+        check_only=True,
+    )
+
+
+def recheck(home: Home, request: Request, listener: Listener) -> RunRecord:
+    try:
+        plan = Preflight(request, home).plan()
+    except UsageError as error:
+        if error.code != "no_checks":
+            raise
+        message = "--verify has nothing to run: the run had no checks, and no config file names one"
+        raise UsageError(error.code, message, "set `verify` in runner.toml, as `runner init` does") from None
+    plan.becomes_last = False  # `last` goes on naming the run that is being applied
+    return execute_plan(home, plan, listener)

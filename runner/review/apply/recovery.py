@@ -1,0 +1,119 @@
+"""One apply at a time in each checkout, and finding those that were interrupted."""
+
+import contextlib
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.errors import Refusal
+from runner.files import private_folder, remove_tree, sync_folder, write_atomically
+from runner.review.apply.checkout import Checkout
+from runner.review.apply.journal import ApplyJournal, remove_leftovers
+from runner.review.apply.settle import settle
+from runner.store.home import Home
+from runner.store.liveness import is_held
+from runner.store.locks import exclusively
+from runner.workspace.repository import Repository
+
+_LOCK_WAIT_S = 1800
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    run_id: str
+    checkout: Path
+    key: str
+    is_here: bool
+
+    def __str__(self) -> str:
+        return f"the apply of run {self.run_id} in {self.checkout} was interrupted"
+
+
+def interrupted_applies(home: Home) -> list[Interrupted]:
+    """It changes nothing."""
+    here = _checkout_at(Path.cwd())
+    found = {}
+    for marker in sorted((home.root / "applies").glob("*.json")):
+        with contextlib.suppress(FileNotFoundError):  # it has just ended
+            stored = json.loads(marker.read_bytes())
+            is_here = here is None or stored["common_dir"] == str(here.common_dir)
+            found[marker.stem] = Interrupted(stored["run"], Path(stored["root"]), marker.stem, is_here)
+    # No marker names a repository that has moved since.
+    if here and (journal := ApplyJournal.find(here)) and not journal.living("runner"):
+        found[_key(here)] = Interrupted(journal.state.run_id, here.root, _key(here), is_here=True)
+    return [one for one in found.values() if not is_held(_lock(home, one.key))]
+
+
+def recover_apply(home: Home, interrupted: Interrupted) -> str:
+    """Finish it or take it back, and say which."""
+    with exclusively(_lock(home, interrupted.key), _LOCK_WAIT_S):
+        repository = _checkout_at(interrupted.checkout)
+        if not repository or _key(repository) != interrupted.key:
+            _remove_folder(home, interrupted.key)
+            return f"{interrupted}, and that checkout is gone; if it has moved, run `runner recover` there"
+        return _settle_earlier(home, repository) or f"{interrupted}, and left nothing to finish or take back"
+
+
+@contextlib.contextmanager
+def sole_apply(home: Home, repository: Repository) -> Iterator[str | None]:
+    """Wait for other applies in this checkout. Settle one that was interrupted, and yield what became of it."""
+    with exclusively(_lock(home, _key(repository)), _LOCK_WAIT_S):
+        yield _settle_earlier(home, repository)
+
+
+@contextlib.contextmanager
+def work_folder(home: Home, checkout: Checkout, run_id: str) -> Iterator[Path]:
+    """A folder for temporary files, with a marker by which `runner recover` finds the checkout from anywhere."""
+    repository = checkout.repository
+    folder = _folder(home, _key(repository))
+    try:
+        private_folder(folder.parent)
+        marker = {"run": run_id, "root": str(repository.root), "common_dir": str(repository.common_dir)}
+        write_atomically(folder.with_suffix(".json"), json.dumps(marker).encode())
+        sync_folder(home.root)
+        yield Path(tempfile.mkdtemp(dir=private_folder(folder)))
+    finally:
+        if not ApplyJournal.find(repository):
+            _remove_folder(home, _key(repository))
+
+
+def _settle_earlier(home: Home, repository: Repository) -> str | None:
+    said = None
+    if journal := ApplyJournal.find(repository):
+        if owner := journal.living("runner"):  # one with another state folder, which our lock does not hold off
+            raise Refusal("checkout_busy", f"another apply is at work here, as process {owner.pid}", "wait for it")
+        said = f"the apply of run {journal.state.run_id} was interrupted: {settle(journal).summary}"
+    remove_leftovers(repository)
+    _remove_folder(home, _key(repository))
+    return said
+
+
+def _remove_folder(home: Home, key: str) -> None:
+    # A hook can leave files that are not the user's to remove, as Docker does. That must fail no apply.
+    with contextlib.suppress(OSError):
+        remove_tree(_folder(home, key))
+    _folder(home, key).with_suffix(".json").unlink(missing_ok=True)  # last, since it leads a recovery here
+
+
+def _checkout_at(folder: Path) -> Repository | None:
+    try:
+        repository = Repository.find(folder)
+    except Refusal:
+        return None
+    return repository if repository.checkout else None
+
+
+def _key(repository: Repository) -> str:
+    return hashlib.sha256(os.fsencode(repository.git_dir)).hexdigest()[:16]
+
+
+def _lock(home: Home, key: str) -> Path:
+    return home.locks / "checkouts" / f"{key}.lock"
+
+
+def _folder(home: Home, key: str) -> Path:
+    return home.root / "applies" / key

@@ -1,0 +1,1 @@
+"""What is done with runs: starting, waiting, stopping, recovering, following up and cleaning."""

@@ -1,0 +1,239 @@
+"""Freeing the disk that finished runs and caches take."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from runner.errors import Refusal, RunnerError
+from runner.files import remove_tree, size_on_disk, sync_folder
+from runner.models import Model, RunRecord, now
+from runner.outcomes import State
+from runner.runs.moved_repo import follow_move, new_place
+from runner.runs.ownership import locked, typed_record
+from runner.store.home import Home, RunPaths
+from runner.store.journal import Journal
+from runner.store.liveness import HeldLock
+from runner.store.records import read_record, write_record
+from runner.text import some_of, storable
+from runner.workspace.hand_back import ONLY_COPIES, is_ours, is_registered_to_us, unregister
+from runner.workspace.leftovers import is_checked_out, leftovers, refs_holding
+from runner.workspace.places import Workspace
+from runner.workspace.result import branch_tip
+from runner.workspace.source import Source
+
+Kind = Literal["worktree", "kept_files", "branch", "repository", "evidence", "cache"]
+_SWEPT: dict[str, Kind] = {
+    "worktrees": "worktree",
+    "kept": "kept_files",
+    "repos": "repository",
+    "runs": "evidence",
+    "cache/*": "cache",
+}
+
+
+@dataclass(frozen=True)
+class Wishes:
+    dry_run: bool = False
+    older_than_s: float = 0
+    keep_cache: int = 0
+    """So many bytes of the most lately used caches stay."""
+    evidence: bool = False
+    branches: bool = False
+    force: bool = False
+    """Give up work that is on no branch. It never reaches what is not ours, or a run that is not finished."""
+    bundle_is_elsewhere: bool = False
+    """The guest's other branches and stashes have been passed on, so the evidence is not their only copy."""
+
+
+class Removal(Model):
+    run_id: str | None = None
+    kind: Kind
+    name: str
+    bytes: int = 0
+    ignored_files: list[str] = []
+
+
+class Refused(Model):
+    run_id: str
+    code: str
+    message: str
+    fix: str
+
+
+class Cleaned(Model):
+    dry_run: bool
+    removed: list[Removal] = []
+    refused: list[Refused] = []
+
+
+def clean(home: Home, only: RunPaths | None, wishes: Wishes) -> Cleaned:
+    cleaned = Cleaned(dry_run=wishes.dry_run)
+    if not wishes.dry_run:
+        cleaned.removed += _sweep(home, only)
+    for paths in [only] if only else map(home.run, home.run_ids()):
+        try:
+            cleaned.removed += _clean_run(paths, wishes)
+        except RunnerError as error:
+            cleaned.refused.append(Refused(run_id=paths.id, **RunnerError.as_json(error)))
+    if not only:
+        cleaned.removed += _clean_caches(home, wishes)
+    return cleaned
+
+
+def _clean_run(paths: RunPaths, wishes: Wishes) -> list[Removal]:
+    record = typed_record(paths)
+    if (now() - (record.finished_at or record.created_at)).total_seconds() < wishes.older_than_s:
+        return []
+    if record.state is not State.FINISHED or paths.private.exists():
+        fix = f"runner {'wait' if record.state is State.RUNNING else 'diagnose'} {paths.id}"
+        raise Refusal("not_finished", f"run {paths.id} is {record.state.replace('finished', 'closing')}", fix)
+    with contextlib.nullcontext() if wishes.dry_run else locked(paths):
+        if not wishes.dry_run and new_place(read_record(paths), Path.cwd()):
+            follow_move(paths, Path.cwd())
+            record = typed_record(paths)
+        # Every refusal comes before the first removal.
+        steps = list(_steps(paths, record, wishes))
+        if not wishes.dry_run:
+            for _, remove in steps:
+                remove()
+            if not wishes.evidence:
+                _note_cleaned(paths, record, wishes)
+    return [removal for removal, _ in steps]
+
+
+def _steps(paths: RunPaths, record: RunRecord, wishes: Wishes) -> Iterator[tuple[Removal, Callable[[], object]]]:
+    def folder(kind: Kind, path: Path, ignored: list[str] | None = None) -> Removal:
+        names = [storable(name) for name in ignored or []]
+        return Removal(
+            run_id=paths.id, kind=kind, name=storable(str(path)), bytes=size_on_disk(path), ignored_files=names
+        )
+
+    git_dir = Path(record.git_dir) if record.git_dir else None
+    workspace = Workspace(Source(kind=record.workspace, git_dir=git_dir), paths)
+    if os.path.lexists(paths.worktree):
+        yield (
+            folder("worktree", paths.worktree, _check_worktree(workspace, wishes)),
+            partial(_discard_worktree, workspace),
+        )
+    elif is_registered_to_us(workspace) or _is_half_removed(workspace.registration):
+        yield folder("worktree", workspace.registration), partial(unregister, workspace)
+    if paths.kept.exists():
+        if not wishes.force and (names := [name for name in ONLY_COPIES if (paths.kept / name).exists()]):
+            raise _only_copy(paths, f"{paths.kept} holds work that is on no branch ({some_of(names)})")
+        ignored = sorted(os.listdir(paths.kept / "ignored")) if (paths.kept / "ignored").is_dir() else []
+        yield folder("kept_files", paths.kept, ignored), partial(_discard, paths.kept)
+    if paths.repository.exists():
+        # A scratch run's branch is here alone. An in-place run's snapshots are evidence.
+        if wishes.branches if record.workspace == "scratch" else wishes.evidence:
+            if record.workspace == "scratch" and not wishes.force:
+                raise _only_copy(paths, f"{paths.repository} holds the only copy of the result")
+            yield folder("repository", paths.repository), partial(_discard, paths.repository)
+        elif wishes.evidence:
+            raise _only_copy(paths, "without its record, nothing would lead to this result", "--branches --force")
+    elif wishes.branches and record.branch and (tip := branch_tip(workspace, record.branch)):
+        _check_branch(workspace, record.branch, tip, record, wishes)
+        delete = partial(workspace.git.run, "update-ref", "-d", f"refs/heads/{record.branch}", tip)
+        yield Removal(run_id=paths.id, kind="branch", name=record.branch), delete
+    if wishes.evidence:
+        if record.bundled_refs and not (wishes.force or wishes.bundle_is_elsewhere):
+            only = f"its evidence holds the only copy of {some_of(record.bundled_refs)}"
+            raise _only_copy(paths, only, "--evidence --force")
+        yield folder("evidence", paths.evidence), partial(_discard, paths.evidence)
+
+
+def _check_worktree(workspace: Workspace, wishes: Wishes) -> list[str]:
+    """The ignored files that would go with it."""
+    paths, tree = workspace.paths, workspace.paths.worktree
+    if not is_ours(workspace):
+        raise Refusal("not_ours", f"{tree} is no longer this run's worktree", "remove it yourself, if you want it gone")
+    if not is_registered_to_us(workspace):
+        if wishes.force:
+            return []
+        raise _only_copy(paths, f"git no longer lists {tree}, so its files may be on no branch")
+    if (workspace.registration / "locked").exists():
+        raise Refusal("worktree_locked", f"somebody has locked {tree}", f"git worktree unlock {tree}")
+    found = leftovers(workspace)
+    if found.edited and not wishes.force:
+        raise _only_copy(paths, f"{tree} has edits that are on no branch: {some_of(found.edited)}")
+    if not found.head_is_kept and not wishes.force:
+        raise _only_copy(paths, f"{tree} has commits that are on no branch")
+    return found.ignored
+
+
+def _check_branch(workspace: Workspace, branch: str, tip: str, record: RunRecord, wishes: Wishes) -> None:
+    fix = "leave out --branches"
+    if tip != record.result_commit:
+        raise Refusal("not_ours", f"the branch {branch} has moved since the run", fix)
+    if is_checked_out(workspace.git, branch, apart_from=workspace.paths.worktree):
+        raise Refusal("branch_in_use", f"the branch {branch} is checked out", f"switch to another, or {fix}")
+    if not wishes.force and refs_holding(workspace.git, tip) == [f"refs/heads/{branch}"]:
+        raise _only_copy(workspace.paths, f"the branch {branch} is not merged", "--branches --force")
+
+
+def _only_copy(paths: RunPaths, message: str, flags: str = "--force") -> Refusal:
+    return Refusal("unsaved_work", message, f"save what you need, or give it up: runner clean {paths.id} {flags}")
+
+
+def _note_cleaned(paths: RunPaths, record: RunRecord, wishes: Wishes) -> None:
+    """By what is gone now, since a `clean` that was killed may have removed some of it."""
+    changes: dict[str, object] = {
+        "kept_dir": None,
+        "next": [command for command in record.next if not command.startswith("runner clean")],
+    }
+    if record.workspace != "directory":
+        changes["worktree"] = None
+    if wishes.branches and record.branch:
+        changes |= {"branch": None, "next": []}
+    if any(getattr(record, key) != value for key, value in changes.items()):
+        Journal(paths.journal).append("cleaned", {"record": changes})
+        write_record(paths, read_record(paths) | changes)
+
+
+def _discard(folder: Path) -> None:
+    """Renamed first, so that a half-removed folder is never taken for a whole one, or for one that was edited."""
+    doomed = folder.with_name(f".{folder.name}.old")
+    remove_tree(doomed)
+    folder.rename(doomed)
+    sync_folder(folder.parent)
+    remove_tree(doomed)
+
+
+def _discard_worktree(workspace: Workspace) -> None:
+    _discard(workspace.paths.worktree)
+    unregister(workspace)
+
+
+def _is_half_removed(registration: Path) -> bool:
+    return registration.is_dir() and not (registration / "gitdir").exists()
+
+
+def _sweep(home: Home, only: RunPaths | None) -> Iterator[Removal]:
+    """Finish what an earlier `clean` had begun to remove."""
+    name = f".{only.id}*.old" if only else ".*.old"
+    for folder, kind in _SWEPT.items():
+        for doomed in list(home.root.glob(f"{folder}/{name}")):
+            size = size_on_disk(doomed)
+            remove_tree(doomed)
+            yield Removal(kind=kind, name=storable(str(doomed)), bytes=size)
+
+
+def _clean_caches(home: Home, wishes: Wishes) -> Iterator[Removal]:
+    # A run locks the environments and downloads that it uses. It may need anything else for as long as it is open.
+    kinds = ("environments", "downloads") if home.open_run_ids() else ("*",)
+    entries = [entry for kind in kinds for entry in home.cache.glob(f"{kind}/[!.]*")]
+    room = wishes.keep_cache
+    for entry in sorted(entries, key=lambda entry: -entry.lstat().st_mtime):
+        size = size_on_disk(entry)
+        room -= size
+        if (wishes.keep_cache and room >= 0) or time.time() - entry.lstat().st_mtime < wishes.older_than_s:
+            continue
+        if lock := HeldLock.take(entry, 0):
+            if not wishes.dry_run:
+                _discard(entry)
+            lock.release()
+            yield Removal(kind="cache", name=storable(str(entry)), bytes=size)

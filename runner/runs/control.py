@@ -1,0 +1,34 @@
+"""Waiting for a run that another process owns, and asking it to stop."""
+
+import math
+import signal
+
+from runner.pipeline.phases import sandbox as guests
+from runner.process import ProcessIdentity, wait_until
+from runner.runs.ownership import load, locked
+from runner.store.home import RunPaths
+from runner.store.journal import Journal
+from runner.store.records import is_live
+
+
+def wait_for(paths: RunPaths, timeout: float | None) -> bool:
+    """Whether the run's owner has let go of it."""
+    return wait_until(lambda: not is_live(paths), math.inf if timeout is None else timeout)
+
+
+def request_stop(paths: RunPaths) -> None:
+    """A live run saves its work and tears down. Of an interrupted one, only the guest is stopped."""
+    if not paths.private.is_dir():
+        return
+    if not is_live(paths):
+        with locked(paths):
+            if paths.plan.exists():
+                guests.stop_all(load(paths))
+        return
+    try:
+        paths.stop_request.touch()
+    except FileNotFoundError:
+        return  # it has just closed
+    except OSError:  # the disk is full
+        ledger = Journal.read(paths.journal).written["ledger"]
+        ProcessIdentity(ledger["owner_pid"], ledger["owner_started"]).send(signal.SIGTERM)

@@ -1,0 +1,48 @@
+"""Making the request for a run that goes on from an earlier one's result and thread."""
+
+from pathlib import Path
+from typing import Any
+
+from runner.errors import Refusal
+from runner.outcomes import State
+from runner.preflight.plan import Earlier, Request, Typed
+from runner.runs.ownership import typed_record
+from runner.store.home import RunPaths
+
+
+def follow_up(paths: RunPaths, task: str, flags: dict[str, Any], *, branch: str | None, trusted: bool) -> Request:
+    """What was typed for the earlier run holds again, unless ``flags`` replace it. Config files are read anew."""
+    record = typed_record(paths)
+    if record.state is not State.FINISHED:
+        fix = f"runner {'wait' if record.state is State.RUNNING else 'diagnose'} {record.id}"
+        raise Refusal("not_finished", f"run {record.id} is {record.state}", fix)
+    if record.kind != "task" or not (record.result_commit and record.base_commit):
+        raise Refusal("no_result", f"run {record.id} left no work to go on from", 'runner start "your task"')
+    home = Path(str(record.git_dir if record.workspace == "scratch" else record.repo))
+    if not home.is_dir():
+        raise Refusal("no_result", f"{home}, which held the result of run {record.id}, is gone", "runner ls --all")
+    typed = Typed.read(paths.evidence)
+    cwd = home / typed.subfolder
+    return Request(
+        task,
+        cwd if cwd.is_dir() else home,
+        typed.again(flags, trusted=record.trusted or trusted),
+        branch=branch,
+        workspace=home if record.workspace == "directory" else None,
+        scratch=record.workspace == "scratch",
+        trusted=trusted,
+        trusted_config=typed.trusted_config,
+        # The result of a stranger's code is on a branch of the user's now, and must not pass for their own.
+        untrusted=not record.trusted and not trusted,
+        earlier=Earlier(
+            id=record.id,
+            task=record.task,
+            base_commit=record.base_commit,
+            base_is_snapshot=record.base_is_snapshot,
+            result_commit=record.result_commit,
+            succeeded=record.exit_code == 0,
+            thread_id=record.attempts[-1].thread_id if record.attempts else None,
+            thread_usage=record.thread_usage,
+            left_behind=[flag.path for flag in record.flagged_files if flag.path not in record.changed_files],
+        ),
+    )

@@ -1,0 +1,106 @@
+"""Going on with a run from its journal, and the ways out of each preserved outcome."""
+
+import os
+import signal
+from pathlib import Path
+from typing import Literal
+
+from runner.errors import Refusal, RunnerError
+from runner.files import remove_tree
+from runner.models import RunRecord
+from runner.outcomes import Outcome, State
+from runner.pipeline.context import Run
+from runner.pipeline.run import finish
+from runner.pipeline.state import Ledger
+from runner.process import Cancellation, ProcessIdentity
+from runner.progress import Listener
+from runner.runs.abandon import abandon, abandon_damaged
+from runner.runs.moved_repo import follow_move
+from runner.runs.ownership import discard_unopened, load, locked, sign, typed_record
+from runner.store.home import RunPaths
+from runner.store.journal import Journal
+from runner.store.records import write_record
+from runner.workspace.loose_files import scrub
+
+WayOut = Literal["redact", "abandon"]
+
+
+def recover(
+    paths: RunPaths,
+    way_out: WayOut | None = None,
+    listener: Listener | None = None,
+    cancellation: Cancellation | None = None,
+) -> RunRecord | None:
+    """The record afterwards, or ``None`` for a run that died before it began. A live run raises `Refusal`."""
+    if discard_unopened(paths):
+        return None
+    with locked(paths):
+        follow_move(paths, Path.cwd())
+        if not paths.private.is_dir():
+            return typed_record(paths)
+        stored = Journal.read(paths.journal).written["record"]
+        if stored.get("state") == State.FINISHED:  # killed between the last journal line and the last sweep
+            write_record(paths, stored)
+            remove_tree(paths.private)
+            return RunRecord(**stored)
+        try:
+            run = load(paths, listener, cancellation)
+        except RunnerError as error:
+            if way_out == "abandon" and error.code == "damaged_run":
+                return abandon_damaged(paths)
+            raise
+        last_reason = run.record.reason
+        if way_out == "redact":
+            _redact(run)
+        _distrust_unsynced_work(run)
+        _reopen(run)
+        return abandon(run, last_reason) if way_out == "abandon" or run.ledger.abandoned else finish(run)
+
+
+def _distrust_unsynced_work(run: Run) -> None:
+    """A restart loses what was not synced, and leaves such files empty or old, with nothing to tell them by."""
+    ledger = run.ledger
+    if ledger.agent_started and not ledger.agent_read and _has_restarted(ledger):
+        run.fail(Outcome.CANCELLED, "the machine restarted before the agent's work was on the disk", signal.SIGKILL)
+        run.warn("files that the agent wrote just before the restart may be empty or out of date")
+
+
+def _has_restarted(ledger: Ledger) -> bool:
+    boot, has_boot_id, _ = ledger.owner_started.partition("+")
+    if has_boot_id:
+        me = ProcessIdentity.of(os.getpid())
+        return me is not None and not me.started.startswith(boot)
+    import psutil
+
+    return float(ledger.owner_started or 0) < psutil.boot_time()
+
+
+def _reopen(run: Run) -> None:
+    """Nothing is written yet: stopping the guest comes first, also on a full disk."""
+    sign(run)
+    run.is_recovering = True
+    run.paths.stop_request.unlink(missing_ok=True)
+    record = run.record
+    record.state = State.RUNNING
+    record.outcome = record.reason = record.exit_code = None
+
+
+def _redact(run: Run) -> None:
+    ledger = run.ledger
+    if ledger.redacted and not ledger.leak:
+        return  # an earlier try got this far
+    if not ledger.leak or not ledger.login or ledger.login.crossed_at is None:
+        raise Refusal("nothing_to_redact", f"no credential was found in run {run.id}", f"runner recover {run.id}")
+    scrub(run.workspace.tree, ledger.login.crossed_at, run.secrets.login_only())
+    run.warn(
+        f"your login was taken out of {ledger.leak.partition(', which')[0]}; the model's provider may have seen it"
+    )
+    if not ledger.saved:
+        run.warn("the work is saved as one commit, without the guest's own commits, branches and stashes")
+    elif ledger.bundle_leak:
+        run.warn("the guest's other branches and stashes are dropped")
+    ledger.keep_guest_git = ledger.keep_guest_git and ledger.saved and not ledger.bundle_leak
+    ledger.squash = not ledger.saved
+    ledger.redacted = True
+    ledger.leak = ledger.bundle_leak = None
+    run.note("redacted")

@@ -1,0 +1,55 @@
+"""Choosing the back end for a snippet. Preflight costs more than most snippets do, so its answer is kept a while."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+from runner.preflight import grants as reach
+from runner.preflight import inside_codex
+from runner.sandbox import backends
+from runner.sandbox.protocol import Needs, Offer
+from runner.snippets.settings import Terms
+from runner.store.home import Home
+
+_FRESH_S = 60
+_MOST_KEPT = 32
+_kept: dict[str, tuple[float, Offer]] = {}
+
+
+def offer_for(terms: Terms, home: Home) -> Offer:
+    # The environment decides which toolchains are seen, which engine is asked, and what must stay hidden.
+    key = repr((terms.backend, terms.image, terms.limits, bool(terms.allow_host), home.root, dict(os.environ)))
+    if (kept := _kept.get(key)) and time.monotonic() < kept[0]:
+        return kept[1]
+    if refusal := inside_codex.refusal():
+        raise refusal
+    needs = Needs(
+        limits=terms.limits,
+        hidden=list(reach.hidden_places(home)),
+        checkout=None,
+        cache=home.cache,
+        bundled_tools=_bundled_tools(),
+        image=terms.image,
+        snippet=True,
+        network=bool(terms.allow_host),
+    )
+    offer = backends.choose(terms.backend, needs)
+    if len(_kept) >= _MOST_KEPT:
+        _kept.clear()
+    _kept[key] = (time.monotonic() + _FRESH_S, offer)
+    return offer
+
+
+def forget() -> None:
+    """After a sandbox broke: what preflight found may have changed."""
+    _kept.clear()
+
+
+def _bundled_tools() -> Path | None:
+    if shutil.which("bwrap"):
+        return None  # the system's goes first anyway, and finding Codex's loads the models
+    from runner.agents.codex.locate import bundled_package
+
+    package = bundled_package()
+    return package / "codex-resources" if package else None
