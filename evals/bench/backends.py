@@ -19,7 +19,7 @@ from runner.egress.gateway import Gateway
 from runner.egress.rules import Policy
 from runner.files import private_folder
 from runner.sandbox import backends
-from runner.sandbox.protocol import Command, Limits, Mount, Needs, Presence, Spec
+from runner.sandbox.protocol import Command, Limits, Mount, Presence, Requirements, Spec
 from runner.units import GIB
 
 _STEPS = ("preflight", "create", "command", "remove")
@@ -74,7 +74,9 @@ def _one_life(engine: engines.Engine, folder: Path, taken: Timings) -> None:
     workspace = Mount(source=tree, target=backend.workspace_path(tree), writable=True)
     spec = Spec(f"runner-bench-{os.urandom(6).hex()}", private_folder(folder / "backend"), workspace, [], limits)
     with timed("preflight"):
-        offer = backend.offer(Needs(limits=limits, hidden=[], checkout=None, cache=folder / "c", image=engine.image))
+        offer = backend.offer(
+            Requirements(limits=limits, hidden=[], checkout=None, cache=folder / "c", image=engine.image)
+        )
     with timed("create"):
         sandbox = backend.create(offer, spec, lambda handle: None)
     try:

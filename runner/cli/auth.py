@@ -14,11 +14,11 @@ from runner.cli import options
 from runner.cli.output import AsJson, RunId, say, say_json, say_rows
 from runner.config.layers import Layers
 from runner.credentials import refresh as refreshing
-from runner.credentials.account_lock import Lineage
+from runner.credentials.account_lock import AccountLock
 from runner.errors import Refusal, UsageError
 from runner.runs import reconcile as reconciling
 from runner.store.home import Home
-from runner.store.locks import Claim
+from runner.store.locks import LockRequest
 from runner.units import format_duration
 
 auth = typer.Typer(help="Look at your login, refresh it, or settle a copy that changed.", rich_markup_mode=None)
@@ -82,7 +82,7 @@ def _show_status(home: Home, *, as_json: bool) -> None:
         if not unreconciled:
             raise
         say(f"warning: {refusal}", err=True)
-    claims = Lineage(home, login.lineage).claims() if login else []
+    claims = AccountLock(home, login.lineage).claims() if login else []
     expiry = login.expires_at if login else None
     document = {
         "file": str(path),
@@ -109,6 +109,6 @@ def _show_status(home: Home, *, as_json: bool) -> None:
     say_rows(rows)
 
 
-def _claim(claim: Claim) -> dict[str, Any]:
+def _claim(claim: LockRequest) -> dict[str, Any]:
     since = datetime.fromtimestamp(claim.since, UTC).isoformat()
     return {"id": claim.name, "pid": claim.pid, "since": since, "repo": claim.repo, "alive": claim.is_alive()}

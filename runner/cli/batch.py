@@ -51,12 +51,12 @@ def batch(
       runner batch tasks.toml --jobs 4 --auth lease --verify "pytest -q"
     """
     from runner.cli.trust import ask_for_trust
-    from runner.features.batch.launch import Launch, Wishes
+    from runner.features.batch.launch import BatchRequest, Launch
     from runner.features.batch.progress import Options
 
     typed = Options(flags=flags, base=base, untrusted=untrusted, jobs=jobs, ray=ray)
-    wishes = Wishes(file, Path.cwd(), typed, trusted, resume, restart, dry_run)
-    launch = Launch(Home.current(), wishes, None if dry_run else ask_for_trust)
+    chosen = BatchRequest(file, Path.cwd(), typed, trusted, resume, restart, dry_run)
+    launch = Launch(Home.current(), chosen, None if dry_run else ask_for_trust)
     if dry_run:
         _show_plans(launch, as_json=as_json)
         return 0
@@ -64,7 +64,7 @@ def batch(
     with (
         contextlib.redirect_stdout(sys.stderr),
         launch.batch() as begun,
-        cancelled_by_signals(begun.brakes.cancellation),
+        cancelled_by_signals(begun.stop_signal.cancellation),
     ):
         _announce(begun)
         with _progress(begun) as on_change:
@@ -129,7 +129,7 @@ def _progress(batch: "Batch") -> Iterator[Callable[["Row"], None]]:
     def table() -> Text:
         running = [row for row in batch.rows if row.status == State.RUNNING][: max(console.height - 4, 1)]
         lines = [f"{row.run_id}  {_phase(batch.home, row):<15}  {row.task.title}" for row in running]
-        stopping = "stopping, and saving the work so far: " * bool(batch.brakes.cancellation.signal_number)
+        stopping = "stopping, and saving the work so far: " * bool(batch.stop_signal.cancellation.signal_number)
         text = Text.assemble(*(f"{line}\n" for line in lines), (stopping + _tally(batch), "bold"))
         text.no_wrap, text.overflow = True, "ellipsis"
         return text
@@ -174,7 +174,7 @@ def _say_results(batch: "Batch") -> None:
 
 def _say_ending(batch: "Batch", resume: str, *, err: bool) -> None:
     say(f" {_tally(batch)}", lead="batch:", colour="red" if batch.exit_code else "green", err=err)
-    rows, hold = [], batch.brakes.hold
+    rows, hold = [], batch.stop_signal.hold
     if hold:
         rows += [("held", one_line(hold.message, 700)), *[("next", hold.fix)] * bool(hold.fix)]
     to_decide = [row for row in batch.rows if row.exit_code == Outcome.CREDENTIAL_LEAK.exit_code() and not row.done]

@@ -25,10 +25,10 @@ def clean(
 ) -> int:
     """Remove finished runs' worktrees, and caches. Evidence and branches stay."""
     home = Home.current()
-    wishes = cleanup.Wishes(
+    chosen = cleanup.CleanOptions(
         dry_run, seconds("--older-than", older_than), size("--keep-cache", keep_cache), evidence, branches, force
     )
-    cleaned = cleanup.clean(home, home.find(run) if run else None, wishes)
+    cleaned = cleanup.clean(home, home.find(run) if run else None, chosen)
     if run and cleaned.refused:
         raise Refusal(**cleaned.refused[0].model_dump(exclude={"run_id"}))
     if as_json:

@@ -24,7 +24,7 @@ from runner.preflight.planner import Preflight
 from runner.review.report.content import report_of
 from runner.review.report.markdown import as_markdown
 from runner.review.report.page import as_html
-from runner.snippets import settings as terms
+from runner.snippets import settings
 from runner.snippets.result import Execution
 from runner.store.home import Home
 from runner.store.records import Document
@@ -85,8 +85,8 @@ def serve(
     if jobs > 1 and plan.takes_turns():
         jobs = 1
         warnings.append("with --auth copy, runs take turns at the login; for --jobs, give --auth lease or broker")
-    for_snippets = cast(terms.Options, {key: flags[key] for key in _FOR_SNIPPETS if key in flags})
-    snippet_limit = terms.settle(for_snippets | {"timeout": snippet_limit}).timeout
+    for_snippets = cast(settings.Options, {key: flags[key] for key in _FOR_SNIPPETS if key in flags})
+    snippet_limit = settings.settle(for_snippets | {"timeout": snippet_limit}).timeout
     bounds = Bounds(jobs, max_queue, body_limit, os.cpu_count() or 1, snippet_limit)
 
     folder = folder_for(home, plan.source.root)
@@ -112,7 +112,7 @@ def serve(
     return 0
 
 
-def _borrowed(for_snippets: terms.Options) -> Borrowed:
+def _borrowed(for_snippets: settings.Options) -> Borrowed:
     def draw_report(record: Document, evidence: Path, form: ReportFormat) -> str:
         return (as_html if form == "html" else as_markdown)(report_of(record, evidence))
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from runner.files import write_atomically
 from runner.store.home import Home
-from runner.store.locks import Queue
+from runner.store.locks import LockQueue
 
 SUBJECT = "login"
 
 
-class Lineage(Queue):
+class AccountLock(LockQueue):
     def __init__(self, home: Home, key: str) -> None:
         super().__init__(home.locks / "logins" / key)
 

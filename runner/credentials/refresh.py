@@ -10,14 +10,14 @@ from runner.agents.codex.command import quiet_overrides
 from runner.agents.codex.events import parse
 from runner.agents.codex.locate import Codex
 from runner.agents.codex.login import FILE_LOGIN, Login, read_host_login
-from runner.credentials.account_lock import SUBJECT, Lineage
+from runner.credentials.account_lock import SUBJECT, AccountLock
 from runner.errors import Refusal, RunnerError
 from runner.files import private_folder
 from runner.outcomes import Outcome
 from runner.process import TICK_S, Cancellation, cancelled_by_signals, spawn, supervise
 from runner.store.home import Home
 from runner.store.liveness import HeldLock
-from runner.store.locks import Claim
+from runner.store.locks import LockRequest
 
 _TIMEOUT_S = 60
 _MESSAGES = (
@@ -37,13 +37,13 @@ def refresh(home: Home, path: Path, codex: Codex, *, wait_s: float, on_wait: Cal
     if not login.can_rotate:
         raise Refusal("cannot_refresh", "this login has no refresh token: it is an API key or a lease", FILE_LOGIN)
     private_folder(home.root)
-    lineage, name = Lineage(home, login.lineage), f"auth-refresh-{os.getpid()}"
+    lineage, name = AccountLock(home, login.lineage), f"auth-refresh-{os.getpid()}"
     life = private_folder(lineage.folder) / f"{name}.alive"
     life.touch()
     lock = HeldLock.take(life, 1)
     assert lock
     try:
-        _wait_for_turn(lineage, Claim(name, SUBJECT, str(life), is_run=False), wait_s, on_wait)
+        _wait_for_turn(lineage, LockRequest(name, SUBJECT, str(life), is_run=False), wait_s, on_wait)
         before = read_host_login(path)
         # Stopping Codex between the rotation and its write would lose the login.
         with cancelled_by_signals(Cancellation()):
@@ -60,7 +60,7 @@ def refresh(home: Home, path: Path, codex: Codex, *, wait_s: float, on_wait: Cal
     return after
 
 
-def _wait_for_turn(lineage: Lineage, claim: Claim, wait_s: float, on_wait: Callable[[str], None]) -> None:
+def _wait_for_turn(lineage: AccountLock, claim: LockRequest, wait_s: float, on_wait: Callable[[str], None]) -> None:
     deadline, told = time.monotonic() + wait_s, None
     while ahead := lineage.try_turn(claim):
         in_use = f"this login is in use by {ahead.describe()}"

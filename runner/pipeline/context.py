@@ -14,7 +14,7 @@ from runner.errors import describe
 from runner.files import sync_disks
 from runner.models import Model, RunRecord
 from runner.outcomes import Outcome, State
-from runner.pipeline.state import Cause, Ledger
+from runner.pipeline.state import Cause, RunState
 from runner.preflight.plan import Plan
 from runner.process import Cancellation
 from runner.progress import Event, Listener
@@ -49,7 +49,7 @@ class Run:
         paths: RunPaths,
         plan: Plan,
         record: RunRecord,
-        ledger: Ledger,
+        ledger: RunState,
         journal: Journal,
         listener: Listener | None,
         cancellation: Cancellation,

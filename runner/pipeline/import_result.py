@@ -130,10 +130,10 @@ def _lay_out(run: Run, head: str, other_refs: dict[str, str]) -> None:
     if other_refs:
         updates = (word for name, commit in other_refs.items() for word in (f"create {_ref(name)}", commit))
         guest.run("update-ref", "--stdin", "-z", stdin=nul_joined(updates))
-    transfer(place, guest, place.vault, [head], run.start)
+    transfer(place, guest, place.staging, [head], run.start)
     # As for any guest, no git of the host's can work in the tree until it is handed back.
     GuestTree(place.tree).write(".git", POINTER)
-    index = place.vault_dir / "arrival.index"
+    index = place.staging_dir / "arrival.index"
     shutil.copy2(place.base_index, index)
     check_out(place, head, place.tree, index)
 

@@ -101,5 +101,5 @@ def _write_autostashes(run: Run, others: dict[str, str]) -> dict[str, str]:
         with replacing(private_folder(_autostashes(run)) / name) as patch:
             result.write_patch(run.workspace, f"{stash}^", stash, patch.write)
         reason = f"a stopped rebase or merge holds edits to it: see autostash/{name} in kept_dir"
-        flags |= dict.fromkeys(changes(run.workspace.vault, f"{stash}^", stash), reason)
+        flags |= dict.fromkeys(changes(run.workspace.staging, f"{stash}^", stash), reason)
     return flags

@@ -72,10 +72,10 @@ def _filters(run: Run, changed: Mapping[str, Change]) -> dict[str, str]:
     workspace = run.workspace
     base_index = workspace.base_index
     if changed and run.base != run.start:
-        base_index = workspace.vault_dir / "first-base.index"
-        for stale in workspace.vault_dir.glob(f"{base_index.name}*"):
+        base_index = workspace.staging_dir / "first-base.index"
+        for stale in workspace.staging_dir.glob(f"{base_index.name}*"):
             stale.unlink()
-        workspace.vault.on(workspace.tree, base_index).run("read-tree", "--no-sparse-checkout", run.base)
+        workspace.staging.on(workspace.tree, base_index).run("read-tree", "--no-sparse-checkout", run.base)
     attributes_changed = any(os.path.basename(path) == ".gitattributes" for path in changed)
     return filters_of(workspace, changed, *([workspace.final_index] if attributes_changed else []), base_index)
 

@@ -10,14 +10,14 @@ from runner.pipeline.phases import (
     notify,
     probe,
     repair,
+    sandbox,
+    save,
     setup,
     teardown,
     verdict,
     verify,
     workspace,
 )
-from runner.pipeline.phases import sandbox as guests
-from runner.pipeline.phases import save as result
 
 
 def carry_out(run: Run) -> RunRecord:
@@ -40,7 +40,7 @@ def carry_out(run: Run) -> RunRecord:
 
 
 def _have_agent_work(run: Run) -> None:
-    guest = guests.start_for_agent(run, environment.provide(run))
+    guest = sandbox.start_for_agent(run, environment.provide(run))
     setup.before_agent(run, guest)
     while True:
         probe.prove_boundary(run, guest)
@@ -51,7 +51,7 @@ def _have_agent_work(run: Run) -> None:
         _assess(run)
         if not repair.is_due(run):
             return
-        guest = guests.start_again(run, guest)
+        guest = sandbox.start_again(run, guest)
 
 
 def finish(run: Run) -> RunRecord:
@@ -91,13 +91,13 @@ def _close(run: Run) -> RunRecord:
 
 
 def _assess(run: Run) -> None:
-    if guests.stop_all(run):
+    if sandbox.stop_all(run):
         try:
             login.audit(run)
             agent.read_ending(run)
         finally:
             login.release(run)
-        result.save(run)
+        save.save(run)
     if not run.needs_decision:
         handoff.judge(run)
         verify.run_checks(run)

@@ -35,7 +35,7 @@ class LoginCopy(Model):
     released: bool = False
 
 
-class Ledger(Model):
+class RunState(Model):
     owner_pid: int = 0
     owner_started: str = ""
 

@@ -5,12 +5,12 @@ import time
 from runner.outcomes import Outcome
 from runner.pipeline.context import Halt, Run
 from runner.process import TICK_S
-from runner.store.locks import Claim, Queue
+from runner.store.locks import LockQueue, LockRequest
 from runner.units import format_duration
 
 
-def take_turn(run: Run, queue: Queue, subject: str, what: str, hint: str = "") -> None:
-    claim = Claim(run.id, subject, alive_while_locked=str(run.paths.evidence), repo=run.record.repo)
+def take_turn(run: Run, queue: LockQueue, subject: str, what: str, hint: str = "") -> None:
+    claim = LockRequest(run.id, subject, alive_while_locked=str(run.paths.evidence), repo=run.record.repo)
     began = time.monotonic()
     while ahead := queue.try_turn(claim):
         waited = time.monotonic() - began

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from runner.agents.codex.login import Login
 from runner.config.settings import Settings
-from runner.credentials.account_lock import Lineage
+from runner.credentials.account_lock import AccountLock
 from runner.credentials.secrets import Secrets
 from runner.egress.rules import HostRule, is_loopback
 from runner.errors import Refusal
@@ -30,7 +30,7 @@ def check_fitness(login: Login, settings: Settings, home: Home) -> Iterator[str]
         raise Refusal("managed_account", message, "use --auth lease, or an API key")
     if not login.outlives(_longest_wait_for_the_model(settings)):
         yield _token_is_short(login, settings)
-    for claim in Lineage(home, login.lineage).claims():
+    for claim in AccountLock(home, login.lineage).claims():
         if claim.owner and not claim.is_alive():
             yield f"run {claim.name} still holds the login: runner diagnose {claim.name}"
 

@@ -9,14 +9,14 @@ from runner.agents.codex.login import read_host_login
 from runner.config.settings import Settings
 from runner.errors import Refusal, UsageError
 from runner.models import Kind, Model, Usage
-from runner.sandbox.protocol import Limits, Mount, Offer
+from runner.sandbox.protocol import BackendInfo, Limits, Mount
 from runner.store.journal import FORMAT
 from runner.workspace.source import Source
 
-TYPED_FILE = "typed.json"
+SAVED_FLAGS_FILE = "typed.json"
 
 
-class Earlier(Model):
+class ParentRun(Model):
     """The run that a new one continues."""
 
     id: str
@@ -31,7 +31,7 @@ class Earlier(Model):
     """Paths whose edits its result could not take."""
 
 
-class Typed(Model):
+class SavedFlags(Model):
     """What was given for one run alone, which `continue` gives again. Variables are named without their values."""
 
     flags: dict[str, Any] = {}
@@ -42,7 +42,7 @@ class Typed(Model):
     """After `--trusted`: a hash of all that the checkout had a say in. That trust lasts only while it is the same."""
 
     @classmethod
-    def of(cls, flags: dict[str, Any], subfolder: str, trusted_config: str | None) -> "Typed":
+    def of(cls, flags: dict[str, Any], subfolder: str, trusted_config: str | None) -> "SavedFlags":
         variables = [entry.partition("=") for entry in flags.get("env", [])]
         kept = {key: value for key, value in flags.items() if key != "notify"}
         kept |= {"env": [name for name, _, _ in variables]} if variables else {}
@@ -50,11 +50,11 @@ class Typed(Model):
         return cls(flags=kept, valued=valued, subfolder=subfolder, trusted_config=trusted_config)
 
     @classmethod
-    def read(cls, evidence: Path) -> "Typed":
+    def read(cls, evidence: Path) -> "SavedFlags":
         try:
-            return cls.model_validate_json((evidence / TYPED_FILE).read_bytes())
+            return cls.model_validate_json((evidence / SAVED_FLAGS_FILE).read_bytes())
         except (OSError, ValueError):
-            raise Refusal("damaged_run", f"{evidence / TYPED_FILE} cannot be read", "start a new run") from None
+            raise Refusal("damaged_run", f"{evidence / SAVED_FLAGS_FILE} cannot be read", "start a new run") from None
 
     def again(self, newer: dict[str, Any], *, trusted: bool) -> dict[str, Any]:
         """The flags for a later run. The host's own variable never stands in for a value that was typed."""
@@ -85,9 +85,9 @@ class Request:
     untrusted: bool = False
     check_only: bool = False
     prepare_only: bool = False
-    earlier: Earlier | None = None
+    earlier: ParentRun | None = None
     trusted_config: str | None = None
-    """From the run that this one follows: see `Typed`."""
+    """From the run that this one follows: see `SavedFlags`."""
     must_be_trusted: bool = False
     """Also when no login would cross."""
 
@@ -116,14 +116,14 @@ class Plan(Model):
     format: int = FORMAT
     kind: Kind
     task: str
-    earlier: Earlier | None
-    typed: Typed
+    earlier: ParentRun | None
+    typed: SavedFlags
     settings: Settings
     source: Source
     trusted: bool
     codex: Codex | None
     """Only a task has one."""
-    offer: Offer
+    offer: BackendInfo
     limits: Limits
     login_file: Path
     token_url: str

@@ -13,15 +13,13 @@ from runner.agents.codex.login import read_host_login, token_url
 from runner.egress.rules import HostRule
 from runner.egress.upstream import Routes
 from runner.errors import Refusal, RunnerError, UsageError
-from runner.preflight import grants as reach
-from runner.preflight import inside_codex
+from runner.preflight import grants, inside_codex, tools
 from runner.preflight import login as login_checks
 from runner.preflight import source as origin
-from runner.preflight import tools as equipment
-from runner.preflight.plan import Plan, Request, Typed
+from runner.preflight.plan import Plan, Request, SavedFlags
 from runner.preflight.project import Ask, Project
-from runner.preflight.trust import Standing
-from runner.sandbox.protocol import Mount, Offer
+from runner.preflight.trust import TrustDecision
+from runner.sandbox.protocol import BackendInfo, Mount
 from runner.store.home import Home
 from runner.text import counted
 from runner.units import MIB, format_size
@@ -53,12 +51,12 @@ class Preflight:
         self._variables: dict[str, str] = {}
         self._instructions: list[str] = []
         self._lineage: str | None = None
-        self._offer: Offer | None = None
+        self._offer: BackendInfo | None = None
         self._codex: Codex | None = None
 
         self._check_workspace()
-        self._standing = Standing.of(request, self._project, self._source, home, ask)
-        self.settings, self.warnings = self._standing.settings, self._standing.warnings
+        self._trust = TrustDecision.of(request, self._project, self._source, home, ask)
+        self.settings, self.warnings = self._trust.settings, self._trust.warnings
         self._report_trust()
         self._check_reach()
         self._check_login()
@@ -75,19 +73,19 @@ class Preflight:
         if self.problems:
             raise Refusal.of(self.problems)
         assert self._source and self._offer
-        request, layers = self._request, self._standing.layers
+        request, layers = self._request, self._trust.layers
         folders = {key: self._source.subfolder if layers.origin(key) == "flag" else "." for key in ("setup", "verify")}
         return Plan(
             kind=request.kind,
             task=request.task,
             earlier=request.earlier,
-            typed=Typed.of(layers.values["flag"], self._source.subfolder, self._standing.trusted_config),
+            typed=SavedFlags.of(layers.values["flag"], self._source.subfolder, self._trust.trusted_config),
             settings=self.settings,
             source=self._source,
-            trusted=self._standing.trusted,
+            trusted=self._trust.trusted,
             codex=self._codex,
             offer=self._offer,
-            limits=equipment.limits_for(self.settings),
+            limits=tools.limits_for(self.settings),
             login_file=codex_home() / "auth.json",
             token_url=token_url(),
             lineage=self._lineage,
@@ -131,34 +129,34 @@ class Preflight:
                 finding.detail = request.branch
 
     def _report_trust(self) -> None:
-        standing = self._standing
+        decision = self._trust
         if self._project or self._request.scratch:
-            detail = "trusted" if standing.trusted else "not trusted, and no login crosses"
-            self.findings.append(Finding("trust", detail, standing.refusal))
+            detail = "trusted" if decision.trusted else "not trusted, and no login crosses"
+            self.findings.append(Finding("trust", detail, decision.refusal))
 
     def _check_reach(self) -> None:
-        settings, source, patterns = self.settings, self._source, self._standing.include_patterns
+        settings, source, patterns = self.settings, self._source, self._trust.include_patterns
         for path in dict.fromkeys(settings.ro):
             with self._checking("mount") as finding:
-                self._mounts.append(reach.read_only_mount(path, self._home))
+                self._mounts.append(grants.read_only_mount(path, self._home))
                 finding.detail = f"{path}, read-only"
         for name in dict.fromkeys(settings.skill):
             with self._checking("skill") as finding:
-                self._mounts.append(reach.skill_mount(name, self._home))
+                self._mounts.append(grants.skill_mount(name, self._home))
                 finding.detail = f"{name}, read-only"
         for path in settings.instructions:
             with self._checking("instructions") as finding:
-                self._instructions.append(reach.instructions(path, self._home))
+                self._instructions.append(grants.instructions(path, self._home))
                 finding.detail = path
         for entry in settings.env:
             with self._checking("variable") as finding:
-                finding.detail, value = reach.variable(entry)
+                finding.detail, value = grants.variable(entry)
                 self._variables[finding.detail] = value
         if self._project:
             self.warnings += self._project.include_warnings()
         if patterns and source and source.kind == "worktree" and self._project and self._project.repository:
             with self._checking("included") as finding:
-                source.included = reach.included_files(self._project.repository, patterns, self._home)
+                source.included = grants.included_files(self._project.repository, patterns, self._home)
                 finding.detail = f"{counted(len(source.included), 'file')} from .worktreeinclude"
         with self._checking("network") as finding:
             routes = Routes.from_environment()
@@ -199,13 +197,13 @@ class Preflight:
     def _check_sandbox(self) -> None:
         checkout, in_place = self._source.root if self._source else None, bool(self._request.workspace)
         with self._checking("sandbox") as finding:
-            self._offer = offer = equipment.find_sandbox(self.settings, self._home, checkout, in_place=in_place)
+            self._offer = offer = tools.find_sandbox(self.settings, self._home, checkout, in_place=in_place)
             self._versions[offer.backend] = offer.version
             self.warnings += offer.warnings
             finding.detail = f"{offer.backend} {offer.version}" + (f", image {offer.image}" if offer.image else "")
 
     def _check_codex(self, may_install: bool) -> None:
         with self._checking("codex") as finding:
-            self._codex, version = equipment.find_codex(self.settings, self._home, self._offer, may_install=may_install)
+            self._codex, version = tools.find_codex(self.settings, self._home, self._offer, may_install=may_install)
             self._versions["codex"], program = version, self._codex.program
             finding.detail = version + (f" at {program}" if program.exists() else ", still to be installed")

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from runner.errors import Refusal
-from runner.preflight import grants as reach
+from runner.preflight import grants
 from runner.preflight.plan import Request
 from runner.preflight.project import Project
 from runner.store.home import Home
@@ -38,7 +38,7 @@ def find_source(request: Request, project: Project | None, home: Home) -> Source
 def _folder(request: Request, home: Home) -> Path:
     assert request.workspace
     path = Path(os.path.normpath(request.cwd / request.workspace.expanduser()))
-    folder = reach.check_shared(path, "--workspace", home)
+    folder = grants.check_shared(path, "--workspace", home)
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise Refusal("bad_workspace", f"--workspace {path} is not a writable folder", "name one")
     return folder

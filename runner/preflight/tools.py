@@ -7,9 +7,9 @@ from runner.agents.codex.locate import Codex, bundled_package, in_package, locat
 from runner.config.layers import default_memory
 from runner.config.settings import Settings
 from runner.errors import Refusal
-from runner.preflight import grants as reach
+from runner.preflight import grants
 from runner.sandbox import backends
-from runner.sandbox.protocol import Limits, Needs, Offer
+from runner.sandbox.protocol import BackendInfo, Limits, Requirements
 from runner.store.home import Home
 
 
@@ -25,11 +25,11 @@ def limits_for(settings: Settings) -> Limits:
     )
 
 
-def find_sandbox(settings: Settings, home: Home, checkout: Path | None, *, in_place: bool = False) -> Offer:
+def find_sandbox(settings: Settings, home: Home, checkout: Path | None, *, in_place: bool = False) -> BackendInfo:
     package = bundled_package()
-    needs = Needs(
+    requirements = Requirements(
         limits=limits_for(settings),
-        hidden=list(reach.hidden_places(home)),
+        hidden=list(grants.hidden_places(home)),
         checkout=checkout,
         cache=home.cache,
         bundled_tools=package / "codex-resources" if package else None,
@@ -39,10 +39,10 @@ def find_sandbox(settings: Settings, home: Home, checkout: Path | None, *, in_pl
         overlays=bool(settings.setup),
         in_place=in_place,
     )
-    return backends.choose(settings.backend, needs)
+    return backends.choose(settings.backend, requirements)
 
 
-def find_codex(settings: Settings, home: Home, offer: Offer | None, *, may_install: bool) -> tuple[Codex, str]:
+def find_codex(settings: Settings, home: Home, offer: BackendInfo | None, *, may_install: bool) -> tuple[Codex, str]:
     """The program and its version. Unless it ``may_install``, the program may not be there yet.
 
     Where the host's own Codex cannot run in the guest, as on macOS, the guest gets the same version's Linux build.

@@ -27,7 +27,7 @@ _SAFE_WAYS = "`runner check --base REF`, which runs no agent, or `runner start -
 
 
 @dataclass
-class Standing:
+class TrustDecision:
     """`UsageError` for settings that cannot go together. A want of trust is kept in ``refusal``."""
 
     layers: Layers
@@ -41,30 +41,30 @@ class Standing:
     @classmethod
     def of(
         cls, request: Request, project: Project | None, source: Source | None, home: Home, ask: Ask | None
-    ) -> "Standing":
+    ) -> "TrustDecision":
         covers_project = project and (source is None or source.root == project.folder)
-        standing = cls(Layers.read(project.folder if project and covers_project else None, request.flags, request.cwd))
+        decision = cls(Layers.read(project.folder if project and covers_project else None, request.flags, request.cwd))
         if project and not covers_project and (project.folder / REPOSITORY_FILE).exists():
-            standing.warnings.append(
+            decision.warnings.append(
                 f"{project.folder / REPOSITORY_FILE} is not read, since it is outside the workspace"
             )
         if project:
-            standing.include_patterns = project.include_patterns()
+            decision.include_patterns = project.include_patterns()
         if request.trusted or request.trusted_config:
-            config = standing._config_hash(project, source)
-            standing.trusted_config = config if request.trusted or config == request.trusted_config else None
-        if project and not standing.trusted_config:
-            terms = project.terms(standing.layers if covers_project else None, standing.include_patterns)
-            standing._weigh(request, project, source, terms, home, ask)
+            config = decision._config_hash(project, source)
+            decision.trusted_config = config if request.trusted or config == request.trusted_config else None
+        if project and not decision.trusted_config:
+            terms = project.terms(decision.layers if covers_project else None, decision.include_patterns)
+            decision._weigh(request, project, source, terms, home, ask)
         else:
-            standing._settle(
-                request, trusted=bool(standing.trusted_config or request.scratch) and not request.untrusted
+            decision._settle(
+                request, trusted=bool(decision.trusted_config or request.scratch) and not request.untrusted
             )
-        if request.untrusted and standing._needs_trust(request):
+        if request.untrusted and decision._needs_trust(request):
             fix = "type --auth broker, or --auth none with a --model-url that needs no login"
-            standing.refusal = Refusal("untrusted", "--untrusted gives the guest no login", fix)
-        standing._check(request)
-        return standing
+            decision.refusal = Refusal("untrusted", "--untrusted gives the guest no login", fix)
+        decision._check(request)
+        return decision
 
     def _config_hash(self, project: Project | None, source: Source | None) -> str:
         # In place, the checked-out commit is the code that runs.

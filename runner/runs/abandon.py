@@ -16,14 +16,12 @@ from runner.models import AuthRecord, RunRecord, now
 from runner.outcomes import Outcome, State
 from runner.pipeline import evidence
 from runner.pipeline.context import Run
-from runner.pipeline.phases import login, notify, verdict
-from runner.pipeline.phases import sandbox as guests
-from runner.pipeline.phases import save as result
+from runner.pipeline.phases import login, notify, sandbox, save, verdict
 from runner.pipeline.phases.workspace import folder_queue
 from runner.pipeline.state import Cause
 from runner.store.home import RunPaths
 from runner.store.journal import Journal
-from runner.store.locks import Queue
+from runner.store.locks import LockQueue
 from runner.store.records import write_record
 from runner.text import storable
 from runner.workspace import held_commits, overlays
@@ -73,7 +71,7 @@ def abandon_damaged(paths: RunPaths) -> RunRecord:
     elif GuestTree(paths.worktree).is_folder("."):
         _keep_tree(paths, disarm=True)
     for folder in (*paths.home.locks.glob("logins/*"), paths.home.locks / "folders"):
-        Queue(folder).leave(paths.id)
+        LockQueue(folder).leave(paths.id)
     record.state = State.FINISHED
     record.outcome = Outcome.CREDENTIAL_LEAK if is_quarantine else Outcome.RUNNER_FAILED
     record.exit_code = record.outcome.exit_code()
@@ -111,7 +109,7 @@ def _or_warn(run: Run, consequence: str) -> Iterator[None]:
 def _stop_guests(run: Run) -> bool:
     doubt, stopped = run.ledger.doubt, False
     with _or_warn(run, "the guests could not be stopped"):
-        stopped = guests.stop_all(run)
+        stopped = sandbox.stop_all(run)
     run.ledger.doubt = run.ledger.doubt or doubt
     return stopped
 
@@ -121,7 +119,7 @@ def _free_space(run: Run) -> None:
     run.reserve.release()
     for name in ("transfer.pack", "guest-git-copy", "spare"):
         remove_tree(run.paths.private / name)
-    remove_tree(run.workspace.vault_dir)
+    remove_tree(run.workspace.staging_dir)
 
 
 def _decide(run: Run, last_reason: str | None) -> None:
@@ -176,7 +174,7 @@ def _keep_files(run: Run, guests_stopped: bool) -> None:
     if guests_stopped and not run.ledger.saved:
         run.ledger.keep_guest_git = True
     if guests_stopped:
-        result.keep_guest_git(run)
+        save.keep_guest_git(run)
 
 
 def _keep_tree(paths: RunPaths, *, disarm: bool) -> None:
@@ -194,7 +192,7 @@ def _keep_tree(paths: RunPaths, *, disarm: bool) -> None:
 def _remove_sandboxes(run: Run) -> None:
     for owned in run.ledger.sandboxes:
         with _or_warn(run, f"the sandbox {owned.name} could not be removed"):
-            guests.remove(run, owned)
+            sandbox.remove(run, owned)
         if not owned.settled:
             owned.settled = True
             run.warn(f"the sandbox {owned.name} was left alone, and may still exist")

@@ -37,7 +37,7 @@ _SWEPT: dict[str, Kind] = {
 
 
 @dataclass(frozen=True)
-class Wishes:
+class CleanOptions:
     dry_run: bool = False
     older_than_s: float = 0
     keep_cache: int = 0
@@ -71,42 +71,42 @@ class Cleaned(Model):
     refused: list[Refused] = []
 
 
-def clean(home: Home, only: RunPaths | None, wishes: Wishes) -> Cleaned:
-    cleaned = Cleaned(dry_run=wishes.dry_run)
-    if not wishes.dry_run:
+def clean(home: Home, only: RunPaths | None, options: CleanOptions) -> Cleaned:
+    cleaned = Cleaned(dry_run=options.dry_run)
+    if not options.dry_run:
         cleaned.removed += _sweep(home, only)
     for paths in [only] if only else map(home.run, home.run_ids()):
         try:
-            cleaned.removed += _clean_run(paths, wishes)
+            cleaned.removed += _clean_run(paths, options)
         except RunnerError as error:
             cleaned.refused.append(Refused(run_id=paths.id, **RunnerError.as_json(error)))
     if not only:
-        cleaned.removed += _clean_caches(home, wishes)
+        cleaned.removed += _clean_caches(home, options)
     return cleaned
 
 
-def _clean_run(paths: RunPaths, wishes: Wishes) -> list[Removal]:
+def _clean_run(paths: RunPaths, options: CleanOptions) -> list[Removal]:
     record = typed_record(paths)
-    if (now() - (record.finished_at or record.created_at)).total_seconds() < wishes.older_than_s:
+    if (now() - (record.finished_at or record.created_at)).total_seconds() < options.older_than_s:
         return []
     if record.state is not State.FINISHED or paths.private.exists():
         fix = f"runner {'wait' if record.state is State.RUNNING else 'diagnose'} {paths.id}"
         raise Refusal("not_finished", f"run {paths.id} is {record.state.replace('finished', 'closing')}", fix)
-    with contextlib.nullcontext() if wishes.dry_run else locked(paths):
-        if not wishes.dry_run and new_place(read_record(paths), Path.cwd()):
+    with contextlib.nullcontext() if options.dry_run else locked(paths):
+        if not options.dry_run and new_place(read_record(paths), Path.cwd()):
             follow_move(paths, Path.cwd())
             record = typed_record(paths)
         # Every refusal comes before the first removal.
-        steps = list(_steps(paths, record, wishes))
-        if not wishes.dry_run:
+        steps = list(_steps(paths, record, options))
+        if not options.dry_run:
             for _, remove in steps:
                 remove()
-            if not wishes.evidence:
-                _note_cleaned(paths, record, wishes)
+            if not options.evidence:
+                _note_cleaned(paths, record, options)
     return [removal for removal, _ in steps]
 
 
-def _steps(paths: RunPaths, record: RunRecord, wishes: Wishes) -> Iterator[tuple[Removal, Callable[[], object]]]:
+def _steps(paths: RunPaths, record: RunRecord, options: CleanOptions) -> Iterator[tuple[Removal, Callable[[], object]]]:
     def folder(kind: Kind, path: Path, ignored: list[str] | None = None) -> Removal:
         names = [storable(name) for name in ignored or []]
         return Removal(
@@ -117,61 +117,61 @@ def _steps(paths: RunPaths, record: RunRecord, wishes: Wishes) -> Iterator[tuple
     workspace = Workspace(Source(kind=record.workspace, git_dir=git_dir), paths)
     if os.path.lexists(paths.worktree):
         yield (
-            folder("worktree", paths.worktree, _check_worktree(workspace, wishes)),
+            folder("worktree", paths.worktree, _check_worktree(workspace, options)),
             partial(_discard_worktree, workspace),
         )
     elif is_registered_to_us(workspace) or _is_half_removed(workspace.registration):
         yield folder("worktree", workspace.registration), partial(unregister, workspace)
     if paths.kept.exists():
-        if not wishes.force and (names := [name for name in ONLY_COPIES if (paths.kept / name).exists()]):
+        if not options.force and (names := [name for name in ONLY_COPIES if (paths.kept / name).exists()]):
             raise _only_copy(paths, f"{paths.kept} holds work that is on no branch ({some_of(names)})")
         ignored = sorted(os.listdir(paths.kept / "ignored")) if (paths.kept / "ignored").is_dir() else []
         yield folder("kept_files", paths.kept, ignored), partial(_discard, paths.kept)
     if paths.repository.exists():
         # A scratch run's branch is here alone. An in-place run's snapshots are evidence.
-        if wishes.branches if record.workspace == "scratch" else wishes.evidence:
-            if record.workspace == "scratch" and not wishes.force:
+        if options.branches if record.workspace == "scratch" else options.evidence:
+            if record.workspace == "scratch" and not options.force:
                 raise _only_copy(paths, f"{paths.repository} holds the only copy of the result")
             yield folder("repository", paths.repository), partial(_discard, paths.repository)
-        elif wishes.evidence:
+        elif options.evidence:
             raise _only_copy(paths, "without its record, nothing would lead to this result", "--branches --force")
-    elif wishes.branches and record.branch and (tip := branch_tip(workspace, record.branch)):
-        _check_branch(workspace, record.branch, tip, record, wishes)
+    elif options.branches and record.branch and (tip := branch_tip(workspace, record.branch)):
+        _check_branch(workspace, record.branch, tip, record, options)
         delete = partial(workspace.git.run, "update-ref", "-d", f"refs/heads/{record.branch}", tip)
         yield Removal(run_id=paths.id, kind="branch", name=record.branch), delete
-    if wishes.evidence:
-        if record.bundled_refs and not (wishes.force or wishes.bundle_is_elsewhere):
+    if options.evidence:
+        if record.bundled_refs and not (options.force or options.bundle_is_elsewhere):
             only = f"its evidence holds the only copy of {some_of(record.bundled_refs)}"
             raise _only_copy(paths, only, "--evidence --force")
         yield folder("evidence", paths.evidence), partial(_discard, paths.evidence)
 
 
-def _check_worktree(workspace: Workspace, wishes: Wishes) -> list[str]:
+def _check_worktree(workspace: Workspace, options: CleanOptions) -> list[str]:
     """The ignored files that would go with it."""
     paths, tree = workspace.paths, workspace.paths.worktree
     if not is_ours(workspace):
         raise Refusal("not_ours", f"{tree} is no longer this run's worktree", "remove it yourself, if you want it gone")
     if not is_registered_to_us(workspace):
-        if wishes.force:
+        if options.force:
             return []
         raise _only_copy(paths, f"git no longer lists {tree}, so its files may be on no branch")
     if (workspace.registration / "locked").exists():
         raise Refusal("worktree_locked", f"somebody has locked {tree}", f"git worktree unlock {tree}")
     found = leftovers(workspace)
-    if found.edited and not wishes.force:
+    if found.edited and not options.force:
         raise _only_copy(paths, f"{tree} has edits that are on no branch: {some_of(found.edited)}")
-    if not found.head_is_kept and not wishes.force:
+    if not found.head_is_kept and not options.force:
         raise _only_copy(paths, f"{tree} has commits that are on no branch")
     return found.ignored
 
 
-def _check_branch(workspace: Workspace, branch: str, tip: str, record: RunRecord, wishes: Wishes) -> None:
+def _check_branch(workspace: Workspace, branch: str, tip: str, record: RunRecord, options: CleanOptions) -> None:
     fix = "leave out --branches"
     if tip != record.result_commit:
         raise Refusal("not_ours", f"the branch {branch} has moved since the run", fix)
     if is_checked_out(workspace.git, branch, apart_from=workspace.paths.worktree):
         raise Refusal("branch_in_use", f"the branch {branch} is checked out", f"switch to another, or {fix}")
-    if not wishes.force and refs_holding(workspace.git, tip) == [f"refs/heads/{branch}"]:
+    if not options.force and refs_holding(workspace.git, tip) == [f"refs/heads/{branch}"]:
         raise _only_copy(workspace.paths, f"the branch {branch} is not merged", "--branches --force")
 
 
@@ -179,7 +179,7 @@ def _only_copy(paths: RunPaths, message: str, flags: str = "--force") -> Refusal
     return Refusal("unsaved_work", message, f"save what you need, or give it up: runner clean {paths.id} {flags}")
 
 
-def _note_cleaned(paths: RunPaths, record: RunRecord, wishes: Wishes) -> None:
+def _note_cleaned(paths: RunPaths, record: RunRecord, options: CleanOptions) -> None:
     """By what is gone now, since a `clean` that was killed may have removed some of it."""
     changes: dict[str, object] = {
         "kept_dir": None,
@@ -187,7 +187,7 @@ def _note_cleaned(paths: RunPaths, record: RunRecord, wishes: Wishes) -> None:
     }
     if record.workspace != "directory":
         changes["worktree"] = None
-    if wishes.branches and record.branch:
+    if options.branches and record.branch:
         changes |= {"branch": None, "next": []}
     if any(getattr(record, key) != value for key, value in changes.items()):
         Journal(paths.journal).append("cleaned", {"record": changes})
@@ -222,18 +222,18 @@ def _sweep(home: Home, only: RunPaths | None) -> Iterator[Removal]:
             yield Removal(kind=kind, name=storable(str(doomed)), bytes=size)
 
 
-def _clean_caches(home: Home, wishes: Wishes) -> Iterator[Removal]:
+def _clean_caches(home: Home, options: CleanOptions) -> Iterator[Removal]:
     # A run locks the environments and downloads that it uses. It may need anything else for as long as it is open.
     kinds = ("environments", "downloads") if home.open_run_ids() else ("*",)
     entries = [entry for kind in kinds for entry in home.cache.glob(f"{kind}/[!.]*")]
-    room = wishes.keep_cache
+    room = options.keep_cache
     for entry in sorted(entries, key=lambda entry: -entry.lstat().st_mtime):
         size = size_on_disk(entry)
         room -= size
-        if (wishes.keep_cache and room >= 0) or time.time() - entry.lstat().st_mtime < wishes.older_than_s:
+        if (options.keep_cache and room >= 0) or time.time() - entry.lstat().st_mtime < options.older_than_s:
             continue
         if lock := HeldLock.take(entry, 0):
-            if not wishes.dry_run:
+            if not options.dry_run:
                 _discard(entry)
             lock.release()
             yield Removal(kind="cache", name=storable(str(entry)), bytes=size)

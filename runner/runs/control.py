@@ -3,7 +3,7 @@
 import math
 import signal
 
-from runner.pipeline.phases import sandbox as guests
+from runner.pipeline.phases import sandbox
 from runner.process import ProcessIdentity, wait_until
 from runner.runs.ownership import load, locked
 from runner.store.home import RunPaths
@@ -23,7 +23,7 @@ def request_stop(paths: RunPaths) -> None:
     if not is_live(paths):
         with locked(paths):
             if paths.plan.exists():
-                guests.stop_all(load(paths))
+                sandbox.stop_all(load(paths))
         return
     try:
         paths.stop_request.touch()

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from runner.credentials.account_lock import Lineage
+from runner.credentials.account_lock import AccountLock
 from runner.errors import RunnerError
 from runner.models import Model
 from runner.outcomes import State
@@ -80,7 +80,7 @@ def _look_at_open_run(run: Run, found: Diagnosis) -> None:
     if ledger.login:
         found.owns.append(_on_disk("login_copy", run.paths.codex_home / "auth.json"))
         found.login_changed = login.awaits_decision(run)
-        claims += Lineage(run.paths.home, ledger.login.lineage).claims()
+        claims += AccountLock(run.paths.home, ledger.login.lineage).claims()
     if run.workspace.in_place:
         claims += folder_queue(run).claims(str(run.workspace.tree))
     found.lock_holders = [claim.describe() for claim in claims if claim.owner]

@@ -5,7 +5,7 @@ from typing import Any
 
 from runner.errors import Refusal
 from runner.outcomes import State
-from runner.preflight.plan import Earlier, Request, Typed
+from runner.preflight.plan import ParentRun, Request, SavedFlags
 from runner.runs.ownership import typed_record
 from runner.store.home import RunPaths
 
@@ -21,7 +21,7 @@ def follow_up(paths: RunPaths, task: str, flags: dict[str, Any], *, branch: str 
     home = Path(str(record.git_dir if record.workspace == "scratch" else record.repo))
     if not home.is_dir():
         raise Refusal("no_result", f"{home}, which held the result of run {record.id}, is gone", "runner ls --all")
-    typed = Typed.read(paths.evidence)
+    typed = SavedFlags.read(paths.evidence)
     cwd = home / typed.subfolder
     return Request(
         task,
@@ -34,7 +34,7 @@ def follow_up(paths: RunPaths, task: str, flags: dict[str, Any], *, branch: str 
         trusted_config=typed.trusted_config,
         # The result of a stranger's code is on a branch of the user's now, and must not pass for their own.
         untrusted=not record.trusted and not trusted,
-        earlier=Earlier(
+        earlier=ParentRun(
             id=record.id,
             task=record.task,
             base_commit=record.base_commit,

@@ -65,5 +65,5 @@ def _move_open_run(paths: RunPaths, root: Path, git_dir: Path) -> None:
     plan["source"] |= {"root": str(root), "git_dir": str(git_dir)}
     write_atomically(paths.plan, json.dumps(plan).encode())
     workspace = Workspace(Source(**plan["source"]), paths)
-    if workspace.vault_dir.is_dir():
-        write_git_dir(workspace.vault_dir, workspace.source, borrows=[git_dir / "objects"])
+    if workspace.staging_dir.is_dir():
+        write_git_dir(workspace.staging_dir, workspace.source, borrows=[git_dir / "objects"])

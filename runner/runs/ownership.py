@@ -10,8 +10,8 @@ from runner.errors import Refusal, RunnerError, describe
 from runner.files import private_folder, remove_tree, sync_folder, write_atomically
 from runner.models import AuthRecord, RunRecord, Usage
 from runner.pipeline.context import Run
-from runner.pipeline.state import Ledger
-from runner.preflight.plan import TYPED_FILE, Plan
+from runner.pipeline.state import RunState
+from runner.preflight.plan import SAVED_FLAGS_FILE, Plan
 from runner.process import Cancellation, ProcessIdentity
 from runner.progress import Listener
 from runner.store.home import Home, RunPaths
@@ -42,7 +42,9 @@ def opened(home: Home, plan: Plan, listener: Listener | None, cancellation: Canc
                 stack.enter_context(locked(paths))
             paths.spool.mkdir()
             write_atomically(paths.plan, json.dumps(plan.model_dump(mode="json")).encode())
-            run = Run(paths, plan, _first_record(paths, plan), Ledger(), Journal(paths.journal), listener, cancellation)
+            run = Run(
+                paths, plan, _first_record(paths, plan), RunState(), Journal(paths.journal), listener, cancellation
+            )
             sign(run)
             if plan.variables:
                 run.secrets.save(paths.secrets)
@@ -50,7 +52,9 @@ def opened(home: Home, plan: Plan, listener: Listener | None, cancellation: Canc
             for folder in (paths.private.parent, paths.evidence, home.runs):
                 sync_folder(folder)
             run.reserve.take()
-            write_atomically(paths.evidence / TYPED_FILE, json.dumps(plan.typed.model_dump()).encode(), sync=False)
+            write_atomically(
+                paths.evidence / SAVED_FLAGS_FILE, json.dumps(plan.typed.model_dump()).encode(), sync=False
+            )
             if plan.becomes_last:
                 home.remember_last(paths.id)
             run.tell("opened")
@@ -106,7 +110,7 @@ def load(paths: RunPaths, listener: Listener | None = None, cancellation: Cancel
         document = dict(json.loads(paths.plan.read_bytes()))
         check_format(document, paths.plan)
         plan = Plan(**document)
-        record, ledger = RunRecord(**journal.written["record"]), Ledger(**journal.written["ledger"])
+        record, ledger = RunRecord(**journal.written["record"]), RunState(**journal.written["ledger"])
         return Run(paths, plan, record, ledger, journal, listener, cancellation or Cancellation())
     except (OSError, ValueError, TypeError) as error:
         raise RunnerError(

@@ -8,8 +8,7 @@ from runner.errors import Refusal
 from runner.files import write_atomically
 from runner.models import RunRecord
 from runner.pipeline.context import Run
-from runner.pipeline.phases import login
-from runner.pipeline.phases import sandbox as guests
+from runner.pipeline.phases import login, sandbox
 from runner.pipeline.phases.verdict import next_commands
 from runner.runs.ownership import load, locked
 from runner.store.home import Home, RunPaths
@@ -34,7 +33,7 @@ def reconcile(paths: RunPaths, *, adopt: bool) -> Reconciled:
         if not paths.private.is_dir():
             raise nothing
         run = load(paths)
-        if not guests.stop_all(run):
+        if not sandbox.stop_all(run):
             raise Refusal("guest_not_stopped", str(run.ledger.doubt), f"runner diagnose {run.id}")
         if not login.awaits_decision(run) and run.record.auth.reconciled != ("adopted" if adopt else "discarded"):
             raise nothing

@@ -11,7 +11,7 @@ from runner.models import RunRecord
 from runner.outcomes import Outcome, State
 from runner.pipeline.context import Run
 from runner.pipeline.run import finish
-from runner.pipeline.state import Ledger
+from runner.pipeline.state import RunState
 from runner.process import Cancellation, ProcessIdentity
 from runner.progress import Listener
 from runner.runs.abandon import abandon, abandon_damaged
@@ -65,7 +65,7 @@ def _distrust_unsynced_work(run: Run) -> None:
         run.warn("files that the agent wrote just before the restart may be empty or out of date")
 
 
-def _has_restarted(ledger: Ledger) -> bool:
+def _has_restarted(ledger: RunState) -> bool:
     boot, has_boot_id, _ = ledger.owner_started.partition("+")
     if has_boot_id:
         me = ProcessIdentity.of(os.getpid())

@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from runner.errors import Refusal, RunnerError, UsageError
-from runner.sandbox.protocol import Backend, Needs, NotInstalled, Offer
+from runner.sandbox.protocol import Backend, BackendInfo, NotInstalled, Requirements
 
 _CLASSES = {
     "bubblewrap": ("runner.sandbox.bubblewrap", "Bubblewrap"),
@@ -25,16 +25,16 @@ def load(name: str) -> Backend:
     return backend
 
 
-def choose(name: str | None, needs: Needs) -> Offer:
+def choose(name: str | None, requirements: Requirements) -> BackendInfo:
     """The named back end, or the first that works. The choice is final: a run never moves to another one."""
     if name:
-        if reason := _unfit(name, needs):
+        if reason := _unfit(name, requirements):
             raise Refusal("bad_backend", reason, "leave out that option, or --backend")
-        return _offer(name, needs)
+        return _offer(name, requirements)
     problems: dict[str, RunnerError] = {}
-    for candidate in (candidate for candidate in NAMES if not _unfit(candidate, needs)):
+    for candidate in (candidate for candidate in NAMES if not _unfit(candidate, requirements)):
         try:
-            offer = _offer(candidate, needs)
+            offer = _offer(candidate, requirements)
         except UsageError:
             raise
         except RunnerError as problem:
@@ -50,24 +50,26 @@ def choose(name: str | None, needs: Needs) -> Offer:
     raise Refusal("no_sandbox", f"no back end works here: {causes}", "\nor: ".join(problem.fix for problem in telling))
 
 
-def _offer(name: str, needs: Needs) -> Offer:
-    offer = load(name).offer(needs)
-    if lacking := [guard for guard in needs.limits.guards if guard in offer.not_enforced]:
+def _offer(name: str, requirements: Requirements) -> BackendInfo:
+    offer = load(name).offer(requirements)
+    if lacking := [guard for guard in requirements.limits.guards if guard in offer.not_enforced]:
         fix = "choose another --backend, or leave that out of the policy and --require"
         raise Refusal("limit_not_enforced", f"{name} cannot enforce {', '.join(lacking)} here", fix)
-    if regions := needs.limits.regions:
+    if regions := requirements.limits.regions:
         offer.not_enforced.append("region")
         offer.warnings.append(f"{name} has no regions to choose from, so this is not enforced: {', '.join(regions)}")
     return offer
 
 
-def _unfit(name: str, needs: Needs) -> str | None:
-    if name in _REMOTE and not needs.snippet:
+def _unfit(name: str, requirements: Requirements) -> str | None:
+    if name in _REMOTE and not requirements.snippet:
         return f"{name} serves only `runner exec`, so that no login and no repository goes to a third party"
-    if needs.limits.seccomp not in ("default", "unconfined") and name not in ("docker", "podman"):
-        return f"{name} cannot load the seccomp profile {needs.limits.seccomp}: only docker and podman read those"
-    if needs.backend_auth and name != "sbx":
+    if requirements.limits.seccomp not in ("default", "unconfined") and name not in ("docker", "podman"):
+        return (
+            f"{name} cannot load the seccomp profile {requirements.limits.seccomp}: only docker and podman read those"
+        )
+    if requirements.backend_auth and name != "sbx":
         return f"--backend-auth needs sbx, since {name} stores no secret"
-    if needs.image and name == "bubblewrap":
+    if requirements.image and name == "bubblewrap":
         return "--image does not apply to bubblewrap, which runs this machine's own programs"
     return None

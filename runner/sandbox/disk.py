@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from runner.guest_tree import Entry, GuestTree
-from runner.sandbox.protocol import Command, Held, InForce, Offer, Presence, Result, Sandbox, Spec
+from runner.sandbox.protocol import BackendInfo, Command, InForce, Limit, Presence, Result, Sandbox, Spec
 
 LEAST_COST = 4096
 """What each entry counts at least, so that empty files cannot use up the disk's inodes."""
@@ -20,13 +20,13 @@ Unlinked = Callable[[Collection[int]], int]
 """Bytes in the files on these devices that a guest has deleted and keeps open."""
 
 
-def bounded(sandbox: Sandbox, offer: Offer, spec: Spec, unlinked: Unlinked | None = None) -> Sandbox:
+def bounded(sandbox: Sandbox, offer: BackendInfo, spec: Spec, unlinked: Unlinked | None = None) -> Sandbox:
     """The sandbox, with the limits that are the same for every back end."""
     return _Bounded(sandbox, offer, spec, unlinked) if spec.limits.disk or offer.not_enforced else sandbox
 
 
 class _Bounded:
-    def __init__(self, sandbox: Sandbox, offer: Offer, spec: Spec, unlinked: Unlinked | None) -> None:
+    def __init__(self, sandbox: Sandbox, offer: BackendInfo, spec: Spec, unlinked: Unlinked | None) -> None:
         self._sandbox, self._limit, self._gaps = sandbox, spec.limits.disk, list(offer.not_enforced)
         self._meter = _Meter(spec, self._limit, unlinked) if self._limit else None
         if self._limit and not unlinked:
@@ -53,7 +53,7 @@ class _Bounded:
 
     def in_force(self) -> InForce:
         inner = self._sandbox.in_force()
-        held = {**inner.held, "disk": Held(self._limit, True, "polled")} if self._limit else inner.held
+        held = {**inner.held, "disk": Limit(self._limit, True, "polled")} if self._limit else inner.held
         return replace(inner, held=held, not_enforced=list(dict.fromkeys([*inner.not_enforced, *self._gaps])))
 
     def put_secret(self, path: str, data: bytes) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from runner.errors import RunnerError
 from runner.files import remove_tree, sync_folder
 from runner.guest_tree import GuestTree
-from runner.sandbox.protocol import Needs, Spec
+from runner.sandbox.protocol import Requirements, Spec
 
 
 def refuse_links(spec: Spec) -> None:
@@ -57,11 +57,13 @@ def write_secret(spec: Spec, path: str, data: bytes) -> None:
 
 
 @contextlib.contextmanager
-def trial_folder(needs: Needs) -> Iterator[Path]:
+def trial_folder(requirements: Requirements) -> Iterator[Path]:
     """A passing folder where the runner's state is, or will be: what can be mounted depends on the place."""
     import tempfile
 
-    near = next((folder for folder in needs.cache.parents if folder.is_dir() and os.access(folder, os.W_OK)), None)
+    near = next(
+        (folder for folder in requirements.cache.parents if folder.is_dir() and os.access(folder, os.W_OK)), None
+    )
     folder = Path(tempfile.mkdtemp(prefix=".runner-trial-", dir=near)).resolve()
     try:
         yield folder

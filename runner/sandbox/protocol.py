@@ -67,12 +67,12 @@ class Limits:
     seccomp: str = "default"
     """``default``, ``unconfined``, or the path of a container engine's profile."""
     guards: list[str] = field(default_factory=list)
-    """A back end with one of these among its `Offer.not_enforced` is refused."""
+    """A back end with one of these among its `BackendInfo.not_enforced` is refused."""
     regions: list[str] = field(default_factory=list)
 
 
 @dataclass
-class Needs:
+class Requirements:
     """What preflight asks a back end for."""
 
     limits: Limits
@@ -99,7 +99,7 @@ class Needs:
 
 
 @dataclass
-class Offer:
+class BackendInfo:
     """A back end's answer. It is stored with the run, so that recovery builds the same sandbox from any shell."""
 
     backend: str
@@ -163,7 +163,7 @@ class Result:
     """The limit, such as ``memory``, that ended a process of this command."""
 
 
-class Held(NamedTuple):
+class Limit(NamedTuple):
     value: float | None
     enforced: bool
     mechanism: str
@@ -172,7 +172,7 @@ class Held(NamedTuple):
 @dataclass(frozen=True)
 class InForce:
     mounts: Sequence[Mount]
-    held: dict[str, Held]
+    held: dict[str, Limit]
     not_enforced: Sequence[str] = ()
     outer_proxy: str | None = None
     """For a guest that has a network interface: the ``HOST:PORT`` of the proxy that must refuse all it asks for."""
@@ -213,14 +213,14 @@ class Sandbox(Protocol):
 
 
 class Backend(Protocol):
-    def offer(self, needs: Needs) -> Offer:
+    def offer(self, requirements: Requirements) -> BackendInfo:
         """Prove that a sandbox can start here, or raise `Refusal` with the cause and the fix. Leave nothing behind."""
 
     def workspace_path(self, source: Path) -> str:
         """Where the guest will see a workspace that is at ``source`` on the host."""
 
-    def create(self, offer: Offer, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
+    def create(self, offer: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
         """Make a sandbox. ``remember`` journals a handle: call it before making anything that it names."""
 
-    def attach(self, offer: Offer, name: str, folder: Path, handle: Handle) -> Sandbox:
+    def attach(self, offer: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
         """Find a sandbox again, to look at it, stop it or remove it. Its creation may have been cut short."""

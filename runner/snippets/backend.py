@@ -5,36 +5,37 @@ import shutil
 import time
 from pathlib import Path
 
-from runner.preflight import grants as reach
-from runner.preflight import inside_codex
+from runner.preflight import grants, inside_codex
 from runner.sandbox import backends
-from runner.sandbox.protocol import Needs, Offer
-from runner.snippets.settings import Terms
+from runner.sandbox.protocol import BackendInfo, Requirements
+from runner.snippets.settings import SnippetSettings
 from runner.store.home import Home
 
 _FRESH_S = 60
 _MOST_KEPT = 32
-_kept: dict[str, tuple[float, Offer]] = {}
+_kept: dict[str, tuple[float, BackendInfo]] = {}
 
 
-def offer_for(terms: Terms, home: Home) -> Offer:
+def offer_for(settings: SnippetSettings, home: Home) -> BackendInfo:
     # The environment decides which toolchains are seen, which engine is asked, and what must stay hidden.
-    key = repr((terms.backend, terms.image, terms.limits, bool(terms.allow_host), home.root, dict(os.environ)))
+    key = repr(
+        (settings.backend, settings.image, settings.limits, bool(settings.allow_host), home.root, dict(os.environ))
+    )
     if (kept := _kept.get(key)) and time.monotonic() < kept[0]:
         return kept[1]
     if refusal := inside_codex.refusal():
         raise refusal
-    needs = Needs(
-        limits=terms.limits,
-        hidden=list(reach.hidden_places(home)),
+    requirements = Requirements(
+        limits=settings.limits,
+        hidden=list(grants.hidden_places(home)),
         checkout=None,
         cache=home.cache,
         bundled_tools=_bundled_tools(),
-        image=terms.image,
+        image=settings.image,
         snippet=True,
-        network=bool(terms.allow_host),
+        network=bool(settings.allow_host),
     )
-    offer = backends.choose(terms.backend, needs)
+    offer = backends.choose(settings.backend, requirements)
     if len(_kept) >= _MOST_KEPT:
         _kept.clear()
     _kept[key] = (time.monotonic() + _FRESH_S, offer)

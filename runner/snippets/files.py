@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.errors import Refusal, UsageError, describe
 from runner.guest_tree import Entry, GuestTree
-from runner.preflight import grants as reach
+from runner.preflight import grants
 from runner.sandbox.protocol import GUEST_SUPPORT, Mount
 from runner.store.home import Home
 from runner.text import some_of, storable
@@ -22,7 +22,7 @@ def given_mounts(files: Sequence[Path], snippet_name: str, home: Home) -> list[M
     if twice := next((name for name in names if names.count(name) > 1), None):
         message = f"--file: the working folder would have two files called {twice}"
         raise UsageError("bad_option", message, "rename one, or give it with --ro")
-    return [Mount(reach.check_shared(path, "--file", home), f"{_GUEST_FILES}/{path.name}") for path in files]
+    return [Mount(grants.check_shared(path, "--file", home), f"{_GUEST_FILES}/{path.name}") for path in files]
 
 
 def link_given(mounts: Sequence[Mount], scratch: Path) -> None:

@@ -6,7 +6,7 @@ import shlex
 from typing import NamedTuple
 
 from runner.errors import Refusal, UsageError
-from runner.snippets.settings import Terms
+from runner.snippets.settings import SnippetSettings
 
 STARTED = b"."
 """The first byte of output, written once a runtime is found and before the snippet can write any."""
@@ -62,9 +62,9 @@ def of_file(name: str) -> Language:
     raise UsageError("bad_language", f"the language of {subject} is not known", f"give --lang, one of: {_CHOICES}")
 
 
-def launcher(language: Language, file: str, terms: Terms) -> list[str]:
+def launcher(language: Language, file: str, settings: SnippetSettings) -> list[str]:
     """The guest's command. The two limits that every kernel holds by itself are set here, for all back ends alike."""
-    cpu_time, file_size, processes = terms.cpu_time, terms.file_size, terms.limits.processes
+    cpu_time, file_size, processes = settings.cpu_time, settings.file_size, settings.limits.processes
     steps = ["exec 3>&2 2>/dev/null", "ulimit -c 0", f"ulimit -f {math.ceil(file_size / _BLOCK)}"]
     if cpu_time:
         # The soft limit's signal tells what happened. The hard one is for a program that ignores it.

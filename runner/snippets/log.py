@@ -19,7 +19,7 @@ from typing import Any
 from runner.errors import RunnerError, UsageError, describe
 from runner.files import private_folder, remove_tree
 from runner.sandbox import backends
-from runner.sandbox.protocol import Offer, Presence
+from runner.sandbox.protocol import BackendInfo, Presence
 from runner.store.home import Home
 from runner.store.journal import Journal
 from runner.store.liveness import HeldLock, is_held
@@ -101,7 +101,7 @@ def remove_sandbox(entry: Entry, journal: Journal) -> bool:
     if "handle" not in ledger:
         return True
     try:
-        offer = Offer(**ledger["offer"])
+        offer = BackendInfo(**ledger["offer"])
         backend = backends.load(offer.backend)
         sandbox = backend.attach(offer, entry.sandbox_name, entry.backend_folder, ledger["handle"])
     except (KeyError, TypeError, ValueError, ImportError):  # a damaged journal, or an extra that has been removed

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Unpack
 
 from runner.errors import UsageError, describe
 from runner.files import private_folder, remove_tree
-from runner.preflight import grants as reach
+from runner.preflight import grants
 from runner.process import Cancellation
 from runner.sandbox import backends
-from runner.sandbox.protocol import GUEST_HOME, Command, Handle, Held, Mount, Offer, Sandbox, Spec
+from runner.sandbox.protocol import GUEST_HOME, BackendInfo, Command, Handle, Limit, Mount, Sandbox, Spec
 from runner.snippets import backend as offers
 from runner.snippets import files, languages, log
 from runner.snippets.result import Capture, Execution
 from runner.snippets.scan import scan
-from runner.snippets.settings import Options, Terms, settle
+from runner.snippets.settings import Options, SnippetSettings, settle
 from runner.snippets.verdict import judge
 from runner.store.home import Home
 from runner.store.journal import Journal
@@ -50,28 +50,28 @@ def execute(
     `RunnerError` that the sandbox broke. Of ``filename`` only the suffix counts, which tells `.mjs` from `.cjs`.
     """
     _check(code, task_id)
-    home, terms, chosen = Home.current(), settle(options), languages.named(language)
+    home, settings, chosen = Home.current(), settle(options), languages.named(language)
     suffix = os.path.splitext(filename or "")[1].lower()
     name = "snippet" + (suffix if suffix in chosen.suffixes else chosen.suffixes[0])
-    given = files.given_mounts(terms.files, name, home)
-    shared = [reach.read_only_mount(str(path), home) for path in terms.ro]
-    if terms.out:
-        files.check_output_folder(terms.out)
+    given = files.given_mounts(settings.files, name, home)
+    shared = [grants.read_only_mount(str(path), home) for path in settings.ro]
+    if settings.out:
+        files.check_output_folder(settings.out)
     entry = log.Entry.new(home, task_id)
     execution = Execution(entry.id, datetime.now(UTC).isoformat(), chosen.name, task_id)
-    if terms.allow_host:
+    if settings.allow_host:
         from runner.egress.rules import HostRule
 
-        execution.allowed_hosts = [str(HostRule.parse(host)) for host in terms.allow_host]
-    if terms.scan != "off":
+        execution.allowed_hosts = [str(HostRule.parse(host)) for host in settings.allow_host]
+    if settings.scan != "off":
         execution.findings = [finding._asdict() for finding in scan(code, chosen.name)]
     journal = Journal(entry.journal)
-    job = _Job(entry, journal, execution, terms, chosen, name, given, shared, cancellation or Cancellation())
+    job = _Job(entry, journal, execution, settings, chosen, name, given, shared, cancellation or Cancellation())
     with contextlib.ExitStack() as owned:
         # Opening and closing are inside it too, since Ctrl-C can come at any moment.
         try:
             owned.enter_context(log.opened(entry, journal, {**execution.as_json(), "code": code}))
-            if not _is_blocked(execution, terms):
+            if not _is_blocked(execution, settings):
                 job.run(code)
                 job.collect()
             job.close()
@@ -115,8 +115,8 @@ def too_long() -> UsageError:
     return UsageError("code_too_long", f"the code is longer than {format_size(CODE_LIMIT)}", "pass data with --file")
 
 
-def _is_blocked(execution: Execution, terms: Terms) -> bool:
-    if terms.scan == "block" and execution.findings:
+def _is_blocked(execution: Execution, settings: SnippetSettings) -> bool:
+    if settings.scan == "block" and execution.findings:
         found = [f"{finding['rule']} (line {finding['line']})" for finding in execution.findings]
         execution.status, execution.reason = "blocked", f"the scan found {some_of(found)}"
     return execution.status == "blocked"
@@ -127,7 +127,7 @@ class _Job:
     entry: log.Entry
     journal: Journal
     execution: Execution
-    terms: Terms
+    settings: SnippetSettings
     language: languages.Language
     name: str
     given: list[Mount]
@@ -139,33 +139,35 @@ class _Job:
         self.scratch, self.home = self.entry.folder / "scratch", self.entry.folder / "home"
 
     def run(self, code: str) -> None:
-        execution, terms = self.execution, self.terms
-        offer = offers.offer_for(terms, self.entry.home)
+        execution, settings = self.execution, self.settings
+        offer = offers.offer_for(settings, self.entry.home)
         execution.backend, execution.warnings = offer.backend, list(offer.warnings)
         sandbox, folder = self._create(offer, code)
-        out, err = Capture(terms.max_output, languages.STARTED), Capture(terms.max_output)
-        argv = languages.launcher(self.language, self.name, terms)
+        out, err = Capture(settings.max_output, languages.STARTED), Capture(settings.max_output)
+        argv = languages.launcher(self.language, self.name, settings)
         with self._gateway() as gateway:
             result = sandbox.run(
-                Command(argv, terms.timeout, out.write, err.write, folder, gateway=gateway, should_stop=self._cancelled)
+                Command(
+                    argv, settings.timeout, out.write, err.write, folder, gateway=gateway, should_stop=self._cancelled
+                )
             )
         if out.is_empty and result.exit_code == languages.NO_RUNTIME_EXIT:
             raise self.language.no_runtime(f"the image {offer.image}" if offer.image else f"a {offer.backend} guest")
         execution.stdout, execution.stderr = out.text(), err.text()
         execution.truncated = [name for name, stream in (("stdout", out), ("stderr", err)) if stream.cut]
         self._record_what_held(sandbox)
-        judge(execution, result, terms, self.scratch, self.home)
+        judge(execution, result, settings, self.scratch, self.home)
 
     def collect(self) -> None:
         """The sandbox goes first, so that no guest can change a file while it is collected."""
-        execution, terms = self.execution, self.terms
-        if not terms.out:
+        execution, settings = self.execution, self.settings
+        if not settings.out:
             return
         if not self._remove_sandbox():
             execution.warnings.append("no file was collected, since the sandbox could not be confirmed as removed")
         else:
-            own = [self.name, *(path.name for path in terms.files)]
-            execution.files, warnings = files.collect(self.scratch, terms.out, own, terms.limits.disk or 0)
+            own = [self.name, *(path.name for path in settings.files)]
+            execution.files, warnings = files.collect(self.scratch, settings.out, own, settings.limits.disk or 0)
             execution.warnings += warnings
 
     def close(self) -> None:
@@ -198,7 +200,7 @@ class _Job:
         self.sandbox_is_gone = self.sandbox_is_gone or log.remove_sandbox(self.entry, self.journal)
         return self.sandbox_is_gone
 
-    def _create(self, offer: Offer, code: str) -> tuple[Sandbox, str]:
+    def _create(self, offer: BackendInfo, code: str) -> tuple[Sandbox, str]:
         entry, backend = self.entry, backends.load(offer.backend)
         for folder in (self.scratch, self.home, entry.backend_folder):
             private_folder(folder)
@@ -210,7 +212,7 @@ class _Job:
         def remember(handle: Handle) -> None:
             self.journal.append("sandbox.identified", {"ledger": {"offer": vars(offer), "handle": handle}})
 
-        spec = Spec(entry.sandbox_name, entry.backend_folder, workspace, mounts, self.terms.limits, entry.folder)
+        spec = Spec(entry.sandbox_name, entry.backend_folder, workspace, mounts, self.settings.limits, entry.folder)
         return backend.create(offer, spec, remember), workspace.target
 
     def _cancelled(self) -> bool:
@@ -218,7 +220,7 @@ class _Job:
 
     @contextlib.contextmanager
     def _gateway(self) -> Iterator["Gateway | None"]:
-        if not self.terms.allow_host:
+        if not self.settings.allow_host:
             yield None
             return
         from runner.egress.gateway import Gateway
@@ -231,20 +233,22 @@ class _Job:
             if not decision.allowed and len(blocked) < _MOST_BLOCKED:
                 blocked[join_authority(decision.host, decision.port)] = None
 
-        policy = Policy([HostRule.parse(host) for host in self.terms.allow_host])
+        policy = Policy([HostRule.parse(host) for host in self.settings.allow_host])
         with Gateway(policy, note, routes=Routes.from_environment()) as gateway:
             yield gateway
         self.execution.blocked_hosts = list(blocked)
 
     def _record_what_held(self, sandbox: Sandbox) -> None:
-        in_force, terms = sandbox.in_force(), self.terms
-        cpu_time = Held(math.ceil(terms.cpu_time), True, "rlimit") if terms.cpu_time else Held(None, False, "none")
+        in_force, settings = sandbox.in_force(), self.settings
+        cpu_time = (
+            Limit(math.ceil(settings.cpu_time), True, "rlimit") if settings.cpu_time else Limit(None, False, "none")
+        )
         held = {
-            "timeout": Held(terms.timeout, True, "deadline"),
+            "timeout": Limit(settings.timeout, True, "deadline"),
             "cpu_time": cpu_time,
             **in_force.held,
-            "file_size": Held(terms.file_size, True, "rlimit"),
-            "output": Held(terms.max_output, True, "cut"),
+            "file_size": Limit(settings.file_size, True, "rlimit"),
+            "output": Limit(settings.max_output, True, "cut"),
         }
         self.execution.limits = {name: limit._asdict() for name, limit in held.items()}
         self.execution.not_enforced = list(in_force.not_enforced)

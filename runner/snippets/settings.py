@@ -51,7 +51,7 @@ class Options(TypedDict, total=False):
     image: str | None
 
 
-class Terms(NamedTuple):
+class SnippetSettings(NamedTuple):
     limits: Limits
     timeout: float
     cpu_time: float | None
@@ -66,7 +66,7 @@ class Terms(NamedTuple):
     image: str | None
 
 
-def settle(options: Options) -> Terms:
+def settle(options: Options) -> SnippetSettings:
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         fix = f"the options are: {', '.join(Options.__annotations__)}"
         raise UsageError("bad_option", f"there is no option named {unknown[0]!r}", fix)
@@ -87,7 +87,7 @@ def settle(options: Options) -> Terms:
         guards=chosen.get("require", []),
         regions=chosen.get("region", []),
     )
-    return Terms(
+    return SnippetSettings(
         limits=limits,
         timeout=chosen["timeout"],
         cpu_time=chosen.get("cpu_time"),

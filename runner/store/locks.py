@@ -36,7 +36,7 @@ def exclusively(lock_file: Path, timeout: float = 120) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Claim:
+class LockRequest:
     name: str
     """The id of the run that asks, or the name of a command."""
     subject: str
@@ -65,16 +65,16 @@ class Claim:
         return f"{'run ' if self.is_run else ''}{self.name} ({', '.join(filter(None, [*details, self.repo]))})"
 
 
-class Queue:
+class LockQueue:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def claims(self, subject: str | None = None) -> list[Claim]:
+    def claims(self, subject: str | None = None) -> list[LockRequest]:
         """Standing claims: owners, then waiters in order. It writes nothing."""
         found = [claim for claim in self._read() if claim.stands() and (not subject or claim.conflicts_with(subject))]
         return sorted(found, key=lambda claim: (not claim.owner, claim.ticket))
 
-    def try_turn(self, claim: Claim) -> Claim | None:
+    def try_turn(self, claim: LockRequest) -> LockRequest | None:
         """Join the queue, or keep the place in it. Return who is in the way, or ``None`` once the turn is taken."""
         with exclusively(self.folder / "queue.lock"):
             standing = {other.name: other for other in self.claims()}
@@ -95,7 +95,7 @@ class Queue:
                 write_atomically(self._file(mine.name), json.dumps(asdict(mine)).encode())
             return ahead[0] if ahead else None
 
-    def is_stuck_behind(self, ahead: Claim) -> bool:
+    def is_stuck_behind(self, ahead: LockRequest) -> bool:
         """Whether waiting is pointless, since only the user can settle the run that is in the way."""
         return not ahead.is_alive() and ahead in self.claims()
 
@@ -107,13 +107,15 @@ class Queue:
     def _file(self, name: str) -> Path:
         return self.folder / f"{name}.claim"
 
-    def _read(self) -> Iterator[Claim]:
+    def _read(self) -> Iterator[LockRequest]:
         for path in self.folder.glob("*.claim"):
             try:
                 stored = json.loads(path.read_bytes())
-                yield Claim(**{field.name: stored[field.name] for field in fields(Claim) if field.name in stored})
+                yield LockRequest(
+                    **{field.name: stored[field.name] for field in fields(LockRequest) if field.name in stored}
+                )
             except FileNotFoundError:
                 continue
             except (ValueError, TypeError):
                 # Unreadable is not the same as released: it stands in everyone's way until its run is recovered.
-                yield Claim(path.stem, subject="", alive_while_locked=str(path), owner=True)
+                yield LockRequest(path.stem, subject="", alive_while_locked=str(path), owner=True)

@@ -15,7 +15,7 @@ def deliver(workspace: Workspace, commit: str, base: str) -> None:
     """What the guest added has passed fsck by now. Here it would also judge the base's own files, and for good."""
     if commit != base:
         lenient = ["--missing=allow-any"] if workspace.source.partial else []
-        pack = write_pack(workspace.vault, [commit, f"^{base}"], workspace.paths.private / "transfer", *lenient)
+        pack = write_pack(workspace.staging, [commit, f"^{base}"], workspace.paths.private / "transfer", *lenient)
         workspace.git.run("index-pack", "--stdin", stdin=pack)
         remove_tree(pack.parent)
 

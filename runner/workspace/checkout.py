@@ -21,7 +21,7 @@ _LARGE_INDEX = 64 * KIB
 
 
 def check_out(workspace: Workspace, commit: str, tree: Path, index: Path) -> None:
-    git = workspace.vault.on(tree, index)
+    git = workspace.staging.on(tree, index)
     try:
         _read_tree(git, commit)
     except GitError:

@@ -35,8 +35,8 @@ def repository_lock(workspace: Workspace) -> AbstractContextManager[None]:
     return exclusively(workspace.paths.home.locks / "repositories" / f"{name}.lock")
 
 
-def create_vault(workspace: Workspace) -> None:
-    write_git_dir(workspace.vault_dir, workspace.source, borrows=[workspace.git_dir / "objects"])
+def create_staging(workspace: Workspace) -> None:
+    write_git_dir(workspace.staging_dir, workspace.source, borrows=[workspace.git_dir / "objects"])
     included.set_aside(workspace)
 
 
@@ -52,7 +52,7 @@ def create(workspace: Workspace) -> Created:
         if source.copied_from:
             shutil.copytree(source.copied_from / "objects", workspace.git_dir / "objects")
         write_git_dir(workspace.git_dir, source, bare=True)
-    create_vault(workspace)
+    create_staging(workspace)
     if workspace.in_place:
         return _snapshot_folder(workspace)
     base = _base_commit(workspace)
@@ -61,8 +61,8 @@ def create(workspace: Workspace) -> Created:
         workspace.git.run("worktree", "add", "--quiet", "--no-checkout", "--detach", "--lock", workspace.tree, base)
         _sync_registration(workspace.registration)
     check_out(workspace, base, workspace.tree, workspace.base_index)
-    git = workspace.vault.on(workspace.tree, workspace.base_index)
-    submodules = fill_submodules(git, source.root, workspace.vault_dir / "submodules")
+    git = workspace.staging.on(workspace.tree, workspace.base_index)
+    submodules = fill_submodules(git, source.root, workspace.staging_dir / "submodules")
     return Created(base, list(submodules), _what_is_absent(workspace, submodules))
 
 
@@ -94,7 +94,7 @@ def _base_commit(workspace: Workspace) -> str:
 def _uncommitted_tree(workspace: Workspace, root: Path) -> str:
     """The user's own files, so their own filters apply. A copy of the index takes the changes, never the real one."""
     repository = Repository.find(root)
-    index = workspace.vault_dir / "dirty.index"
+    index = workspace.staging_dir / "dirty.index"
     git = with_filters_required(repository.git.on(root, index))
     if (repository.git_dir / "index").exists():
         shutil.copy2(repository.git_dir / "index", index)
@@ -132,7 +132,7 @@ def _what_is_absent(workspace: Workspace, submodules: dict[str, bool]) -> list[s
     if empty := [path for path, present in submodules.items() if not present]:
         notes.append(f"these submodules are empty, since the checkout has not fetched them: {some_of(empty)}")
     notes += describe_filters(workspace)
-    if (workspace.vault_dir / "shallow").exists():
+    if (workspace.staging_dir / "shallow").exists():
         notes.append("the clone is shallow, so older history is absent")
     if source.sparse_patterns:
         notes.append("the checkout is sparse, so files outside its patterns are absent")

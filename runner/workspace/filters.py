@@ -27,7 +27,7 @@ def filters_of(workspace: Workspace, paths: Collection[str], *indexes: Path) -> 
     source = workspace.source
     remove_tree(folder)
     write_git_dir(
-        folder, Source(kind="scratch", object_format=source.object_format), borrows=[workspace.vault_dir / "objects"]
+        folder, Source(kind="scratch", object_format=source.object_format), borrows=[workspace.staging_dir / "objects"]
     )
     (folder / "info/attributes").write_text(source.attributes)
     (folder / "global-attributes").write_text(source.global_attributes)
@@ -43,7 +43,7 @@ def filters_of(workspace: Workspace, paths: Collection[str], *indexes: Path) -> 
 def describe_filters(workspace: Workspace) -> list[str]:
     """What the guest sees of each filter's files, as sentences for both the user and the agent."""
     source = workspace.source
-    tracked = workspace.vault.on(workspace.tree, workspace.base_index).fields("ls-files", "-z")
+    tracked = workspace.staging.on(workspace.tree, workspace.base_index).fields("ls-files", "-z")
     attribute_files = (path for path in tracked if path == ".gitattributes" or path.endswith("/.gitattributes"))
     texts = [source.attributes, *(os.fsdecode(workspace.files.read(path, MIB) or b"") for path in attribute_files)]
     # A filter that the user has named for all their repositories counts only where it covers a file.

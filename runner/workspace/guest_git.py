@@ -66,7 +66,7 @@ def read_refs(workspace: Workspace, copy: Git, base: str, branch: str) -> GuestR
 
 def staged_files(workspace: Workspace, head: str) -> list[str]:
     """What the guest has added to its index and ``head`` lacks, such as by `git add -f`. Only the names are taken."""
-    copy = _copy(workspace, "guest-index-copy", _INDEX_FILE, borrows=[workspace.vault_dir / "objects"])
+    copy = _copy(workspace, "guest-index-copy", _INDEX_FILE, borrows=[workspace.staging_dir / "objects"])
     try:
         return copy.fields("diff-index", "--cached", "--name-only", "--no-renames", "--diff-filter=AU", "-z", head)
     except GitError:

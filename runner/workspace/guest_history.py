@@ -54,7 +54,7 @@ def take_history(workspace: Workspace, base: str, branch: str) -> History:
         accepted = bisect.bisect(newest_last, False, key=lambda commit: bool(why_head_is_refused(commit)))
         head = newest_last[accepted - 1] if accepted else base
     if head != base:
-        history.head = workspace.vault.text("rev-parse", "--verify", f"{head}^{{commit}}")
+        history.head = workspace.staging.text("rev-parse", "--verify", f"{head}^{{commit}}")
 
     reasons: dict[str, str] = {}
 
@@ -108,7 +108,7 @@ def _why_refused(workspace: Workspace, guest: Git, tips: list[str], base: str) -
         limit = f"--filter=blob:limit={FILE_LIMIT + 1}"
         if guest.run("rev-list", *options, limit, stdin=lines([*tips, f"^{base}"])):
             return f"they hold a file over the limit of {format_size(FILE_LIMIT)}"
-        transfer(workspace, guest, workspace.vault, tips, base)
+        transfer(workspace, guest, workspace.staging, tips, base)
         if any(included.were_committed(workspace, tip, base) for tip in tips):
             return "they hold a file from .worktreeinclude"
     except GitError:
@@ -118,11 +118,13 @@ def _why_refused(workspace: Workspace, guest: Git, tips: list[str], base: str) -
 
 def _why_tree_is_refused(workspace: Workspace, base: str, commit: str) -> str | None:
     """Whether it can be checked out, which fsck does not ask."""
-    vault = workspace.vault
+    staging = workspace.staging
     try:
         _count_paths(workspace, commit)
-        changed = changes(vault, base, f"{commit}^{{commit}}")
-        refused = refused_entries(vault, {path: change.new for path, change in changed.items() if change.status != "D"})
+        changed = changes(staging, base, f"{commit}^{{commit}}")
+        refused = refused_entries(
+            staging, {path: change.new for path, change in changed.items() if change.status != "D"}
+        )
     except GitError:
         return _DAMAGED
     except _TooManyPaths:
@@ -140,4 +142,4 @@ def _count_paths(workspace: Workspace, commit: str) -> None:
         if room < 0:
             raise _TooManyPaths
 
-    workspace.vault.run("ls-tree", "-r", "-t", "-z", "--name-only", commit, sink=count)
+    workspace.staging.run("ls-tree", "-r", "-t", "-z", "--name-only", commit, sink=count)

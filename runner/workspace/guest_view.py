@@ -63,7 +63,7 @@ def _pack_reachable(workspace: Workspace, commit: str, git_dir: Path) -> Path:
     folder = git_dir.with_name(f"{git_dir.name}.objects")
     lenient = ["--missing=allow-any"] if workspace.source.partial else []
     prefix = private_folder(folder / "pack") / "pack"
-    workspace.vault.run("pack-objects", "--quiet", "--revs", *lenient, prefix, stdin=lines([commit]))
+    workspace.staging.run("pack-objects", "--quiet", "--revs", *lenient, prefix, stdin=lines([commit]))
     return folder
 
 

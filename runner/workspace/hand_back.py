@@ -57,8 +57,8 @@ def hand_back(
         _keep(workspace, path, category)
 
     # An index of its own, so that a try that was cut short leaves nothing that the next one relies on.
-    index = workspace.vault_dir / "hand-back.index"
-    git = workspace.vault.on(workspace.tree, index)
+    index = workspace.staging_dir / "hand-back.index"
+    git = workspace.staging.on(workspace.tree, index)
 
     def check_out_result() -> None:
         for stale in (index, Path(f"{index}.lock")):

@@ -60,4 +60,4 @@ def were_committed(workspace: Workspace, tip: str, base: str) -> bool:
     if not paths or tip == base:
         return False
     options = ("--full-history", "--max-count=1", "--stdin")
-    return bool(workspace.vault.run("rev-list", *options, "--", *paths, stdin=lines([tip, f"^{base}"])))
+    return bool(workspace.staging.run("rev-list", *options, "--", *paths, stdin=lines([tip, f"^{base}"])))

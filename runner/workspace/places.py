@@ -43,22 +43,22 @@ class Workspace:
         return self.git_dir / "worktrees" / self.paths.id
 
     @property
-    def vault_dir(self) -> Path:
+    def staging_dir(self) -> Path:
         """A git directory that no guest has seen. The result is built and scanned here, and quarantined if need be."""
         return self.paths.private / "vault"
 
     @property
-    def vault(self) -> Git:
-        return replace(Git.at(self.vault_dir, isolated=True), env=self.source.identity)
+    def staging(self) -> Git:
+        return replace(Git.at(self.staging_dir, isolated=True), env=self.source.identity)
 
     @property
     def base_index(self) -> Path:
         """The index as it was checked out, whose file times let git pass over all that has not changed."""
-        return self.vault_dir / "base.index"
+        return self.staging_dir / "base.index"
 
     @property
     def final_index(self) -> Path:
-        return self.vault_dir / "final.index"
+        return self.staging_dir / "final.index"
 
     @property
     def included(self) -> Path:

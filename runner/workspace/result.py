@@ -31,7 +31,7 @@ def snapshot_of(
     overlaid: Collection[str] = (),
     staged: Collection[str] = (),
 ) -> Snapshot:
-    git = workspace.vault.on(workspace.tree, workspace.final_index)
+    git = workspace.staging.on(workspace.tree, workspace.final_index)
     return take_snapshot(
         git,
         base_index=workspace.base_index,
@@ -55,33 +55,33 @@ def build_result(
     message: str,
 ) -> Built:
     """The guest's HEAD, plus one commit if the final tree differs from it."""
-    vault = workspace.vault
+    staging = workspace.staging
     staged = [] if workspace.in_place else staged_files(workspace, head)
     snapshot = snapshot_of(workspace, submodules, head if head != base else None, overlaid, staged)
     for path in staged:
         if path in workspace.source.included and included.is_edited(workspace, path):
             snapshot.unsaved[path] = "it was staged, but no result holds a file from .worktreeinclude"
     tree, left_out = _without_setup(workspace, base, after_setup, snapshot.tree) if after_setup else (snapshot.tree, [])
-    unchanged = vault.text("rev-parse", f"{head}^{{tree}}") == tree
-    return Built(head if unchanged else workspace.commit(vault, tree, head, message), snapshot, left_out)
+    unchanged = staging.text("rev-parse", f"{head}^{{tree}}") == tree
+    return Built(head if unchanged else workspace.commit(staging, tree, head, message), snapshot, left_out)
 
 
 def _without_setup(workspace: Workspace, base: str, after_setup: str, final: str) -> tuple[str, list[str]]:
-    by_agent = changes(workspace.vault, after_setup, final)
+    by_agent = changes(workspace.staging, after_setup, final)
     kept = [path for path, change in by_agent.items() if change.status != "D"]
     # Putting a file back must not displace one that the agent made in its place, or below its name.
     folders = {str(parent) for path in kept for parent in Path(path).parents}
     undo = {
         path: change
-        for path, change in changes(workspace.vault, base, after_setup).items()
+        for path, change in changes(workspace.staging, base, after_setup).items()
         if path not in by_agent and path not in folders and not any(str(up) in by_agent for up in Path(path).parents)
     }
     if not undo:
         return final, []
-    index = workspace.vault_dir / "undo.index"
+    index = workspace.staging_dir / "undo.index"
     for stale in (index, Path(f"{index}.lock")):
         stale.unlink(missing_ok=True)
-    git = workspace.vault.on(workspace.tree, index)
+    git = workspace.staging.on(workspace.tree, index)
     git.run("read-tree", "--no-sparse-checkout", final)
     entries = {path: change.old for path, change in undo.items()}
     git.run("update-index", "--replace", "-z", "--index-info", stdin=index_info(entries))
@@ -93,9 +93,9 @@ def holds_secret(workspace: Workspace, tips: list[str], base: str, secrets: Secr
     if not secrets or set(tips) <= {base}:
         return False
     options = ("--objects", "--no-object-names", "--missing=allow-any", "--stdin")
-    objects = workspace.vault.run("rev-list", *options, stdin=lines([*tips, f"^{base}"]))
+    objects = workspace.staging.run("rev-list", *options, stdin=lines([*tips, f"^{base}"]))
     scan = Scan(secrets)
-    workspace.vault.run("cat-file", "--batch", "--buffer", stdin=objects, sink=scan.feed)
+    workspace.staging.run("cat-file", "--batch", "--buffer", stdin=objects, sink=scan.feed)
     return scan.found
 
 
@@ -106,7 +106,7 @@ def branch_tip(workspace: Workspace, branch: str) -> str | None:
 def write_patch(workspace: Workspace, base: str, commit: str, sink: Sink) -> None:
     # With no work tree and no index, the guest's attributes cannot hide a file from the patch.
     options = ("-p", "--binary", "--no-ext-diff", "--no-textconv", "--find-renames")
-    workspace.vault.run("-c", "core.bare=true", "diff-tree", *options, base, commit, sink=sink)
+    workspace.staging.run("-c", "core.bare=true", "diff-tree", *options, base, commit, sink=sink)
 
 
 def unmerged_refs(workspace: Workspace, history: History, *tips: str) -> dict[str, str]:
@@ -114,16 +114,16 @@ def unmerged_refs(workspace: Workspace, history: History, *tips: str) -> dict[st
     if not history.others:
         return {}
     # One file holds any names at all. As loose refs, `a` would clash with `a/b`, or with `A`.
-    write_refs(workspace.vault_dir, history.others)
+    write_refs(workspace.staging_dir, history.others)
     options = ("--format=%(refname)", *(f"--merged={tip}" for tip in tips))
-    merged = set(workspace.vault.text("for-each-ref", *options).split("\n"))
+    merged = set(workspace.staging.text("for-each-ref", *options).split("\n"))
     return {name: tip for name, tip in history.others.items() if name not in merged}
 
 
 def write_bundle(workspace: Workspace, refs: Collection[str], base: str, sink: Sink) -> None:
-    workspace.vault.run("bundle", "create", "--quiet", "-", "--stdin", stdin=lines([*refs, f"^{base}"]), sink=sink)
+    workspace.staging.run("bundle", "create", "--quiet", "-", "--stdin", stdin=lines([*refs, f"^{base}"]), sink=sink)
 
 
 def bundled_refs(workspace: Workspace, bundle: Path) -> list[str]:
     """Git leaves out, without a word, a ref whose name it finds ambiguous."""
-    return [row.partition(" ")[2] for row in workspace.vault.text("bundle", "list-heads", bundle).split("\n")]
+    return [row.partition(" ")[2] for row in workspace.staging.text("bundle", "list-heads", bundle).split("\n")]

@@ -28,7 +28,7 @@ class SpareCheckout:
         self.wait()
         # New attributes would change how files that stay the same are written out.
         if self._ready and not any(
-            path.endswith(".gitattributes") for path in changes(self._workspace.vault, self._commit, commit)
+            path.endswith(".gitattributes") for path in changes(self._workspace.staging, self._commit, commit)
         ):
             self._ready = False
             (self._folder / "tree").rename(tree)

@@ -14,7 +14,7 @@ from runner.config.settings import Settings
 from runner.errors import Refusal
 from runner.preflight.tools import find_codex
 from runner.sandbox import backends
-from runner.sandbox.protocol import Limits, Needs, Offer
+from runner.sandbox.protocol import BackendInfo, Limits, Requirements
 from runner.store.home import Home
 from runner.units import GIB
 
@@ -22,8 +22,10 @@ from runner.units import GIB
 @pytest.mark.parametrize("engine", ["podman"], indirect=True)
 def test_the_first_back_end_that_works_is_taken_and_the_broken_ones_are_named(engine, tmp_path, monkeypatch):
     def choose(**more):
-        needs = Needs(limits=Limits(memory=GIB), hidden=[], checkout=None, cache=tmp_path / "cache", **more)
-        return backends.choose(None, needs)
+        requirements = Requirements(
+            limits=Limits(memory=GIB), hidden=[], checkout=None, cache=tmp_path / "cache", **more
+        )
+        return backends.choose(None, requirements)
 
     with engines.sbx_double() as double:
         monkeypatch.setenv("PATH", double.env["PATH"])
@@ -81,7 +83,7 @@ def test_a_guest_of_another_architecture_gets_the_same_version_for_its_own(tmp_p
 
     def found(machine, may_install):
         return find_codex(
-            settings, home, Offer(backend="docker", version="1", machine=machine), may_install=may_install
+            settings, home, BackendInfo(backend="docker", version="1", machine=machine), may_install=may_install
         )
 
     assert found(platform.machine(), True) == (own, version)

@@ -20,7 +20,7 @@ from runner.errors import RunnerError
 from runner.files import private_folder
 from runner.process import wait_until
 from runner.sandbox import backends
-from runner.sandbox.protocol import GUEST_HOME, Command, Limits, Mount, Needs, Presence, Spec
+from runner.sandbox.protocol import GUEST_HOME, Command, Limits, Mount, Presence, Requirements, Spec
 from runner.units import MIB
 
 LIMITS = Limits(memory=512 * MIB, processes=64, cpus=1)
@@ -33,10 +33,10 @@ class Subject:
 
     def __init__(self, engine, folder):
         if engine.name not in _offers:
-            needs = Needs(
+            requirements = Requirements(
                 limits=LIMITS, hidden=[], checkout=None, cache=folder / "cache", image=engine.image, overlays=True
             )
-            _offers[engine.name] = backends.choose(engine.name, needs)
+            _offers[engine.name] = backends.choose(engine.name, requirements)
         self.backend, self.offer, self.handles = backends.load(engine.name), _offers[engine.name], [{}]
         self.tree, self.home = private_folder(folder / 'work, "tree"'), private_folder(folder / "home")
         self.shared = folder / "shared"

@@ -12,7 +12,7 @@ from runner.features.demo.model import Shell, hand_off
 from runner.sandbox import backends
 from runner.sandbox.container import DEFAULT_IMAGE
 from runner.sandbox.container.engine import Engine
-from runner.sandbox.protocol import Limits, Needs, Presence
+from runner.sandbox.protocol import Limits, Presence, Requirements
 from runner.units import GIB
 
 both = pytest.mark.parametrize("engine", ["docker", "podman"], indirect=True)
@@ -27,8 +27,10 @@ MIRROR = """RUN mkdir /mirror && cd /mirror && for name in build-essential ca-ce
 """
 
 
-def needs(tmp_path, **more):
-    return Needs(**{"limits": Limits(memory=GIB), "hidden": [], "checkout": None, "cache": tmp_path / "cache", **more})
+def requirements(tmp_path, **more):
+    return Requirements(
+        **{"limits": Limits(memory=GIB), "hidden": [], "checkout": None, "cache": tmp_path / "cache", **more}
+    )
 
 
 def build(rig, *options):
@@ -107,7 +109,7 @@ def test_what_cannot_work_is_refused_before_the_run(rig, engine, tmp_path):
         ({"image": engine.image, "backend_auth": True}, "bad_backend"),
     ):
         with pytest.raises(Refusal) as refusal:
-            backends.choose("docker", needs(tmp_path, **more))
+            backends.choose("docker", requirements(tmp_path, **more))
         assert refusal.value.code == code
 
 
@@ -116,13 +118,15 @@ def test_what_cannot_work_is_refused_before_the_run(rig, engine, tmp_path):
 def test_a_limit_that_the_engine_drops_is_refused_when_set_and_recorded_otherwise(engine, tmp_path, monkeypatch):
     limited = Engine.find("docker").model_copy(update={"controllers": ["processes"]})
     monkeypatch.setattr(Engine, "find", lambda name: limited)
-    offer = backends.choose("docker", needs(tmp_path, image=engine.image))
+    offer = backends.choose("docker", requirements(tmp_path, image=engine.image))
     assert (offer.warnings, list(offer.details["held"])) == (
         ["docker cannot limit the guest's memory here"],
         ["processes"],
     )
     with pytest.raises(Refusal, match="cannot hold a guest to --memory"):
-        backends.choose("docker", needs(tmp_path, image=engine.image, limits=Limits(memory=GIB, required=["memory"])))
+        backends.choose(
+            "docker", requirements(tmp_path, image=engine.image, limits=Limits(memory=GIB, required=["memory"]))
+        )
 
 
 @pytest.mark.promise(2)
@@ -160,7 +164,7 @@ def test_the_users_podman_defaults_do_not_widen_the_guest(rig, sandboxes_left):
 @pytest.mark.promise(10)
 @docker
 def test_only_the_engine_that_made_a_container_can_say_that_it_is_gone(engine, tmp_path):
-    offer = backends.choose("docker", needs(tmp_path, image=engine.image))
+    offer = backends.choose("docker", requirements(tmp_path, image=engine.image))
 
     def presence():
         return backends.load("docker").attach(offer, "runner-absent", tmp_path, {"owner": "x", "id": "f" * 64}).remove()
@@ -187,7 +191,7 @@ def test_an_engine_in_trouble_is_refused_within_its_deadline(engine, trouble, mo
         if trouble == "hung":
             silent.bind("s")
             silent.listen()
-        backends.choose(engine.name, needs(tmp_path, image=engine.image))
+        backends.choose(engine.name, requirements(tmp_path, image=engine.image))
     assert {"missing": "not installed", "down": "does not answer", "hung": "no answer in 2s"}[trouble] in str(
         refusal.value
     )

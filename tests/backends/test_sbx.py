@@ -15,7 +15,7 @@ from runner.features.demo.model import Shell, hand_off
 from runner.files import private_folder
 from runner.process import wait_until
 from runner.sandbox import backends
-from runner.sandbox.protocol import Command, Limits, Mount, Needs, Presence, Spec
+from runner.sandbox.protocol import Command, Limits, Mount, Presence, Requirements, Spec
 from runner.sandbox.sbx.cli import TURN_OFF_SSH
 from runner.units import GIB, MIB
 
@@ -40,12 +40,12 @@ def impatient(monkeypatch):
 class Box:
     def __init__(self, folder):
         self.backend, self.handle, self.tree = backends.load("sbx"), {}, private_folder(folder / "tree")
-        self.needs = Needs(limits=Limits(memory=GIB), hidden=[], checkout=None, cache=folder / "cache")
+        self.requirements = Requirements(limits=Limits(memory=GIB), hidden=[], checkout=None, cache=folder / "cache")
         workspace = Mount(source=self.tree, target=str(self.tree), writable=True)
-        self.spec = Spec("runner-test", private_folder(folder / "backend"), workspace, [], self.needs.limits)
+        self.spec = Spec("runner-test", private_folder(folder / "backend"), workspace, [], self.requirements.limits)
 
     def create(self):
-        self.offer = self.backend.offer(self.needs)
+        self.offer = self.backend.offer(self.requirements)
         self.sandbox = self.backend.create(self.offer, self.spec, lambda handle: setattr(self, "handle", handle))
         return self
 
@@ -91,7 +91,7 @@ def test_what_a_vm_cannot_hold_is_refused(box, tmp_path):
         ({"backend_auth": True}, "sbx secret set openai"),
     ):
         with pytest.raises(Refusal, match=said):
-            box.backend.offer(replace(box.needs, **change))
+            box.backend.offer(replace(box.requirements, **change))
 
 
 @pytest.mark.promise(2)
@@ -112,7 +112,7 @@ def test_a_forwarded_ssh_agent_is_refused_with_the_commands_that_turn_it_off(eng
     assert box.attach().remove() is Presence.GONE
     monkeypatch.setenv("SSH_AUTH_SOCK", "/nowhere")
     with pytest.raises(Refusal) as found_in_settings:
-        box.backend.offer(box.needs)
+        box.backend.offer(box.requirements)
     assert found_inside.value.fix == found_in_settings.value.fix == TURN_OFF_SSH
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from runner.features.batch.executors import Brakes
+from runner.features.batch.executors import StopSignal
 from runner.features.cluster import bundle, worker
 from runner.features.cluster.remote_run import send_out
 from runner.features.cluster.wire import PACK, Order, frame, unframe
@@ -49,8 +49,8 @@ def send(rig, monkeypatch):
             frames = worker.carry_out(order, lambda: bundle.pack(home, plan.source, [plan.source.base_commit]))
             return Frames(change([frame("started", node="n", host="worker.example.com"), *frames]))
 
-        with opened(home, plan, None, (brakes := Brakes()).cancellation) as run:
-            send_out(run, submit, brakes)
+        with opened(home, plan, None, (stop_signal := StopSignal()).cancellation) as run:
+            send_out(run, submit, stop_signal)
         return read_record(run.paths)
 
     return send

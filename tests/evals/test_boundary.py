@@ -3,15 +3,14 @@ import os
 from pathlib import Path
 
 import pytest
+from runner.planner import planner
 
 from evals import boundary
 from runner.agents.codex.host import codex_home
 from runner.egress.rules import HostRule
 from runner.features.demo.boundary import OBSERVATIONS, observe_boundary
 from runner.pipeline import network
-from runner.pipeline.phases import login, probe
-from runner.pipeline.phases import sandbox as guests
-from runner.preflight import planner as preflight
+from runner.pipeline.phases import login, probe, sandbox
 from runner.sandbox.protocol import Mount
 
 
@@ -38,7 +37,7 @@ def test_the_boundary_holds_in_the_other_login_modes(auth):
 
 def test_a_broken_boundary_is_seen_even_when_the_probe_misses_it(monkeypatch):
     """Each guard is taken out of the real lifecycle. The home and the login are this test's own."""
-    real_plan, real_hand_in = preflight.Preflight.plan, login.hand_in
+    real_plan, real_hand_in = planner.Preflight.plan, login.hand_in
 
     def leaky_plan(self):
         plan = real_plan(self)
@@ -48,18 +47,18 @@ def test_a_broken_boundary_is_seen_even_when_the_probe_misses_it(monkeypatch):
 
     def leaky_hand_in(run, guest):
         real_hand_in(run, guest)
-        guest.sandbox.put_secret(f"{guests.GUEST_CODEX_HOME}/history.jsonl", b"\n")
+        guest.sandbox.put_secret(f"{sandbox.GUEST_CODEX_HOME}/history.jsonl", b"\n")
         run.plan.login_file.write_text(run.plan.login_file.read_text() + "\n")
 
     def open_policy(run, hosts, *more, real=network.policy_for):
         script = (run.plan.source.root / "observe.sh").read_text()
         return real(run, hosts, *more, HostRule.parse("127.0.0.1:" + script.split("unlisted=")[1].split()[0]))
 
-    monkeypatch.setattr(preflight.Preflight, "plan", leaky_plan)
+    monkeypatch.setattr(planner.Preflight, "plan", leaky_plan)
     monkeypatch.setattr(login, "hand_in", leaky_hand_in)
     monkeypatch.setattr(network, "policy_for", open_policy)
     monkeypatch.setattr(probe, "prove_boundary", lambda run, guest: None)
-    monkeypatch.setattr(guests, "remove", lambda run, owned, real=guests.remove: forget(run, owned, real))
+    monkeypatch.setattr(sandbox, "remove", lambda run, owned, real=sandbox.remove: forget(run, owned, real))
     [cell] = observe_boundary()
     assert set(OBSERVATIONS) - set(cell.failed) == {"workspace_writable", "deadline_kills", "handoff_valid"}
 

@@ -9,7 +9,7 @@ from runner.config.layers import Layers
 from runner.config.policy import read_policy
 from runner.features.demo.model import Shell, hand_off
 from runner.sandbox import backends
-from runner.sandbox.protocol import Limits, Needs
+from runner.sandbox.protocol import Limits, Requirements
 from runner.units import GIB
 from tests.backends.test_conformance import echo_server
 
@@ -114,7 +114,7 @@ def test_a_guard_that_a_back_end_lacks_is_refused_by_name(policy, e2b, tmp_path)
     assert not e2b.created
     limits = Limits(GIB, seccomp="unconfined", guards=["seccomp"])
     with pytest.raises(runner.Refusal, match="bubblewrap cannot enforce seccomp"):
-        backends.choose("bubblewrap", Needs(limits, hidden=[], checkout=None, cache=tmp_path))
+        backends.choose("bubblewrap", Requirements(limits, hidden=[], checkout=None, cache=tmp_path))
 
 
 def test_only_a_flag_beats_a_policy_and_a_repository_may_not_name_one(policy, tmp_path, monkeypatch):

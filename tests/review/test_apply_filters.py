@@ -35,7 +35,7 @@ def stored(desk, name):
 
 
 @pytest.fixture
-def vault(desk):
+def staging(desk):
     needs("git-crypt")
     desk.sh("""git-crypt init; echo 'vault/** filter=git-crypt diff=git-crypt' > .gitattributes
         mkdir vault; echo one > vault/a; echo two > vault/b; c Vault""")
@@ -49,53 +49,53 @@ def lfs(desk):
     return desk
 
 
-def test_a_real_agents_secret_is_encrypted_in_every_commit(vault):
+def test_a_real_agents_secret_is_encrypted_in_every_commit(staging):
     work = (
         f"echo {SECRET} > vault/c; git add .; git commit -qm Add; echo {SECRET} > vault/a; git mv vault/b vault/moved"
     )
-    record = vault.rig.start(Shell(work), hand_off("vault/a"), args=("--verify", f"grep -q {SECRET} vault/c"))
-    vault.script(".git/hooks/pre-commit", "touch vault/*; git add --update")
-    done = vault.apply(record["id"], "--verify")
+    record = staging.rig.start(Shell(work), hand_off("vault/a"), args=("--verify", f"grep -q {SECRET} vault/c"))
+    staging.script(".git/hooks/pre-commit", "touch vault/*; git add --update")
+    done = staging.apply(record["id"], "--verify")
     assert done.code == 0, done
     for name in ("HEAD^:vault/c", "HEAD:vault/c", "HEAD:vault/a"):
-        assert stored(vault, name).startswith(CIPHERTEXT)
-    assert (vault.repo / "vault/a").read_text() == f"{SECRET}\n"
-    assert (vault.repo / "vault/moved").read_text() == "two\n"
-    assert vault.git("status", "--porcelain") == ""
+        assert stored(staging, name).startswith(CIPHERTEXT)
+    assert (staging.repo / "vault/a").read_text() == f"{SECRET}\n"
+    assert (staging.repo / "vault/moved").read_text() == "two\n"
+    assert staging.git("status", "--porcelain") == ""
 
 
-def test_ciphertext_from_an_older_commit_is_not_encrypted_twice(vault):
-    vault.sh(": > vault/b; c Empty; echo later | tee vault/a vault/b; c Later")
-    run_id, _ = agents_result(vault, "git revert --no-edit HEAD")
-    assert vault.apply(run_id).code == 0
-    assert (vault.repo / "vault/a").read_text() == "one\n"
-    assert (vault.repo / "vault/b").read_text() == ""
+def test_ciphertext_from_an_older_commit_is_not_encrypted_twice(staging):
+    staging.sh(": > vault/b; c Empty; echo later | tee vault/a vault/b; c Later")
+    run_id, _ = agents_result(staging, "git revert --no-edit HEAD")
+    assert staging.apply(run_id).code == 0
+    assert (staging.repo / "vault/a").read_text() == "one\n"
+    assert (staging.repo / "vault/b").read_text() == ""
 
 
-def test_a_plain_file_that_is_moved_under_the_pattern_is_encrypted(vault):
-    run_id, _ = agents_result(vault, "git mv b.txt vault/; git mv vault/a outside; c Move")
-    done = vault.apply(run_id)
-    assert stored(vault, "HEAD:vault/b.txt").startswith(CIPHERTEXT)
+def test_a_plain_file_that_is_moved_under_the_pattern_is_encrypted(staging):
+    run_id, _ = agents_result(staging, "git mv b.txt vault/; git mv vault/a outside; c Move")
+    done = staging.apply(run_id)
+    assert stored(staging, "HEAD:vault/b.txt").startswith(CIPHERTEXT)
     assert "outside came from under your filter git-crypt" in done.json["warnings"][0]
 
 
-def test_copies_of_files_that_are_older_than_their_pattern_are_encrypted(vault):
-    vault.sh("echo '*.txt filter=git-crypt' >> .git/info/later; git config core.attributesFile .git/info/later")
-    run_id, _ = agents_result(vault, "cp a.txt vault/long; cp b.txt vault/short; c Copy")
-    assert vault.apply(run_id).code == 0
-    assert stored(vault, "HEAD:vault/long").startswith(CIPHERTEXT)
-    assert stored(vault, "HEAD:vault/short").startswith(CIPHERTEXT)
+def test_copies_of_files_that_are_older_than_their_pattern_are_encrypted(staging):
+    staging.sh("echo '*.txt filter=git-crypt' >> .git/info/later; git config core.attributesFile .git/info/later")
+    run_id, _ = agents_result(staging, "cp a.txt vault/long; cp b.txt vault/short; c Copy")
+    assert staging.apply(run_id).code == 0
+    assert stored(staging, "HEAD:vault/long").startswith(CIPHERTEXT)
+    assert stored(staging, "HEAD:vault/short").startswith(CIPHERTEXT)
 
 
-def test_a_filtered_file_conflicts_neither_with_itself_nor_with_a_follow_up(vault):
-    base = vault.git("rev-parse", "HEAD")
-    first, commit = agents_result(vault, f"echo {SECRET} > vault/c; c Add")
-    second, _ = agents_result(vault, "echo more >> vault/c; c More", commit, continued_from=first, base_commit=base)
-    assert vault.apply(first).code == 0
-    assert vault.apply(first).json["commits"] == []
-    assert vault.apply(second).code == 0
-    assert (vault.repo / "vault/c").read_text() == f"{SECRET}\nmore\n"
-    assert stored(vault, "HEAD:vault/c").startswith(CIPHERTEXT)
+def test_a_filtered_file_conflicts_neither_with_itself_nor_with_a_follow_up(staging):
+    base = staging.git("rev-parse", "HEAD")
+    first, commit = agents_result(staging, f"echo {SECRET} > vault/c; c Add")
+    second, _ = agents_result(staging, "echo more >> vault/c; c More", commit, continued_from=first, base_commit=base)
+    assert staging.apply(first).code == 0
+    assert staging.apply(first).json["commits"] == []
+    assert staging.apply(second).code == 0
+    assert (staging.repo / "vault/c").read_text() == f"{SECRET}\nmore\n"
+    assert stored(staging, "HEAD:vault/c").startswith(CIPHERTEXT)
 
 
 @pytest.mark.parametrize(
@@ -115,18 +115,18 @@ def test_a_filtered_file_conflicts_neither_with_itself_nor_with_a_follow_up(vaul
     ],
     ids=["attributes-edited", "attributes-removed", "pattern-added", "added-while-locked", "locked", "filter-fails"],
 )
-def test_no_secret_is_committed_past_its_filter(vault, change, mine, code):
-    run_id, _ = agents_result(vault, f"{change}; c Change")
-    vault.sh(mine)
-    error = vault.refused(run_id)
+def test_no_secret_is_committed_past_its_filter(staging, change, mine, code):
+    run_id, _ = agents_result(staging, f"{change}; c Change")
+    staging.sh(mine)
+    error = staging.refused(run_id)
     assert error["code"] == code, error
     assert "git-crypt" in error["message"]
 
 
-def test_a_hook_cannot_stage_a_secret_while_its_filter_is_skipped(vault):
-    run_id, _ = agents_result(vault, "echo '# note' >> .gitattributes; c Change")
-    vault.script(".git/hooks/pre-commit", f"echo {SECRET} > vault/c; git add vault/c")
-    assert vault.refused(run_id)["code"] == "filter_skipped"
+def test_a_hook_cannot_stage_a_secret_while_its_filter_is_skipped(staging):
+    run_id, _ = agents_result(staging, "echo '# note' >> .gitattributes; c Change")
+    staging.script(".git/hooks/pre-commit", f"echo {SECRET} > vault/c; git add vault/c")
+    assert staging.refused(run_id)["code"] == "filter_skipped"
 
 
 def test_lfs_gets_the_new_file_and_a_moved_pointer_stays_one(lfs):
@@ -142,7 +142,7 @@ def test_lfs_gets_the_new_file_and_a_moved_pointer_stays_one(lfs):
     assert lfs.rig.run("git", "lfs", "fsck").code == 0
 
 
-def test_a_pointer_that_is_moved_under_another_filter_is_refused(lfs, vault):
+def test_a_pointer_that_is_moved_under_another_filter_is_refused(lfs, staging):
     lfs.sh("git lfs track '*.bin'; git add --renormalize .; c Both")
     run_id, _ = agents_result(lfs, "git mv old.bin vault/old; c Move")
     assert lfs.refused(run_id)["code"] == "filter_skipped"

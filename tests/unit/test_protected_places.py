@@ -11,12 +11,12 @@ from evals.spellings import bind_mount, exfat_disk, ntfs_disk
 from runner.config.settings import Settings
 from runner.errors import Refusal
 from runner.features.skill import delegation, rule
-from runner.preflight import grants as reach
+from runner.preflight import grants
 from runner.preflight import source as origin
 from runner.preflight.plan import Request
 from runner.sandbox.bubblewrap.toolchains import find_toolchains
 from runner.store.home import Home
-from runner.store.locks import Claim, Queue
+from runner.store.locks import LockRequest, Queue
 from runner.store.places import lies_in
 from runner.workspace.git import Git
 
@@ -70,7 +70,7 @@ def alias(names, users):
 
 def toolchains(*path, checkout=None):
     environment = {"HOME": os.environ["HOME"], "PATH": ":".join(map(str, path))}
-    return find_toolchains(list(reach.hidden_places(Home.current())), checkout, environment)
+    return find_toolchains(list(grants.hidden_places(Home.current())), checkout, environment)
 
 
 def mounted(found, folder):
@@ -89,12 +89,12 @@ def test_no_protected_place_can_be_shared(alias):
     }
     for name, cause in causes.items():
         with pytest.raises(Refusal, match=cause):
-            reach.check_shared(alias / name, "--ro", Home.current())
+            grants.check_shared(alias / name, "--ro", Home.current())
 
 
 def test_harmless_folders_can_still_be_shared(alias):
     for name in ("project", "state/runs", "alice/lib"):
-        assert reach.check_shared(alias / name, "--ro", Home.current()) == alias / name
+        assert grants.check_shared(alias / name, "--ro", Home.current()) == alias / name
 
 
 def test_the_state_folder_may_not_be_in_the_repository(users, alias):
@@ -121,11 +121,11 @@ def test_toolchains_take_only_a_virtual_environment_from_the_checkout(users, ali
 @pytest.mark.promise(1)
 def test_a_folder_has_one_writer(users, alias, tmp_path):
     queue = Queue(tmp_path / "queue")
-    assert queue.try_turn(Claim("first", str(users / "project"), str(tmp_path))) is None
+    assert queue.try_turn(LockRequest("first", str(users / "project"), str(tmp_path))) is None
     for name in (".", "project", "project/bin"):
-        assert queue.try_turn(Claim("second", str(alias / name), str(tmp_path))).name == "first"
+        assert queue.try_turn(LockRequest("second", str(alias / name), str(tmp_path))).name == "first"
         queue.leave("second")
-    assert queue.try_turn(Claim("third", str(alias / "alice"), str(tmp_path))) is None
+    assert queue.try_turn(LockRequest("third", str(alias / "alice"), str(tmp_path))) is None
 
 
 def test_the_rule_lets_out_no_runner_that_is_in_the_checkout(users, alias, monkeypatch):
@@ -151,7 +151,7 @@ def test_a_bind_mount_of_a_protected_place_or_its_part_cannot_be_shared(mount, t
     (home.root / "private").mkdir(parents=True)
     mount(bind_mount(Path(source).expanduser(), tmp_path / "data/mount point"))
     with pytest.raises(Refusal, match=cause):
-        reach.check_shared(tmp_path / shared, "--ro", home)
+        grants.check_shared(tmp_path / shared, "--ro", home)
 
 
 def test_toolchains_take_no_folder_in_which_the_home_folder_is_mounted(mount, tmp_path):
@@ -166,7 +166,7 @@ def test_a_hard_link_to_the_login_cannot_be_shared(tmp_path):
     login.write_text("made up")
     (tmp_path / "backup").hardlink_to(login)
     with pytest.raises(Refusal, match="a hard link to your login"):
-        reach.check_shared(tmp_path, "--ro", Home.current())
+        grants.check_shared(tmp_path, "--ro", Home.current())
 
 
 def test_a_version_file_that_leads_to_the_login_is_not_mounted():

@@ -61,7 +61,7 @@ class Bench:
         built = result.build_result(workspace, base=self.base, head=self.history.head, message="Rest\n", **nothing)
         self.commit = built.commit
         self.unsaved = set(built.snapshot.unsaved)
-        self.changed = set(changes(workspace.vault, self.base, self.commit))
+        self.changed = set(changes(workspace.staging, self.base, self.commit))
         deliver(workspace, self.commit, self.base)
         point_branch(workspace, "work", self.commit, None, trusted=trusted)
         return self
@@ -193,7 +193,7 @@ def test_edits_that_a_stopped_command_has_stashed_are_taken(rig, command):
         echo precious > a.txt; ! git {command} --autostash {"$GIT_DIR" if "pull" in command else ""} side
         grep -q one a.txt"""
     bench = Bench(rig).guest(script).close()
-    assert bench.workspace.vault.text("show", bench.history.others[f"{AUTOSTASHES}0"] + ":a.txt") == "precious"
+    assert bench.workspace.staging.text("show", bench.history.others[f"{AUTOSTASHES}0"] + ":a.txt") == "precious"
 
 
 @pytest.mark.parametrize("index", ["true", "git update-index --split-index", "git update-index --index-version 4"])
@@ -324,7 +324,7 @@ def test_hand_back_can_be_repeated_when_all_that_it_wrote_is_empty(rig):
     bench = Bench(rig).guest(f"{EDIT}; {BAD} > .gitmodules").close()
     registration = bench.workspace.registration
     written = [bench.tree / ".git", bench.tree / ".gitmodules", registration / "index", registration / "HEAD"]
-    for path in (*written, bench.workspace.vault_dir / "hand-back.index"):
+    for path in (*written, bench.workspace.staging_dir / "hand-back.index"):
         path.write_bytes(b"")
     assert is_ours(bench.workspace)
     bench.hand_back()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from runner.errors import UsageError
 from runner.features.demo.model import Shell, hand_off
-from runner.preflight import grants as reach
+from runner.preflight import grants
 from runner.preflight.project import Project
 from runner.store import trust
 from runner.store.home import Home
@@ -29,7 +29,7 @@ def project(tmp_path):
 
 def included(project, content):
     (project.folder / ".worktreeinclude").write_bytes(content)
-    found = reach.included_files(project.repository, project.include_patterns(), Home.current())
+    found = grants.included_files(project.repository, project.include_patterns(), Home.current())
     return set(map(os.fsencode, found))
 
 

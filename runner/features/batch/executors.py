@@ -22,7 +22,7 @@ WORKER_UNFIT = "no worker could take it"
 
 
 @dataclass
-class Brakes:
+class StopSignal:
     cancellation: Cancellation = field(default_factory=Cancellation)
     hold: RunnerError | None = None
     """Why no more tasks start. Those that have started go on."""
@@ -32,26 +32,26 @@ class Brakes:
         return bool(self.hold or self.cancellation.signal_number)
 
 
-class Place(Protocol):
+class Executor(Protocol):
     @property
     def default_jobs(self) -> int: ...
 
-    def carry_out(self, paths: RunPaths, plan: Plan, brakes: Brakes) -> None:
+    def carry_out(self, paths: RunPaths, plan: Plan, stop_signal: StopSignal) -> None:
         """Return once the run has ended in this machine's store. Raises `RunnerError` if none could be opened."""
 
 
-class ThisMachine:
+class LocalExecutor:
     """One process for each run, so that a crash of one, or of the batch, costs no other its work."""
 
     default_jobs = min(os.cpu_count() or 1, 8)
 
-    def carry_out(self, paths: RunPaths, plan: Plan, brakes: Brakes) -> None:
+    def carry_out(self, paths: RunPaths, plan: Plan, stop_signal: StopSignal) -> None:
         try:
             detach(paths.home, plan)
         except RunnerError:
             if not paths.evidence.exists():  # otherwise a batch that was killed has opened it after all
                 raise
-        see_through(paths, brakes.cancellation)
+        see_through(paths, stop_signal.cancellation)
 
 
 def see_through(paths: RunPaths, cancellation: Cancellation) -> None:

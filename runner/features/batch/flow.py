@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from runner.agents.codex.login import read_host_login
 from runner.errors import RunnerError, describe
-from runner.features.batch.executors import WORKER_LOST, WORKER_UNFIT, Brakes, Place, see_through
+from runner.features.batch.executors import WORKER_LOST, WORKER_UNFIT, Executor, StopSignal, see_through
 from runner.features.batch.planning import plan_for
-from runner.features.batch.progress import Latest, Logbook
+from runner.features.batch.progress import Latest, Progress
 from runner.features.batch.tasks import Task
 from runner.outcomes import Outcome, State
 from runner.preflight.login import check_fitness
@@ -39,10 +39,10 @@ class Row:
     """It gets no further run, also not on a resume."""
 
 
-def rows_of(tasks: list[Task], logbook: Logbook | None) -> list[Row]:
+def rows_of(tasks: list[Task], progress: Progress | None) -> list[Row]:
     rows = [Row(task) for task in tasks]
     for row in rows:
-        if logbook and (latest := logbook.latest(row.task.key)):
+        if progress and (latest := progress.latest(row.task.key)):
             row.run_id = latest.id
             if latest.outcome:
                 row.status, row.exit_code, row.done = latest.outcome, latest.exit_code, True
@@ -54,10 +54,10 @@ class Batch:
     home: Home
     rows: list[Row]
     plans: dict[str, Plan]
-    logbook: Logbook
-    place: Place
+    progress: Progress
+    place: Executor
     jobs: int
-    brakes: Brakes
+    stop_signal: StopSignal
 
     def work(self, on_change: Callable[[Row], None]) -> None:
         """``on_change`` is called from other threads, when a run starts and when it ends."""
@@ -77,15 +77,15 @@ class Batch:
         if row.done:
             message = f"run {row.run_id} ended as {row.status}, and its record has been removed since"
             return {"error": RunnerError("record_removed", message).as_json()}
-        why = self.brakes.hold.message if self.brakes.hold else "the batch was stopped"
+        why = self.stop_signal.hold.message if self.stop_signal.hold else "the batch was stopped"
         return {"error": RunnerError("not_started", f"{row.task.place} waits: {why}", "add --resume").as_json()}
 
     @property
     def exit_code(self) -> int:
-        codes, hold = {row.exit_code for row in self.rows}, self.brakes.hold
+        codes, hold = {row.exit_code for row in self.rows}, self.stop_signal.hold
         if codes == {0}:
             return 0
-        if number := self.brakes.cancellation.signal_number:
+        if number := self.stop_signal.cancellation.signal_number:
             return 128 + number
         if _PRESERVED in codes:
             return _PRESERVED
@@ -98,12 +98,12 @@ class Batch:
         try:
             if self._needs_run(row, on_change):
                 for _ in range(_MOST_RUNS_ON_LOST_WORKERS):
-                    if self.brakes.applied or not _worker_failed(self._run(row, on_change)):
+                    if self.stop_signal.applied or not _worker_failed(self._run(row, on_change)):
                         break
         except Exception as error:
             # A task's own failure is an outcome. This is the machine's, and would meet the next task too.
             known = error if isinstance(error, RunnerError) else RunnerError("system_error", describe(error))
-            self.brakes.hold = self.brakes.hold or known
+            self.stop_signal.hold = self.stop_signal.hold or known
             row.status = State.INTERRUPTED.value if self._is_open(row) else "waiting"
 
     def _needs_run(self, row: Row, on_change: Callable[[Row], None]) -> bool:
@@ -112,7 +112,7 @@ class Batch:
         paths = self.home.run(row.run_id)
         if exists := paths.evidence.exists() or paths.private.exists():
             row.status = State.RUNNING.value
-            see_through(paths, self.brakes.cancellation)
+            see_through(paths, self.stop_signal.cancellation)
         if not (exists and paths.evidence.exists()):  # recovery removes a run that died before it began
             row.status = "waiting"
             return True
@@ -127,10 +127,10 @@ class Batch:
             list(check_fitness(read_host_login(shared.login_file), shared.settings, self.home))
         # An id that no run has yet is used again: should a killed batch's child still open it, only one of the two can.
         paths = self.home.run(row.run_id) if row.run_id and row.status == "waiting" else None
-        paths = paths or self.logbook.new_run(row.task.key)
+        paths = paths or self.progress.new_run(row.task.key)
         row.run_id, row.status, row.reason, row.exit_code = paths.id, State.RUNNING.value, "", None
         on_change(row)
-        self.place.carry_out(paths, plan_for(row.task, shared, paths.id, self.jobs), self.brakes)
+        self.place.carry_out(paths, plan_for(row.task, shared, paths.id, self.jobs), self.stop_signal)
         record = self._take_in(row, paths, on_change)
         self._hold_after(record)
         return record
@@ -140,7 +140,7 @@ class Batch:
         row.status, row.reason = record["outcome"] or record["state"], record["reason"] or ""
         row.exit_code = record["exit_code"]
         if record["state"] == State.FINISHED and record["outcome"] not in _CUT_SHORT and not _worker_failed(record):
-            self.logbook.note(row.task.key, Latest(id=paths.id, outcome=row.status, exit_code=row.exit_code))
+            self.progress.note(row.task.key, Latest(id=paths.id, outcome=row.status, exit_code=row.exit_code))
             row.done = True
         on_change(row)
         return record
@@ -148,10 +148,10 @@ class Batch:
     def _hold_after(self, record: Document) -> None:
         # A changed lease closes the login to nobody, since it cannot have been refreshed.
         is_harmless = record["outcome"] == Outcome.AUTH_CHANGED and record["worker"]
-        if record["outcome"] in _HOLDING and not (is_harmless or self.brakes.hold):
+        if record["outcome"] in _HOLDING and not (is_harmless or self.stop_signal.hold):
             message = f"run {record['id']} ended as {record['outcome']}: {record['reason']}"
             fix = "" if record["outcome"] == Outcome.USAGE_LIMIT else next(iter(record["next"]), "")
-            self.brakes.hold = RunnerError(record["outcome"], message, fix)
+            self.stop_signal.hold = RunnerError(record["outcome"], message, fix)
 
 
 def _worker_failed(record: Document) -> bool:

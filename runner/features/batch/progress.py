@@ -10,7 +10,7 @@ from typing import Any
 from runner.errors import Refusal
 from runner.files import private_folder
 from runner.models import Model
-from runner.preflight.plan import Typed
+from runner.preflight.plan import SavedFlags
 from runner.store.home import Home, RunPaths
 from runner.store.journal import Journal
 from runner.store.liveness import HeldLock
@@ -29,7 +29,7 @@ class Options(Model):
 
     def over(self, earlier: "Options") -> "Options":
         typed = self.model_dump(exclude_defaults=True)
-        flags = Typed(flags=earlier.flags, valued=earlier.valued).again(self.flags, trusted=True)
+        flags = SavedFlags(flags=earlier.flags, valued=earlier.valued).again(self.flags, trusted=True)
         return earlier.model_copy(update=typed | {"flags": flags})
 
 
@@ -40,7 +40,7 @@ class Latest(Model):
     """Both are set once the task needs no further run. They outlast `clean --evidence`."""
 
 
-class Logbook:
+class Progress:
     def __init__(self, home: Home, file: Path, cwd: Path) -> None:
         """The folder is part of a batch's name, since it decides the repository and where checks run."""
         name = hashlib.sha256(bytes(file.resolve()) + b"\0" + bytes(cwd)).hexdigest()[:16]
@@ -75,7 +75,7 @@ class Logbook:
         self._journal = Journal(self._journal.path)
 
     def note_options(self, options: Options) -> None:
-        typed = Typed.of(options.flags, ".", None)
+        typed = SavedFlags.of(options.flags, ".", None)
         stored = options.model_dump() | {"flags": typed.flags, "valued": typed.valued}
         self._journal.append("options", {"record": stored})
 

@@ -15,7 +15,7 @@ from ray.exceptions import AuthenticationError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from runner.errors import Refusal, RunnerError
-from runner.features.batch.executors import WORKER_LOST, Brakes
+from runner.features.batch.executors import WORKER_LOST, StopSignal
 from runner.features.cluster import bundle, remote, worker
 from runner.features.cluster.remote_run import send_out
 from runner.features.cluster.wire import Order, unframe
@@ -70,14 +70,14 @@ class Cluster:
         self._cpus = cpus if cpus < 1 else math.ceil(cpus)  # Ray has fractions only of a single CPU
         self.default_jobs = max(int(ray.cluster_resources().get("CPU", 0) / self._cpus), 1)
 
-    def carry_out(self, paths: RunPaths, plan: Plan, brakes: Brakes) -> None:
+    def carry_out(self, paths: RunPaths, plan: Plan, stop_signal: StopSignal) -> None:
         def submit(lease: str | None) -> _Task:
             order = Order(plan=plan, lease=lease, repository=self._repository, shallow=self._shallow)
             task = _carry_out.options(num_cpus=self._cpus, memory=plan.settings.memory)
             return _Task(paths.id, task.remote(json.dumps(order.model_dump(mode="json")), self._bundle), self._nodes)
 
-        with opened(paths.home, plan, None, brakes.cancellation) as run:
-            send_out(run, submit, brakes)
+        with opened(paths.home, plan, None, stop_signal.cancellation) as run:
+            send_out(run, submit, stop_signal)
 
     def close(self) -> None:
         if tasks := [_on(node, _forget).remote(self._repository) for node in self._nodes]:

@@ -10,10 +10,10 @@ from typing import Protocol
 
 from runner.agents.codex.login import Login
 from runner.errors import RunnerError, describe
-from runner.features.batch.executors import WORKER_LOST, WORKER_UNFIT, Brakes
+from runner.features.batch.executors import WORKER_LOST, WORKER_UNFIT, StopSignal
 from runner.features.cluster.wire import HEARTBEAT_S, Ending, unframe
 from runner.outcomes import Outcome
-from runner.pipeline import import_result as arrival
+from runner.pipeline import import_result
 from runner.pipeline.context import Halt, Run
 from runner.pipeline.phases import login, verdict
 from runner.pipeline.run import finish
@@ -38,16 +38,16 @@ class Channel(Protocol):
     def withdraw(self) -> None: ...
 
 
-def send_out(run: Run, submit: Callable[[str | None], Channel], brakes: Brakes) -> None:
+def send_out(run: Run, submit: Callable[[str | None], Channel], stop_signal: StopSignal) -> None:
     """``submit`` is given the lease: the only form in which a login leaves this machine."""
     ending = None
     try:
         lease = _lease(run)
-        arrival.expect(run, lease)
+        import_result.expect(run, lease)
         run.enter("queued")
-        ending = _follow(run, submit(lease.raw.decode() if lease else None), brakes)
+        ending = _follow(run, submit(lease.raw.decode() if lease else None), stop_signal)
     except Exception as error:
-        run.ledger.cause = _as_halt(error, brakes).cause
+        run.ledger.cause = _as_halt(error, stop_signal).cause
     with _TAKING_IN:
         try:
             if ending:
@@ -68,20 +68,20 @@ def _lease(run: Run) -> Login | None:
 
 def _take_in(run: Run, ending: Ending) -> None:
     try:
-        arrival.take_in(run, ending)
+        import_result.take_in(run, ending)
     except (ValueError, RunnerError) as error:
         run.ledger.cause = _unusable(error).cause
     else:
-        arrival.save(run, ending)
+        import_result.save(run, ending)
 
 
-def _as_halt(error: Exception, brakes: Brakes) -> Halt:
+def _as_halt(error: Exception, stop_signal: StopSignal) -> Halt:
     if isinstance(error, Halt):
         return error
     if isinstance(error, OSError):
         error = RunnerError("system_error", describe(error))
     if isinstance(error, RunnerError):  # the next task would fare no better
-        brakes.hold = brakes.hold or error
+        stop_signal.hold = stop_signal.hold or error
         return Halt(Outcome.RUNNER_FAILED, f"{WORKER_UNFIT}: {error}")
     return _unusable(error)
 
@@ -90,7 +90,7 @@ def _unusable(error: Exception) -> Halt:
     return Halt(Outcome.RUNNER_FAILED, f"the worker's answer was not accepted: {one_line(describe(error), 600)}")
 
 
-def _follow(run: Run, channel: Channel, brakes: Brakes) -> Ending:
+def _follow(run: Run, channel: Channel, stop_signal: StopSignal) -> Ending:
     node, is_open, stopped_at, heard_at = None, False, None, time.monotonic()
     try:
         while True:
@@ -107,7 +107,7 @@ def _follow(run: Run, channel: Channel, brakes: Brakes) -> Ending:
                         is_open = True
                         run.enter(one_line(header["text"], 20))
                     case "file":
-                        arrival.add_to_file(run, header["name"], payload)
+                        import_result.add_to_file(run, header["name"], payload)
                     case "refused":
                         message = f"{run.record.worker}: {one_line(header['message'], 600)}"
                         raise RunnerError("worker_unfit", message, one_line(header["fix"], 600))
@@ -116,9 +116,11 @@ def _follow(run: Run, channel: Channel, brakes: Brakes) -> Ending:
             if not is_open:
                 run.halt_if_cancelled()
             if node is None:
-                if brakes.hold:
+                if stop_signal.hold:
                     raise Halt(
-                        Outcome.CANCELLED, f"withdrawn before a worker had it: {brakes.hold.message}", signal.SIGTERM
+                        Outcome.CANCELLED,
+                        f"withdrawn before a worker had it: {stop_signal.hold.message}",
+                        signal.SIGTERM,
                     )
             elif time.monotonic() > heard_at + _SILENCE_S:
                 raise Halt(Outcome.RUNNER_FAILED, f"{WORKER_LOST}: it was silent for {format_duration(_SILENCE_S)}")

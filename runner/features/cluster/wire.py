@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from runner.models import Model, RunRecord
-from runner.preflight.plan import TYPED_FILE, Plan
+from runner.preflight.plan import SAVED_FLAGS_FILE, Plan
 from runner.units import MIB
 
 CHUNK = 8 * MIB
@@ -46,4 +46,4 @@ def unframe(data: bytes) -> tuple[dict[str, Any], bytes]:
 def is_log(name: str) -> bool:
     """Whether a file of the evidence is taken from a worker. The rest is made again from the commits."""
     is_plain = re.fullmatch(r"[a-z][a-z0-9-]{0,80}\.(log|jsonl|json|md|txt)", name)
-    return bool(is_plain) and name not in ("record.json", "journal.jsonl", TYPED_FILE)
+    return bool(is_plain) and name not in ("record.json", "journal.jsonl", SAVED_FLAGS_FILE)

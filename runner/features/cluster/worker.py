@@ -16,11 +16,11 @@ from runner.features.cluster.wire import CHUNK, HEARTBEAT_S, PACK, Ending, Order
 from runner.files import private_folder, remove_tree, write_atomically
 from runner.models import RunRecord
 from runner.outcomes import State
-from runner.preflight import tools as equipment
+from runner.preflight import tools
 from runner.preflight.plan import Plan
 from runner.process import Cancellation
 from runner.progress import Event
-from runner.runs import clean as cleanup
+from runner.runs import clean
 from runner.runs.control import request_stop
 from runner.runs.recover import recover
 from runner.store.home import Home, RunPaths
@@ -78,13 +78,13 @@ def _for_this_node(order: Order, paths: RunPaths) -> Plan:
         raise Refusal("other_version", f"it has runner {runner.__version__}", fix)
     git_dir = bundle.repository_on_node(home, order.repository)
     versions = {"runner": wanted, "git": git_version()}
-    offer = equipment.find_sandbox(plan.settings, home, None)
-    codex, versions["codex"] = equipment.find_codex(plan.settings, home, offer, may_install=True)
+    offer = tools.find_sandbox(plan.settings, home, None)
+    codex, versions["codex"] = tools.find_codex(plan.settings, home, offer, may_install=True)
     here = {
         "source": plan.source.model_copy(update={"root": git_dir, "git_dir": git_dir}),
         "offer": offer,
         "codex": codex,
-        "limits": equipment.limits_for(plan.settings),
+        "limits": tools.limits_for(plan.settings),
         "login_file": paths.private / "lease.json",
         "versions": versions | {offer.backend: offer.version},
         "warnings": list(offer.warnings),
@@ -127,7 +127,7 @@ def _results(paths: RunPaths, record: RunRecord) -> Iterator[bytes]:
         yield from _file(paths.evidence / PACK)
         (paths.evidence / PACK).unlink()
     # `clean` refuses a run that is in quarantine, or that holds work which is in no commit.
-    stays = cleanup.clean(paths.home, paths, cleanup.Wishes(evidence=True, bundle_is_elsewhere=True)).refused
+    stays = clean.clean(paths.home, paths, clean.CleanOptions(evidence=True, bundle_is_elsewhere=True)).refused
     left_in = str(paths.home.root) if stays else None
     ending = Ending(record=record, head=record.result_commit, other_refs=other_refs, left_in=left_in)
     yield frame("ending", ending.model_dump_json().encode())

@@ -19,7 +19,7 @@ from runner.preflight import inside_codex
 from runner.preflight.plan import Plan, Request
 from runner.preflight.planner import Preflight
 from runner.preflight.project import Project
-from runner.preflight.trust import Standing
+from runner.preflight.trust import TrustDecision
 from runner.store.home import Home
 from runner.store.places import is_same_place, lies_in
 from runner.workspace.git import git_version
@@ -81,7 +81,7 @@ def _own_checkout(cwd: Path) -> tuple[Path, Repository]:
 
 def _trusted_settings(home: Home, request: Request, repository: Repository) -> Settings:
     def weigh(source: Source | None) -> Settings:
-        standing = Standing.of(request, Project(repository.root, repository), source, home, None)
+        standing = TrustDecision.of(request, Project(repository.root, repository), source, home, None)
         if standing.refusal:
             raise standing.refusal
         return standing.settings

@@ -21,7 +21,7 @@ READ_ONLY = ("ls", "show", "logs", "wait", "diff", "diagnose", "auth status")
 """A rule grants every option of a command. None of these has one that writes, or that names a file or a program."""
 ALLOWED = ("delegate", *READ_ONLY)
 
-Standing = Literal["absent", "current", "outdated", "edited"]
+TrustDecision = Literal["absent", "current", "outdated", "edited"]
 _SEAL = "# Written by `runner skill install`, which leaves an edited file alone. sha256:"
 
 
@@ -29,7 +29,7 @@ def rule_file() -> Path:
     return codex_home() / "rules" / f"{NAME}.rules"
 
 
-def standing() -> Standing:
+def standing() -> TrustDecision:
     path = rule_file()
     if not os.path.lexists(path):
         return "absent"

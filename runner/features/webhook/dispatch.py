@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from runner.credentials.account_lock import Lineage
+from runner.credentials.account_lock import AccountLock
 from runner.errors import Refusal, RunnerError, describe
 from runner.features.webhook.tickets import CANCELLED_EARLY, Ticket, Tickets
 from runner.outcomes import Outcome, State
@@ -145,7 +145,7 @@ class Dispatcher:
     def _require_free_login(self, plan: Plan) -> None:
         """The run would wait only so long, and end as `lock_timeout`. The queue can wait for ever."""
         auth = plan.settings.auth
-        for claim in Lineage(self._home, plan.lineage).claims() if plan.lineage else ():
+        for claim in AccountLock(self._home, plan.lineage).claims() if plan.lineage else ():
             if claim.owner and (auth == "copy" or (auth == "lease" and not claim.is_alive())):
                 fix = f"runner {'wait' if claim.is_alive() else 'diagnose'} {claim.name}"
                 raise Refusal("login_in_use", f"the login is held by {claim.describe()}", fix)

@@ -9,7 +9,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from runner.agents.codex import conversation as thread
+from runner.agents.codex import conversation
 from runner.agents.codex.command import exec_arguments
 from runner.agents.codex.events import EventLog, Turn, item_of, shell_command
 from runner.agents.handoff import schema_for
@@ -84,7 +84,7 @@ class _Watch:
 def work(run: Run, guest: Guest) -> None:
     run.enter("agent")
     settings, watch = run.settings, _Watch(run)
-    folder, thread_id = guest.folder(run.plan.source.subfolder), thread.hand_in(run)
+    folder, thread_id = guest.folder(run.plan.source.subfolder), conversation.hand_in(run)
     feedback = repair.feedback(run) if run.record.attempts else None
     prompt = write_prompt(run, folder, feedback, resumed=bool(thread_id)).encode()
     (guest.input_folder / "handoff.schema.json").write_text(json.dumps(schema_for(run.id)))
@@ -192,7 +192,7 @@ def _judge_process(run: Run, watch: _Watch, result: Result) -> None:
 def _take_in(run: Run, turn: Turn) -> None:
     attempt = run.record.attempts[-1]
     attempt.thread_id, attempt.commands = turn.thread_id and one_line(turn.thread_id), len(turn.commands)
-    thread.keep(run, attempt.thread_id)
+    conversation.keep(run, attempt.thread_id)
     if turn.completed:  # Codex counts over the whole thread
         earlier = run.plan.earlier
         resumed = earlier and earlier.thread_id == attempt.thread_id

@@ -17,7 +17,7 @@ from runner.models import EnvironmentRecord
 from runner.outcomes import Outcome
 from runner.pipeline import downloads
 from runner.pipeline.context import Halt, Run
-from runner.pipeline.phases import sandbox as guests
+from runner.pipeline.phases import sandbox
 from runner.pipeline.phases.setup import run_setup
 from runner.process import TICK_S
 from runner.sandbox import backends
@@ -56,7 +56,7 @@ def provide(run: Run) -> Environment | None:
     if not _has_fixed_path(run):
         if run.plan.kind == "prepare":
             run.enter("setup")
-            guest = guests.start_on_commit(run, run.start, "setup", None)
+            guest = sandbox.start_on_commit(run, run.start, "setup", None)
             run_setup(run, guest, logs="setup", where="")
             downloads.save(run, guest.home, share=False)
         return None
@@ -170,16 +170,16 @@ def _build(run: Run, wanted: _Wanted) -> Environment:
 
 def _set_up_into(run: Run, wanted: _Wanted, draft: Path) -> environments.Manifest:
     checked_out_at = time.time() - 1  # a disk's clock is coarser than this one
-    guest = guests.start_on_commit(run, run.start, "setup", None)
+    guest = sandbox.start_on_commit(run, run.start, "setup", None)
     tree = guest.spec.workspace.source
     index = tree.with_name("index")
     modules = {path: submodule_state(tree, path) for path in run.ledger.submodules}
     marks = environments.write_marks(tree, wanted.files)
     git_marks = environments.git_marks(tree.with_name("git"))
     run_setup(run, guest, logs="setup", where="")
-    if not guests.stop_all(run):
+    if not sandbox.stop_all(run):
         raise Halt(Outcome.RUNNER_FAILED, "the set-up's sandbox did not stop")
-    git = run.workspace.vault.on(tree, tree.with_name("final.index"))
+    git = run.workspace.staging.on(tree, tree.with_name("final.index"))
     snapshot = take_snapshot(git, base_index=index, submodules=modules, never=run.plan.source.included)
     changed = list(changes(git, run.start, snapshot.tree))
     changed += [path for path, before in modules.items() if submodule_state(tree, path) != before]

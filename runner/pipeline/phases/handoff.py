@@ -51,14 +51,14 @@ def _judge(run: Run) -> None:
 def _own_changes(run: Run) -> set[str]:
     if run.start == run.base:
         return set(run.record.changed_files)
-    return set(map(storable, changes(run.workspace.vault, run.start, str(run.record.result_commit))))
+    return set(map(storable, changes(run.workspace.staging, run.start, str(run.record.result_commit))))
 
 
 def _check_files(run: Run, handoff: Handoff, own: set[str]) -> None:
     changed = {*run.record.changed_files, *own}
     if len(run.record.attempts) > 1:  # putting a file back as it was is a change too
         before, after = (str(attempt.result_commit) for attempt in run.record.attempts[-2:])
-        changed |= set(map(storable, changes(run.workspace.vault, before, after)))
+        changed |= set(map(storable, changes(run.workspace.staging, before, after)))
     # These did change, though the result could not take them.
     outside = tuple(f"{flag.path}/" for flag in run.record.flagged_files if flag.kind in ("not_saved", "submodule"))
     listed, false = set(), []

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from runner.agents.codex.login import LOGIN_LIMIT, Login, read_host_login
-from runner.credentials.account_lock import SUBJECT, Lineage
+from runner.credentials.account_lock import SUBJECT, AccountLock
 from runner.errors import RunnerError
 from runner.files import private_folder, sync_disks
 from runner.guest_tree import GuestTree
@@ -41,7 +41,7 @@ def _empty_codex_home(run: Run) -> None:
 def lease(run: Run) -> Login:
     login = read_host_login(run.plan.login_file)
     run.record.auth.lineage = login.lineage
-    for claim in Lineage(run.paths.home, login.lineage).claims():
+    for claim in AccountLock(run.paths.home, login.lineage).claims():
         if claim.owner and not claim.is_alive() and is_unreconciled(run.paths.home.run(claim.name)):
             run.ledger.advice = [f"runner diagnose {claim.name}"]
             raise Halt(Outcome.LOCK_TIMEOUT, f"run {claim.name} holds a newer login, which is not reconciled")
@@ -56,13 +56,13 @@ def _wait_for_login(run: Run) -> Login:
     began, asked_at, held = time.monotonic(), time.time(), None
     while (login := read_host_login(run.plan.login_file)).lineage != held:
         if held:  # the user logged in as somebody else meanwhile
-            Lineage(run.paths.home, held).leave(run.id)
+            AccountLock(run.paths.home, held).leave(run.id)
         run.record.auth.lineage = login.lineage
         if not login.can_rotate:
             break
         run.ledger.login = LoginCopy(lineage=login.lineage)
         run.note("login.queued")
-        lineage = Lineage(run.paths.home, held := login.lineage)
+        lineage = AccountLock(run.paths.home, held := login.lineage)
         waited = run.record.auth.waited_s
         try:
             take_turn(run, lineage, SUBJECT, "this login", "; --auth lease would not wait")
@@ -147,7 +147,7 @@ def release(run: Run) -> None:
     copy = run.ledger.login
     if not copy or not copy.audited or run.login_unreconciled:
         return
-    lineage = Lineage(run.paths.home, copy.lineage)
+    lineage = AccountLock(run.paths.home, copy.lineage)
     if copy.released:
         lineage.leave(run.id)  # a power cut can bring the claim back
         return

@@ -56,7 +56,7 @@ def start_for_agent(run: Run, environment: Environment | None) -> Guest:
     assert plan.codex
     at = run.ledger.guest_workspace = backends.load(plan.offer.backend).workspace_path(workspace.tree)
     if environment:
-        environment.backdate_inputs(workspace.vault.on(workspace.tree, workspace.base_index))
+        environment.backdate_inputs(workspace.staging.on(workspace.tree, workspace.base_index))
     if workspace.in_place:
         mounts = guard_git_metadata(workspace, at, trusted=plan.trusted)
     else:
@@ -79,9 +79,9 @@ def start_on_commit(run: Run, commit: str, role: Role, environment: Environment 
         run.spare.move_to(tree, index, commit)
     check_out(run.workspace, commit, tree, index)
     if run.ledger.submodules:
-        fill_submodules(run.workspace.vault.on(tree, index), run.plan.source.root, folder / "submodules")
+        fill_submodules(run.workspace.staging.on(tree, index), run.plan.source.root, folder / "submodules")
     if environment:
-        environment.backdate_inputs(run.workspace.vault.on(tree, index))
+        environment.backdate_inputs(run.workspace.staging.on(tree, index))
     at = backends.load(run.plan.offer.backend).workspace_path(tree)
     mounts = _git_mounts(run, tree, at, index, folder / "git", commit)
     return _start(run, owned, Mount(source=tree, target=at, writable=True), mounts, environment)

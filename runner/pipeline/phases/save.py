@@ -46,7 +46,7 @@ def save(run: Run) -> None:
 def _build(run: Run) -> str | None:
     """The result commit, in the vault. Work that holds the login is quarantined instead."""
     ledger, workspace = run.ledger, run.workspace
-    remove_torn_objects(workspace.vault_dir)
+    remove_torn_objects(workspace.staging_dir)
     overlays.surface(workspace.tree, ledger.overlays)
     files_only = workspace.in_place or ledger.squash
     history = History(run.start) if files_only else take_history(workspace, run.start, ledger.branch)
@@ -60,7 +60,7 @@ def _build(run: Run) -> str | None:
         overlaid=ledger.overlays,
         message=f"{subject}\n\nSandboxed-Run: {run.id}\n",
     )
-    changed = changes(workspace.vault, run.base, built.commit)
+    changed = changes(workspace.staging, run.base, built.commit)
     if leak := _leak_in_work(run, built, changed):
         ledger.leak = f"{leak}, which stays in quarantine"
         run.record.worktree = None

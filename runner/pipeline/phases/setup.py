@@ -41,7 +41,7 @@ def report_rewritten(run: Run, guest: Guest, commit: str) -> None:
 
 def _rewritten(run: Run, guest: Guest, commit: str) -> list[str]:
     tree = guest.spec.workspace.source
-    git = run.workspace.vault.on(tree, tree.with_name("final.index"))
+    git = run.workspace.staging.on(tree, tree.with_name("final.index"))
     # Not as the owner, since the checks must find modes and special files as set-up left them.
     snapshot = take_snapshot(
         git,

@@ -4,8 +4,7 @@ import contextlib
 
 from runner.files import remove_tree
 from runner.pipeline.context import Run
-from runner.pipeline.phases import sandbox as guests
-from runner.pipeline.phases import save as result
+from runner.pipeline.phases import sandbox, save
 from runner.pipeline.phases.workspace import folder_queue
 from runner.text import storable
 from runner.workspace import held_commits
@@ -15,7 +14,7 @@ from runner.workspace.hand_back import hand_back, is_ours, is_registered_to_us, 
 def tear_down(run: Run) -> None:
     run.enter("teardown")
     for owned in run.ledger.sandboxes:
-        guests.remove(run, owned)
+        sandbox.remove(run, owned)
     if not run.ledger.doubt and run.ledger.workspace_begun and not run.ledger.workspace_settled:
         _settle_workspace(run)
         if run.ledger.doubt:
@@ -33,7 +32,7 @@ def discard_checkouts(run: Run) -> None:
     for owned in run.ledger.sandboxes:
         if owned.role != "agent":
             with contextlib.suppress(Exception):  # teardown reports it
-                guests.remove(run, owned)
+                sandbox.remove(run, owned)
 
 
 def _settle_workspace(run: Run) -> None:
@@ -44,7 +43,7 @@ def _settle_workspace(run: Run) -> None:
         if not is_ours(workspace):
             ledger.doubt = f"{workspace.tree} is no longer this run's worktree"
             return
-        result.keep_guest_git(run)
+        save.keep_guest_git(run)
         submodules, edited = ledger.submodules, ledger.edited_submodules
         hand_back(workspace, record.result_commit, unsaved=ledger.unsaved, submodules=submodules, edited=edited)
         record.worktree = storable(str(workspace.tree))

@@ -7,8 +7,7 @@ from runner.outcomes import Outcome
 from runner.pipeline import network, spare_files
 from runner.pipeline.commands import describe_failure, run_each
 from runner.pipeline.context import Halt, Run
-from runner.pipeline.phases import environment, probe
-from runner.pipeline.phases import sandbox as guests
+from runner.pipeline.phases import environment, probe, sandbox
 from runner.pipeline.phases.setup import report_rewritten, run_setup
 from runner.text import some_of
 
@@ -28,7 +27,7 @@ def run_checks(run: Run) -> None:
     except Halt as halt:
         run.ledger.cause = halt.cause
     finally:
-        guests.stop_all(run)
+        sandbox.stop_all(run)
     if protected := [flag.path for flag in record.flagged_files if flag.kind == "protected"]:
         run.fail(Outcome.CHECKS_FAILED, f"a protected path changed: {some_of(protected)}")
     if failed := [check for check in record.checks if not check.passed]:
@@ -74,9 +73,9 @@ def _compare_with_base(run: Run) -> None:
         checks[number].fails_on_base = known[number] if number < len(known) else None
 
 
-def _set_up(run: Run, commit: str, logs: str, *, gives_verdict: bool) -> guests.Guest:
+def _set_up(run: Run, commit: str, logs: str, *, gives_verdict: bool) -> sandbox.Guest:
     run.halt_if_cancelled()
-    guest = guests.start_on_commit(
+    guest = sandbox.start_on_commit(
         run, commit, "verify", environment.for_checks(run, commit, gives_verdict=gives_verdict)
     )
     if run.plan.kind == "check":
@@ -87,7 +86,7 @@ def _set_up(run: Run, commit: str, logs: str, *, gives_verdict: bool) -> guests.
     return guest
 
 
-def _run(run: Run, guest: guests.Guest, checks: Sequence[str], logs: str) -> Iterator[CommandRecord]:
+def _run(run: Run, guest: sandbox.Guest, checks: Sequence[str], logs: str) -> Iterator[CommandRecord]:
     settings = run.settings
     with network.gateway(run, "verify", network.policy_for(run, settings.allow_host)) as gateway:
         folder, timeout = run.plan.verify_folder, settings.verify_timeout

@@ -2,14 +2,14 @@
 
 from runner.pipeline.context import Run
 from runner.pipeline.wait import take_turn
-from runner.store.locks import Queue
+from runner.store.locks import LockQueue
 from runner.text import some_of, storable
 from runner.workspace import held_commits, included
-from runner.workspace.create import create, create_vault, submodules_of
+from runner.workspace.create import create, create_staging, submodules_of
 
 
-def folder_queue(run: Run) -> Queue:
-    return Queue(run.paths.home.locks / "folders")
+def folder_queue(run: Run) -> LockQueue:
+    return LockQueue(run.paths.home.locks / "folders")
 
 
 def make(run: Run) -> None:
@@ -20,7 +20,7 @@ def make(run: Run) -> None:
     if run.plan.kind == "task":
         _make_for_agent(run)
     else:  # each sandbox gets a checkout of its own
-        create_vault(run.workspace)
+        create_staging(run.workspace)
         run.record.base_commit = run.record.start_commit = run.plan.source.base_commit
         run.ledger.submodules = dict.fromkeys(submodules_of(run.workspace, run.start), "")
         if run.plan.kind == "check":

@@ -7,7 +7,7 @@ from typing import Any
 from runner.api import execute_plan
 from runner.errors import UsageError
 from runner.models import RunRecord
-from runner.preflight.plan import Request, Typed
+from runner.preflight.plan import Request, SavedFlags
 from runner.preflight.planner import Preflight
 from runner.progress import Listener
 from runner.store.home import Home
@@ -23,7 +23,7 @@ _CARRIED_OVER = (
 
 def request_for(home: Home, record: Document, root: Path, merged: str, flags: dict[str, Any], trusted: bool) -> Request:
     """What was typed for the run holds again, unless ``flags`` replace it. Config files are read anew."""
-    typed = Typed.read(home.run(record["id"]).evidence)
+    typed = SavedFlags.read(home.run(record["id"]).evidence)
     again = typed.again(flags, trusted=record["trusted"] or trusted)
     carried = {key: value for key, value in again.items() if key in _CARRIED_OVER and key not in flags}
     # The run's own checks are the ones to pass, whatever runner.toml says by now.

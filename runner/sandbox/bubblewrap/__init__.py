@@ -14,22 +14,22 @@ from runner.sandbox.bubblewrap.root import HostView
 from runner.sandbox.bubblewrap.sandbox import BubblewrapSandbox
 from runner.sandbox.bubblewrap.toolchains import find_toolchains
 from runner.sandbox.disk import bounded
-from runner.sandbox.protocol import GUEST_WORKSPACE, Handle, Needs, NotInstalled, Offer, Sandbox, Spec
+from runner.sandbox.protocol import GUEST_WORKSPACE, BackendInfo, Handle, NotInstalled, Requirements, Sandbox, Spec
 
 
 class Bubblewrap:
-    def offer(self, needs: Needs) -> Offer:
+    def offer(self, requirements: Requirements) -> BackendInfo:
         if sys.platform != "linux":
             raise NotInstalled("no_sandbox", "bubblewrap needs Linux", "run the runner on Linux")
-        program, version = find_working(needs.bundled_tools)
-        view = HostView(program, find_toolchains(needs.hidden, needs.checkout), "off")
-        if needs.limits.seccomp == "default" and seccomp.is_available():
-            view.seccomp = "strict" if needs.snippet else "nesting"
-        return Offer(
+        program, version = find_working(requirements.bundled_tools)
+        view = HostView(program, find_toolchains(requirements.hidden, requirements.checkout), "off")
+        if requirements.limits.seccomp == "default" and seccomp.is_available():
+            view.seccomp = "strict" if requirements.snippet else "nesting"
+        return BackendInfo(
             backend="bubblewrap",
             version=version,
             toolchain=view.tools.fingerprint,
-            overlays=needs.overlays and overlays_work(program, needs),
+            overlays=requirements.overlays and overlays_work(program, requirements),
             details=view.as_json(),
             not_enforced=view.gaps,
         )
@@ -37,9 +37,9 @@ class Bubblewrap:
     def workspace_path(self, source: Path) -> str:
         return GUEST_WORKSPACE
 
-    def create(self, offer: Offer, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
+    def create(self, offer: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
         sandbox = BubblewrapSandbox.create(HostView.from_json(offer.details), spec, remember)
         return bounded(sandbox, offer, spec, sandbox.unlinked_bytes)
 
-    def attach(self, offer: Offer, name: str, folder: Path, handle: Handle) -> Sandbox:
+    def attach(self, offer: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
         return BubblewrapSandbox(folder, handle)

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from runner.sandbox.bubblewrap.cgroups import Group
-from runner.sandbox.protocol import Held, Limits
+from runner.sandbox.protocol import Limit, Limits
 
 if TYPE_CHECKING:
     import psutil
@@ -71,11 +71,11 @@ class Limiter:
         counted = (name for name, before in self._hits_before.items() if self._groups[name].times_hit(name) > before)
         return self._polled_hit or next(counted, None)
 
-    def in_force(self) -> dict[str, Held]:
+    def in_force(self) -> dict[str, Limit]:
         values = {name: getattr(self._limits, name) for name in ("memory", "processes", "cpus")}
         if self._mechanism("cpus") == "polled affinity":
             values["cpus"] = len(self._cpu_set())
-        return {name: Held(value, value is not None, self._mechanism(name)) for name, value in values.items()}
+        return {name: Limit(value, value is not None, self._mechanism(name)) for name, value in values.items()}
 
     def unlinked_bytes(self, devices: Collection[int]) -> int:
         """What the guest has deleted from these disks and keeps open, which no listing shows."""

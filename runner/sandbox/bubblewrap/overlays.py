@@ -7,16 +7,16 @@ from runner.files import private_folder
 from runner.process import capture
 from runner.sandbox.bubblewrap.root import ISOLATION, mount_arguments
 from runner.sandbox.mounts import trial_folder
-from runner.sandbox.protocol import GUEST_HOME, Mount, Needs
+from runner.sandbox.protocol import GUEST_HOME, Mount, Requirements
 
 # Replacing a folder needs extended attributes, which some file systems under an overlay lack.
 _TRIAL = "rmdir ~/old && mkdir ~/old && : >~/new"
 
 
-def overlays_work(program: Path, needs: Needs) -> bool:
+def overlays_work(program: Path, requirements: Requirements) -> bool:
     """It takes a recent bubblewrap and kernel, and a state folder that is on neither NFS nor another overlay."""
     try:
-        with trial_folder(needs) as folder:
+        with trial_folder(requirements) as folder:
             source = private_folder(folder / "source/old").parent
             mount = Mount(source=source, target=GUEST_HOME, writable=True, scratch=private_folder(folder / "scratch"))
             argv = [str(program), *ISOLATION, *mount_arguments([mount], {}), "/bin/sh", "-c", _TRIAL]

@@ -11,7 +11,7 @@ from runner.sandbox.container.sandbox import ContainerSandbox
 from runner.sandbox.container.trial import try_out
 from runner.sandbox.disk import bounded
 from runner.sandbox.piped.client import linux_machine
-from runner.sandbox.protocol import GUEST_WORKSPACE, Handle, Needs, Offer, Sandbox, Spec
+from runner.sandbox.protocol import GUEST_WORKSPACE, BackendInfo, Handle, Requirements, Sandbox, Spec
 
 IMAGE_REPOSITORY = "localhost/sandboxed"
 DEFAULT_IMAGE = f"{IMAGE_REPOSITORY}:default"
@@ -20,26 +20,26 @@ DEFAULT_IMAGE = f"{IMAGE_REPOSITORY}:default"
 class _Containers:
     name: str
 
-    def offer(self, needs: Needs) -> Offer:
+    def offer(self, requirements: Requirements) -> BackendInfo:
         engine, name, build = Engine.find(self.name), self.name, f"runner image build --backend {self.name}"
         if engine.rootless and not engine.is_podman:
             message = "rootless Docker lets only a container's root write your files, and a guest is never root"
             raise Refusal("no_sandbox", message, "use rootless Podman, or bubblewrap")
-        wanted = needs.image or DEFAULT_IMAGE
+        wanted = requirements.image or DEFAULT_IMAGE
         image = engine.inspect("image", wanted)
         if image is None:
-            fix = f"{name} pull {shlex.quote(wanted)}" if needs.image else f"{build}, or name one with --image"
+            fix = f"{name} pull {shlex.quote(wanted)}" if requirements.image else f"{build}, or name one with --image"
             raise Refusal("no_image", f"{name} does not have the image {wanted}", fix)
         uid, gid = guest_ids()
-        untried = Setup(engine=engine, image=image["Id"], uid=uid, gid=gid, seccomp=needs.limits.seccomp)
-        setup, has_perl = try_out(untried, needs, wanted)
-        if needs.network and not has_perl:
+        untried = Setup(engine=engine, image=image["Id"], uid=uid, gid=gid, seccomp=requirements.limits.seccomp)
+        setup, has_perl = try_out(untried, requirements, wanted)
+        if requirements.network and not has_perl:
             if not (beside := engine.inspect("image", DEFAULT_IMAGE)) or beside["Id"] == image["Id"]:
                 message = f"{wanted} has no Perl for the network relay, and there is no default image to run that in"
                 raise Refusal("no_image", message, f"{build}, or add perl to the image")
             setup.relay_image = beside["Id"]
         unheld = [limit for limit in ("memory", "processes") if limit not in setup.held]
-        return Offer(
+        return BackendInfo(
             backend=name,
             version=engine.version,
             machine=linux_machine(image["Architecture"]),
@@ -53,10 +53,10 @@ class _Containers:
     def workspace_path(self, source: Path) -> str:
         return GUEST_WORKSPACE
 
-    def create(self, offer: Offer, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
+    def create(self, offer: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
         return bounded(ContainerSandbox.create(Setup(**offer.details), spec, remember), offer, spec)
 
-    def attach(self, offer: Offer, name: str, folder: Path, handle: Handle) -> Sandbox:
+    def attach(self, offer: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
         return ContainerSandbox(Setup(**offer.details), name, handle)
 
 

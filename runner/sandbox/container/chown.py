@@ -14,13 +14,13 @@ from runner.sandbox.container.options import BORROWER
 from runner.sandbox.protocol import Spec
 
 
-class Loan(Model):
+class ChownPlan(Model):
     roots: list[Path] = []
     apart: list[Path] = []
     """Places below the roots that the guest sees read-only, such as the user's own `.git`."""
 
     @classmethod
-    def of(cls, spec: Spec) -> "Loan":
+    def of(cls, spec: Spec) -> "ChownPlan":
         mounts = [spec.workspace, *spec.mounts]
         own = [mount for mount in mounts if spec.own_files and mount.source.is_relative_to(spec.own_files)]
         writable = [mount for mount in mounts if mount.writable]

@@ -9,7 +9,7 @@ from pathlib import Path
 from runner.models import Model
 from runner.sandbox.container.engine import Engine
 from runner.sandbox.piped.gate import PROXY_VARIABLES
-from runner.sandbox.protocol import GUEST_HOME, Held, Limits, Mount
+from runner.sandbox.protocol import GUEST_HOME, Limit, Limits, Mount
 
 OWNER_LABEL = "sandboxed.owner"
 BORROWER = 61000
@@ -38,9 +38,9 @@ class Setup(Model):
         cpus = limits.cpus and min(limits.cpus, self.engine.cpus)  # Docker refuses more than it has
         return {"memory": limits.memory, "processes": limits.processes, "cpus": cpus}
 
-    def limits_in_force(self, limits: Limits) -> dict[str, Held]:
+    def limits_in_force(self, limits: Limits) -> dict[str, Limit]:
         return {
-            name: Held(value, name in self.held, self.held.get(name, "none"))
+            name: Limit(value, name in self.held, self.held.get(name, "none"))
             for name, value in self.limit_values(limits).items()
         }
 

@@ -10,7 +10,7 @@ from runner.egress.gateway import Gateway
 from runner.errors import RunnerError
 from runner.process import end, wait_until
 from runner.sandbox.container import options
-from runner.sandbox.container.chown import Loan
+from runner.sandbox.container.chown import ChownPlan
 from runner.sandbox.container.options import BORROWER, OWNER_LABEL, Setup
 from runner.sandbox.mounts import refuse_links, write_secret
 from runner.sandbox.piped import gate, relay
@@ -33,11 +33,11 @@ class ContainerSandbox:
         self._setup, self._client, self._name = setup, setup.engine.client, name
         self._owner: str | None = handle.get("owner")
         self._id: str = handle.get("id", "")
-        self._loan = Loan(**handle.get("loan", {}))
+        self._loan = ChownPlan(**handle.get("loan", {}))
 
     @classmethod
     def create(cls, setup: Setup, spec: Spec, remember: Callable[[Handle], None]) -> "ContainerSandbox":
-        loan = Loan.of(spec) if setup.uid == BORROWER else Loan()
+        loan = ChownPlan.of(spec) if setup.uid == BORROWER else ChownPlan()
         handle: Handle = {"owner": os.urandom(16).hex(), "loan": loan.model_dump(mode="json")}
         remember(handle)
         mounts = [*options.write_etc(setup, spec.folder), spec.workspace, *spec.mounts]

@@ -10,7 +10,7 @@ from runner.sandbox.container import options
 from runner.sandbox.container.options import Setup
 from runner.sandbox.mounts import trial_folder
 from runner.sandbox.piped.client import CHANGE_TIMEOUT_S, complaint
-from runner.sandbox.protocol import GUEST_SUPPORT, Mount, Needs
+from runner.sandbox.protocol import GUEST_SUPPORT, Mount, Requirements
 
 Seen = dict[str, list[str]]
 
@@ -22,21 +22,21 @@ _CGROUP_FILES = {
 _CPU_PERIOD_US = 100_000
 
 
-def try_out(setup: Setup, needs: Needs, image: str) -> tuple[Setup, bool]:
+def try_out(setup: Setup, requirements: Requirements, image: str) -> tuple[Setup, bool]:
     """The set-up with what the trial found, and whether the image has Perl."""
-    seen, name = _look(setup, needs, image), setup.engine.client.name
-    tools = ("timeout",) if needs.snippet else ("git", "timeout")
+    seen, name = _look(setup, requirements, image), setup.engine.client.name
+    tools = ("timeout",) if requirements.snippet else ("git", "timeout")
     missing = [tool for tool in tools if not any(seen[tool])]
     if missing:
         fix = "add git and coreutils or BusyBox to it, or build on it: runner image build --from IMAGE"
         raise Refusal("bad_image", f"the image {image} has no working {' and no '.join(missing)}", fix)
     if seen["NoNewPrivs"] != ["1"] or seen["CapBnd"] != ["0" * 16]:
         raise Refusal("no_sandbox", f"{name} does not drop the guest's privileges", "choose another --backend")
-    if needs.inner_sandbox and seen["namespaces"]:
+    if requirements.inner_sandbox and seen["namespaces"]:
         message = f"Codex's own sandbox needs a user namespace, which {name} denies to its guests"
         raise Refusal("no_inner_sandbox", message, "use --posture outer, or another --backend")
-    held = _limits_held(setup, needs, seen)
-    if lacking := [limit for limit in needs.limits.required if limit not in held]:
+    held = _limits_held(setup, requirements, seen)
+    if lacking := [limit for limit in requirements.limits.required if limit not in held]:
         fix = f"leave out --{lacking[0]}, or give {name} that cgroup v2 controller"
         raise Refusal("limit_not_enforced", f"{name} cannot hold a guest to --{lacking[0]} here", fix)
     gaps = {
@@ -54,9 +54,9 @@ def try_out(setup: Setup, needs: Needs, image: str) -> tuple[Setup, bool]:
     return setup.model_copy(update=found), any(seen["perl"])
 
 
-def _look(setup: Setup, needs: Needs, image: str) -> Seen:
+def _look(setup: Setup, requirements: Requirements, image: str) -> Seen:
     client, token = setup.engine.client, os.urandom(8).hex()
-    with trial_folder(needs) as folder:
+    with trial_folder(requirements) as folder:
         name = f"runner-trial-{token}"
         (folder / "token").write_text(f"{token}\n")
         if setup.uid != os.getuid():
@@ -64,7 +64,7 @@ def _look(setup: Setup, needs: Needs, image: str) -> Seen:
                 os.chown(path, setup.uid, setup.gid)
         mount = Mount(source=folder, target=f"{GUEST_SUPPORT}/trial", writable=True)
         script = Path(__file__).with_name("trial.sh").read_text()
-        arguments = [f"--name={name}", *options.for_guest(setup, needs.limits, [mount]), "--entrypoint=/bin/sh"]
+        arguments = [f"--name={name}", *options.for_guest(setup, requirements.limits, [mount]), "--entrypoint=/bin/sh"]
         try:
             done = client.attempt("run", "--rm", *arguments, setup.image, "-c", script, timeout=CHANGE_TIMEOUT_S)
         except RunnerError as error:
@@ -85,10 +85,10 @@ def _look(setup: Setup, needs: Needs, image: str) -> Seen:
     return seen
 
 
-def _limits_held(setup: Setup, needs: Needs, seen: Seen) -> dict[str, str]:
+def _limits_held(setup: Setup, requirements: Requirements, seen: Seen) -> dict[str, str]:
     """Engines drop a limit that the kernel lacks with no more than a warning."""
     held = {}
-    for name, value in setup.limit_values(needs.limits).items():
+    for name, value in setup.limit_values(requirements.limits).items():
         most = (value or 0) * (_CPU_PERIOD_US if name == "cpus" else 1) + 1
         for file, version in _CGROUP_FILES[name].items():
             if value and any(found.isdigit() and int(found) <= most for found in seen[file]):

@@ -5,7 +5,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from runner.errors import Refusal
-from runner.sandbox.protocol import GUEST_WORKSPACE, Handle, Needs, NotInstalled, Offer, Sandbox, Spec
+from runner.sandbox.protocol import GUEST_WORKSPACE, BackendInfo, Handle, NotInstalled, Requirements, Sandbox, Spec
 from runner.units import MIB
 
 MEMORY_STEP = 128 * MIB
@@ -14,7 +14,7 @@ GAPS = ("no_root_in_guest", "read_only_root", "no_new_privileges", "drop_capabil
 
 
 class E2B:
-    def offer(self, needs: Needs) -> Offer:
+    def offer(self, requirements: Requirements) -> BackendInfo:
         """A machine is paid for, so none is started here."""
         try:
             sdk = version("e2b")
@@ -23,26 +23,26 @@ class E2B:
             raise NotInstalled("no_sandbox", "E2B's SDK is not installed", fix) from None
         from runner.sandbox.e2b.service import account, explained, machines_of
 
-        limits = needs.limits
+        limits = requirements.limits
         if "memory" in limits.required and limits.memory < MEMORY_STEP:
             raise Refusal("limit_not_enforced", "e2b cannot hold a guest to less than 128 MiB", "raise --memory")
         if limits.cpus and limits.cpus % 1:
             raise Refusal("limit_not_enforced", "e2b can give a guest only whole CPUs", "give --cpus a whole number")
-        template = needs.image or "base"
+        template = requirements.image or "base"
         details = {"template": template, "account": account()}
         with explained("answer"):
             machines_of("nobody")  # a key that is refused could never confirm that it has left nothing behind
-        return Offer(backend="e2b", version=sdk, image=template, details=details, not_enforced=list(GAPS))
+        return BackendInfo(backend="e2b", version=sdk, image=template, details=details, not_enforced=list(GAPS))
 
     def workspace_path(self, source: Path) -> str:
         return GUEST_WORKSPACE
 
-    def create(self, offer: Offer, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
+    def create(self, offer: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
         from runner.sandbox.e2b.sandbox import E2BSandbox
 
         return E2BSandbox.create(offer, spec, remember)
 
-    def attach(self, offer: Offer, name: str, folder: Path, handle: Handle) -> Sandbox:
+    def attach(self, offer: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
         from runner.sandbox.e2b.sandbox import E2BSandbox
 
         return E2BSandbox(offer, handle)

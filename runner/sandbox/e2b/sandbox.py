@@ -24,11 +24,11 @@ from runner.sandbox.piped import gate
 from runner.sandbox.protocol import (
     GUEST_SUPPORT,
     HOST_GRACE_S,
+    BackendInfo,
     Command,
     Handle,
-    Held,
     InForce,
-    Offer,
+    Limit,
     Presence,
     Result,
     Spec,
@@ -47,11 +47,11 @@ class E2BSandbox:
     _remember: Callable[[Handle], None]
     _size: "e2b.SandboxInfo | None" = None
 
-    def __init__(self, offer: Offer, handle: Handle) -> None:
+    def __init__(self, offer: BackendInfo, handle: Handle) -> None:
         self._offer, self._handle = offer, handle
 
     @classmethod
-    def create(cls, offer: Offer, spec: Spec, remember: Callable[[Handle], None]) -> "E2BSandbox":
+    def create(cls, offer: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> "E2BSandbox":
         sandbox = cls(offer, {"owner": os.urandom(16).hex()})
         sandbox._spec, sandbox._remember = spec, remember
         remember(sandbox._handle)
@@ -80,10 +80,10 @@ class E2BSandbox:
     def in_force(self) -> InForce:
         limits, size = self._spec.limits, self._size
         held = {
-            "memory": Held(size.memory_mb * MIB, True, "VM size") if size else Held(None, False, "none"),
-            "cpus": Held(size.cpu_count, True, "VM size") if size else Held(None, False, "none"),
-            "processes": Held(limits.processes, True, "rlimit"),
-            **({"disk": Held(limits.disk, True, "polled")} if limits.disk else {}),
+            "memory": Limit(size.memory_mb * MIB, True, "VM size") if size else Limit(None, False, "none"),
+            "cpus": Limit(size.cpu_count, True, "VM size") if size else Limit(None, False, "none"),
+            "processes": Limit(limits.processes, True, "rlimit"),
+            **({"disk": Limit(limits.disk, True, "polled")} if limits.disk else {}),
         }
         return InForce([self._spec.workspace, *self._spec.mounts], held, self._offer.not_enforced)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from runner.errors import Refusal
 from runner.sandbox.disk import bounded
 from runner.sandbox.piped.client import linux_machine
-from runner.sandbox.protocol import Handle, Needs, Offer, Sandbox, Spec
+from runner.sandbox.protocol import BackendInfo, Handle, Requirements, Sandbox, Spec
 from runner.sandbox.sbx.cli import TURN_OFF_SSH, Sbx
 from runner.sandbox.sbx.layout import refuse_colon
 from runner.sandbox.sbx.sandbox import LEAST_MEMORY, SbxSandbox, Setup
@@ -21,23 +21,23 @@ _USE_STORED = "runner start --backend sbx --auth none --backend-auth TASK"
 
 
 class DockerSandboxes:
-    def offer(self, needs: Needs) -> Offer:
+    def offer(self, requirements: Requirements) -> BackendInfo:
         """A VM takes seconds to start, so only the daemon is asked here. The run's own probe proves the rest."""
         sbx, version = Sbx.connect()
-        _refuse_what_cannot_hold(needs)
+        _refuse_what_cannot_hold(requirements)
         if os.environ.get("SSH_AUTH_SOCK"):
             setting = sbx.attempt("settings", "get", "ssh.agentForwardingEnabled")
             if setting.stdout.split()[:1] == [b"true"]:
                 raise Refusal("ssh_agent_forwarded", "sbx forwards your SSH agent into every guest", TURN_OFF_SSH)
-        setup, provider = Setup(sbx=sbx, template=needs.image), None
-        if needs.backend_auth:
+        setup, provider = Setup(sbx=sbx, template=requirements.image), None
+        if requirements.backend_auth:
             provider, setup.model_host = find_provider(setup)
-        return Offer(
+        return BackendInfo(
             backend="sbx",
             version=version,
             machine=linux_machine(platform.machine()),
-            image=needs.image,
-            toolchain=f"{version} {needs.image or ('codex' if provider else 'shell')}",
+            image=requirements.image,
+            toolchain=f"{version} {requirements.image or ('codex' if provider else 'shell')}",
             details=setup.model_dump(mode="json"),
             model_provider=provider,
             after_401=[STORE_ONE] if provider else [_USE_STORED],
@@ -47,27 +47,27 @@ class DockerSandboxes:
     def workspace_path(self, source: Path) -> str:
         return str(source)
 
-    def create(self, offer: Offer, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
+    def create(self, offer: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
         setup = Setup(**offer.details)
         sandbox = SbxSandbox(setup.sbx, spec.name, {})
         sandbox.furnish(setup, spec, remember)
         return bounded(sandbox, offer, spec)
 
-    def attach(self, offer: Offer, name: str, folder: Path, handle: Handle) -> Sandbox:
+    def attach(self, offer: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
         return SbxSandbox(Setup(**offer.details).sbx, name, handle)
 
 
-def _refuse_what_cannot_hold(needs: Needs) -> None:
-    limits = needs.limits
+def _refuse_what_cannot_hold(requirements: Requirements) -> None:
+    limits = requirements.limits
     if "memory" in limits.required and limits.memory < LEAST_MEMORY:
         raise Refusal("limit_not_enforced", "sbx cannot hold a guest to less than 512 MiB", "raise --memory")
     if limits.cpus and limits.cpus % 1:
         raise Refusal("limit_not_enforced", "sbx can give a guest only whole CPUs", "give --cpus a whole number")
     if "processes" in limits.required:
         raise Refusal("limit_not_enforced", "sbx cannot limit a guest's processes", "leave out --processes")
-    refuse_colon(needs.cache.parent)
-    if needs.in_place and needs.checkout:
-        refuse_colon(needs.checkout)
-        if os.path.lexists(needs.checkout / ".git"):
+    refuse_colon(requirements.cache.parent)
+    if requirements.in_place and requirements.checkout:
+        refuse_colon(requirements.checkout)
+        if os.path.lexists(requirements.checkout / ".git"):
             message = "sbx cannot hide a repository's config, which may hold a token, in a folder edited in place"
             raise Refusal("bad_workspace", message, "use --worktree, or another --backend")

@@ -12,7 +12,7 @@ from runner.process import end
 from runner.sandbox.mounts import refuse_links
 from runner.sandbox.piped import gate, relay
 from runner.sandbox.piped.client import CHANGE_TIMEOUT_S
-from runner.sandbox.protocol import Command, Handle, Held, InForce, Limits, Presence, Result, Spec
+from runner.sandbox.protocol import Command, Handle, InForce, Limit, Limits, Presence, Result, Spec
 from runner.sandbox.sbx.cli import TURN_OFF_SSH, Sbx
 from runner.sandbox.sbx.layout import Layout
 from runner.sandbox.sbx.owned import Owned
@@ -100,7 +100,7 @@ class SbxSandbox(Owned):
 
     def in_force(self) -> InForce:
         layout, values = self._layout, {**size_of(self._spec.limits), "processes": None}
-        limits = {name: Held(value, bool(value), "VM size" if value else "none") for name, value in values.items()}
+        limits = {name: Limit(value, bool(value), "VM size" if value else "none") for name, value in values.items()}
         gaps = ["no_root_in_guest", "read_only_root", *(["read_only_git_pointer"] if layout.pinned else [])]
         return InForce([layout.workspace, *layout.folders, *layout.files], limits, gaps, outer_proxy=self._proxy)
 
