@@ -16,7 +16,7 @@ from typing import Any
 
 from evals.disks import LoopDisk
 from runner.cli import main
-from runner.pipeline.context import Run
+from runner.pipeline.context import Context
 from runner.store.journal import Journal, Snapshot
 
 FIRED = "FAULT FIRED"
@@ -69,7 +69,7 @@ def _kill_at_removal(target: int) -> None:
 def _copy_disk_at_each_step(image: Path) -> None:
     disk = LoopDisk(image, Path(os.environ["RUNNER_HOME"]).parent)
     append = Journal.append
-    sync_files = Run.sync_files
+    sync_files = Context.sync_files
     cuts = itertools.count(1)
 
     def copy(moment: str) -> None:
@@ -80,12 +80,12 @@ def _copy_disk_at_each_step(image: Path) -> None:
         append(journal, step, state)
         copy(step)
 
-    def syncing(run: Run) -> None:
-        copy(f"unsynced-{run.record.phase}")
-        sync_files(run)
+    def syncing(context: Context) -> None:
+        copy(f"unsynced-{context.redacted_record().phase}")
+        sync_files(context)
 
     Journal.append = appending  # type: ignore[method-assign,assignment]
-    Run.sync_files = syncing  # type: ignore[method-assign,assignment]
+    Context.sync_files = syncing  # type: ignore[method-assign,assignment]
 
 
 if __name__ == "__main__":

@@ -9,12 +9,11 @@ from runner.config.settings import AuthMode, Guard, Posture
 from runner.config.task import checked_task
 from runner.errors import UsageError
 from runner.models import RunRecord
-from runner.pipeline.run import carry_out
-from runner.preflight.plan import Plan, Request
 from runner.preflight.planner import Preflight
-from runner.process import Cancellation, cancelled_by_signals
+from runner.preflight.request import Request
+from runner.process import Cancellation
 from runner.progress import Listener
-from runner.runs.ownership import opened
+from runner.runs.supervisor import execute_plan
 from runner.store.home import Home
 
 StrPath = str | os.PathLike[str]
@@ -94,13 +93,3 @@ def start(
     )
     home = Home.current()
     return execute_plan(home, Preflight(request, home).plan(), on_event, cancellation)
-
-
-def execute_plan(
-    home: Home, plan: Plan, listener: Listener | None = None, cancellation: Cancellation | None = None
-) -> RunRecord:
-    if cancellation is None:
-        with cancelled_by_signals(cancellation := Cancellation()):
-            return execute_plan(home, plan, listener, cancellation)
-    with opened(home, plan, listener, cancellation) as run:
-        return carry_out(run)

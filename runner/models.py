@@ -31,6 +31,12 @@ class Model(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
+class StoredModel(Model):
+    """For state whose keys on disk are older than its names. Each such field gives its key as an alias."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+
 def now() -> datetime:
     return datetime.now(UTC)
 
@@ -108,12 +114,12 @@ class Usage(Model):
 
 
 class Attempt(Model):
-    """One turn of Codex."""
+    """One turn of the agent."""
 
     number: int
     thread_id: GuestName | None = None
     exit_code: int | None = None
-    """Codex's own."""
+    """The agent's own."""
     commands: int = 0
     duration_s: float | None = None
     result_commit: str | None = None
@@ -178,6 +184,10 @@ class AuthRecord(Model):
     max_requests: int | None = None
     reconciled: Literal["adopted", "discarded"] | None = None
 
+    @property
+    def is_unreconciled(self) -> bool:
+        return self.changed and not self.reconciled
+
 
 class RunRecord(Model):
     """What happened in one run. It holds no credential."""
@@ -190,6 +200,8 @@ class RunRecord(Model):
     state: State = State.RUNNING
     outcome: Outcome | None = None
     reason: FreeText | None = None
+    reason_code: str | None = None
+    """Tells the causes of one outcome apart, such as `worker_lost` for `runner_failed`. Most have none."""
     exit_code: int | None = None
     """What `runner start` and `runner wait` exit with."""
     phase: str | None = None
@@ -231,6 +243,7 @@ class RunRecord(Model):
     """As they were fixed before the run, whether or not they came to be run."""
     setup_folder: str = "."
     verify_folder: str = "."
+    agent: str = "codex"
     attempts: list[Attempt] = []
     model: str | None = None
     posture: str = "outer"

@@ -1,6 +1,7 @@
 """How a run can stand and how it can end."""
 
 import signal
+from collections.abc import Sequence
 from enum import StrEnum
 
 STILL_RUNNING_EXIT = 5
@@ -36,6 +37,28 @@ class Outcome(StrEnum):
         if self is Outcome.CANCELLED:
             return 128 + (signal_number or signal.SIGKILL)
         return _EXIT_CODES.get(self, 1)
+
+
+class Halt(Exception):
+    """Ends a run's work early, with an outcome. Saving and teardown still follow."""
+
+    def __init__(
+        self,
+        outcome: Outcome,
+        reason: str,
+        signal_number: int | None = None,
+        *,
+        code: str | None = None,
+        advice: Sequence[str] = (),
+    ) -> None:
+        super().__init__(reason)
+        self.outcome = outcome
+        self.reason = reason
+        self.signal_number = signal_number
+        self.code = code
+        """For programs, where the outcome alone does not tell causes apart."""
+        self.advice = list(advice)
+        """Commands that answer it."""
 
 
 _EXIT_CODES = {

@@ -18,7 +18,7 @@ from evals.report import publish
 from evals.rig import Done, Rig, rigged
 from runner.agents.codex.accounts import answer_account_call
 from runner.agents.codex.command import Provider, exec_arguments
-from runner.agents.codex.locate import bundled_package
+from runner.agents.codex.host import bundled_package
 from runner.agents.handoff import schema_for
 from runner.config.settings import Settings
 from runner.features.demo.model import Shell, hand_off

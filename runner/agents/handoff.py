@@ -1,4 +1,4 @@
-"""The handoff's form: the schema that Codex is given, and the host's own validation of the answer."""
+"""The handoff's form: the schema that the agent is given, and the host's own validation of the answer."""
 
 import json
 import re
@@ -35,7 +35,7 @@ def schema_for(run_id: str) -> dict[str, Any]:
 
 
 def parse_handoff(message: str | None, run_id: str) -> tuple[Handoff, list[str]]:
-    """The handoff and any warnings. Codex itself checks neither the schema nor the answer."""
+    """The handoff and any warnings. An agent may check neither the schema nor its answer."""
     import jsonschema
 
     if not message or not (text := message.strip()):

@@ -7,9 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from runner.agents.codex.host import codex_home
-from runner.agents.codex.locate import locate
-from runner.agents.codex.login import FILE_LOGIN, Login, read_host_login
+from runner.agents import registry
+from runner.agents.protocol import Login
 from runner.cli import options
 from runner.cli.output import AsJson, RunId, say, say_json, say_rows
 from runner.config.layers import Layers
@@ -47,7 +46,8 @@ def reconcile(
         kept = f"; the old one is kept as {done.backup}" if done.backup else ""
         say(f" your login is now the guest's{kept}", lead="adopted:", err=as_json)
     else:
-        advice = f"if it was refreshed there, yours is spent, and you need a new login: {FILE_LOGIN}"
+        sign_in = registry.load(done.record.agent).credentials.sign_in_command
+        advice = f"if it was refreshed there, yours is spent, and you need a new login: {sign_in}"
         say(f" the guest's copy is gone; {advice}", lead="discarded:", err=as_json)
     if as_json:
         say_json(done.record.model_dump(mode="json"))
@@ -63,8 +63,8 @@ def refresh(flags: options.Flags, as_json: AsJson = False) -> int:
     home, settings = Home.current(), Layers.read(None, flags, Path.cwd()).settle(trusted=False)
     refreshing.refresh(
         home,
-        codex_home() / "auth.json",
-        locate(settings.codex),
+        registry.load(),
+        settings.codex,
         wait_s=settings.lock_wait,
         on_wait=lambda reason: say(f"waiting: {reason}", err=True),
     )
@@ -74,23 +74,25 @@ def refresh(flags: options.Flags, as_json: AsJson = False) -> int:
 
 
 def _show_status(home: Home, *, as_json: bool) -> None:
-    path, unreconciled = codex_home() / "auth.json", reconciling.unreconciled_runs(home)
+    credentials = registry.load().credentials
+    path = credentials.host_file()
+    unreconciled = reconciling.unreconciled_runs(home)
     login: Login | None = None
     try:
-        login = read_host_login(path)
+        login = credentials.read(path)
     except Refusal as refusal:
         if not unreconciled:
             raise
         say(f"warning: {refusal}", err=True)
-    claims = AccountLock(home, login.lineage).claims() if login else []
+    requests = AccountLock(home, login.account).requests() if login else []
     expiry = login.expires_at if login else None
     document = {
         "file": str(path),
-        "kind": login and ("chatgpt" if login.is_chatgpt else "api_key"),
-        "lineage": login and login.lineage,
+        "kind": login and login.kind,
+        "lineage": login and login.account,
         "expires_at": None if expiry is None else datetime.fromtimestamp(expiry, UTC).isoformat(),
-        "owner": next((_claim(claim) for claim in claims if claim.owner), None),
-        "waiters": [_claim(claim) for claim in claims if not claim.owner],
+        "owner": next((_as_json(request) for request in requests if request.owner), None),
+        "waiters": [_as_json(request) for request in requests if not request.owner],
         "unreconciled": unreconciled,
     }
     if as_json:
@@ -102,13 +104,13 @@ def _show_status(home: Home, *, as_json: bool) -> None:
         rows.append(
             ("token", f"expires in {format_duration(left)}" if left > 0 else "has expired: runner auth refresh")
         )
-    owners = [claim.describe() + ("" if claim.is_alive() else ", stopped") for claim in claims if claim.owner]
+    owners = [request.describe() + ("" if request.is_alive() else ", stopped") for request in requests if request.owner]
     rows += [("owner", owner) for owner in owners or ["nobody"]]
-    rows += [("waiting", claim.describe()) for claim in claims if not claim.owner]
+    rows += [("waiting", request.describe()) for request in requests if not request.owner]
     rows += [("changed", f"in run {run_id}: runner auth reconcile {run_id} --adopt") for run_id in unreconciled]
     say_rows(rows)
 
 
-def _claim(claim: LockRequest) -> dict[str, Any]:
-    since = datetime.fromtimestamp(claim.since, UTC).isoformat()
-    return {"id": claim.name, "pid": claim.pid, "since": since, "repo": claim.repo, "alive": claim.is_alive()}
+def _as_json(request: LockRequest) -> dict[str, Any]:
+    since = datetime.fromtimestamp(request.since, UTC).isoformat()
+    return {"id": request.name, "pid": request.pid, "since": since, "repo": request.repo, "alive": request.is_alive()}

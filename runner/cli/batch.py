@@ -98,7 +98,7 @@ def _announce(batch: "Batch") -> None:
     already = f", {done} of them finished already" * bool(done)
     pace = f", {batch.jobs} at a time" * bool(batch.plans)
     say(f" {counted(len(batch.rows), 'task')}{already}{pace}", lead="batch:", err=True)
-    if len(batch.plans) > 1 and next(iter(batch.plans.values())).takes_turns():
+    if len(batch.plans) > 1 and next(iter(batch.plans.values())).takes_turns(batch.home):
         say("  with --auth copy the runs will take turns at the login; --auth lease runs them side by side", err=True)
     for warning in dict.fromkeys(text for plan in batch.plans.values() for text in plan.warnings):
         say(f"  warning: {one_line(warning, 600)}", err=True)

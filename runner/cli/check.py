@@ -8,8 +8,8 @@ import typer
 from runner.cli import options
 from runner.cli.output import AsJson
 from runner.cli.start import launch
-from runner.preflight.plan import Request
 from runner.preflight.planner import Preflight
+from runner.preflight.request import Request
 from runner.store.home import Home
 from runner.text import storable
 
@@ -30,5 +30,5 @@ def check(
       runner check --base FETCH_HEAD --verify "pytest -q"
     """
     home = Home.current()
-    request = Request(storable(f"Check {base}"), Path.cwd(), flags, base, untrusted=True, check_only=True)
+    request = Request(storable(f"Check {base}"), Path.cwd(), flags, base, untrusted=True, kind="check")
     return launch(home, Preflight(request, home).plan(), detached=detached, dry_run=dry_run, as_json=as_json)

@@ -9,8 +9,8 @@ from runner.cli import options
 from runner.cli.output import AsJson, say, say_json
 from runner.config.settings import Settings
 from runner.errors import Refusal, RunnerError
-from runner.preflight.plan import Request
 from runner.preflight.planner import Finding, Preflight
+from runner.preflight.request import Request
 from runner.store.home import Home
 
 _FULL = "Also test the boundary with two real runs, a scripted model and a made-up login."

@@ -7,7 +7,9 @@ from typing import Annotated
 
 import typer
 
-from runner.agents.codex.events import Event, item_of, parse, shell_command
+from runner.agents import events, registry
+from runner.agents.event_log import event_of, parse_line
+from runner.agents.protocol import Agent
 from runner.cli.output import AsJson, RunId, write
 from runner.runs.logs import read_logs
 from runner.store.home import Home
@@ -20,20 +22,20 @@ _OUTPUT_LINES = 12
 def logs(
     run: RunId,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the run ends.")] = False,
-    raw: Annotated[bool, typer.Option("--raw", help="Print Codex's events alone, as JSON Lines.")] = False,
+    raw: Annotated[bool, typer.Option("--raw", help="Print the agent's events alone, as JSON Lines.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print what set-up, the agent and the checks did."""
     paths = Home.current().find(run)
-    read_record(paths)
-    lines = read_logs(paths, follow=follow)
-    for text in _array(_events(lines)) if as_json else _events(lines) if raw else _readable(lines):
+    agent = registry.load(read_record(paths).get("agent", registry.DEFAULT))
+    lines = read_logs(paths, agent, follow=follow)
+    for text in _array(_events(lines)) if as_json else _events(lines) if raw else _readable(lines, agent):
         if not write(printable(text) + "\n", sys.stdout):
             return
 
 
 def _events(lines: Iterator[tuple[str, bytes]]) -> Iterator[str]:
-    return (json.dumps(event) for name, line in lines if name.endswith(".jsonl") and (event := parse(line)))
+    return (json.dumps(event) for name, line in lines if name.endswith(".jsonl") and (event := parse_line(line)))
 
 
 def _array(items: Iterator[str]) -> Iterator[str]:
@@ -43,39 +45,39 @@ def _array(items: Iterator[str]) -> Iterator[str]:
     yield "]"
 
 
-def _readable(lines: Iterator[tuple[str, bytes]]) -> Iterator[str]:
+def _readable(lines: Iterator[tuple[str, bytes]], agent: Agent) -> Iterator[str]:
     current = None
     for name, line in lines:
         if name != current:
             yield f"== {(current := name)}"
-        event = parse(line) if name.endswith(".jsonl") else None
+        document = parse_line(line) if name.endswith(".jsonl") else None
         # Indented, so that no guest can pass its words off as a heading.
-        for text in _describe(event) if event else [line.decode(errors="replace").rstrip()]:
+        for text in _describe(event_of(document, agent)) if document else [line.decode(errors="replace").rstrip()]:
             yield "  " + text.replace("\n", "\n    ")
 
 
-def _describe(event: Event) -> Iterator[str]:
-    item = item_of(event)
-    match event.get("type"), item.get("type"):
-        case "item.started", "command_execution":
-            yield f"$ {shell_command(item)}"
-        case "item.completed", "command_execution":
-            output = str(item.get("aggregated_output") or "").splitlines()
-            if len(output) > _OUTPUT_LINES:
-                yield f"  ({len(output) - _OUTPUT_LINES} earlier lines are in --raw)"
-            yield from (f"  {line[:400]}" for line in output[-_OUTPUT_LINES:])
-            if item.get("exit_code"):
-                yield f"  (exit {item['exit_code']})"
-        case "item.completed", "file_change" if isinstance(item.get("changes"), list):
-            yield from (f"{c.get('kind')}: {c.get('path')}" for c in item["changes"] if isinstance(c, dict))
-        case "item.completed", "agent_message" | "reasoning" as kind:
-            yield f"{'agent' if kind == 'agent_message' else 'thinking'}: {item.get('text')}"
-        case "item.completed", kind:
-            yield f"{kind}: {item.get('message') or item.get('query') or ''}"
-        case "error" | "runner.truncated", _:
-            yield f"notice: {event.get('message')}"
-        case "turn.failed", _:
-            error = event.get("error")
-            yield f"turn failed: {error.get('message') if isinstance(error, dict) else error}"
-        case "turn.completed", _:
+def _describe(event: events.AgentEvent | None) -> Iterator[str]:
+    match event:
+        case events.CommandStarted(command):
+            yield f"$ {command}"
+        case events.CommandEnded(_, exit_code, output):
+            lines = output.splitlines()
+            if len(lines) > _OUTPUT_LINES:
+                yield f"  ({len(lines) - _OUTPUT_LINES} earlier lines are in --raw)"
+            yield from (f"  {line[:400]}" for line in lines[-_OUTPUT_LINES:])
+            if exit_code:
+                yield f"  (exit {exit_code})"
+        case events.FilesChanged(changes):
+            yield from (f"{change.kind}: {change.path}" for change in changes)
+        case events.Message(text):
+            yield f"agent: {text}"
+        case events.Reasoning(text):
+            yield f"thinking: {text}"
+        case events.OtherActivity(kind, text):
+            yield f"{kind}: {text}"
+        case events.ErrorNotice(text) | events.Truncated(text):
+            yield f"notice: {text}"
+        case events.TurnFailed(text):
+            yield f"turn failed: {text}"
+        case events.TurnCompleted():
             yield "turn completed"

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from runner.api import execute_plan
 from runner.cli import options
 from runner.cli.live import progress
 from runner.cli.output import AsJson, confirm, say
@@ -10,8 +9,9 @@ from runner.cli.summary import exit_code_of, report
 from runner.cli.trust import ask_for_trust
 from runner.config.layers import REPOSITORY_FILE
 from runner.features.allow_setup_hosts import allow_setup_hosts, blocked_hosts
-from runner.preflight.plan import Request
 from runner.preflight.planner import Preflight
+from runner.preflight.request import Request
+from runner.runs.supervisor import execute_plan
 from runner.store.home import Home
 
 
@@ -23,7 +23,7 @@ def prepare(
     home = Home.current()
     while True:
         flags["reuse_setup"] = True
-        request = Request("Prepare the environment", Path.cwd(), flags, base, trusted=trusted, prepare_only=True)
+        request = Request("Prepare the environment", Path.cwd(), flags, base, trusted=trusted, kind="prepare")
         plan = Preflight(request, home, ask=ask_for_trust).plan()
         with progress() as listener:
             record = execute_plan(home, plan, listener)

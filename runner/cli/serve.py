@@ -19,8 +19,8 @@ from runner.features.webhook.access import TOKEN_VARIABLE, find_token
 from runner.features.webhook.dispatch import Dispatcher
 from runner.features.webhook.service import Borrowed, Bounds, ReportFormat, Service
 from runner.features.webhook.tickets import Tickets, folder_for
-from runner.preflight.plan import Request
 from runner.preflight.planner import Preflight
+from runner.preflight.request import Request
 from runner.review.report.content import report_of
 from runner.review.report.markdown import as_markdown
 from runner.review.report.page import as_html
@@ -82,7 +82,7 @@ def serve(
     template = Request("(to come)", Path.cwd(), flags, base, scratch=scratch, trusted=trusted, untrusted=untrusted)
     plan = Preflight(template, home, ask=ask_for_trust).plan()
     warnings = list(plan.warnings)
-    if jobs > 1 and plan.takes_turns():
+    if jobs > 1 and plan.takes_turns(home):
         jobs = 1
         warnings.append("with --auth copy, runs take turns at the login; for --jobs, give --auth lease or broker")
     for_snippets = cast(settings.Options, {key: flags[key] for key in _FOR_SNIPPETS if key in flags})

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from runner.api import execute_plan
 from runner.cli import options
 from runner.cli.live import progress
 from runner.cli.output import AsJson, say, say_json, say_rows
@@ -11,9 +10,11 @@ from runner.cli.summary import exit_code_of, report
 from runner.cli.trust import ask_for_trust
 from runner.config.task import read_task
 from runner.errors import UsageError
-from runner.preflight.plan import Plan, Request
+from runner.preflight.plan import Plan
 from runner.preflight.planner import Preflight
+from runner.preflight.request import Request
 from runner.runs.detached import detach
+from runner.runs.supervisor import execute_plan
 from runner.store.home import Home
 from runner.store.records import read_record
 from runner.text import one_line

@@ -1,1 +1,1 @@
-"""The user's login: who may have it, taking turns at it, and keeping it out of what a run leaves behind."""
+"""The user's login: what a guest gets of it, taking turns at it, and keeping it out of what a run leaves behind."""

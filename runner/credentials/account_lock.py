@@ -9,11 +9,12 @@ from runner.store.home import Home
 from runner.store.locks import LockQueue
 
 SUBJECT = "login"
+"""What every request for an account's lock names."""
 
 
 class AccountLock(LockQueue):
-    def __init__(self, home: Home, key: str) -> None:
-        super().__init__(home.locks / "logins" / key)
+    def __init__(self, home: Home, account: str) -> None:
+        super().__init__(home.locks / "logins" / account)
 
     @property
     def _limit_file(self) -> Path:

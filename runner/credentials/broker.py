@@ -11,7 +11,7 @@ from pathlib import Path
 import h11
 import urllib3
 
-from runner.agents.codex.login import Login, read_host_login
+from runner.agents.protocol import Credentials
 from runner.credentials import broker_rules
 from runner.credentials.broker_rules import Rejected
 from runner.credentials.secrets import Secrets
@@ -29,18 +29,30 @@ _TIMEOUT = urllib3.Timeout(connect=15, read=600)
 
 class Broker:
     def __init__(
-        self, upstream: str, login_file: Path, *, max_requests: int | None, restricted: bool, routes: Routes
+        self,
+        upstream: str,
+        credentials: Credentials,
+        login_file: Path,
+        *,
+        max_requests: int | None,
+        restricted: bool,
+        routes: Routes,
     ) -> None:
         """``upstream`` is https, or http on loopback. ``restricted`` refuses what would run on the server."""
         self.key = f"run-key-{secrets.token_urlsafe(32)}"
         self.requests = 0
         self.exhausted = False
         self.log: Callable[[Decision], None] = lambda decision: None
-        self._upstream, self._host = upstream, HostRule.for_url(upstream)
-        self._login_file, self._first = login_file, read_host_login(login_file)
-        self._max_requests, self._restricted = max_requests, restricted
+        self._upstream = upstream
+        self._host = HostRule.for_url(upstream)
+        self._credentials = credentials
+        self._login_file = login_file
+        self._first_login = credentials.read(login_file)
+        self._max_requests = max_requests
+        self._restricted = restricted
         self._secrets = Secrets()
-        self._lock, self._room = threading.Lock(), threading.Semaphore(_BODIES_AT_ONCE)
+        self._lock = threading.Lock()
+        self._room = threading.Semaphore(_BODIES_AT_ONCE)
         self._pool = routes.pool_for(upstream, retries=False, timeout=_TIMEOUT, maxsize=_BODIES_AT_ONCE)
 
     def close(self) -> None:
@@ -52,14 +64,14 @@ class Broker:
         try:
             reply = self._forward(guest)
         except Rejected as rejected:
-            self._note(False, str(rejected))
+            self._log(False, str(rejected))
             error = {"message": f"The runner's broker: {rejected}.", "type": "broker_error"}
             answer(connection, rejected.status, json.dumps({"error": error}), "application/json")
             return
         try:
             self._relay(reply, guest)
         except urllib3.exceptions.HTTPError as error:
-            self._note(True, f"the reply broke off: {type(error).__name__}")
+            self._log(True, f"the reply broke off: {type(error).__name__}")
         finally:
             reply.close()
             reply.release_conn()
@@ -84,24 +96,24 @@ class Broker:
         if 300 <= reply.status < 400:
             reply.close()
             raise Rejected(502, f"{self._host} answered with a redirect, which is never followed")
-        self._note(True, f"{path} answered {reply.status}")
+        self._log(True, f"{path} answered {reply.status}")
         return reply
 
     def _spend(self) -> dict[str, str]:
         """Count one request, and return the real headers for it."""
         try:
-            login = read_host_login(self._login_file)
+            login = self._credentials.read(self._login_file)
         except Refusal:
             raise Rejected(401, "the host's login is gone, or cannot be read") from None
-        if login.is_chatgpt != self._first.is_chatgpt or (login.is_chatgpt and login.lineage != self._first.lineage):
+        if not login.can_replace(self._first_login):
             raise Rejected(401, "the host is now logged in to another account")
         with self._lock:
             if self._max_requests is not None and self.requests >= self._max_requests:
                 self.exhausted = True
                 raise Rejected(400, "the run has used up its --max-requests")  # the one status that is not retried
             self.requests += 1
-            self._secrets.learn(login.raw)
-        return _credentials(login)
+            self._secrets.add(self._credentials.secrets_in(login.raw))
+        return login.request_headers
 
     def _relay(self, reply: urllib3.BaseHTTPResponse, guest: Peer) -> None:
         received = [(name.lower().encode(), value.encode("latin-1")) for name, value in reply.headers.items()]
@@ -114,7 +126,7 @@ class Broker:
             guest.send(h11.Data(chunk))
         guest.send(h11.EndOfMessage())
 
-    def _note(self, allowed: bool, reason: str) -> None:
+    def _log(self, allowed: bool, reason: str) -> None:
         self.log(Decision(self._host.host, self._host.port or 0, allowed, reason, brokered=True))
 
 
@@ -126,9 +138,3 @@ def _body(guest: Peer) -> Iterator[bytes]:
         if (size := size + len(event.data)) > BODY_LIMIT:
             raise Rejected(413, f"the request is larger than {format_size(BODY_LIMIT)}")
         yield bytes(event.data)
-
-
-def _credentials(login: Login) -> dict[str, str]:
-    if login.is_chatgpt:
-        return {"authorization": f"Bearer {login.tokens['access_token']}", "chatgpt-account-id": login.account_id}
-    return {"authorization": f"Bearer {login.document['OPENAI_API_KEY']}"}

@@ -21,8 +21,6 @@ _SHORTEST = 8
 _LONGEST = 16384
 _MOST = 400
 _WINDOW = 24
-# It reads a torn or hand-edited file too, since its tokens are as real as those of a sound one.
-_CREDENTIAL = re.compile(rb'"(?:id_token|access_token|refresh_token|OPENAI_API_KEY)"\s*:\s*"([^"\\]+)"')
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
 
 
@@ -60,9 +58,6 @@ class Secrets:
         spelled = {*self._marks, *(mark for value in new for mark in _spellings(value.encode()))}
         self._marks = sorted(spelled, key=len, reverse=True)
         return True
-
-    def learn(self, login_file: bytes) -> bool:
-        return self.add(value.decode(errors="replace") for value in _CREDENTIAL.findall(login_file))
 
     def hide_variables(self, variables: dict[str, str]) -> None:
         """The user chose to pass these in, so showing one is no leak. It still does not belong in the evidence."""

@@ -4,7 +4,7 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.agents.codex.login import token_url
+from runner.agents import registry
 from runner.config.layers import REPOSITORY_FILE, Layers
 from runner.egress.rules import HostRule, is_loopback, split_authority
 from runner.files import decode_as_saved, write_atomically
@@ -21,7 +21,8 @@ def blocked_hosts(record: RunRecord) -> list[str]:
     """Those that would be new rules. The token endpoint can never be one."""
     if record.outcome is not Outcome.SETUP_FAILED:
         return []
-    hosts = [host for host in record.network.blocked if host != str(HostRule.for_url(token_url()))]
+    token_url = registry.load(record.agent).credentials.token_url()
+    hosts = [host for host in record.network.blocked if host != str(HostRule.for_url(token_url))]
     rules = (host if is_loopback(split_authority(host)[0]) else host.removesuffix(":443") for host in hosts)
     return [rule for rule in rules if rule not in record.network.setup_allowed]
 

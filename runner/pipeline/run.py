@@ -1,103 +1,138 @@
-"""The lifecycle."""
+"""The phases of a run, in their order.
+
+    workspace → environment → sandbox → setup → probe → login → conversation → agent
+              → audit → save → handoff → verify → teardown → evidence → verdict → notify
+
+A repair goes from `verify` back to `sandbox`. From `audit` on, each step does only what the journal shows undone, so
+recovery is `finish` and nothing else.
+"""
 
 from runner.models import RunRecord
-from runner.pipeline.context import Run
+from runner.pipeline import assess, closing
+from runner.pipeline.guests.sandboxes import Guest
+from runner.pipeline.open_run import OpenRun
 from runner.pipeline.phases import (
     agent,
+    conversation,
     environment,
-    handoff,
     login,
     notify,
     probe,
     repair,
     sandbox,
-    save,
     setup,
-    teardown,
-    verdict,
-    verify,
     workspace,
 )
+from runner.pipeline.state import AttemptState
+from runner.text import storable
 
 
-def carry_out(run: Run) -> RunRecord:
+def execute(run: OpenRun) -> RunRecord:
     try:
         with run.until_halted():
-            workspace.make(run)
-            if run.plan.kind == "task":
-                _have_agent_work(run)
-            elif run.plan.kind == "prepare":
-                environment.provide(run)
-            run.ledger.work_ended = True
+            make_workspace(run)
+            run.context.halt_if_cancelled()
+            if run.context.plan.kind == "task":
+                _run_attempts(run)
+            elif run.context.plan.kind == "prepare":
+                _provide_environment(run)
+            run.state.work_ended = True
     except BaseException:
-        run.interrupt()
-        with run.until_halted():
-            run.halt_if_cancelled()
+        run.context.interrupt()
+        run.fail(run.context.cancellation_cause())
         raise
     finally:
         record = finish(run)
     return record
 
 
-def _have_agent_work(run: Run) -> None:
-    guest = sandbox.start_for_agent(run, environment.provide(run))
-    setup.before_agent(run, guest)
-    while True:
-        probe.prove_boundary(run, guest)
-        login.hand_in(run, guest)
-        agent.work(run, guest)
-        if not repair.has_attempts_left(run):
-            return
-        _assess(run)
-        if not repair.is_due(run):
-            return
-        guest = sandbox.start_again(run, guest)
-
-
-def finish(run: Run) -> RunRecord:
-    """Every ending comes through here, and so does recovery. Each step does only what the journal shows undone."""
+def finish(run: OpenRun) -> RunRecord:
+    """Every ending comes through here, and so does recovery."""
     try:
         record = _close_or_leave_open(run)
     except BaseException as error:
         if not isinstance(error, Exception):
-            run.interrupt()
+            run.context.interrupt()
             finish(run)
         raise
     finally:
-        run.held.close()
-    notify.announce(run, record)
+        run.sandboxes.spares.wait()
+        run.context.held.close()
+    notify.announce(run.context, record)
     return record
 
 
-def _close_or_leave_open(run: Run) -> RunRecord:
+def make_workspace(run: OpenRun) -> None:
+    context = run.context
+    run.record.git_dir = storable(str(context.workspace.git_dir))
+    if context.plan.kind == "task":
+        run.state.workspace_begun = True
+        run.record.worktree = storable(str(context.workspace.tree))
+        context.checkpoint("workspace.planned")
+    run.checkout = workspace.make(context)
+    if context.plan.kind == "check":
+        run.record.result_commit = run.checkout.start
+    context.checkpoint("workspace.made")
+
+
+def _provide_environment(run: OpenRun) -> environment.Stored | None:
+    stored = environment.provide(run.context, run.sandboxes, run.checkout, run.record.setup.append)
+    run.record.environment = stored.record if stored else None
+    return stored
+
+
+def _run_attempts(run: OpenRun) -> None:
+    context = run.context
+    stored = _provide_environment(run)
+    guest = sandbox.start_for_agent(context, run.sandboxes, run.checkout, stored.environment if stored else None)
+    run.checkout = setup.before_agent(context, guest, run.checkout, run.record.setup.append)
+    _run_turn(run, guest, stored, feedback=None)
+    while len(run.record.attempts) < context.settings.attempts:
+        _assess(run)
+        if run.needs_decision:
+            return
+        cause = run.state.attempt.cause
+        feedback = repair.feedback_on(context, run.record.attempts[-1], cause, run.record.auth, run.seconds_left)
+        if not feedback:
+            return
+        run.state.attempts.append(AttemptState())
+        guest = sandbox.start_again(context, run.sandboxes, guest)
+        _run_turn(run, guest, stored, feedback)
+
+
+def _run_turn(run: OpenRun, guest: Guest, stored: environment.Stored | None, feedback: repair.Feedback | None) -> None:
+    context = run.context
+    seconds = run.seconds_left
+    probe.prove_boundary(context, guest)
+    held_login = login.hand_in(context, guest, run.state.login, run.record.auth, seconds)
+    opening = conversation.open_turn(context, guest, run.checkout, seconds, feedback)
+    run.begin_turn()
+    if context.settings.verify:
+        run.sandboxes.spares.begin_checkout(run.checkout.start)
+        if stored and stored.can_serve_checks:
+            run.sandboxes.spares.begin_copy(stored.environment)
+    assess.take_turn(run, agent.work(context, guest, opening, held_login, run.record.auth, seconds))
+
+
+def _assess(run: OpenRun) -> None:
+    run.state.unconfirmed = run.sandboxes.stop_all()
+    if not run.state.unconfirmed:
+        assess.settle_login(run)
+        assess.save_work(run)
+    if not run.needs_decision:
+        assess.judge_handoff(run)
+        assess.run_checks(run)
+
+
+def _close_or_leave_open(run: OpenRun) -> RunRecord:
     while True:
         try:
-            return _close(run)
+            if not run.is_closed:
+                _assess(run)
+                run.sandboxes.spares.wait()
+                if not run.needs_decision:
+                    closing.tear_down(run)
+            return closing.close(run)
         except Exception as error:
-            teardown.discard_checkouts(run)
-            # Git does not say in a way that can be told that the disk is full, so any failure gets the one more try.
-            if not run.reserve.release():
-                return verdict.leave_open(run, error)
-
-
-def _close(run: Run) -> RunRecord:
-    if not run.is_closed:
-        _assess(run)
-        if run.spare:
-            run.spare.wait()
-        if not run.needs_decision:
-            teardown.tear_down(run)
-    return verdict.close(run)
-
-
-def _assess(run: Run) -> None:
-    if sandbox.stop_all(run):
-        try:
-            login.audit(run)
-            agent.read_ending(run)
-        finally:
-            login.release(run)
-        save.save(run)
-    if not run.needs_decision:
-        handoff.judge(run)
-        verify.run_checks(run)
+            if not closing.make_room(run):
+                return closing.leave_open(run, error)

@@ -1,22 +1,30 @@
-"""What a run owns and how far it has got. It is kept in the journal, and recovery needs nothing else to go on."""
+"""What a run owns and how far it has got. The journal keeps it under `ledger`, and recovery needs nothing else."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from runner.models import FreeText, Model, Role
-from runner.outcomes import Outcome
+from pydantic import Field, model_validator
+
+from runner.models import FlaggedFile, FreeText, GuestName, Role, StoredModel
+from runner.outcomes import Halt, Outcome
 from runner.sandbox.protocol import Handle
+from runner.text import storable
 
 Obstacle = Literal["disk_full", "repository_gone", "failure", "repeated_failure"]
 
 
-class Cause(Model):
+class Cause(StoredModel):
     outcome: Outcome
     reason: FreeText
     signal: int | None = None
+    code: str | None = None
+
+    @classmethod
+    def of(cls, halt: Halt) -> "Cause":
+        return cls(outcome=halt.outcome, reason=storable(halt.reason), signal=halt.signal_number, code=halt.code)
 
 
-class OwnedSandbox(Model):
+class SandboxState(StoredModel):
     name: str
     role: Role
     handle: Handle = {}
@@ -24,18 +32,49 @@ class OwnedSandbox(Model):
     """Removed, or given up by `recover --abandon`."""
 
 
-class LoginCopy(Model):
-    lineage: str
+class LoginState(StoredModel):
+    """The login that one attempt waits for, or that its guest holds."""
+
+    account: str | None = Field(default=None, alias="lineage")
+    """Unset where the attempt has asked for none."""
     fingerprint: str | None = None
     """Of the login as it crossed. Unset while the run only waits."""
     crossed_at: float | None = None
     used: bool = False
-    """Whether Codex may have started with it."""
+    """Whether the agent may have started with it."""
     audited: bool = False
     released: bool = False
 
 
-class RunState(Model):
+class AttemptState(StoredModel):
+    """How far one turn of the agent has got, with the saving and the checks that follow it. No field goes back."""
+
+    login: LoginState = Field(default_factory=LoginState)
+    agent_started: bool = False
+    agent_ended: bool = Field(default=False, alias="agent_read")
+    built: str | None = None
+    """The result commit, which may not be on its branch yet."""
+    unsaved: list[str] = []
+    edited_submodules: list[str] = []
+    leak_in_other_work: FreeText | None = Field(default=None, alias="bundle_leak")
+    saved: bool = False
+    judged: bool = False
+    checked: bool = Field(default=False, alias="verified")
+    cause: Cause | None = None
+    """The earliest reason why it cannot be verified."""
+
+
+class RemoteState(StoredModel):
+    """For a run whose agent works on another machine."""
+
+    lease_sent_at: float | None = None
+    commit: str | None = None
+    """The result that the other machine checked."""
+    setup_changed_files: list[GuestName] = []
+    unsaved: list[FlaggedFile] = []
+
+
+class RunState(StoredModel):
     owner_pid: int = 0
     owner_started: str = ""
 
@@ -49,34 +88,50 @@ class RunState(Model):
     overlays: dict[str, Path] = {}
     """The worktree's overlaid folders, each with where the agent's changes to it go."""
     after_setup: str | None = None
-    sandboxes: list[OwnedSandbox] = []
-    login: LoginCopy | None = None
+    sandboxes: list[SandboxState] = []
+    remote: RemoteState | None = None
 
+    attempts: list[AttemptState] = Field(default_factory=lambda: [AttemptState()])
+    """The first stands from the start, also in a run that has no agent. A repair appends one."""
     work_ended: bool = False
-    agent_started: bool = False
-    agent_read: bool = False
-    built: str | None = None
-    unsaved: list[str] = []
-    edited_submodules: list[str] = []
+    fails_on_base: list[bool | None] = []
     keep_guest_git: bool = False
     squash: bool = False
     """Save the files alone, since the guest's commits hold a credential."""
-    bundle_leak: FreeText | None = None
-    saved: bool = False
-    judged: bool = False
-    verified: bool = False
-    fails_on_base: list[bool | None] = []
     workspace_settled: bool = False
 
-    cause: Cause | None = None
-    """The earliest reason why the run cannot be verified."""
     leak: FreeText | None = None
     """Where a credential was found, until `recover --redact` or `--abandon`."""
     redacted: bool = False
     abandoned: bool = False
-    doubt: FreeText | None = None
+    unconfirmed: FreeText | None = Field(default=None, alias="doubt")
     """What could not be proved ours, or gone."""
     obstacle: Obstacle | None = None
     """Why the runner last failed to close the run."""
     advice: list[str] = []
     """Commands that answer the cause."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_flat_attempt(cls, stored: Any) -> Any:
+        """Format 1 began with the latest attempt's keys at the top level, and none of the earlier ones."""
+        if not isinstance(stored, dict) or "attempts" in stored or "agent_started" not in stored:
+            return stored
+        return stored | {"attempts": [stored | {"login": stored.get("login") or {}}]}
+
+    @property
+    def attempt(self) -> AttemptState:
+        """The one that the verdict is about: a repair counts only once its agent has started."""
+        return next((attempt for attempt in reversed(self.attempts) if attempt.agent_started), self.attempts[0])
+
+    @property
+    def login(self) -> LoginState:
+        return self.attempts[-1].login
+
+    @property
+    def exposed_since(self) -> float | None:
+        """When a guest first had a credential."""
+        moments = [attempt.login.crossed_at for attempt in self.attempts]
+        if self.remote:
+            moments.append(self.remote.lease_sent_at)
+        return min((moment for moment in moments if moment), default=None)

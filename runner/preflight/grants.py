@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.agents.codex.host import codex_home
+from runner.agents import registry
 from runner.errors import Refusal
 from runner.files import decode_as_saved
 from runner.guest_tree import GuestTree
@@ -24,16 +24,14 @@ _KERNEL = (Path("/proc"), Path("/sys"), Path("/dev"))
 _INSTRUCTIONS_LIMIT = 32 * KIB
 _INCLUDED_LIMIT = 100 * MIB
 _MOST_INCLUDED = 1000
-_RESERVED_VARIABLE = re.compile(r"HOME|CODEX_HOME|CODEX_API_KEY|SSH_AUTH_SOCK|(?i:(https?|all|no)_proxy)")
+_RESERVED_VARIABLE = re.compile(r"HOME|SSH_AUTH_SOCK|(?i:(https?|all|no)_proxy)")
 
 
 def hidden_places(home: Home) -> dict[Path, str]:
     """What no guest may see, with the words for each."""
     places = {
         Path.home(): "your home folder",
-        Path.home() / ".codex": "your Codex home",
-        codex_home(): "your Codex home",
-        codex_home() / "auth.json": "your login",
+        **registry.private_places(),
         home.root: "the runner's state",
     }
     return {path.resolve(): words for path, words in places.items()}
@@ -60,10 +58,9 @@ def check_shared(path: Path, flag: str, home: Home) -> Path:
             raise refusal(f"{subject}belongs to the kernel, and would show the host", "name an ordinary folder")
     if not os.access(source, os.R_OK):
         raise refusal("cannot be read", "check its permissions")
-    login = codex_home() / "auth.json"
-    login_status = login.stat() if os.path.exists(login) else None
+    logins = [place.stat() for place in registry.private_places() if os.path.isfile(place)]
     for name, status in _everything_in(source):
-        if login_status and os.path.samestat(status, login_status):
+        if any(os.path.samestat(status, login) for login in logins):
             raise refusal(f"holds {source / name}, a hard link to your login")
         # Mounting read-only does not stop a guest from talking through one of these.
         if stat.S_ISSOCK(status.st_mode) or (stat.S_ISFIFO(status.st_mode) and flag != "--workspace"):
@@ -88,7 +85,7 @@ def read_only_mount(path: str, home: Home) -> Mount:
 
 
 def skill_mount(name: str, home: Home) -> Mount:
-    places = [Path(name)] if "/" in name else [Path.home() / ".agents/skills" / name, codex_home() / "skills" / name]
+    places = [Path(name)] if "/" in name else [folder / name for folder in registry.skill_folders()]
     folder = next((place for place in places if os.path.isfile(place / "SKILL.md")), None)
     if folder is None:
         message = f"--skill {name}: there is no SKILL.md in {' or '.join(map(str, places))}"
@@ -121,7 +118,7 @@ def included_files(repository: "Repository", patterns: list[str], home: Home) ->
 
 def variable(entry: str) -> tuple[str, str]:
     name, has_value, value = entry.partition("=")
-    if _RESERVED_VARIABLE.fullmatch(name):
+    if _RESERVED_VARIABLE.fullmatch(name) or name in registry.reserved_variables():
         raise Refusal("bad_variable", f"--env {name}: the sandbox decides this variable", "leave it out")
     if not has_value and name not in os.environ:
         raise Refusal("bad_variable", f"--env {name}: it is not set here", f"export it, or write --env {name}=VALUE")

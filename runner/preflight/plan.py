@@ -1,133 +1,43 @@
-"""What was asked for, and the plan that preflight makes of it."""
+"""The plan that preflight makes of a request."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from runner.agents.codex.locate import Codex
-from runner.agents.codex.login import read_host_login
+from pydantic import ConfigDict, Field
+
+from runner.agents import registry
+from runner.agents.protocol import Installation
 from runner.config.settings import Settings
-from runner.errors import Refusal, UsageError
-from runner.models import Kind, Model, Usage
+from runner.credentials.modes import MODES, LoginMode
+from runner.models import Kind, StoredModel
+from runner.preflight.request import ParentRun, SavedFlags
 from runner.sandbox.protocol import BackendInfo, Limits, Mount
+from runner.store.home import Home
 from runner.store.journal import FORMAT
 from runner.workspace.source import Source
 
-SAVED_FLAGS_FILE = "typed.json"
 
-
-class ParentRun(Model):
-    """The run that a new one continues."""
-
-    id: str
-    task: str
-    base_commit: str
-    base_is_snapshot: bool
-    result_commit: str
-    succeeded: bool
-    thread_id: str | None
-    thread_usage: Usage
-    left_behind: list[str]
-    """Paths whose edits its result could not take."""
-
-
-class SavedFlags(Model):
-    """What was given for one run alone, which `continue` gives again. Variables are named without their values."""
-
-    flags: dict[str, Any] = {}
-    valued: list[str] = []
-    """The variables that were typed with a value."""
-    subfolder: str = "."
-    trusted_config: str | None = None
-    """After `--trusted`: a hash of all that the checkout had a say in. That trust lasts only while it is the same."""
-
-    @classmethod
-    def of(cls, flags: dict[str, Any], subfolder: str, trusted_config: str | None) -> "SavedFlags":
-        variables = [entry.partition("=") for entry in flags.get("env", [])]
-        kept = {key: value for key, value in flags.items() if key != "notify"}
-        kept |= {"env": [name for name, _, _ in variables]} if variables else {}
-        valued = [name for name, has_value, _ in variables if has_value]
-        return cls(flags=kept, valued=valued, subfolder=subfolder, trusted_config=trusted_config)
-
-    @classmethod
-    def read(cls, evidence: Path) -> "SavedFlags":
-        try:
-            return cls.model_validate_json((evidence / SAVED_FLAGS_FILE).read_bytes())
-        except (OSError, ValueError):
-            raise Refusal("damaged_run", f"{evidence / SAVED_FLAGS_FILE} cannot be read", "start a new run") from None
-
-    def again(self, newer: dict[str, Any], *, trusted: bool) -> dict[str, Any]:
-        """The flags for a later run. The host's own variable never stands in for a value that was typed."""
-        flags = dict(self.flags)
-        if "setup" in newer:
-            flags.pop("setup_inputs", None)  # it was a statement about other commands
-        if not trusted:
-            flags.pop("env", None)
-            return flags | newer
-        if self.valued and "env" not in newer:
-            message = f"the run was given a value for {self.valued[0]}, and values are never stored"
-            raise Refusal("bad_variable", message, f"pass --env {self.valued[0]}=VALUE again")
-        return flags | newer
-
-
-@dataclass(frozen=True)
-class Request:
-    task: str
-    cwd: Path
-    flags: dict[str, Any] = field(default_factory=dict)
-    """Settings given for this run alone."""
-    base: str | None = None
-    branch: str | None = None
-    include_dirty: bool = False
-    workspace: Path | None = None
-    scratch: bool = False
-    trusted: bool = False
-    untrusted: bool = False
-    check_only: bool = False
-    prepare_only: bool = False
-    earlier: ParentRun | None = None
-    trusted_config: str | None = None
-    """From the run that this one follows: see `SavedFlags`."""
-    must_be_trusted: bool = False
-    """Also when no login would cross."""
-
-    @property
-    def kind(self) -> Kind:
-        return "check" if self.check_only else "prepare" if self.prepare_only else "task"
-
-    def __post_init__(self) -> None:
-        if self.trusted and self.untrusted:
-            raise UsageError("bad_option", "--trusted and --untrusted exclude each other", "choose one")
-        if self.workspace and self.scratch:
-            raise UsageError("bad_option", "--workspace and --scratch exclude each other", "choose one")
-        given = {"--base": self.base, "--include-dirty": self.include_dirty, "--branch": self.workspace and self.branch}
-        if (self.workspace or self.scratch) and (misplaced := [flag for flag, value in given.items() if value]):
-            raise UsageError("bad_option", f"{misplaced[0]} applies only to --worktree", "leave it out")
-        if self.base and self.include_dirty:
-            fix = "leave one out; uncommitted work goes on top of HEAD"
-            raise UsageError("bad_option", "--base and --include-dirty exclude each other", fix)
-        if "" in (self.base, self.branch):
-            raise UsageError("bad_option", "--base or --branch is empty", "give a name, or leave it out")
-
-
-class Plan(Model):
+class Plan(StoredModel):
     """Fixed before the run. It can hold the values of passed variables, so it is stored outside the evidence."""
+
+    model_config = ConfigDict(frozen=True)
 
     format: int = FORMAT
     kind: Kind
     task: str
-    earlier: ParentRun | None
-    typed: SavedFlags
+    parent: ParentRun | None = Field(alias="earlier")
+    saved_flags: SavedFlags = Field(alias="typed")
     settings: Settings
     source: Source
     trusted: bool
-    codex: Codex | None
+    agent: str = registry.DEFAULT
+    installation: Installation | None = Field(alias="codex")
     """Only a task has one."""
-    offer: BackendInfo
+    backend: BackendInfo = Field(alias="offer")
     limits: Limits
     login_file: Path
     token_url: str
-    lineage: str | None
+    account: str | None = Field(alias="lineage")
     mounts: list[Mount]
     variables: dict[str, str]
     instructions: list[str]
@@ -137,25 +47,29 @@ class Plan(Model):
     versions: dict[str, str]
     warnings: list[str]
     run_id: str | None = None
-    """For a queue, which must write the id down before the run opens."""
     becomes_last: bool = True
-    """False for a run that is only a step of another command, which `last` should not come to mean."""
 
-    def takes_turns(self) -> bool:
+    def login_mode(self, home: Home, instead: type[LoginMode] | None = None) -> LoginMode:
+        mode = instead or MODES[self.settings.auth]
+        credentials = registry.load(self.agent).credentials
+        return mode(credentials, self.login_file, home, self.settings.model_url, self.token_url)
+
+    def takes_turns(self, home: Home) -> bool:
         """Whether runs of this plan wait for each other at the login."""
-        return self.settings.auth == "copy" and read_host_login(self.login_file).can_rotate
+        mode = self.login_mode(home)
+        return mode.takes_turns and mode.read().can_refresh
 
     def shown(self) -> dict[str, Any]:
         """The plan without any value that could be secret."""
         shown = self.model_dump(
             mode="json",
-            include={"task", "settings", "trusted", "limits", "lineage", "mounts", "versions", "warnings"},
+            include={"task", "settings", "trusted", "limits", "account", "mounts", "versions", "warnings"},
         )
         shown["settings"] |= {
             "env": list(self.variables),
             "notify": self.settings.notify and "(hidden)",
-            "backend": self.offer.backend,
-            "codex": self.codex and str(self.codex.program),
+            "backend": self.backend.backend,
+            "codex": self.installation and str(self.installation.program),
         }
         place = self.source.model_dump(mode="json", include={"kind", "root", "base_commit", "branch", "subfolder"})
         return {**shown, "workspace": place}

@@ -7,17 +7,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import runner
-from runner.agents.codex.host import codex_home
-from runner.agents.codex.locate import Codex
-from runner.agents.codex.login import read_host_login, token_url
+from runner.agents import registry
+from runner.agents.protocol import Installation
+from runner.credentials.modes import MODES
 from runner.egress.rules import HostRule
 from runner.egress.upstream import Routes
 from runner.errors import Refusal, RunnerError, UsageError
 from runner.preflight import grants, inside_codex, tools
-from runner.preflight import login as login_checks
-from runner.preflight import source as origin
-from runner.preflight.plan import Plan, Request, SavedFlags
+from runner.preflight.login import check_login, keep_out_of_request
+from runner.preflight.plan import Plan
 from runner.preflight.project import Ask, Project
+from runner.preflight.request import Request, SavedFlags
+from runner.preflight.source import find_project, find_source
 from runner.preflight.trust import TrustDecision
 from runner.sandbox.protocol import BackendInfo, Mount
 from runner.store.home import Home
@@ -36,6 +37,11 @@ class Finding:
     problem: RunnerError | None = None
 
 
+def plan(request: Request, home: Home, *, ask: Ask | None = None, may_install: bool = True) -> Plan:
+    """Raises `UsageError` for bad settings, and one `Refusal` for all else that stands in the way."""
+    return Preflight(request, home, ask=ask, may_install=may_install).plan()
+
+
 class Preflight:
     """Bad settings raise `UsageError` at once. Everything else becomes a finding."""
 
@@ -43,27 +49,30 @@ class Preflight:
         if refusal := inside_codex.refusal():
             raise refusal  # every other finding would only mislead
         self.findings: list[Finding] = []
-        self._request, self._home = request, home
+        self._request = request
+        self._home = home
+        self._agent = registry.load(request.agent)
         self._versions = {"runner": runner.__version__}
         self._project: Project | None = None
         self._source: Source | None = None
         self._mounts: list[Mount] = []
         self._variables: dict[str, str] = {}
         self._instructions: list[str] = []
-        self._lineage: str | None = None
-        self._offer: BackendInfo | None = None
-        self._codex: Codex | None = None
+        self._account: str | None = None
+        self._backend: BackendInfo | None = None
+        self._installation: Installation | None = None
 
         self._check_workspace()
         self._trust = TrustDecision.of(request, self._project, self._source, home, ask)
-        self.settings, self.warnings = self._trust.settings, self._trust.warnings
+        self.settings = self._trust.settings
+        self.warnings = self._trust.warnings
         self._report_trust()
         self._check_reach()
         self._check_login()
         self._check_disk()
         self._check_sandbox()
         if request.kind == "task":
-            self._check_codex(may_install and not self.problems)
+            self._check_agent(may_install and not self.problems)
 
     @property
     def problems(self) -> list[RunnerError]:
@@ -72,23 +81,24 @@ class Preflight:
     def plan(self) -> Plan:
         if self.problems:
             raise Refusal.of(self.problems)
-        assert self._source and self._offer
+        assert self._source and self._backend
         request, layers = self._request, self._trust.layers
         folders = {key: self._source.subfolder if layers.origin(key) == "flag" else "." for key in ("setup", "verify")}
         return Plan(
             kind=request.kind,
             task=request.task,
-            earlier=request.earlier,
-            typed=SavedFlags.of(layers.values["flag"], self._source.subfolder, self._trust.trusted_config),
+            parent=request.parent,
+            saved_flags=SavedFlags.of(layers.values["flag"], self._source.subfolder, self._trust.trusted_config),
             settings=self.settings,
-            source=self._source,
+            source=self._source.model_copy(update={"subfolder": request.subfolder or self._source.subfolder}),
             trusted=self._trust.trusted,
-            codex=self._codex,
-            offer=self._offer,
+            agent=request.agent,
+            installation=self._installation,
+            backend=self._backend,
             limits=tools.limits_for(self.settings),
-            login_file=codex_home() / "auth.json",
-            token_url=token_url(),
-            lineage=self._lineage,
+            login_file=self._agent.credentials.host_file(),
+            token_url=self._agent.credentials.token_url(),
+            account=self._account,
             mounts=self._mounts,
             variables=self._variables,
             instructions=self._instructions,
@@ -96,6 +106,8 @@ class Preflight:
             verify_folder=folders["verify"],
             versions=self._versions,
             warnings=self.warnings,
+            run_id=request.run_id,
+            becomes_last=request.becomes_last,
         )
 
     @contextlib.contextmanager
@@ -116,8 +128,8 @@ class Preflight:
         if finding.problem:
             return
         with self._checking("repository") as finding:
-            self._project = origin.find_project(request, self._home)
-            self._source = source = origin.find_source(request, self._project, self._home)
+            self._project = find_project(request, self._home)
+            self._source = source = find_source(request, self._project, self._home)
             finding.detail = {
                 "scratch": "none: a scratch folder",
                 "directory": f"{source.root}, edited in place",
@@ -166,21 +178,25 @@ class Preflight:
 
     def _check_login(self) -> None:
         with self._checking("login") as finding:
-            if self.settings.auth == "none":
+            credentials = self._agent.credentials
+            mode = MODES[self.settings.auth](
+                credentials, credentials.host_file(), self._home, self.settings.model_url, credentials.token_url()
+            )
+            if not mode.uses_login:
                 finding.detail = "none crosses"
                 return
-            login = read_host_login(codex_home() / "auth.json")
-            HostRule.for_url(token_url())
-            self._lineage = login.lineage
-            finding.detail = f"{'ChatGPT' if login.is_chatgpt else 'API key'}, lineage {login.lineage}"
+            login = mode.read()
+            HostRule.for_url(mode.token_url)
+            self._account = login.account
+            finding.detail = f"{login.label}, account {login.account}"
             given = [
                 self._request.task,
                 self.settings.model_dump_json(),
                 *self._variables.values(),
                 *self._instructions,
             ]
-            login_checks.keep_out_of_request(login, given)
-            self.warnings += login_checks.check_fitness(login, self.settings, self._home)
+            keep_out_of_request(credentials, login, given)
+            self.warnings += check_login(mode, login, self.settings)
 
     def _check_disk(self) -> None:
         root = self._home.root
@@ -197,13 +213,18 @@ class Preflight:
     def _check_sandbox(self) -> None:
         checkout, in_place = self._source.root if self._source else None, bool(self._request.workspace)
         with self._checking("sandbox") as finding:
-            self._offer = offer = tools.find_sandbox(self.settings, self._home, checkout, in_place=in_place)
-            self._versions[offer.backend] = offer.version
-            self.warnings += offer.warnings
-            finding.detail = f"{offer.backend} {offer.version}" + (f", image {offer.image}" if offer.image else "")
+            self._backend = backend = tools.find_sandbox(self.settings, self._home, checkout, in_place=in_place)
+            self._versions[backend.backend] = backend.version
+            self.warnings += backend.warnings
+            finding.detail = f"{backend.backend} {backend.version}" + (
+                f", image {backend.image}" if backend.image else ""
+            )
 
-    def _check_codex(self, may_install: bool) -> None:
-        with self._checking("codex") as finding:
-            self._codex, version = tools.find_codex(self.settings, self._home, self._offer, may_install=may_install)
-            self._versions["codex"], program = version, self._codex.program
+    def _check_agent(self, may_install: bool) -> None:
+        agent = self._agent
+        machine = self._backend.machine if self._backend else None
+        with self._checking(agent.name) as finding:
+            self._installation, version = agent.find(self.settings, self._home.cache, machine, install=may_install)
+            self._versions[agent.name] = version
+            program = self._installation.program
             finding.detail = version + (f" at {program}" if program.exists() else ", still to be installed")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from runner.errors import Refusal
 from runner.preflight import grants
-from runner.preflight.plan import Request
 from runner.preflight.project import Project
+from runner.preflight.request import Request
 from runner.store.home import Home
 from runner.store.places import lies_in
 from runner.workspace.git import Git
@@ -31,7 +31,7 @@ def find_source(request: Request, project: Project | None, home: Home) -> Source
     else:
         assert project.repository
         return _worktree(request, project.repository, home)
-    source.copied_from = home.run(request.earlier.id).repository if request.earlier else None
+    source.copied_from = home.run(request.parent.id).repository if request.parent else None
     return source
 
 
@@ -47,7 +47,7 @@ def _folder(request: Request, home: Home) -> Path:
 def _scratch(request: Request) -> Source:
     if request.branch and Git(Path("/")).attempt("check-ref-format", "--branch", request.branch) is None:
         raise Refusal("bad_branch", f"{request.branch!r} is not a branch name", "choose another --branch")
-    start = request.earlier.result_commit if request.earlier else None
+    start = request.parent.result_commit if request.parent else None
     return Source.of(None, kind="scratch", branch=request.branch, base_commit=start)
 
 
@@ -60,12 +60,12 @@ def _in_place(folder: Path, repository: Repository | None) -> Source:
 
 
 def _worktree(request: Request, repository: Repository, home: Home) -> Source:
-    base = repository.resolve(request.earlier.result_commit if request.earlier else request.base)
+    base = repository.resolve(request.parent.result_commit if request.parent else request.base)
     if lies_in(home.root, repository.root):
         fix = "set RUNNER_HOME to a folder outside it"
         raise Refusal("bad_state_folder", f"the runner's state, {home.root}, is in the repository", fix)
     # The names of the user's drafts are no business of a stranger's code, or of a run that goes on elsewhere.
-    from_checkout = request.kind == "task" and not request.earlier and (request.include_dirty or not request.untrusted)
+    from_checkout = request.kind == "task" and not request.parent and (request.include_dirty or not request.untrusted)
     return Source.of(
         repository,
         kind="worktree",

@@ -1,12 +1,10 @@
-"""Preflight for what a run is carried out with: a sandbox, and a Codex that can run in it."""
+"""Preflight for the sandbox that a run gets, and its limits."""
 
 from pathlib import Path
 
-from runner.agents.codex import install
-from runner.agents.codex.locate import Codex, bundled_package, in_package, locate, read_version, runs_in_any_linux
+from runner.agents import registry
 from runner.config.layers import default_memory
 from runner.config.settings import Settings
-from runner.errors import Refusal
 from runner.preflight import grants
 from runner.sandbox import backends
 from runner.sandbox.protocol import BackendInfo, Limits, Requirements
@@ -26,13 +24,12 @@ def limits_for(settings: Settings) -> Limits:
 
 
 def find_sandbox(settings: Settings, home: Home, checkout: Path | None, *, in_place: bool = False) -> BackendInfo:
-    package = bundled_package()
     requirements = Requirements(
         limits=limits_for(settings),
         hidden=list(grants.hidden_places(home)),
         checkout=checkout,
         cache=home.cache,
-        bundled_tools=package / "codex-resources" if package else None,
+        bundled_tools=registry.bundled_tools(),
         image=settings.image,
         backend_auth=settings.backend_auth,
         inner_sandbox=settings.posture == "workspace-write",
@@ -40,24 +37,3 @@ def find_sandbox(settings: Settings, home: Home, checkout: Path | None, *, in_pl
         in_place=in_place,
     )
     return backends.choose(settings.backend, requirements)
-
-
-def find_codex(settings: Settings, home: Home, offer: BackendInfo | None, *, may_install: bool) -> tuple[Codex, str]:
-    """The program and its version. Unless it ``may_install``, the program may not be there yet.
-
-    Where the host's own Codex cannot run in the guest, as on macOS, the guest gets the same version's Linux build.
-    """
-    wanted, machine = settings.codex_version, offer.machine if offer else None
-    if settings.codex or not wanted:
-        codex = locate(settings.codex)
-        version = read_version(codex)
-        if wanted and version != wanted:
-            raise Refusal("no_codex", f"{codex.program} is Codex {version}, not {wanted}", "leave out --codex")
-        if not machine or runs_in_any_linux(codex.program, machine):
-            return codex, version
-        wanted = version
-    if found := install.installed(wanted, home.cache, machine):
-        return found, wanted
-    if may_install:
-        return install.install(wanted, home.cache, machine), wanted
-    return in_package(install.cache_folder(wanted, home.cache, machine)), wanted

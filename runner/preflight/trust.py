@@ -5,14 +5,13 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.agents.codex.command import checked_config
-from runner.agents.codex.host import host_config
+from runner.agents import registry
 from runner.config.layers import REPOSITORY_FILE, Layers
 from runner.config.settings import Settings
 from runner.egress.rules import HostRule
 from runner.errors import Refusal, UsageError
-from runner.preflight.plan import Request
 from runner.preflight.project import Ask, Project
+from runner.preflight.request import Request
 from runner.store import trust
 from runner.store.home import Home
 from runner.text import some_of
@@ -109,7 +108,7 @@ class TrustDecision:
         repository = project.repository
         if not repository or not source:
             return None
-        on_head = source.kind == "directory" or not (request.base or request.earlier)
+        on_head = source.kind == "directory" or not (request.base or request.parent)
         head = source.base_commit if on_head else None
         if not head and (on_head or self.layers.values["repository"]):
             head = repository.git.attempt("rev-parse", "--verify", "--quiet", "HEAD")
@@ -128,7 +127,9 @@ class TrustDecision:
 
     def _needs_trust(self, request: Request) -> bool:
         auth, typed = self.settings.auth, self.layers.origin("auth") == "flag"
-        return request.must_be_trusted or request.prepare_only or not (auth == "none" or (auth == "broker" and typed))
+        return (
+            request.must_be_trusted or request.kind == "prepare" or not (auth == "none" or (auth == "broker" and typed))
+        )
 
     def _check(self, request: Request) -> None:
         settings = self.settings
@@ -136,18 +137,15 @@ class TrustDecision:
             self.warnings.append(f"these keys of {REPOSITORY_FILE} need trust, and are ignored: {some_of(ignored, 20)}")
         if not self.trusted:
             self._limit_untrusted(request)
-        defaults = host_config()
-        for key, codex_key in (("model", "model"), ("effort", "model_reasoning_effort")):
-            if not getattr(settings, key) and isinstance(defaults.get(codex_key), str):
-                setattr(settings, key, defaults[codex_key] or None)
-        settings.codex_config = checked_config(settings.codex_config, defaults)
+        agent = registry.load(request.agent)
+        settings = self.settings = agent.with_user_defaults(settings)
         covered_by(settings.protect, [])
         for host in (*settings.allow_host, *settings.setup_allow_host):
             HostRule.parse(host)
         if settings.model_url:
             HostRule.for_url(settings.model_url)
         elif request.kind == "task" and settings.auth == "none" and not settings.backend_auth:
-            self.warnings.append("with --auth none and no --model-url, Codex has no model that it may use")
+            self.warnings.append(f"with --auth none and no --model-url, {agent.title} has no model that it may use")
         if settings.backend_auth and (settings.auth != "none" or settings.model_url):
             raise UsageError("bad_option", "--backend-auth needs --auth none and no --model-url", "change one of them")
         if settings.max_requests and settings.auth != "broker":

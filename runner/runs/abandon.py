@@ -7,64 +7,69 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from runner.agents.codex.host import codex_home
-from runner.agents.codex.login import LOGIN_LIMIT, Login, read_host_login
+from runner.agents import registry
+from runner.agents.protocol import Credentials
 from runner.errors import Refusal, describe
 from runner.files import private_folder, remove_tree
 from runner.guest_tree import GuestTree
 from runner.models import AuthRecord, RunRecord, now
 from runner.outcomes import Outcome, State
-from runner.pipeline import evidence
-from runner.pipeline.context import Run
-from runner.pipeline.phases import login, notify, sandbox, save, verdict
-from runner.pipeline.phases.workspace import folder_queue
+from runner.pipeline import closing
+from runner.pipeline.context import Context
+from runner.pipeline.open_run import OpenRun
+from runner.pipeline.phases import audit, evidence, notify
+from runner.pipeline.phases.save.other_work import move_to_kept
+from runner.pipeline.phases.workspace import folder_lock
 from runner.pipeline.state import Cause
 from runner.store.home import RunPaths
 from runner.store.journal import Journal
 from runner.store.locks import LockQueue
 from runner.store.records import write_record
 from runner.text import storable
-from runner.workspace import held_commits, overlays
+from runner.workspace import guest_git, held_commits, overlays
 from runner.workspace.hand_back import is_ours, unregister
 from runner.workspace.loose_files import scrub
 
 
-def abandon(run: Run, last_reason: str | None) -> RunRecord:
+def abandon(run: OpenRun, last_reason: str | None) -> RunRecord:
+    context = run.context
+    state = run.state
     guests_stopped = _stop_guests(run)
-    if login.awaits_decision(run):
-        fix = f"first: runner auth reconcile {run.id} --adopt, or --discard"
-        raise Refusal("login_unreconciled", f"run {run.id} holds what may be your only working login", fix)
-    run.enter("teardown")
-    _free_space(run)
-    login.audit(run)
-    login.release(run)
-    if not run.ledger.abandoned:
+    if audit.awaits_decision(context.paths, run.record, state.login):
+        fix = f"first: runner auth reconcile {context.id} --adopt, or --discard"
+        raise Refusal("login_unreconciled", f"run {context.id} holds what may be your only working login", fix)
+    context.enter("teardown")
+    _free_space(context)
+    audit.audit(context, state.login, run.record.auth)
+    audit.release(context, state.login, run.record.auth)
+    if not state.abandoned:
         _decide(run, last_reason)
-    run.ledger.doubt = None
-    if run.ledger.workspace_begun and not run.ledger.workspace_settled:
+    state.unconfirmed = None
+    if state.workspace_begun and not state.workspace_settled:
         _settle_workspace(run, guests_stopped)
     _remove_sandboxes(run)
-    with _or_warn(run, "the run's refs stay in the repository"):
-        held_commits.let_go(run.workspace)
-    with _or_warn(run, "some logs are lost"):
-        evidence.publish(run)
-    verdict.conclude(run)
-    record = verdict.close(run)
-    notify.announce(run, record)
+    with _or_warn(context, "the run's refs stay in the repository"):
+        held_commits.let_go(context.workspace)
+    with _or_warn(context, "some logs are lost"):
+        evidence.publish(context, run.record.handoff)
+    closing.conclude(run)
+    record = closing.close(run)
+    notify.announce(context, record)
     return record
 
 
 def abandon_damaged(paths: RunPaths) -> RunRecord:
     """For a run whose plan or journal cannot be read. Only what its id names can be known as its own."""
-    if _may_hold_a_newer_login(paths):
-        copy = paths.codex_home / "auth.json"
-        message = f"run {paths.id} is damaged, and {copy} may be your only working login"
-        raise Refusal("login_unreconciled", message, "put it in place of yours if it is newer, and then delete it")
     journal = Journal.read(paths.journal)
     try:
         record = RunRecord(**journal.written["record"])
     except ValueError:
         record = RunRecord(id=paths.id, task="(lost)", auth=AuthRecord(mode="none"), run_dir=str(paths.evidence))
+    credentials = registry.load(record.agent).credentials
+    if _may_hold_a_newer_login(paths, credentials):
+        copy = paths.agent_home / credentials.file_name
+        message = f"run {paths.id} is damaged, and {copy} may be your only working login"
+        raise Refusal("login_unreconciled", message, "put it in place of yours if it is newer, and then delete it")
     is_quarantine = bool(journal.written["ledger"].get("leak"))
     if is_quarantine:
         remove_tree(paths.worktree)
@@ -88,93 +93,103 @@ def abandon_damaged(paths: RunPaths) -> RunRecord:
     return record
 
 
-def _may_hold_a_newer_login(paths: RunPaths) -> bool:
-    if not (copy := GuestTree(paths.codex_home, unlock=True).read("auth.json", LOGIN_LIMIT)):
+def _may_hold_a_newer_login(paths: RunPaths, credentials: Credentials) -> bool:
+    if not (copy := audit.guest_copy(paths, credentials, unlock=True)):
         return False
     try:
-        theirs = Login.parse(copy)
-        return theirs.can_rotate and theirs.fingerprint != read_host_login(codex_home() / "auth.json").fingerprint
+        theirs = credentials.parse(copy)
+        return theirs.can_refresh and theirs.fingerprint != credentials.read(credentials.host_file()).fingerprint
     except (ValueError, Refusal):
         return True
 
 
 @contextlib.contextmanager
-def _or_warn(run: Run, consequence: str) -> Iterator[None]:
+def _or_warn(context: Context, consequence: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        run.warn(f"{consequence}: {describe(error)}")
+        context.warn(f"{consequence}: {describe(error)}")
 
 
-def _stop_guests(run: Run) -> bool:
-    doubt, stopped = run.ledger.doubt, False
-    with _or_warn(run, "the guests could not be stopped"):
-        stopped = sandbox.stop_all(run)
-    run.ledger.doubt = run.ledger.doubt or doubt
-    return stopped
+def _stop_guests(run: OpenRun) -> bool:
+    with _or_warn(run.context, "the guests could not be stopped"):
+        problem = run.sandboxes.stop_all()
+        run.state.unconfirmed = problem or run.state.unconfirmed
+        return problem is None
+    return False
 
 
-def _free_space(run: Run) -> None:
+def _free_space(context: Context) -> None:
     """Nothing will be built or checked any more. The quarantined commits go with the git directory that has them."""
-    run.reserve.release()
-    for name in ("transfer.pack", "guest-git-copy", "spare"):
-        remove_tree(run.paths.private / name)
-    remove_tree(run.workspace.staging_dir)
+    context.reserve.release()
+    for pattern in ("transfer*", "guest-git-*", "spare*"):
+        for leftover in context.paths.private.glob(pattern):
+            remove_tree(leftover)
+    remove_tree(context.workspace.staging_dir)
 
 
-def _decide(run: Run, last_reason: str | None) -> None:
-    ledger = run.ledger
-    if ledger.leak:
-        ledger.cause = Cause(outcome=Outcome.CREDENTIAL_LEAK, reason="abandoned: the work held your login")
-    elif ledger.doubt:
-        ledger.cause = Cause(outcome=Outcome.OWNERSHIP_AMBIGUOUS, reason=f"abandoned: {ledger.doubt}")
+def _decide(run: OpenRun, last_reason: str | None) -> None:
+    state = run.state
+    workspace = run.context.workspace
+    if state.leak:
+        cause = Cause(outcome=Outcome.CREDENTIAL_LEAK, reason="abandoned: the work held your login")
+    elif state.unconfirmed:
+        cause = Cause(outcome=Outcome.OWNERSHIP_AMBIGUOUS, reason=f"abandoned: {state.unconfirmed}")
+    elif last_reason:
+        cause = Cause(outcome=Outcome.RUNNER_FAILED, reason=f"abandoned: {last_reason}")
     else:
-        reason = f"abandoned: {last_reason or 'the runner was killed before it finished'}"
-        ledger.cause = Cause(outcome=Outcome.RUNNER_FAILED if last_reason else Outcome.CANCELLED, reason=reason)
-    if ledger.leak and run.workspace.in_place:
-        run.warn(f"{run.workspace.tree} is as the agent left it, and may hold your login")
-    ledger.abandoned = True
-    ledger.leak = None
-    run.note("abandoned")
+        cause = Cause(outcome=Outcome.CANCELLED, reason="abandoned: the runner was killed before it finished")
+    if state.leak and workspace.in_place:
+        run.context.warn(f"{workspace.tree} is as the agent left it, and may hold your login")
+    state.attempt.cause = cause
+    state.abandoned = True
+    state.leak = None
+    run.context.checkpoint("abandoned")
 
 
-def _settle_workspace(run: Run, guests_stopped: bool) -> None:
-    workspace, cause = run.workspace, run.ledger.cause
+def _settle_workspace(run: OpenRun, guests_stopped: bool) -> None:
+    context = run.context
+    workspace = context.workspace
+    attempt = run.state.attempt
+    is_quarantine = attempt.cause and attempt.cause.outcome is Outcome.CREDENTIAL_LEAK
     if workspace.in_place:
-        folder_queue(run).leave(run.id)
-    elif os.path.lexists(workspace.tree) and run.ledger.agent_started and not is_ours(workspace):
-        run.warn(f"{workspace.tree} was left alone")
+        folder_lock(context).leave(context.id)
+    elif os.path.lexists(workspace.tree) and attempt.agent_started and not is_ours(workspace):
+        context.warn(f"{workspace.tree} was left alone")
     else:
-        if run.ledger.agent_started and not (cause and cause.outcome is Outcome.CREDENTIAL_LEAK):
+        if attempt.agent_started and not is_quarantine:
             _keep_files(run, guests_stopped)
         remove_tree(workspace.tree)
-        with _or_warn(run, "`git worktree list` still names the worktree"):
+        with _or_warn(context, "`git worktree list` still names the worktree"):
             unregister(workspace)
-    if not workspace.in_place:
-        run.record.worktree = None
     if not run.record.result_commit:
-        remove_tree(run.paths.repository)
-    if run.paths.kept.exists():
-        run.record.kept_dir = storable(str(run.paths.kept))
-    run.ledger.workspace_settled = True
-    run.note("workspace.settled")
+        remove_tree(context.paths.repository)
+    closing.mark_workspace_settled(run, is_handed_back=False)
 
 
-def _keep_files(run: Run, guests_stopped: bool) -> None:
+def _keep_files(run: OpenRun, guests_stopped: bool) -> None:
     """Those of a guest that may still run are moved, but not read."""
-    tree, copy = run.workspace.tree, run.ledger.login
+    context = run.context
+    state = run.state
+    tree = context.workspace.tree
+    if tree.exists() and guests_stopped:
+        with _or_warn(context, "what the agent wrote in set-up's folders is lost"):
+            overlays.surface(tree, state.overlays)
+        if state.exposed_since:
+            with _or_warn(context, "the kept files may hold your login"):
+                scrub(tree, state.exposed_since, context.secrets.login_only())
     if tree.exists():
-        if guests_stopped:
-            with _or_warn(run, "what the agent wrote in set-up's folders is lost"):
-                overlays.surface(tree, run.ledger.overlays)
-        if guests_stopped and copy and copy.crossed_at is not None:
-            with _or_warn(run, "the kept files may hold your login"):
-                scrub(tree, copy.crossed_at, run.secrets.login_only())
-        _keep_tree(run.paths, disarm=guests_stopped)
-    if guests_stopped and not run.ledger.saved:
-        run.ledger.keep_guest_git = True
+        _keep_tree(context.paths, disarm=guests_stopped)
     if guests_stopped:
-        save.keep_guest_git(run)
+        move_to_kept(context, keep_guest_git=state.keep_guest_git if state.attempt.saved else _is_clean_git(context))
+
+
+def _is_clean_git(context: Context) -> bool:
+    with _or_warn(context, "the guest's own commits are kept unsearched, and may hold your login"):
+        if guest_git.holds_secret(context.workspace, context.secrets):
+            context.warn("the guest's own commits held your login, and are dropped")
+            return False
+    return True
 
 
 def _keep_tree(paths: RunPaths, *, disarm: bool) -> None:
@@ -189,11 +204,10 @@ def _keep_tree(paths: RunPaths, *, disarm: bool) -> None:
     GuestTree(paths.worktree.parent, unlock=True).move(paths.id, GuestTree(private_folder(paths.kept)), "abandoned")
 
 
-def _remove_sandboxes(run: Run) -> None:
-    for owned in run.ledger.sandboxes:
-        with _or_warn(run, f"the sandbox {owned.name} could not be removed"):
-            sandbox.remove(run, owned)
-        if not owned.settled:
-            owned.settled = True
-            run.warn(f"the sandbox {owned.name} was left alone, and may still exist")
-    run.ledger.doubt = None
+def _remove_sandboxes(run: OpenRun) -> None:
+    for sandbox in run.sandboxes.unsettled():
+        with _or_warn(run.context, f"the sandbox {sandbox.name} could not be removed"):
+            run.sandboxes.remove(sandbox)
+        if not sandbox.settled:
+            sandbox.settled = True
+            run.context.warn(f"the sandbox {sandbox.name} was left alone, and may still exist")

@@ -3,7 +3,7 @@
 import math
 import signal
 
-from runner.pipeline.phases import sandbox
+from runner.pipeline.state import RunState
 from runner.process import ProcessIdentity, wait_until
 from runner.runs.ownership import load, locked
 from runner.store.home import RunPaths
@@ -23,12 +23,12 @@ def request_stop(paths: RunPaths) -> None:
     if not is_live(paths):
         with locked(paths):
             if paths.plan.exists():
-                sandbox.stop_all(load(paths))
+                load(paths).sandboxes.stop_all()
         return
     try:
         paths.stop_request.touch()
     except FileNotFoundError:
         return  # it has just closed
     except OSError:  # the disk is full
-        ledger = Journal.read(paths.journal).written["ledger"]
-        ProcessIdentity(ledger["owner_pid"], ledger["owner_started"]).send(signal.SIGTERM)
+        state = RunState(**Journal.read(paths.journal).written["ledger"])
+        ProcessIdentity(state.owner_pid, state.owner_started).send(signal.SIGTERM)

@@ -5,11 +5,11 @@ import os
 import sys
 from pathlib import Path
 
-from runner.api import execute_plan
 from runner.errors import RunnerError
 from runner.preflight.plan import Plan
 from runner.process import spawn
 from runner.progress import Event
+from runner.runs.supervisor import execute_plan
 from runner.store.home import Home, RunPaths
 from runner.text import one_line
 

@@ -8,11 +8,10 @@ from runner.credentials.account_lock import AccountLock
 from runner.errors import RunnerError
 from runner.models import Model
 from runner.outcomes import State
-from runner.pipeline.context import Run
-from runner.pipeline.phases import login
-from runner.pipeline.phases import sandbox as guests
+from runner.pipeline.open_run import OpenRun
+from runner.pipeline.phases.audit import awaits_decision
 from runner.pipeline.phases.verdict import next_commands
-from runner.pipeline.phases.workspace import folder_queue
+from runner.pipeline.phases.workspace import folder_lock
 from runner.runs.ownership import load
 from runner.store.home import RunPaths
 from runner.store.records import read_record
@@ -73,25 +72,32 @@ def diagnose(paths: RunPaths) -> Diagnosis:
     return found
 
 
-def _look_at_open_run(run: Run, found: Diagnosis) -> None:
-    ledger, claims = run.ledger, []
-    for owned in ledger.sandboxes:
-        found.owns.append(Owned(kind="sandbox", name=owned.name, status=guests.attach(run, owned).presence().value))
-    if ledger.login:
-        found.owns.append(_on_disk("login_copy", run.paths.codex_home / "auth.json"))
-        found.login_changed = login.awaits_decision(run)
-        claims += AccountLock(run.paths.home, ledger.login.lineage).claims()
-    if run.workspace.in_place:
-        claims += folder_queue(run).claims(str(run.workspace.tree))
-    found.lock_holders = [claim.describe() for claim in claims if claim.owner]
-    found.work_unsaved = ledger.agent_started and not ledger.saved
+def _look_at_open_run(run: OpenRun, found: Diagnosis) -> None:
+    context = run.context
+    state = run.state
+    requests = []
+    for sandbox in state.sandboxes:
+        found.owns.append(
+            Owned(kind="sandbox", name=sandbox.name, status=run.sandboxes.owned(sandbox).presence().value)
+        )
+    if state.login.account:
+        found.owns.append(_on_disk("login_copy", context.paths.agent_home / context.agent.credentials.file_name))
+        found.login_changed = awaits_decision(context.paths, run.record, state.login)
+        requests += AccountLock(context.paths.home, state.login.account).requests()
+    if context.workspace.in_place:
+        requests += folder_lock(context).requests(str(context.workspace.tree))
+    found.lock_holders = [request.describe() for request in requests if request.owner]
+    found.work_unsaved = state.attempt.agent_started and not state.attempt.saved
     if found.state == State.RUNNING:
-        found.owner_pid, found.next = ledger.owner_pid, [f"runner wait {run.id}", f"runner stop {run.id}"]
+        found.owner_pid = state.owner_pid
+        found.next = [f"runner wait {context.id}", f"runner stop {context.id}"]
     elif run.record.state is State.FINISHED:
-        found.next = [f"runner recover {run.id}"]
+        found.next = [f"runner recover {context.id}"]
     else:
         run.record.auth.changed |= found.login_changed
-        found.next = [command for command in next_commands(run) if not command.startswith("runner diagnose")]
+        found.next = [
+            command for command in next_commands(run.record, state) if command != f"runner diagnose {context.id}"
+        ]
 
 
 def _on_disk(kind: Literal["worktree", "login_copy", "private_files", "kept_files"], path: Path) -> Owned:

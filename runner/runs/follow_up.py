@@ -1,11 +1,11 @@
-"""Making the request for a run that goes on from an earlier one's result and thread."""
+"""Making the request for a run that goes on from an earlier one's result and conversation."""
 
 from pathlib import Path
 from typing import Any
 
 from runner.errors import Refusal
 from runner.outcomes import State
-from runner.preflight.plan import ParentRun, Request, SavedFlags
+from runner.preflight.request import ParentRun, Request, SavedFlags
 from runner.runs.ownership import typed_record
 from runner.store.home import RunPaths
 
@@ -21,28 +21,29 @@ def follow_up(paths: RunPaths, task: str, flags: dict[str, Any], *, branch: str 
     home = Path(str(record.git_dir if record.workspace == "scratch" else record.repo))
     if not home.is_dir():
         raise Refusal("no_result", f"{home}, which held the result of run {record.id}, is gone", "runner ls --all")
-    typed = SavedFlags.read(paths.evidence)
-    cwd = home / typed.subfolder
+    saved = SavedFlags.read(paths.evidence)
+    cwd = home / saved.subfolder
     return Request(
         task,
         cwd if cwd.is_dir() else home,
-        typed.again(flags, trusted=record.trusted or trusted),
+        saved.again(flags, trusted=record.trusted or trusted),
         branch=branch,
+        agent=record.agent,
         workspace=home if record.workspace == "directory" else None,
         scratch=record.workspace == "scratch",
         trusted=trusted,
-        trusted_config=typed.trusted_config,
+        trusted_config=saved.trusted_config,
         # The result of a stranger's code is on a branch of the user's now, and must not pass for their own.
         untrusted=not record.trusted and not trusted,
-        earlier=ParentRun(
+        parent=ParentRun(
             id=record.id,
             task=record.task,
             base_commit=record.base_commit,
             base_is_snapshot=record.base_is_snapshot,
             result_commit=record.result_commit,
             succeeded=record.exit_code == 0,
-            thread_id=record.attempts[-1].thread_id if record.attempts else None,
-            thread_usage=record.thread_usage,
+            conversation_id=record.attempts[-1].thread_id if record.attempts else None,
+            conversation_usage=record.thread_usage,
             left_behind=[flag.path for flag in record.flagged_files if flag.path not in record.changed_files],
         ),
     )

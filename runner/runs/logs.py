@@ -7,21 +7,28 @@ import time
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from runner.agents.codex.events import LINE_LIMIT
-from runner.agents.codex.login import LOGIN_LIMIT
+from runner.agents.event_log import LINE_LIMIT
+from runner.agents.protocol import Agent
 from runner.credentials.secrets import Secrets
-from runner.guest_tree import GuestTree
+from runner.pipeline.phases.audit import guest_copy
 from runner.process import TICK_S
 from runner.store.home import RunPaths
 from runner.store.records import is_live
 
-_ORDER = ("setup", "agent-setup", "events", "codex", "verify-setup", "check", "base-setup", "base-check")
-_LOG = re.compile(rf"(?:attempt-(\d+)-)?({'|'.join(_ORDER)})(?:-(\d+))?\.(?:log|jsonl)")
 
-
-def read_logs(paths: RunPaths, *, follow: bool) -> Iterator[tuple[str, bytes]]:
+def read_logs(paths: RunPaths, agent: Agent, *, follow: bool) -> Iterator[tuple[str, bytes]]:
     """Each line with the name of its log."""
     secrets = Secrets()
+    order = ("setup", "agent-setup", "events", agent.name, "verify-setup", "check", "base-setup", "base-check")
+    pattern = re.compile(
+        rf"(?:attempt-(?P<attempt>\d+)-)?(?P<kind>{'|'.join(order)})(?:-(?P<number>\d+))?\.(log|jsonl)"
+    )
+
+    def position(name: str) -> tuple[int, int, int]:
+        match = pattern.fullmatch(name)
+        assert match
+        return int(match["attempt"] or 1), order.index(match["kind"]), int(match["number"] or 0)
+
     # An open file outlasts its move into the evidence, where redaction shifts every offset.
     streams: dict[str, BinaryIO] = {}
     with contextlib.ExitStack() as stack:
@@ -29,23 +36,17 @@ def read_logs(paths: RunPaths, *, follow: bool) -> Iterator[tuple[str, bytes]]:
             live = is_live(paths)
             for folder in (paths.spool, paths.evidence):
                 with contextlib.suppress(FileNotFoundError):
-                    for name in filter(_LOG.fullmatch, os.listdir(folder)):
+                    for name in filter(pattern.fullmatch, os.listdir(folder)):
                         if name not in streams:
-                            _learn(paths, secrets)
+                            _learn(paths, agent, secrets)
                             streams[name] = stack.enter_context((folder / name).open("rb"))
-            for name in sorted(streams, key=_position):
+            for name in sorted(streams, key=position):
                 while lines := _whole_lines(streams[name], live):
-                    _learn(paths, secrets)
+                    _learn(paths, agent, secrets)
                     yield from ((name, secrets.redact(line)) for line in lines)
             if not (follow and live):
                 return
             time.sleep(TICK_S)
-
-
-def _position(name: str) -> tuple[int, int, int]:
-    match = _LOG.fullmatch(name)
-    assert match
-    return int(match[1] or 1), _ORDER.index(match[2]), int(match[3] or 0)
 
 
 def _whole_lines(stream: BinaryIO, live: bool) -> list[bytes]:
@@ -56,7 +57,7 @@ def _whole_lines(stream: BinaryIO, live: bool) -> list[bytes]:
     return lines
 
 
-def _learn(paths: RunPaths, secrets: Secrets) -> None:
+def _learn(paths: RunPaths, agent: Agent, secrets: Secrets) -> None:
     with contextlib.suppress(FileNotFoundError):
         secrets.merge(paths.secrets)
-    secrets.learn(GuestTree(paths.codex_home).read("auth.json", LOGIN_LIMIT) or b"")
+    secrets.add(agent.credentials.secrets_in(guest_copy(paths, agent.credentials)))

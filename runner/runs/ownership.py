@@ -9,9 +9,10 @@ from pathlib import Path
 from runner.errors import Refusal, RunnerError, describe
 from runner.files import private_folder, remove_tree, sync_folder, write_atomically
 from runner.models import AuthRecord, RunRecord, Usage
-from runner.pipeline.context import Run
+from runner.pipeline.open_run import OpenRun
 from runner.pipeline.state import RunState
-from runner.preflight.plan import SAVED_FLAGS_FILE, Plan
+from runner.preflight.plan import Plan
+from runner.preflight.request import SAVED_FLAGS_FILE
 from runner.process import Cancellation, ProcessIdentity
 from runner.progress import Listener
 from runner.store.home import Home, RunPaths
@@ -26,7 +27,7 @@ _ORPHAN_GIT_S = 120
 
 
 @contextlib.contextmanager
-def opened(home: Home, plan: Plan, listener: Listener | None, cancellation: Cancellation) -> Iterator[Run]:
+def opened(home: Home, plan: Plan, listener: Listener | None, cancellation: Cancellation) -> Iterator[OpenRun]:
     paths = home.run(plan.run_id) if plan.run_id else home.new_run()
     made: list[Path] = []
     with contextlib.ExitStack() as stack:
@@ -42,24 +43,24 @@ def opened(home: Home, plan: Plan, listener: Listener | None, cancellation: Canc
                 stack.enter_context(locked(paths))
             paths.spool.mkdir()
             write_atomically(paths.plan, json.dumps(plan.model_dump(mode="json")).encode())
-            run = Run(
+            run = OpenRun(
                 paths, plan, _first_record(paths, plan), RunState(), Journal(paths.journal), listener, cancellation
             )
             sign(run)
             if plan.variables:
-                run.secrets.save(paths.secrets)
-            run.note("opened")
+                run.context.secrets.save(paths.secrets)
+            run.context.checkpoint("opened")
             for folder in (paths.private.parent, paths.evidence, home.runs):
                 sync_folder(folder)
-            run.reserve.take()
+            run.context.reserve.take()
             write_atomically(
-                paths.evidence / SAVED_FLAGS_FILE, json.dumps(plan.typed.model_dump()).encode(), sync=False
+                paths.evidence / SAVED_FLAGS_FILE, json.dumps(plan.saved_flags.model_dump()).encode(), sync=False
             )
             if plan.becomes_last:
                 home.remember_last(paths.id)
-            run.tell("opened")
+            run.context.emit("opened")
             for warning in plan.warnings:
-                run.warn(warning)
+                run.context.warn(warning)
         except BaseException as error:
             for folder in made:
                 remove_tree(folder)
@@ -103,15 +104,16 @@ def discard_unopened(paths: RunPaths) -> bool:
     return True
 
 
-def load(paths: RunPaths, listener: Listener | None = None, cancellation: Cancellation | None = None) -> Run:
+def load(paths: RunPaths, listener: Listener | None = None, cancellation: Cancellation | None = None) -> OpenRun:
     """Rebuild a run that is not closed from its journal. Loading writes nothing."""
     journal = Journal.read(paths.journal)
     try:
         document = dict(json.loads(paths.plan.read_bytes()))
         check_format(document, paths.plan)
         plan = Plan(**document)
-        record, ledger = RunRecord(**journal.written["record"]), RunState(**journal.written["ledger"])
-        return Run(paths, plan, record, ledger, journal, listener, cancellation or Cancellation())
+        record = RunRecord(**journal.written["record"])
+        state = RunState(**journal.written["ledger"])
+        return OpenRun(paths, plan, record, state, journal, listener, cancellation or Cancellation())
     except (OSError, ValueError, TypeError) as error:
         raise RunnerError(
             "damaged_run",
@@ -128,10 +130,11 @@ def typed_record(paths: RunPaths) -> RunRecord:
         raise RunnerError("damaged_run", f"the record of run {paths.id} holds an impossible value", fix) from None
 
 
-def sign(run: Run) -> None:
+def sign(run: OpenRun) -> None:
     me = ProcessIdentity.of(os.getpid())
     assert me
-    run.ledger.owner_pid, run.ledger.owner_started = me.pid, me.started
+    run.state.owner_pid = me.pid
+    run.state.owner_started = me.started
 
 
 @contextlib.contextmanager
@@ -150,13 +153,14 @@ def _first_record(paths: RunPaths, plan: Plan) -> RunRecord:
     return RunRecord(
         id=paths.id,
         kind=plan.kind,
+        agent=plan.agent,
         task=plan.task,
-        continued_from=plan.earlier.id if plan.earlier else None,
+        continued_from=plan.parent.id if plan.parent else None,
         setup_commands=list(map(storable, settings.setup)),
         verify_commands=list(map(storable, settings.verify)),
         setup_folder=storable(plan.setup_folder),
         verify_folder=storable(plan.verify_folder),
-        thread_usage=plan.earlier.thread_usage if plan.earlier else Usage(),
+        thread_usage=plan.parent.conversation_usage if plan.parent else Usage(),
         workspace=plan.source.kind,
         repo=storable(str(plan.source.root or paths.repository)),
         trusted=plan.trusted,
@@ -165,7 +169,7 @@ def _first_record(paths: RunPaths, plan: Plan) -> RunRecord:
         web_search=settings.web_search,
         env=list(plan.variables),
         deadlines=settings.model_dump(include={"timeout", "idle_timeout", "setup_timeout", "verify_timeout"}),
-        auth=AuthRecord(mode=settings.auth, lineage=plan.lineage, max_requests=settings.max_requests),
+        auth=AuthRecord(mode=settings.auth, lineage=plan.account, max_requests=settings.max_requests),
         versions=plan.versions,
         run_dir=storable(str(paths.evidence)),
         next=[f"runner wait {paths.id}", f"runner logs {paths.id} -f"],

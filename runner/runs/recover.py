@@ -8,8 +8,8 @@ from typing import Literal
 from runner.errors import Refusal, RunnerError
 from runner.files import remove_tree
 from runner.models import RunRecord
-from runner.outcomes import Outcome, State
-from runner.pipeline.context import Run
+from runner.outcomes import Halt, Outcome, State
+from runner.pipeline.open_run import OpenRun
 from runner.pipeline.run import finish
 from runner.pipeline.state import RunState
 from runner.process import Cancellation, ProcessIdentity
@@ -54,53 +54,58 @@ def recover(
             _redact(run)
         _distrust_unsynced_work(run)
         _reopen(run)
-        return abandon(run, last_reason) if way_out == "abandon" or run.ledger.abandoned else finish(run)
+        return abandon(run, last_reason) if way_out == "abandon" or run.state.abandoned else finish(run)
 
 
-def _distrust_unsynced_work(run: Run) -> None:
+def _distrust_unsynced_work(run: OpenRun) -> None:
     """A restart loses what was not synced, and leaves such files empty or old, with nothing to tell them by."""
-    ledger = run.ledger
-    if ledger.agent_started and not ledger.agent_read and _has_restarted(ledger):
-        run.fail(Outcome.CANCELLED, "the machine restarted before the agent's work was on the disk", signal.SIGKILL)
-        run.warn("files that the agent wrote just before the restart may be empty or out of date")
+    attempt = run.state.attempt
+    if attempt.agent_started and not attempt.agent_ended and _has_restarted(run.state):
+        run.fail(
+            Halt(Outcome.CANCELLED, "the machine restarted before the agent's work was on the disk", signal.SIGKILL)
+        )
+        run.context.warn("files that the agent wrote just before the restart may be empty or out of date")
 
 
-def _has_restarted(ledger: RunState) -> bool:
-    boot, has_boot_id, _ = ledger.owner_started.partition("+")
+def _has_restarted(state: RunState) -> bool:
+    boot, has_boot_id, _ = state.owner_started.partition("+")
     if has_boot_id:
         me = ProcessIdentity.of(os.getpid())
         return me is not None and not me.started.startswith(boot)
     import psutil
 
-    return float(ledger.owner_started or 0) < psutil.boot_time()
+    return float(state.owner_started or 0) < psutil.boot_time()
 
 
-def _reopen(run: Run) -> None:
+def _reopen(run: OpenRun) -> None:
     """Nothing is written yet: stopping the guest comes first, also on a full disk."""
     sign(run)
     run.is_recovering = True
-    run.paths.stop_request.unlink(missing_ok=True)
+    run.context.paths.stop_request.unlink(missing_ok=True)
     record = run.record
     record.state = State.RUNNING
-    record.outcome = record.reason = record.exit_code = None
+    record.outcome = record.reason = record.reason_code = record.exit_code = None
 
 
-def _redact(run: Run) -> None:
-    ledger = run.ledger
-    if ledger.redacted and not ledger.leak:
+def _redact(run: OpenRun) -> None:
+    context = run.context
+    state = run.state
+    attempt = state.attempt
+    if state.redacted and not state.leak:
         return  # an earlier try got this far
-    if not ledger.leak or not ledger.login or ledger.login.crossed_at is None:
-        raise Refusal("nothing_to_redact", f"no credential was found in run {run.id}", f"runner recover {run.id}")
-    scrub(run.workspace.tree, ledger.login.crossed_at, run.secrets.login_only())
-    run.warn(
-        f"your login was taken out of {ledger.leak.partition(', which')[0]}; the model's provider may have seen it"
-    )
-    if not ledger.saved:
-        run.warn("the work is saved as one commit, without the guest's own commits, branches and stashes")
-    elif ledger.bundle_leak:
-        run.warn("the guest's other branches and stashes are dropped")
-    ledger.keep_guest_git = ledger.keep_guest_git and ledger.saved and not ledger.bundle_leak
-    ledger.squash = not ledger.saved
-    ledger.redacted = True
-    ledger.leak = ledger.bundle_leak = None
-    run.note("redacted")
+    if not state.leak or state.exposed_since is None:
+        raise Refusal(
+            "nothing_to_redact", f"no credential was found in run {context.id}", f"runner recover {context.id}"
+        )
+    scrub(context.workspace.tree, state.exposed_since, context.secrets.login_only())
+    context.warn(f"your login was taken out of {state.leak}; the model's provider may have seen it")
+    if not attempt.saved:
+        context.warn("the work is saved as one commit, without the guest's own commits, branches and stashes")
+    elif attempt.leak_in_other_work:
+        context.warn("the guest's other branches and stashes are dropped")
+    # Commits that were kept apart have been searched already, unless the search stopped at the result.
+    state.keep_guest_git = state.keep_guest_git and attempt.saved and not attempt.leak_in_other_work
+    state.squash = not attempt.saved
+    state.redacted = True
+    state.leak = attempt.leak_in_other_work = None
+    context.checkpoint("redacted")

@@ -5,6 +5,7 @@ import shutil
 import time
 from pathlib import Path
 
+from runner.agents import registry
 from runner.preflight import grants, inside_codex
 from runner.sandbox import backends
 from runner.sandbox.protocol import BackendInfo, Requirements
@@ -48,9 +49,4 @@ def forget() -> None:
 
 
 def _bundled_tools() -> Path | None:
-    if shutil.which("bwrap"):
-        return None  # the system's goes first anyway, and finding Codex's loads the models
-    from runner.agents.codex.locate import bundled_package
-
-    package = bundled_package()
-    return package / "codex-resources" if package else None
+    return None if shutil.which("bwrap") else registry.bundled_tools()

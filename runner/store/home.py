@@ -130,12 +130,17 @@ class RunPaths:
         return self.private / "plan.json"
 
     @property
+    def last_turn(self) -> Path:
+        """What the verdict needs of the agent's turn. The event log is capped, and so may lack it."""
+        return self.private / "turn.json"
+
+    @property
     def secrets(self) -> Path:
         return self.private / "secrets.json"
 
     @property
-    def codex_home(self) -> Path:
-        return self.private / "codex-home"
+    def agent_home(self) -> Path:
+        return self.private / "codex-home"  # the name that stored runs have
 
     @property
     def stop_request(self) -> Path:

@@ -1,6 +1,6 @@
 """Taking turns at something shared, such as a login or a folder: first come, first served.
 
-A claim is a file that outlives its process. A dead waiter loses its place, but a dead owner keeps its turn,
+A request is a file that outlives its process. A dead waiter loses its place, but a dead owner keeps its turn,
 since what it held has not been accounted for.
 """
 
@@ -8,14 +8,16 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.files import private_folder, write_atomically
+from runner.process import TICK_S
 from runner.store.liveness import is_held
 from runner.store.places import lies_in
+from runner.units import format_duration
 
 
 @contextlib.contextmanager
@@ -40,7 +42,7 @@ class LockRequest:
     name: str
     """The id of the run that asks, or the name of a command."""
     subject: str
-    """Two claims conflict when one's subject is the other's, or a path inside it."""
+    """Two requests conflict when one's subject is the other's, or a path inside it."""
     alive_while_locked: str
     repo: str | None = None
     is_run: bool = True
@@ -64,26 +66,49 @@ class LockRequest:
         details = [f"pid {self.pid}", f"since {time.strftime('%H:%M', time.localtime(self.since))}"]
         return f"{'run ' if self.is_run else ''}{self.name} ({', '.join(filter(None, [*details, self.repo]))})"
 
+    def explain(self, what: str) -> str:
+        return f"{what} is {'in use by' if self.owner else 'promised to'} {self.describe()}"
+
+
+class LockTimeout(Exception):
+    def __init__(self, ahead: LockRequest, waited_s: float, *, is_stuck: bool) -> None:
+        super().__init__(ahead.name)
+        self.ahead = ahead
+        self.waited_s = waited_s
+        self.is_stuck = is_stuck
+        """Waiting is pointless, since only the user can settle the run that is in the way."""
+
+    @property
+    def advice(self) -> str:
+        return f"runner {'diagnose' if self.is_stuck else 'wait'} {self.ahead.name}"
+
+    def explain(self, what: str) -> str:
+        if self.is_stuck:
+            return f"{self.ahead.explain(what)}, which has stopped but is not settled"
+        return f"{self.ahead.explain(what)}; waited {format_duration(self.waited_s)}"
+
 
 class LockQueue:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def claims(self, subject: str | None = None) -> list[LockRequest]:
-        """Standing claims: owners, then waiters in order. It writes nothing."""
-        found = [claim for claim in self._read() if claim.stands() and (not subject or claim.conflicts_with(subject))]
-        return sorted(found, key=lambda claim: (not claim.owner, claim.ticket))
+    def requests(self, subject: str | None = None) -> list[LockRequest]:
+        """Standing requests: owners, then waiters in order. It writes nothing."""
+        found = [
+            request for request in self._read() if request.stands() and (not subject or request.conflicts_with(subject))
+        ]
+        return sorted(found, key=lambda request: (not request.owner, request.ticket))
 
-    def try_turn(self, claim: LockRequest) -> LockRequest | None:
+    def try_acquire(self, request: LockRequest) -> LockRequest | None:
         """Join the queue, or keep the place in it. Return who is in the way, or ``None`` once the turn is taken."""
         with exclusively(self.folder / "queue.lock"):
-            standing = {other.name: other for other in self.claims()}
+            standing = {other.name: other for other in self.requests()}
             for other in self._read():
                 if other.name not in standing:
                     self.leave(other.name)
-            stored = standing.pop(claim.name, None)
+            stored = standing.pop(request.name, None)
             ticket = 1 + max((other.ticket for other in standing.values()), default=0)
-            mine = stored or replace(claim, ticket=ticket, pid=os.getpid(), since=time.time())
+            mine = stored or replace(request, ticket=ticket, pid=os.getpid(), since=time.time())
             ahead = [
                 other
                 for other in standing.values()
@@ -95,9 +120,16 @@ class LockQueue:
                 write_atomically(self._file(mine.name), json.dumps(asdict(mine)).encode())
             return ahead[0] if ahead else None
 
-    def is_stuck_behind(self, ahead: LockRequest) -> bool:
-        """Whether waiting is pointless, since only the user can settle the run that is in the way."""
-        return not ahead.is_alive() and ahead in self.claims()
+    def acquire(self, request: LockRequest, timeout: float, on_wait: Callable[[LockRequest], None]) -> None:
+        """``on_wait`` is told again and again who is in the way, and may raise. Raises `LockTimeout`."""
+        began = time.monotonic()
+        while ahead := self.try_acquire(request):
+            waited = time.monotonic() - began
+            is_stuck = not ahead.is_alive() and ahead in self.requests()
+            if is_stuck or waited >= timeout:
+                raise LockTimeout(ahead, waited, is_stuck=is_stuck)
+            on_wait(ahead)
+            time.sleep(TICK_S)
 
     def leave(self, name: str) -> None:
         """Give up a turn or a place. It needs no free disk space."""

@@ -9,7 +9,8 @@ import zipfile
 import pytest
 
 from evals import engines
-from runner.agents.codex.locate import bundled_package, runs_in_any_linux
+from runner.agents.codex.host import bundled_package
+from runner.agents.codex.locate import runs_in_any_linux
 from runner.config.settings import Settings
 from runner.errors import Refusal
 from runner.preflight.tools import find_codex

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from evals.rig import ROOT
-from runner.agents.codex.locate import bundled_package
+from runner.agents.codex.host import bundled_package
 from runner.features.demo.model import Shell, hand_off
 
 EDIT = (Shell("echo two > a.txt"), hand_off("a.txt"))

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from runner.agents.codex.locate import bundled_package, in_package
+from runner.agents.codex.host import bundled_package
+from runner.agents.codex.locate import in_package
 from runner.errors import Refusal
 from runner.features.skill import NAME, files, rule
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from runner.agents.codex.command import Provider, overrides, quiet_overrides
-from runner.agents.codex.locate import bundled_package, in_package
+from runner.agents.codex.host import bundled_package
+from runner.agents.codex.locate import in_package
 from runner.features.demo.model import Say, Shell, hand_off
 from runner.features.skill import NAME, files
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.agents.codex.login import read_host_login
+from runner.agents.codex.credentials import CodexCredentials
 from runner.agents.handoff import schema_for
 from runner.credentials.secrets import Secrets
 from runner.features.demo.account import MadeUpAccount
@@ -67,12 +67,15 @@ def test_a_login_that_is_read_while_being_rewritten_is_read_again(tmp_path, monk
     path = MadeUpAccount().log_in(tmp_path)
     whole, pauses = path.read_bytes(), iter([10, None])
     monkeypatch.setattr(time, "sleep", lambda _: path.write_bytes(whole[: next(pauses)]))
-    assert read_host_login(path).raw == whole
+    assert CodexCredentials().read(path).raw == whole
 
 
 @pytest.mark.promise(5)
 def test_a_sleep_of_hours_expires_the_token_but_neither_a_budget_nor_a_process(tmp_path, monkeypatch):
-    login, me = read_host_login(MadeUpAccount().log_in(tmp_path, lifetime_s=3600)), ProcessIdentity.of(os.getpid())
+    login, me = (
+        CodexCredentials().read(MadeUpAccount().log_in(tmp_path, lifetime_s=3600)),
+        ProcessIdentity.of(os.getpid()),
+    )
     assert login.outlives(60)
     hours, real = iter(range(9, 10**9)), time.time
     monkeypatch.setattr(time, "time", lambda: real() + 3600 * next(hours))

@@ -13,7 +13,7 @@ from runner.errors import Refusal
 from runner.features.skill import delegation, rule
 from runner.preflight import grants
 from runner.preflight import source as origin
-from runner.preflight.plan import Request
+from runner.preflight.request import Request
 from runner.sandbox.bubblewrap.toolchains import find_toolchains
 from runner.store.home import Home
 from runner.store.locks import LockRequest, Queue

@@ -12,6 +12,7 @@ import trustme
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from runner.agents.codex.credentials import CodexCredentials
 from runner.credentials import broker as broker_module
 from runner.credentials import broker_rules
 from runner.credentials.broker import Broker
@@ -51,7 +52,9 @@ def login(tmp_path_factory):
 
 
 def broker_for(url, login, **options):
-    return Broker(url, login, **{"max_requests": None, "restricted": False, "routes": Routes(), **options})
+    return Broker(
+        url, CodexCredentials(), login, **{"max_requests": None, "restricted": False, "routes": Routes(), **options}
+    )
 
 
 def connect(gateway, port):

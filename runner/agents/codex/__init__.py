@@ -1,1 +1,1 @@
-"""Codex: finding and installing it, its command line, its events and its handoff."""
+"""Codex, behind the `Agent` protocol. Start reading at `agent.py`."""

@@ -1,10 +1,11 @@
 """Codex's command line in the guest."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import tomlkit
 
 from runner.config.settings import Posture, Settings
 from runner.errors import UsageError
@@ -103,8 +104,6 @@ def _posture_config(posture: Posture) -> dict[str, object]:
 
 
 def _toml(value: object) -> str:
-    if isinstance(value, Mapping):
-        return "{" + ",".join(f"{json.dumps(key)}={_toml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False, default=str)
+    holder = tomlkit.array()  # in which a table is written on one line
+    holder.append(value)
+    return holder.as_string()[1:-1]

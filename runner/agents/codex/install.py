@@ -6,7 +6,10 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from runner.agents.codex.locate import Codex, bundled_package, in_package, read_version
+from runner.agents.codex.host import bundled_package
+from runner.agents.codex.locate import in_package, locate, read_version, runs_in_any_linux
+from runner.agents.protocol import Installation
+from runner.config.settings import Settings
 from runner.errors import Refusal
 from runner.files import remove_tree
 from runner.process import capture
@@ -15,6 +18,24 @@ from runner.text import one_line
 
 _TIMEOUT_S = 900
 _NPM_MACHINES = {"x86_64": "x64", "aarch64": "arm64"}
+
+
+def find_codex(settings: Settings, cache: Path, machine: str | None, *, may_install: bool) -> tuple[Installation, str]:
+    """Where the host's Codex cannot run in the guest, as on macOS, the guest gets the same version's Linux build."""
+    wanted = settings.codex_version
+    if settings.codex or not wanted:
+        codex = locate(settings.codex)
+        version = read_version(codex)
+        if wanted and version != wanted:
+            raise Refusal("no_codex", f"{codex.program} is Codex {version}, not {wanted}", "leave out --codex")
+        if not machine or runs_in_any_linux(codex.program, machine):
+            return codex, version
+        wanted = version
+    if found := installed(wanted, cache, machine):
+        return found, wanted
+    if may_install:
+        return install(wanted, cache, machine), wanted
+    return in_package(cache_folder(wanted, cache, machine)), wanted
 
 
 def host_machine() -> str:
@@ -26,7 +47,7 @@ def cache_folder(version: str, cache: Path, machine: str | None = None) -> Path:
     return cache / "codex" / f"{version}-linux-{machine or host_machine()}"
 
 
-def installed(version: str, cache: Path, machine: str | None = None) -> Codex | None:
+def installed(version: str, cache: Path, machine: str | None = None) -> Installation | None:
     """A Linux build of this version that is already here."""
     package = bundled_package() if sys.platform == "linux" and machine in (None, host_machine()) else None
     if package and read_version(in_package(package)) == version:
@@ -35,7 +56,7 @@ def installed(version: str, cache: Path, machine: str | None = None) -> Codex | 
     return in_package(folder) if folder.is_dir() else None
 
 
-def install(version: str, cache: Path, machine: str | None = None) -> Codex:
+def install(version: str, cache: Path, machine: str | None = None) -> Installation:
     machine = machine or host_machine()
     if machine not in _NPM_MACHINES:
         raise Refusal("no_codex", f"Codex has no build for a guest on {machine}", "use an x86_64 or aarch64 image")

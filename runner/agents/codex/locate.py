@@ -6,11 +6,11 @@ import platform
 import re
 import shutil
 import struct
-from importlib.util import find_spec
 from pathlib import Path
 
+from runner.agents.codex.host import bundled_package
+from runner.agents.protocol import Installation
 from runner.errors import Refusal, RunnerError
-from runner.models import Model
 from runner.process import capture
 
 _MANIFEST = "codex-package.json"
@@ -19,34 +19,24 @@ _ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
 _NEEDS_LOADER = 3
 
 
-class Codex(Model):
-    program: Path
-    package: Path | None = None
-    """The whole installation. The default model runs its tools through programs that lie beside `codex`."""
-
-    def parts(self) -> dict[str, Path]:
-        """What to mount, by its place relative to the installation's root."""
-        if self.package:
-            return {"": self.package}
-        beside = [self.program.with_name(name) for name in ("codex-code-mode-host", "codex-exec-server")]
-        return {"bin/codex": self.program, **{f"bin/{path.name}": path.resolve() for path in beside if path.is_file()}}
-
-    @property
-    def entry(self) -> str:
-        return str(self.program.relative_to(self.package)) if self.package else "bin/codex"
+def parts_of(codex: Installation) -> dict[str, Path]:
+    """What to mount, by its place relative to the installation's root."""
+    if codex.package:
+        return {"": codex.package}
+    # The default model runs its tools through programs that lie beside `codex`.
+    beside = [codex.program.with_name(name) for name in ("codex-code-mode-host", "codex-exec-server")]
+    return {"bin/codex": codex.program, **{f"bin/{path.name}": path.resolve() for path in beside if path.is_file()}}
 
 
-def bundled_package() -> Path | None:
-    """The folder of the `openai-codex-cli-bin` wheel."""
-    spec = find_spec("codex_cli_bin")
-    return Path(spec.origin).resolve().parent if spec and spec.origin else None
+def entry_of(codex: Installation) -> str:
+    return str(codex.program.relative_to(codex.package)) if codex.package else "bin/codex"
 
 
-def in_package(package: Path) -> Codex:
-    return Codex(program=package / "bin/codex", package=package)
+def in_package(package: Path) -> Installation:
+    return Installation(program=package / "bin/codex", package=package)
 
 
-def locate(chosen: str | None) -> Codex:
+def locate(chosen: str | None) -> Installation:
     """The program that the user named, else their own on PATH, else the bundled one."""
     found = shutil.which(chosen or "codex")
     if found:
@@ -58,7 +48,7 @@ def locate(chosen: str | None) -> Codex:
     raise Refusal("no_codex", "Codex is not installed", "install it, or pass --codex-version 0.169.0")
 
 
-def _behind(launcher: Path) -> Codex:
+def _behind(launcher: Path) -> Installation:
     """Look through links, npm's JavaScript launcher and version managers' shims for the native program."""
     program = _named_by_manager(launcher).resolve()
     if launcher_script := _npm_launcher(program):
@@ -70,10 +60,10 @@ def _behind(launcher: Path) -> Codex:
                 *folder.glob(f"vendor/{machine}-*/bin/codex"),
                 *folder.glob(f"vendor/{machine}-*/codex/codex"),
             ):
-                return Codex(program=native.resolve(), package=native.resolve().parent.parent)
+                return Installation(program=native.resolve(), package=native.resolve().parent.parent)
         raise Refusal("no_codex", f"{launcher} has no native build beside it", "npm install -g @openai/codex")
     root = program.parent.parent
-    return Codex(program=program, package=root if (root / _MANIFEST).is_file() else None)
+    return Installation(program=program, package=root if (root / _MANIFEST).is_file() else None)
 
 
 def _named_by_manager(launcher: Path) -> Path:
@@ -115,7 +105,7 @@ def parse_version(output: str) -> str | None:
     return match[1] if match else None
 
 
-def read_version(codex: Codex) -> str:
+def read_version(codex: Installation) -> str:
     """The version as the host sees it. The guest confirms it before any login crosses."""
     if codex.package and (codex.package / _MANIFEST).is_file() and os.access(codex.program, os.X_OK):
         return str(json.loads((codex.package / _MANIFEST).read_bytes()).get("version"))

@@ -3,35 +3,30 @@
 import base64
 import hashlib
 import json
-import os
 import time
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
-from runner.agents.codex.host import host_config
-from runner.errors import Refusal
-from runner.units import MIB
-
-LOGIN_LIMIT = MIB
-DEFAULT_TOKEN_URL = "https://auth.openai.com/oauth/token"
-TOKEN_URL_VARIABLE = "CODEX_REFRESH_TOKEN_URL_OVERRIDE"
+from runner.agents.protocol import Login
 
 # Codex refreshes a token this long before it expires, and one with no expiry at this age.
 _REFRESH_WINDOW_S = 300
 _REFRESH_AGE_S = 8 * 86400
 _TOKEN_NAMES = ("id_token", "access_token", "refresh_token")
-FILE_LOGIN = "codex -c cli_auth_credentials_store=file login"
+# All that a refresh may change.
+_REFRESHED_FIELDS = {"tokens", "last_refresh", "auth_mode"}
+# Codex sends these plans' requests to an origin that their workspace names, and loads its policy first.
+_MANAGED_PLANS = ("business", "enterprise", "edu")
 
 
 @dataclass(frozen=True)
-class Login:
+class CodexLogin:
     raw: bytes = field(repr=False)
     document: dict[str, Any] = field(repr=False)
 
     @classmethod
-    def parse(cls, raw: bytes) -> "Login":
+    def parse(cls, raw: bytes) -> "CodexLogin":
         """Raises ``ValueError`` with a cause that quotes nothing from the file."""
         try:
             document = json.loads(raw.decode())
@@ -61,7 +56,7 @@ class Login:
         return bool(self.tokens) and self.document.get("auth_mode") != "apikey"
 
     @property
-    def can_rotate(self) -> bool:
+    def can_refresh(self) -> bool:
         return bool(self.tokens.get("refresh_token"))
 
     @property
@@ -69,8 +64,7 @@ class Login:
         return str(self.tokens.get("account_id") or self._identity.get("chatgpt_account_id") or "")
 
     @property
-    def lineage(self) -> str:
-        """Names the account, not the file: two copies of one login are one lineage."""
+    def account(self) -> str:
         if self.tokens:
             return _digest([self.account_id, self._identity.get("chatgpt_user_id")])[:16]
         return _digest(self.document["OPENAI_API_KEY"])[:16]
@@ -88,16 +82,42 @@ class Login:
         return float(expiry) if isinstance(expiry, int | float) and 0 <= expiry < 2**37 else None
 
     @property
-    def plan_type(self) -> str:
-        return str(self._identity.get("chatgpt_plan_type"))
+    def kind(self) -> str:
+        return "chatgpt" if self.is_chatgpt else "api_key"
 
-    def leased(self) -> "Login":
+    @property
+    def label(self) -> str:
+        return "ChatGPT" if self.is_chatgpt else "API key"
+
+    @property
+    def request_headers(self) -> dict[str, str]:
+        if self.is_chatgpt:
+            return {"authorization": f"Bearer {self.tokens['access_token']}", "chatgpt-account-id": self.account_id}
+        return {"authorization": f"Bearer {self.document['OPENAI_API_KEY']}"}
+
+    @property
+    def broker_obstacle(self) -> str | None:
+        plan = self._identity.get("chatgpt_plan_type")
+        return (
+            f"the broker cannot follow the routing and policy of a {plan} workspace" if plan in _MANAGED_PLANS else None
+        )
+
+    def can_replace(self, earlier: Login) -> bool:
+        """One API key may follow another, since a key names no account."""
+        return self.kind == earlier.kind and (not self.is_chatgpt or self.account == earlier.account)
+
+    def is_refresh_of(self, earlier: Login) -> bool:
+        before = CodexLogin.parse(earlier.raw).document
+        changed = {key for key, value in self.document.items() if value != before.get(key)}
+        return self.is_chatgpt and self.can_refresh and earlier.can_refresh and changed <= _REFRESHED_FIELDS
+
+    def leased(self) -> "CodexLogin":
         """A copy that works until its access token expires, and cannot rotate the login."""
         if self.is_chatgpt:
             tokens = {name: self.tokens.get(name) for name in ("id_token", "access_token", "account_id")}
             document = {"auth_mode": "chatgpt", "last_refresh": self.document["last_refresh"]}
-            return Login.parse(json.dumps(document | {"tokens": tokens | {"refresh_token": ""}}).encode())
-        return Login.parse(
+            return CodexLogin.parse(json.dumps(document | {"tokens": tokens | {"refresh_token": ""}}).encode())
+        return CodexLogin.parse(
             json.dumps({"auth_mode": "apikey", "OPENAI_API_KEY": self.document["OPENAI_API_KEY"]}).encode()
         )
 
@@ -121,43 +141,6 @@ class Login:
             if isinstance(identity := _claims(self.tokens.get(name)).get("https://api.openai.com/auth"), dict):
                 return identity
         return {}
-
-
-def read_host_login(path: Path) -> Login:
-    """The login at ``path``, which may be a link. Codex may be rewriting it, so a torn read is tried again."""
-    if host_config().get("cli_auth_credentials_store") == "keyring" and not path.exists():
-        raise _in_keyring()
-    cause = ""
-    for pause in (0, 0.05, 0.15):
-        time.sleep(pause)
-        if not path.exists():
-            continue
-        try:
-            if not path.is_file() or path.stat().st_size > LOGIN_LIMIT:
-                raise ValueError("it is not a small, regular file")
-            return Login.parse(path.read_bytes())
-        except OSError as error:
-            cause = str(error.strerror)
-        except ValueError as error:
-            cause = str(error)
-    if cause:
-        raise Refusal("bad_login", f"{path} cannot be used: {cause}", f"log in again: {FILE_LOGIN}")
-    if host_config().get("cli_auth_credentials_store") == "auto":
-        raise _in_keyring()
-    raise Refusal(
-        "no_login",
-        f"there is no login at {path}: you are logged out, or Codex keeps it in the keyring",
-        f"{FILE_LOGIN}, or pass --auth none with a --model-url that needs no login",
-    )
-
-
-def token_url() -> str:
-    return os.environ.get(TOKEN_URL_VARIABLE) or DEFAULT_TOKEN_URL
-
-
-def _in_keyring() -> Refusal:
-    message = "Codex keeps your login in the keyring, so there is no auth.json to copy"
-    return Refusal("login_in_keyring", message, FILE_LOGIN)
 
 
 def _claims(token: object) -> dict[str, Any]:

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from runner.agents.codex.login import read_host_login
 from runner.errors import RunnerError, describe
 from runner.features.batch.executors import WORKER_LOST, WORKER_UNFIT, Executor, StopSignal, see_through
 from runner.features.batch.planning import plan_for
 from runner.features.batch.progress import Latest, Progress
 from runner.features.batch.tasks import Task
 from runner.outcomes import Outcome, State
-from runner.preflight.login import check_fitness
+from runner.preflight.login import check_login
 from runner.preflight.plan import Plan
 from runner.store.home import Home, RunPaths
 from runner.store.records import Document, read_record
@@ -123,8 +122,8 @@ class Batch:
 
     def _run(self, row: Row, on_change: Callable[[Row], None]) -> Document:
         shared = self.plans[row.task.key]
-        if shared.settings.auth != "none":  # a long batch can outlast the token that preflight saw
-            list(check_fitness(read_host_login(shared.login_file), shared.settings, self.home))
+        if (mode := shared.login_mode(self.home)).uses_login:  # a long batch can outlast the token that preflight saw
+            check_login(mode, mode.read(), shared.settings)
         # An id that no run has yet is used again: should a killed batch's child still open it, only one of the two can.
         paths = self.home.run(row.run_id) if row.run_id and row.status == "waiting" else None
         paths = paths or self.progress.new_run(row.task.key)

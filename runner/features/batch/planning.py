@@ -10,9 +10,10 @@ from runner.errors import Refusal
 from runner.features.batch.progress import Options
 from runner.features.batch.tasks import Shared, Task
 from runner.features.cluster.checks import for_workers
-from runner.preflight.plan import Plan, Request
+from runner.preflight.plan import Plan
 from runner.preflight.planner import Preflight
 from runner.preflight.project import Ask
+from runner.preflight.request import Request
 from runner.store.home import Home
 from runner.text import some_of
 

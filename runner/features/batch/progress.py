@@ -10,7 +10,7 @@ from typing import Any
 from runner.errors import Refusal
 from runner.files import private_folder
 from runner.models import Model
-from runner.preflight.plan import SavedFlags
+from runner.preflight.request import SavedFlags
 from runner.store.home import Home, RunPaths
 from runner.store.journal import Journal
 from runner.store.liveness import HeldLock

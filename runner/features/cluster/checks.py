@@ -4,9 +4,9 @@ import importlib.util
 import socket
 from urllib.parse import urlsplit
 
-from runner.agents.codex.login import read_host_login
+from runner.credentials.modes import LeaseMode
 from runner.errors import Refusal, UsageError, describe
-from runner.preflight.login import check_fitness
+from runner.preflight.login import check_login
 from runner.preflight.plan import Plan
 from runner.store.home import Home
 from runner.text import one_line, some_of
@@ -32,7 +32,8 @@ def for_workers(plan: Plan, home: Home) -> Plan:
         message = "--auth copy would send your refresh token to a worker"
         raise UsageError("bad_option", message, "with --ray, type --auth lease, broker or none")
     if settings.auth == "broker":  # a worker's broker holds a lease, which no refresh of yours reaches
-        list(check_fitness(read_host_login(plan.login_file), settings.model_copy(update={"auth": "lease"}), home))
+        lease = plan.login_mode(home, LeaseMode)
+        check_login(lease, lease.read(), settings)
     if plan.mounts:
         message = f"--ro and --skill name this machine's files: {some_of([str(m.source) for m in plan.mounts])}"
         raise UsageError("bad_option", message, "leave them out with --ray, and have --setup fetch what is needed")

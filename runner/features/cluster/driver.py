@@ -19,8 +19,7 @@ from runner.features.batch.executors import WORKER_LOST, StopSignal
 from runner.features.cluster import bundle, remote, worker
 from runner.features.cluster.remote_run import send_out
 from runner.features.cluster.wire import Order, unframe
-from runner.outcomes import Outcome
-from runner.pipeline.context import Halt
+from runner.outcomes import Halt, Outcome
 from runner.preflight.plan import Plan
 from runner.runs.ownership import opened
 from runner.store.home import Home, RunPaths

@@ -2,28 +2,29 @@
 
 import json
 import os
+import shlex
 import signal
 import threading
 import time
 from collections.abc import Callable
 from typing import Protocol
 
-from runner.agents.codex.login import Login
+from runner.agents.protocol import Login
 from runner.errors import RunnerError, describe
 from runner.features.batch.executors import WORKER_LOST, WORKER_UNFIT, StopSignal
-from runner.features.cluster.wire import HEARTBEAT_S, Ending, unframe
-from runner.outcomes import Outcome
-from runner.pipeline import import_result
-from runner.pipeline.context import Halt, Run
-from runner.pipeline.phases import login, verdict
+from runner.features.cluster.wire import HEARTBEAT_S, PACK, Ending, is_log, unframe
+from runner.outcomes import Halt, Outcome
+from runner.pipeline.closing import leave_open
+from runner.pipeline.import_result import RemoteResult, import_result, send_away
+from runner.pipeline.open_run import OpenRun
 from runner.pipeline.run import finish
 from runner.text import one_line
 from runner.units import format_duration
 
 _SILENCE_S = 45 * HEARTBEAT_S  # long enough to unpack a large repository
 _STOP_WAIT_S = 120
-# Taking a result in checks the repository out, which a thousand endings must not do at once.
-_TAKING_IN = threading.Semaphore(os.cpu_count() or 1)
+# Importing a result checks the repository out, which a thousand endings must not do at once.
+_IMPORTING = threading.Semaphore(os.cpu_count() or 1)
 
 
 class Channel(Protocol):
@@ -38,41 +39,53 @@ class Channel(Protocol):
     def withdraw(self) -> None: ...
 
 
-def send_out(run: Run, submit: Callable[[str | None], Channel], stop_signal: StopSignal) -> None:
+def send_out(run: OpenRun, submit: Callable[[str | None], Channel], stop_signal: StopSignal) -> None:
     """``submit`` is given the lease: the only form in which a login leaves this machine."""
     ending = None
     try:
         lease = _lease(run)
-        import_result.expect(run, lease)
-        run.enter("queued")
+        run.context.enter("queued")
         ending = _follow(run, submit(lease.raw.decode() if lease else None), stop_signal)
     except Exception as error:
-        run.ledger.cause = _as_halt(error, stop_signal).cause
-    with _TAKING_IN:
+        run.fail(_as_halt(error, stop_signal))
+    with _IMPORTING:
         try:
             if ending:
-                _take_in(run, ending)
+                _import(run, ending)
         except Exception as error:
-            verdict.leave_open(run, error)
+            leave_open(run, error)
         else:
             finish(run)
 
 
-def _lease(run: Run) -> Login | None:
+def add_to_file(run: OpenRun, name: str, data: bytes) -> None:
+    if name != PACK and not is_log(name):
+        raise ValueError(f"{one_line(name)} is no file of a run's evidence")
+    with (run.context.paths.private / PACK if name == PACK else run.context.log(name)).open("ab") as stream:
+        stream.write(data)
+
+
+def _lease(run: OpenRun) -> Login | None:
     try:
-        return None if run.settings.auth == "none" else login.lease(run)
+        return send_away(run)
     except Halt as halt:
-        code = "token_too_short" if halt.cause.outcome is Outcome.RUNNER_FAILED else halt.cause.outcome
-        raise RunnerError(code, halt.cause.reason, "; ".join(run.ledger.advice)) from None
+        run.state.advice = halt.advice
+        code = "token_too_short" if halt.outcome is Outcome.RUNNER_FAILED else halt.outcome
+        raise RunnerError(code, halt.reason, "; ".join(halt.advice)) from None
 
 
-def _take_in(run: Run, ending: Ending) -> None:
+def _import(run: OpenRun, ending: Ending) -> None:
+    theirs = ending.record
+    commands = (*theirs.setup, *theirs.checks, *(check for attempt in theirs.attempts for check in attempt.checks))
     try:
-        import_result.take_in(run, ending)
+        if (odd := next((ran.log for ran in commands if not is_log(ran.log)), None)) is not None:
+            raise ValueError(f"{one_line(odd)} is no file of a run's evidence")
+        import_result(run, RemoteResult(theirs, ending.head, ending.other_refs, run.context.paths.private / PACK))
     except (ValueError, RunnerError) as error:
-        run.ledger.cause = _unusable(error).cause
-    else:
-        import_result.save(run, ending)
+        run.fail(_unusable(error))
+    if ending.left_in:
+        command = f"RUNNER_HOME={shlex.quote(one_line(ending.left_in, 400))} runner show {run.record.id}"
+        run.context.warn(f"some of the work could not travel, and stays on {run.record.worker}; type there: {command}")
 
 
 def _as_halt(error: Exception, stop_signal: StopSignal) -> Halt:
@@ -90,7 +103,7 @@ def _unusable(error: Exception) -> Halt:
     return Halt(Outcome.RUNNER_FAILED, f"the worker's answer was not accepted: {one_line(describe(error), 600)}")
 
 
-def _follow(run: Run, channel: Channel, stop_signal: StopSignal) -> Ending:
+def _follow(run: OpenRun, channel: Channel, stop_signal: StopSignal) -> Ending:
     node, is_open, stopped_at, heard_at = None, False, None, time.monotonic()
     try:
         while True:
@@ -101,20 +114,20 @@ def _follow(run: Run, channel: Channel, stop_signal: StopSignal) -> Ending:
                     case "started":
                         node = str(header["node"])
                         run.record.worker = one_line(f"{header['host']} (node {node[:8]})")
-                        run.enter("preflight")
-                        run.note("worker.started")
+                        run.context.enter("preflight")
+                        run.context.checkpoint("worker.started")
                     case "phase":
                         is_open = True
-                        run.enter(one_line(header["text"], 20))
+                        run.context.enter(one_line(header["text"], 20))
                     case "file":
-                        import_result.add_to_file(run, header["name"], payload)
+                        add_to_file(run, header["name"], payload)
                     case "refused":
                         message = f"{run.record.worker}: {one_line(header['message'], 600)}"
                         raise RunnerError("worker_unfit", message, one_line(header["fix"], 600))
                     case "ending":
                         return Ending(**json.loads(payload))
             if not is_open:
-                run.halt_if_cancelled()
+                run.context.halt_if_cancelled()
             if node is None:
                 if stop_signal.hold:
                     raise Halt(
@@ -124,11 +137,11 @@ def _follow(run: Run, channel: Channel, stop_signal: StopSignal) -> Ending:
                     )
             elif time.monotonic() > heard_at + _SILENCE_S:
                 raise Halt(Outcome.RUNNER_FAILED, f"{WORKER_LOST}: it was silent for {format_duration(_SILENCE_S)}")
-            elif stopped_at is None and run.cancelled():
+            elif stopped_at is None and run.context.cancelled():
                 channel.stop(node)
                 stopped_at = time.monotonic()
             elif stopped_at and time.monotonic() > stopped_at + _STOP_WAIT_S:
-                run.halt_if_cancelled()
+                run.context.halt_if_cancelled()
     except Exception:
         channel.withdraw()
         raise

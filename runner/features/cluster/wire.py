@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from runner.models import Model, RunRecord
-from runner.preflight.plan import SAVED_FLAGS_FILE, Plan
+from runner.preflight.plan import Plan
+from runner.preflight.request import SAVED_FLAGS_FILE
 from runner.units import MIB
 
 CHUNK = 8 * MIB

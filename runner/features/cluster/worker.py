@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import runner
-from runner.api import execute_plan
+from runner.agents import registry
 from runner.errors import Refusal, RunnerError
 from runner.features.cluster import bundle
 from runner.features.cluster.wire import CHUNK, HEARTBEAT_S, PACK, Ending, Order, frame, is_log
@@ -23,6 +23,7 @@ from runner.progress import Event
 from runner.runs import clean
 from runner.runs.control import request_stop
 from runner.runs.recover import recover
+from runner.runs.supervisor import execute_plan
 from runner.store.home import Home, RunPaths
 from runner.store.records import read_all, read_record
 from runner.workspace.git import Git, git_version, lines
@@ -79,11 +80,12 @@ def _for_this_node(order: Order, paths: RunPaths) -> Plan:
     git_dir = bundle.repository_on_node(home, order.repository)
     versions = {"runner": wanted, "git": git_version()}
     offer = tools.find_sandbox(plan.settings, home, None)
-    codex, versions["codex"] = tools.find_codex(plan.settings, home, offer, may_install=True)
+    agent = registry.load(plan.agent)
+    installation, versions[agent.name] = agent.find(plan.settings, home.cache, offer.machine, install=True)
     here = {
         "source": plan.source.model_copy(update={"root": git_dir, "git_dir": git_dir}),
-        "offer": offer,
-        "codex": codex,
+        "backend": offer,
+        "installation": installation,
         "limits": tools.limits_for(plan.settings),
         "login_file": paths.private / "lease.json",
         "versions": versions | {offer.backend: offer.version},

@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.agents.codex.locate import bundled_package, in_package
-from runner.agents.codex.login import TOKEN_URL_VARIABLE
+from runner.agents.codex.credentials import TOKEN_URL_VARIABLE
+from runner.agents.codex.host import bundled_package
+from runner.agents.codex.locate import in_package
 from runner.api import Options
 from runner.features.demo.account import MadeUpAccount
 from runner.features.demo.model import ScriptedModel

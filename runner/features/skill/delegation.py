@@ -16,9 +16,10 @@ from runner.errors import Refusal, RunnerError, UsageError
 from runner.files import decode_as_saved
 from runner.guest_tree import GuestTree
 from runner.preflight import inside_codex
-from runner.preflight.plan import Plan, Request
+from runner.preflight.plan import Plan
 from runner.preflight.planner import Preflight
 from runner.preflight.project import Project
+from runner.preflight.request import Request
 from runner.preflight.trust import TrustDecision
 from runner.store.home import Home
 from runner.store.places import is_same_place, lies_in
@@ -60,12 +61,11 @@ def plan_delegation(
         settings = _trusted_settings(home, request, repository)
         _refuse_replaceable(settings, checkout)
         flags = {"verify": list(dict.fromkeys([*settings.verify, *checks]))} if checks else {}
-        plan = Preflight(replace(request, flags=flags), home).plan()
+        plan = Preflight(replace(request, flags=flags, subfolder=repository.subfolder), home).plan()
         _refuse_linked(plan.source.included, checkout)
     except Refusal as error:
         problems = [RunnerError(p.code, p.message, _FIXES.get(p.code, p.fix)) for p in error.problems or [error]]
         raise Refusal.of(problems) from None
-    plan.source.subfolder = repository.subfolder
     return plan
 
 

@@ -12,8 +12,9 @@ from runner.errors import Refusal, RunnerError, describe
 from runner.features.webhook.tickets import CANCELLED_EARLY, Ticket, Tickets
 from runner.outcomes import Outcome, State
 from runner.pipeline.phases import notify
-from runner.preflight.plan import Plan, Request
+from runner.preflight.plan import Plan
 from runner.preflight.planner import Preflight
+from runner.preflight.request import Request
 from runner.process import wait_until
 from runner.runs.control import request_stop
 from runner.runs.detached import detach
@@ -131,7 +132,8 @@ class Dispatcher:
     def _plan(self, run_id: str) -> Plan | None:
         """Preflight is made anew for each task: the base moves, trust can lapse, and a login expires."""
         try:
-            plan = Preflight(replace(self._template, task=self._tickets.task_of(run_id)), self._home).plan()
+            request = replace(self._template, task=self._tickets.task_of(run_id), run_id=run_id, becomes_last=False)
+            plan = Preflight(request, self._home).plan()
         except Refusal as refusal:
             if [problem.code for problem in refusal.problems] != ["credential_in_request"]:
                 raise
@@ -140,12 +142,12 @@ class Dispatcher:
             self._tell(f"{run_id} refused: {refusal}")
             return None
         self._require_free_login(plan)
-        return plan.model_copy(update={"run_id": run_id, "becomes_last": False})
+        return plan
 
     def _require_free_login(self, plan: Plan) -> None:
         """The run would wait only so long, and end as `lock_timeout`. The queue can wait for ever."""
         auth = plan.settings.auth
-        for claim in AccountLock(self._home, plan.lineage).claims() if plan.lineage else ():
+        for claim in AccountLock(self._home, plan.account).requests() if plan.account else ():
             if claim.owner and (auth == "copy" or (auth == "lease" and not claim.is_alive())):
                 fix = f"runner {'wait' if claim.is_alive() else 'diagnose'} {claim.name}"
                 raise Refusal("login_in_use", f"the login is held by {claim.describe()}", fix)

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from runner.files import private_folder
 from runner.models import EnvironmentRecord
-from runner.outcomes import Outcome
-from runner.pipeline import downloads
-from runner.pipeline.context import Halt, Run
-from runner.pipeline.phases import sandbox
-from runner.pipeline.phases.setup import run_setup
+from runner.outcomes import Halt, Outcome
+from runner.pipeline.context import Context
+from runner.pipeline.guests import downloads
+from runner.pipeline.guests.sandboxes import Sandboxes
+from runner.pipeline.phases import sandbox, setup
+from runner.pipeline.phases.workspace import Checkout
 from runner.process import TICK_S
-from runner.sandbox import backends
 from runner.sandbox.protocol import GUEST_WORKSPACE
 from runner.store.liveness import HeldLock
 from runner.text import some_of, storable
@@ -49,74 +49,86 @@ class _Wanted:
         return EnvironmentRecord(key=self.key, reused=reused, inputs=[storable(glob) for glob in self.globs])
 
 
-def provide(run: Run) -> Environment | None:
+@dataclass(frozen=True)
+class Stored:
+    environment: Environment
+    record: EnvironmentRecord
+
+    @property
+    def can_serve_checks(self) -> bool:
+        """Whether the checks of a result that leaves its inputs alone will start from it."""
+        return self.environment.manifest.is_whole and bool(self.record.inputs)
+
+
+def provide(context: Context, sandboxes: Sandboxes, checkout: Checkout, on_command: setup.OnCommand) -> Stored | None:
     """The environment for the commit that the run starts from. ``None`` where set-up must run in each sandbox."""
-    if not downloads.may_read_cache(run):
+    if not downloads.may_read_cache(context):
         return None
-    if not _has_fixed_path(run):
-        if run.plan.kind == "prepare":
-            run.enter("setup")
-            guest = sandbox.start_on_commit(run, run.start, "setup", None)
-            run_setup(run, guest, logs="setup", where="")
-            downloads.save(run, guest.home, share=False)
+    if not _has_fixed_path(context):
+        if context.plan.kind == "prepare":
+            context.enter("setup")
+            guest = sandbox.start_on_commit(context, sandboxes, checkout, checkout.start, "setup", None)
+            setup.run(context, guest, on_command)
+            downloads.save(context, guest.home, share=False)
         return None
-    run.enter("environment")
-    wanted = _wanted(run, run.start)
-    if found := _find(run, wanted):
+    context.enter("environment")
+    wanted = _wanted(context, checkout, checkout.start)
+    if found := _find(context, wanted):
         return found
-    if not downloads.may_write_cache(run):
+    if not downloads.may_write_cache(context):
         return None
-    with _one_builder(run, wanted.key):
-        return _find(run, wanted) or _build(run, wanted)
+    with _one_builder(context, wanted.key):
+        return _find(context, wanted) or _build(context, sandboxes, checkout, wanted, on_command)
 
 
-def for_checks(run: Run, commit: str, *, gives_verdict: bool) -> Environment | None:
+def for_checks(context: Context, checkout: Checkout, commit: str, *, gives_verdict: bool) -> Stored | None:
     """None is ever built from a result, so no agent can change what later runs get."""
-    if not (downloads.may_read_cache(run) and _has_fixed_path(run)):
+    if not (downloads.may_read_cache(context) and _has_fixed_path(context)):
         return None
-    wanted = _wanted(run, commit)
+    wanted = _wanted(context, checkout, commit)
     if gives_verdict and not wanted.globs:
         return None  # even on the same commit, set-up could find another branch name, mount or registry
-    return _find(run, wanted, only_whole=True)
+    return _find(context, wanted, only_whole=True)
 
 
-def _has_fixed_path(run: Run) -> bool:
+def _has_fixed_path(context: Context) -> bool:
     """Installed packages hold absolute paths, so they are of no use where the workspace's path varies."""
-    return backends.load(run.plan.offer.backend).workspace_path(run.workspace.tree) == GUEST_WORKSPACE
+    return sandbox.path_in_guest(context, context.workspace.tree) == GUEST_WORKSPACE
 
 
-def _wanted(run: Run, commit: str) -> _Wanted:
-    files = CommitFiles.of(run.workspace.git, commit)
-    globs = list(run.settings.setup_inputs)
-    if missing := unmatched(globs, [*files.entries, *run.plan.source.included]):
+def _wanted(context: Context, checkout: Checkout, commit: str) -> _Wanted:
+    files = CommitFiles.of(context.workspace.git, commit)
+    globs = list(context.settings.setup_inputs)
+    if missing := unmatched(globs, [*files.entries, *context.plan.source.included]):
         globs = []  # the file that was meant may change unseen
-        if commit == run.start:
-            run.warn(
+        if commit == checkout.start:
+            context.warn(
                 f"setup_inputs (--setup-input) is ignored, since no committed file matches {some_of(missing)}: "
                 "set-up runs again for each commit until you correct that"
             )
     inputs = files.inputs(globs)
     # Through git, set-up can read the commit's id, its history and the tags.
-    depends_on = [globs, inputs] if globs else [commit, host_tags(run.workspace), _shallow_commits(run)]
-    digest = hashlib.sha256(json.dumps([_FORMAT, _recipe(run, files), depends_on], sort_keys=True).encode())
+    depends_on = [globs, inputs] if globs else [commit, host_tags(context.workspace), _shallow_commits(context)]
+    digest = hashlib.sha256(json.dumps([_FORMAT, _recipe(context, files), depends_on], sort_keys=True).encode())
     return _Wanted(files, globs, inputs, digest.hexdigest()[:16])
 
 
-def _recipe(run: Run, files: CommitFiles) -> dict[str, object]:
+def _recipe(context: Context, files: CommitFiles) -> dict[str, object]:
     """All that set-up is given, apart from the commit."""
-    plan = run.plan
+    plan = context.plan
     source = plan.source
     return {
-        "commands": run.settings.setup,
+        "commands": context.settings.setup,
         "folder": plan.setup_folder,
-        "hosts": sorted(run.settings.setup_allow_host),
+        "hosts": sorted(context.settings.setup_allow_host),
         "variables": plan.variables,
         "included": {
-            name: hashlib.sha256((run.workspace.included / name).read_bytes()).hexdigest() for name in source.included
+            name: hashlib.sha256((context.workspace.included / name).read_bytes()).hexdigest()
+            for name in source.included
         },
         "mounts": {mount.target: str(mount.source) for mount in plan.mounts},
-        "backend": plan.offer.backend,
-        "toolchain": plan.offer.toolchain,
+        "backend": plan.backend.backend,
+        "toolchain": plan.backend.toolchain,
         "identity": source.identity,
         "sparse": source.sparse_patterns,
         "excludes": source.excludes,
@@ -124,64 +136,72 @@ def _recipe(run: Run, files: CommitFiles) -> dict[str, object]:
     }
 
 
-def _shallow_commits(run: Run) -> str:
-    listing = run.workspace.git_dir / "shallow"
+def _shallow_commits(context: Context) -> str:
+    listing = context.workspace.git_dir / "shallow"
     return listing.read_text() if listing.exists() else ""
 
 
-def _find(run: Run, wanted: _Wanted, *, only_whole: bool = False) -> Environment | None:
-    entries = downloads.cache_entries(run, "environments")
+def _find(context: Context, wanted: _Wanted, *, only_whole: bool = False) -> Stored | None:
+    entries = downloads.cache_entries(context, "environments")
     for folder in entries.named(f"{wanted.key}-"):
         found = Environment.read(folder)
         if found and (found.manifest.is_whole or not only_whole) and found.fits(wanted.files) and entries.hold(folder):
-            run.record.environment = run.record.environment or wanted.as_record(reused=True)
-            return found
+            return Stored(found, wanted.as_record(reused=True))
     return None
 
 
 @contextlib.contextmanager
-def _one_builder(run: Run, key: str) -> Iterator[None]:
-    path = private_folder(run.paths.home.locks / "environments") / f"{key}.lock"
+def _one_builder(context: Context, key: str) -> Iterator[None]:
+    path = private_folder(context.paths.home.locks / "environments") / f"{key}.lock"
     path.touch()
-    deadline = time.monotonic() + run.settings.setup_timeout + run.settings.lock_wait
+    deadline = time.monotonic() + context.settings.setup_timeout + context.settings.lock_wait
     while not (lock := HeldLock.take(path, TICK_S)):
-        run.wait_for("another run is building this environment")
+        context.waiting_for("another run is building this environment")
         if time.monotonic() > deadline:
-            raise Halt(Outcome.LOCK_TIMEOUT, "another run is still building this environment; Codex was not started")
+            reason = f"another run is still building this environment; {context.agent.title} was not started"
+            raise Halt(Outcome.LOCK_TIMEOUT, reason)
     try:
-        run.record.waiting_for = None
+        context.waiting_for(None)
         yield
     finally:
         lock.release()
 
 
-def _build(run: Run, wanted: _Wanted) -> Environment:
-    run.enter("setup")
-    draft = private_folder(run.paths.private / "environment")
-    manifest = _set_up_into(run, wanted, draft)
-    downloads.save(run, draft / "home", share=True)
-    entries = downloads.cache_entries(run, "environments")
-    folder = entries.publish(draft, f"{wanted.key}-{run.id}")
-    run.record.environment = wanted.as_record(reused=False)
+def _build(
+    context: Context, sandboxes: Sandboxes, checkout: Checkout, wanted: _Wanted, on_command: setup.OnCommand
+) -> Stored:
+    context.enter("setup")
+    draft = private_folder(context.paths.private / "environment")
+    manifest = _set_up_into(context, sandboxes, checkout, wanted, on_command, draft)
+    downloads.save(context, draft / "home", share=True)
+    entries = downloads.cache_entries(context, "environments")
+    folder = entries.publish(draft, f"{wanted.key}-{context.id}")
     for older in entries.least_lately_used(apart_from=_KEPT_FOR_A_REPOSITORY):
-        entries.remove_if_unused(older, run.paths.private / "evicted")
-    return Environment(folder, manifest)
+        entries.remove_if_unused(older, context.paths.private / "evicted")
+    return Stored(Environment(folder, manifest), wanted.as_record(reused=False))
 
 
-def _set_up_into(run: Run, wanted: _Wanted, draft: Path) -> environments.Manifest:
+def _set_up_into(
+    context: Context,
+    sandboxes: Sandboxes,
+    checkout: Checkout,
+    wanted: _Wanted,
+    on_command: setup.OnCommand,
+    draft: Path,
+) -> environments.Manifest:
     checked_out_at = time.time() - 1  # a disk's clock is coarser than this one
-    guest = sandbox.start_on_commit(run, run.start, "setup", None)
-    tree = guest.spec.workspace.source
+    guest = sandbox.start_on_commit(context, sandboxes, checkout, checkout.start, "setup", None)
+    tree = guest.workspace.source
     index = tree.with_name("index")
-    modules = {path: submodule_state(tree, path) for path in run.ledger.submodules}
+    modules = {path: submodule_state(tree, path) for path in checkout.submodules}
     marks = environments.write_marks(tree, wanted.files)
     git_marks = environments.git_marks(tree.with_name("git"))
-    run_setup(run, guest, logs="setup", where="")
-    if not sandbox.stop_all(run):
+    setup.run(context, guest, on_command)
+    if sandboxes.stop_all() is not None:
         raise Halt(Outcome.RUNNER_FAILED, "the set-up's sandbox did not stop")
-    git = run.workspace.staging.on(tree, tree.with_name("final.index"))
-    snapshot = take_snapshot(git, base_index=index, submodules=modules, never=run.plan.source.included)
-    changed = list(changes(git, run.start, snapshot.tree))
+    git = context.workspace.staging.on(tree, tree.with_name("final.index"))
+    snapshot = take_snapshot(git, base_index=index, submodules=modules, never=context.plan.source.included)
+    changed = list(changes(git, checkout.start, snapshot.tree))
     changed += [path for path, before in modules.items() if submodule_state(tree, path) != before]
     new_marks = environments.write_marks(tree, wanted.files)
     written = [*changed, *(path for path, mark in marks.items() if new_marks.get(path) != mark)]

@@ -1,4 +1,4 @@
-"""`--notify`: posting a run's outcome to a URL. The URL is a secret, so no message here holds a part of it."""
+"""Phase: posting a run's outcome to a URL. The URL is a secret, so no message here holds a part of it."""
 
 import contextlib
 import html
@@ -12,7 +12,7 @@ from runner.egress.upstream import Routes
 from runner.errors import RunnerError
 from runner.files import write_atomically
 from runner.models import RunRecord
-from runner.pipeline.context import Run
+from runner.pipeline.context import Context
 from runner.store.home import RunPaths
 from runner.text import counted, one_line, some_of
 from runner.units import format_duration
@@ -25,19 +25,19 @@ _SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
 _SLACK_EXCERPT = 550
 
 
-def announce(run: Run, record: RunRecord) -> None:
+def announce(context: Context, record: RunRecord) -> None:
     """Never raises, and never changes the verdict."""
-    url, verdict = run.settings.notify, {"state": record.state, "outcome": record.outcome}
-    if not url or receipt_of(run.paths) == verdict | {"problem": None}:  # `recover` can reach one verdict twice
+    url, verdict = context.settings.notify, {"state": record.state, "outcome": record.outcome}
+    if not url or receipt_of(context.paths) == verdict | {"problem": None}:  # `recover` can reach one verdict twice
         return
     try:
-        problem = deliver(url, message_for(url, run.settings.notify_format, record))
+        problem = deliver(url, message_for(url, context.settings.notify_format, record))
     except Exception as error:
         problem = type(error).__name__
     if problem:
-        run.tell("warning", f"the notification was not delivered: {problem}")
+        context.emit("warning", f"the notification was not delivered: {problem}")
     with contextlib.suppress(OSError):
-        write_atomically(run.paths.evidence / _RECEIPT_FILE, json.dumps(verdict | {"problem": problem}).encode())
+        write_atomically(context.paths.evidence / _RECEIPT_FILE, json.dumps(verdict | {"problem": problem}).encode())
 
 
 def receipt_of(paths: RunPaths) -> dict[str, str | None]:

@@ -5,17 +5,15 @@ import select
 import shlex
 import socket
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
-from runner.agents.codex.command import inner_sandbox_arguments
-from runner.agents.codex.locate import parse_version
+from runner.agents.protocol import Invocation
 from runner.egress.gateway import Decision, Gateway
 from runner.models import ProbeRecord
-from runner.outcomes import Outcome
-from runner.pipeline import network
-from runner.pipeline.context import Halt, Run
-from runner.pipeline.phases.agent import codex_program, codex_search_path
-from runner.pipeline.phases.sandbox import Guest
+from runner.outcomes import Halt, Outcome
+from runner.pipeline.context import Context
+from runner.pipeline.guests.sandboxes import Guest
 from runner.sandbox.protocol import Command
 from runner.text import one_line
 from runner.units import KIB
@@ -26,41 +24,50 @@ _OUTPUT_LIMIT = 64 * KIB
 _INERT_INTERFACES = {"lo", "tunl0", "sit0", "gre0", "gretap0", "erspan0", "ip6tnl0", "ip6gre0", "ip_vti0", "ip6_vti0"}
 
 
-def prove_boundary(run: Run, guest: Guest) -> None:
-    run.enter("probe")
-    checks, said = _look(run, guest)
-    if run.plan.codex and run.settings.posture == "workspace-write":
-        checks["inner_sandbox_starts"], said = _try_inner_sandbox(run, guest)
-    guest.record_what_held()
+def prove_boundary(context: Context, guest: Guest) -> None:
+    """What it finds goes into the record of the guest's network. Raises `Halt` unless all of it holds."""
+    context.enter("probe")
+    installation = context.plan.installation
+    checks = _look(context, guest)
+    said = ""
+    if installation and (inner := context.agent.inner_sandbox_command(installation, context.settings)):
+        # When that cannot start, the agent runs no command, and still reports success.
+        argv = [*inner.argv, "/bin/sh", "-c", "test -w . && echo inner=started"]
+        said = _run(context, guest, replace(inner, argv=argv), None, "probe-posture.log")
+        checks["inner_sandbox_starts"] = "inner=started" in said.splitlines()
     failed = [name for name, held in checks.items() if not held]
-    run.halt_if_cancelled()
-    run.record.network.probe = ProbeRecord(passed=not failed, checks=checks)
+    context.halt_if_cancelled()
+    guest.network.record.probe = ProbeRecord(passed=not failed, checks=checks)
     if failed == ["inner_sandbox_starts"]:
-        reason = f"Codex's own sandbox cannot start in this guest, so use --posture outer: {one_line(said)}"
-        raise Halt(Outcome.RUNNER_FAILED, reason)
+        reason = f"{context.agent.title}'s own sandbox cannot start in this guest, so use --posture outer"
+        raise Halt(Outcome.RUNNER_FAILED, f"{reason}: {one_line(said)}")
     if failed:
         raise Halt(Outcome.RUNNER_FAILED, f"the boundary probe failed, so no login crossed: {', '.join(failed)}")
 
 
-def _look(run: Run, guest: Guest) -> tuple[dict[str, bool], str]:
+def _look(context: Context, guest: Guest) -> dict[str, bool]:
+    plan = context.plan
+    agent = context.agent
     name = f"probe-{os.urandom(6).hex()}.invalid"
     decisions: list[Decision] = []
-    in_force = guest.sandbox.in_force()
-    read_only = [f"ro:{mount.target}" for mount in guest.spec.mounts if not mount.writable and mount in in_force.mounts]
-    hidden = [f"hidden:{path}" for path in (run.plan.login_file, run.paths.journal, run.paths.private / "plan.json")]
-    if any(run.paths.journal.is_relative_to(mount.target) for mount in run.plan.mounts):
-        hidden.remove(f"hidden:{run.paths.journal}")
-    script = Path(__file__).with_name("probe.sh").read_text()
-    if run.plan.codex:
-        script += f"{shlex.quote(codex_program(run))} --version\n"
-    policy = network.policy_for(run, run.settings.allow_host)
+    in_force = guest.started.sandbox.in_force()
+    mounts = [mount for mount in guest.started.spec.mounts if mount in in_force.mounts]
+    read_only = [f"ro:{mount.target}" for mount in mounts if not mount.writable]
+    hidden = [f"hidden:{path}" for path in (plan.login_file, context.paths.journal, context.paths.plan)]
+    if any(context.paths.journal.is_relative_to(mount.target) for mount in plan.mounts):
+        hidden.remove(f"hidden:{context.paths.journal}")
+    version = agent.version_command(plan.installation, context.settings) if plan.installation else Invocation([])
+    script = Path(__file__).with_name("probe.sh").read_text() + f"{shlex.join(version.argv)}\n"
+    policy = guest.network.policy(context.settings.allow_host)
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        network.gateway(run, "probe", policy, watch=decisions.append) as gateway,
+        guest.network.gateway("probe", policy, watch=decisions.append) as gateway,
     ):
-        arguments = [guest.spec.workspace.target, str(listener.getsockname()[1]), name, *read_only, *hidden]
+        _address, port = listener.getsockname()
+        arguments = [guest.workspace.target, str(port), name, *read_only, *hidden]
         arguments += [f"outer:{in_force.outer_proxy}"] if in_force.outer_proxy else []
-        said = _run(run, guest, ["/bin/sh", "-c", script, "probe", *arguments], gateway, "probe.log")
+        probe = replace(version, argv=["/bin/sh", "-c", script, "probe", *arguments])
+        said = _run(context, guest, probe, gateway, "probe.log")
         waiting = select.poll()
         waiting.register(listener)
         reached_host = bool(waiting.poll(0))
@@ -84,31 +91,25 @@ def _look(run: Run, guest: Guest) -> tuple[dict[str, bool], str]:
         **closed,
         "host_port_closed": ran and not reached_host,
         "unlisted_host_blocked": [decision.allowed for decision in decisions if decision.host == name] == [False],
-        **({"codex_version": parse_version(said) == run.plan.versions["codex"]} if run.plan.codex else {}),
-    }, said
+        **({f"{agent.name}_version": agent.parse_version(said) == plan.versions[agent.name]} if version.argv else {}),
+    }
 
 
-def _try_inner_sandbox(run: Run, guest: Guest) -> tuple[bool, str]:
-    """When it cannot start, Codex runs no command, and still reports success."""
-    argv = [codex_program(run), *inner_sandbox_arguments(), "/bin/sh", "-c", "test -w . && echo inner=started"]
-    said = _run(run, guest, argv, None, "probe-posture.log")
-    return "inner=started" in said.splitlines(), said
-
-
-def _run(run: Run, guest: Guest, argv: list[str], gateway: Gateway | None, log: str) -> str:
-    output, errors = bytearray(), bytearray()
-    guest.sandbox.run(
+def _run(context: Context, guest: Guest, invocation: Invocation, gateway: Gateway | None, log: str) -> str:
+    output = bytearray()
+    errors = bytearray()
+    guest.run(
         Command(
-            argv,
+            invocation.argv,
             timeout=_TIMEOUT_S,
             stdout=lambda chunk: output.extend(chunk[: _OUTPUT_LIMIT - len(output)]),
             stderr=lambda chunk: errors.extend(chunk[: _OUTPUT_LIMIT - len(errors)]),
-            cwd=guest.spec.workspace.target,
-            env=guest.env,
-            first_on_path=codex_search_path(run),
+            cwd=guest.workspace.target,
+            env=invocation.env,
+            first_on_path=invocation.first_on_path,
             gateway=gateway,
-            should_stop=run.cancelled,
+            should_stop=context.cancelled,
         )
     )
-    run.log(log).write_bytes(output + errors)
+    context.log(log).write_bytes(output + errors)
     return (output + errors).decode(errors="replace")

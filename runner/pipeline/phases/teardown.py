@@ -1,61 +1,48 @@
 """Phase: removing exactly what the journal names, and handing the worktree back."""
 
 import contextlib
+from collections.abc import Collection
 
 from runner.files import remove_tree
-from runner.pipeline.context import Run
-from runner.pipeline.phases import sandbox, save
-from runner.pipeline.phases.workspace import folder_queue
-from runner.text import storable
-from runner.workspace import held_commits
-from runner.workspace.hand_back import hand_back, is_ours, is_registered_to_us, remove_worktree
+from runner.pipeline.context import Context
+from runner.pipeline.guests.sandboxes import Sandboxes
+from runner.pipeline.phases.save.other_work import move_to_kept
+from runner.pipeline.phases.workspace import folder_lock
+from runner.pipeline.state import AttemptState
+from runner.workspace.hand_back import hand_back, is_registered_to_us, remove_worktree
 
 
-def tear_down(run: Run) -> None:
-    run.enter("teardown")
-    for owned in run.ledger.sandboxes:
-        sandbox.remove(run, owned)
-    if not run.ledger.doubt and run.ledger.workspace_begun and not run.ledger.workspace_settled:
-        _settle_workspace(run)
-        if run.ledger.doubt:
-            return
-        if run.paths.kept.exists():
-            run.record.kept_dir = storable(str(run.paths.kept))
-        run.ledger.workspace_settled = True
-        run.note("workspace.settled")
-    if not run.ledger.doubt:
-        held_commits.let_go(run.workspace)
+def remove_sandboxes(sandboxes: Sandboxes) -> str | None:
+    """What could not be confirmed, if anything."""
+    problems = [sandboxes.remove(state) for state in sandboxes.unsettled()]
+    return next(filter(None, problems), None)
 
 
-def discard_checkouts(run: Run) -> None:
+def discard_checkouts(sandboxes: Sandboxes) -> None:
     """Make room after a failure: what a set-up or a check wrote is no work of the agent's."""
-    for owned in run.ledger.sandboxes:
-        if owned.role != "agent":
+    for state in sandboxes.unsettled():
+        if state.role != "agent":
             with contextlib.suppress(Exception):  # teardown reports it
-                sandbox.remove(run, owned)
+                sandboxes.remove(state)
 
 
-def _settle_workspace(run: Run) -> None:
-    workspace, ledger, record = run.workspace, run.ledger, run.record
-    if not record.result_commit:
-        _give_up_workspace(run)
-    elif not workspace.in_place:
-        if not is_ours(workspace):
-            ledger.doubt = f"{workspace.tree} is no longer this run's worktree"
-            return
-        save.keep_guest_git(run)
-        submodules, edited = ledger.submodules, ledger.edited_submodules
-        hand_back(workspace, record.result_commit, unsaved=ledger.unsaved, submodules=submodules, edited=edited)
-        record.worktree = storable(str(workspace.tree))
-        if not is_registered_to_us(workspace):
-            run.warn("git no longer lists the worktree, so its folder holds plain files; the branch has the result")
+def hand_back_workspace(
+    context: Context, commit: str, attempt: AttemptState, submodules: Collection[str], *, keep_guest_git: bool
+) -> None:
+    workspace = context.workspace
     if workspace.in_place:
-        folder_queue(run).leave(run.id)
+        folder_lock(context).leave(context.id)
+        return
+    move_to_kept(context, keep_guest_git=keep_guest_git)
+    hand_back(workspace, commit, unsaved=attempt.unsaved, submodules=submodules, edited=attempt.edited_submodules)
+    if not is_registered_to_us(workspace):
+        context.warn("git no longer lists the worktree, so its folder holds plain files; the branch has the result")
 
 
-def _give_up_workspace(run: Run) -> None:
-    """The agent never started, so there is nothing to hand back."""
-    if not run.workspace.in_place:
-        run.record.worktree = None
-        remove_worktree(run.workspace)
-    remove_tree(run.paths.repository)
+def remove_workspace(context: Context) -> None:
+    """For a run whose agent never started, so that there is nothing to hand back."""
+    if context.workspace.in_place:
+        folder_lock(context).leave(context.id)
+    else:
+        remove_worktree(context.workspace)
+    remove_tree(context.paths.repository)

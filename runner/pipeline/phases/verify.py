@@ -1,93 +1,109 @@
 """Phase: the checks that were fixed before the run, on the result commit alone, in a fresh sandbox with no login."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
-from runner.models import CheckRecord, CommandRecord
-from runner.outcomes import Outcome
-from runner.pipeline import network, spare_files
-from runner.pipeline.commands import describe_failure, run_each
-from runner.pipeline.context import Halt, Run
-from runner.pipeline.phases import environment, probe, sandbox
-from runner.pipeline.phases.setup import report_rewritten, run_setup
+from runner.models import CheckRecord, CommandRecord, EnvironmentRecord, FlaggedFile
+from runner.outcomes import Halt, Outcome
+from runner.pipeline.context import Context
+from runner.pipeline.guests.commands import describe_failure, run_each
+from runner.pipeline.guests.sandboxes import Guest, Sandboxes
+from runner.pipeline.phases import environment, probe, sandbox, setup
+from runner.pipeline.phases.workspace import Checkout
 from runner.text import some_of
+from runner.workspace.risky_changes import in_reading_order
 
 _ON_BASE = {True: ", and fails on the base too", False: ", but passes on the base", None: ""}
 
 
-def run_checks(run: Run) -> None:
-    spare_files.wait(run)  # also where no check will run, since the run's folder is removed next
-    if run.ledger.cause or run.ledger.verified or run.plan.kind == "prepare":
-        return
-    record = run.record
+@dataclass
+class CheckRun:
+    """The set-up and the checks on one commit, as far as they got."""
+
+    environment: EnvironmentRecord | None = None
+    setup: list[CommandRecord] = field(default_factory=list)
+    rewritten: list[str] = field(default_factory=list)
+    """The commit's files that the checks did not see as they are, since set-up changed them."""
+    checks: list[CheckRecord] = field(default_factory=list)
+    halt: Halt | None = None
+
+
+def check_result(context: Context, sandboxes: Sandboxes, checkout: Checkout, commit: str) -> CheckRun:
+    context.enter("verify")
+    ran = CheckRun()
     try:
-        if run.settings.verify:
-            run.enter("verify")
-            _check_result(run)
-            _compare_with_base(run)
+        guest = _set_up(context, sandboxes, checkout, commit, ran, on_base=False)
+        if context.settings.setup:
+            ran.rewritten = setup.rewritten_files(context, guest, checkout, commit)
+        for check in _run(context, guest, context.settings.verify, context.log_name("check")):
+            ran.checks.append(CheckRecord(**dict(check)))
     except Halt as halt:
-        run.ledger.cause = halt.cause
-    finally:
-        sandbox.stop_all(run)
-    if protected := [flag.path for flag in record.flagged_files if flag.kind == "protected"]:
-        run.fail(Outcome.CHECKS_FAILED, f"a protected path changed: {some_of(protected)}")
-    if failed := [check for check in record.checks if not check.passed]:
-        timeout = run.settings.verify_timeout
-        reasons = (describe_failure(c, timeout, "--verify-timeout") + _ON_BASE[c.fails_on_base] for c in failed)
-        run.fail(Outcome.CHECKS_FAILED, "; ".join(reasons))
-    if record.attempts:
-        record.attempts[-1].checks = record.checks
-    run.ledger.verified = True
-    run.note("verify.ended")
+        ran.halt = halt
+    return ran
 
 
-def _check_result(run: Run) -> None:
-    record, setup_logs = run.record, run.log_name("verify-setup")
-    assert record.result_commit
-    # An interrupted try may have left some results.
-    record.checks, record.setup = [], [ran for ran in record.setup if not ran.log.startswith(setup_logs)]
-    guest = _set_up(run, record.result_commit, setup_logs, gives_verdict=True)
-    if run.settings.setup:
-        report_rewritten(run, guest, record.result_commit)
-    for ran in _run(run, guest, run.settings.verify, run.log_name("check")):
-        record.checks.append(CheckRecord(**dict(ran)))
+def compare_with_base(
+    context: Context, sandboxes: Sandboxes, checkout: Checkout, checks: Sequence[CheckRecord], known: list[bool | None]
+) -> list[bool | None]:
+    """Whether each check fails on the base, as far as that is needed. ``known`` is an earlier attempt's answer.
+
+    One that ran out of time is not waited for twice.
+    """
+    failed = [number for number, check in enumerate(checks, 1) if not check.passed and not check.timed_out]
+    has_base = context.plan.kind == "task" and context.plan.source.kind != "scratch"
+    if not has_base or max(failed, default=0) <= len(known):
+        return known
+    try:
+        guest = _set_up(context, sandboxes, checkout, checkout.base, CheckRun(), on_base=True)
+        # The earlier ones too, since a check can need what another has built.
+        on_base = _run(context, guest, context.settings.verify[: max(failed)], "base-check")
+        return [None if check.timed_out else not check.passed for check in on_base]
+    except Halt:
+        return known  # the verdict stands without the comparison
 
 
-def _compare_with_base(run: Run) -> None:
-    """Say of each failed check whether the agent broke it. One that ran out of time is not waited for twice."""
-    checks, known, base = run.record.checks, run.ledger.fails_on_base, run.record.base_commit
-    failed = [number for number, check in enumerate(checks) if not check.passed and not check.timed_out]
-    if not failed or not base or run.plan.kind != "task" or run.plan.source.kind == "scratch":
-        return
-    if len(known) <= failed[-1]:
-        setups = list(run.record.setup)
-        try:
-            guest = _set_up(run, base, "base-setup", gives_verdict=False)
-            # The earlier ones too, since a check can need what another has built.
-            ran = list(_run(run, guest, run.settings.verify[: failed[-1] + 1], "base-check"))
-            known[:] = [None if check.timed_out else not check.passed for check in ran]
-        except Halt:
-            return  # the verdict stands without the comparison
-        finally:
-            run.record.setup = setups
-    for number in failed:
-        checks[number].fails_on_base = known[number] if number < len(known) else None
+def flag_rewritten(
+    context: Context, rewritten: Sequence[str], changed_files: Sequence[str], flagged: Sequence[FlaggedFile]
+) -> list[FlaggedFile]:
+    """The result's flags, with one for each of its changes that set-up overwrote."""
+    changed = set(changed_files)
+    if others := [path for path in rewritten if path not in changed]:
+        names = some_of(others)
+        context.warn(f"the checks did not see these files as they are committed, since set-up rewrote them: {names}")
+    reason = "set-up rewrote it, so the checks did not see this version"
+    new = [FlaggedFile(path=path, kind="rewritten_by_setup", reason=reason) for path in rewritten if path in changed]
+    return in_reading_order([flag for flag in flagged if flag.kind != "rewritten_by_setup"] + new)
 
 
-def _set_up(run: Run, commit: str, logs: str, *, gives_verdict: bool) -> sandbox.Guest:
-    run.halt_if_cancelled()
+def failure_of(checks: Sequence[CheckRecord], flagged: Sequence[FlaggedFile], timeout: float) -> Halt | None:
+    if protected := [flag.path for flag in flagged if flag.kind == "protected"]:
+        return Halt(Outcome.CHECKS_FAILED, f"a protected path changed: {some_of(protected)}")
+    failed = (check for check in checks if not check.passed)
+    reasons = [describe_failure(check, timeout, "--verify-timeout") + _ON_BASE[check.fails_on_base] for check in failed]
+    return Halt(Outcome.CHECKS_FAILED, "; ".join(reasons)) if reasons else None
+
+
+def _set_up(
+    context: Context, sandboxes: Sandboxes, checkout: Checkout, commit: str, ran: CheckRun, *, on_base: bool
+) -> Guest:
+    context.halt_if_cancelled()
+    stored = environment.for_checks(context, checkout, commit, gives_verdict=not on_base)
+    ran.environment = stored.record if stored else None
     guest = sandbox.start_on_commit(
-        run, commit, "verify", environment.for_checks(run, commit, gives_verdict=gives_verdict)
+        context, sandboxes, checkout, commit, "verify", stored.environment if stored else None
     )
-    if run.plan.kind == "check":
-        probe.prove_boundary(run, guest)
-        run.enter("verify")
-    if guest.needs_setup:
-        run_setup(run, guest, logs=logs, where=" before the checks")
+    if context.plan.kind == "check":
+        probe.prove_boundary(context, guest)
+        context.enter("verify")
+    if setup.is_needed(context, guest):
+        logs = "base-setup" if on_base else context.log_name("verify-setup")
+        setup.run(context, guest, ran.setup.append, logs=logs, where=" before the checks")
     return guest
 
 
-def _run(run: Run, guest: sandbox.Guest, checks: Sequence[str], logs: str) -> Iterator[CommandRecord]:
-    settings = run.settings
-    with network.gateway(run, "verify", network.policy_for(run, settings.allow_host)) as gateway:
-        folder, timeout = run.plan.verify_folder, settings.verify_timeout
-        yield from run_each(run, guest, checks, folder=folder, logs=logs, timeout=timeout, gateway=gateway)
+def _run(context: Context, guest: Guest, checks: Sequence[str], logs: str) -> Iterator[CommandRecord]:
+    settings = context.settings
+    folder = context.plan.verify_folder
+    with guest.network.gateway("verify", guest.network.policy(settings.allow_host)) as gateway:
+        timeout = settings.verify_timeout
+        yield from run_each(context, guest, checks, folder=folder, logs=logs, timeout=timeout, gateway=gateway)

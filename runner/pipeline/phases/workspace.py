@@ -1,62 +1,85 @@
 """Phase: the workspace."""
 
-from runner.pipeline.context import Run
-from runner.pipeline.wait import take_turn
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runner.pipeline.context import Context
 from runner.store.locks import LockQueue
-from runner.text import some_of, storable
+from runner.text import some_of
 from runner.workspace import held_commits, included
 from runner.workspace.create import create, create_staging, submodules_of
 
 
-def folder_queue(run: Run) -> LockQueue:
-    return LockQueue(run.paths.home.locks / "folders")
+@dataclass(frozen=True)
+class Checkout:
+    """What a run works on."""
+
+    base: str
+    """From here to the result is the whole work, with that of the runs that this one continues."""
+    start: str
+    branch: str
+    """The name that the result is to get."""
+    submodules: Mapping[str, str]
+    """Each one's state before the agent."""
+    base_is_snapshot: bool = False
+    absent: Sequence[str] = ()
+    """What the guest lacks, as sentences for both the user and the agent."""
+    path_in_guest: str = ""
+    overlays: Mapping[str, Path] = field(default_factory=dict)
+    after_setup: str | None = None
+    """The tree that set-up left for the agent, where that is not the start's."""
 
 
-def make(run: Run) -> None:
-    run.enter("workspace")
-    run.ledger.branch = run.plan.source.branch_for(run.plan.task, run.id)
-    run.record.git_dir = storable(str(run.workspace.git_dir))
-    _hold_commits(run, run.plan.source.base_commit)
-    if run.plan.kind == "task":
-        _make_for_agent(run)
-    else:  # each sandbox gets a checkout of its own
-        create_staging(run.workspace)
-        run.record.base_commit = run.record.start_commit = run.plan.source.base_commit
-        run.ledger.submodules = dict.fromkeys(submodules_of(run.workspace, run.start), "")
-        if run.plan.kind == "check":
-            run.record.result_commit = run.start
-    if run.plan.source.included:
-        run.secrets.hide_variables(included.variables(run.workspace))
-        run.secrets.save(run.paths.secrets)
-    run.note("workspace.made")
-    run.halt_if_cancelled()
+def folder_lock(context: Context) -> LockQueue:
+    return LockQueue(context.paths.home.locks / "folders")
 
 
-def _hold_commits(run: Run, start: str | None) -> None:
-    if start and run.plan.source.kind == "worktree":
-        earlier = run.plan.earlier
-        held_commits.hold(run.workspace, base=earlier.base_commit if earlier else start, start=start)
+def make(context: Context) -> Checkout:
+    context.enter("workspace")
+    source = context.plan.source
+    branch = source.branch_for(context.plan.task, context.id)
+    _hold_commits(context, source.base_commit)
+    checkout = _for_agent(context, branch) if context.plan.kind == "task" else _without_files(context, branch)
+    if source.included:
+        context.secrets.hide_variables(included.variables(context.workspace))
+        context.secrets.save(context.paths.secrets)
+    for note in checkout.absent:
+        context.warn(note)
+    return checkout
 
 
-def _make_for_agent(run: Run) -> None:
-    workspace, ledger, record, earlier = run.workspace, run.ledger, run.record, run.plan.earlier
-    ledger.workspace_begun = True
-    record.worktree = storable(str(workspace.tree))
-    run.note("workspace.planned")
+def _without_files(context: Context, branch: str) -> Checkout:
+    """Each sandbox gets a checkout of its own."""
+    commit = context.plan.source.base_commit
+    assert commit
+    create_staging(context.workspace)
+    return Checkout(commit, commit, branch, dict.fromkeys(submodules_of(context.workspace, commit), ""))
+
+
+def _for_agent(context: Context, branch: str) -> Checkout:
+    workspace = context.workspace
+    parent = context.plan.parent
     if workspace.in_place:
-        take_turn(run, folder_queue(run), str(workspace.tree), "this workspace")
+        context.take_lock(folder_lock(context), str(workspace.tree), "this workspace")
     created = create(workspace)
-    record.base_commit = record.start_commit = created.base_commit
-    record.base_is_snapshot = (
-        workspace.source.kind == "worktree" and created.base_commit != workspace.source.base_commit
+    is_snapshot = workspace.source.kind == "worktree" and created.base_commit != workspace.source.base_commit
+    if is_snapshot:
+        _hold_commits(context, created.base_commit)
+    absent = list(created.absent)
+    if parent and parent.left_behind and not workspace.in_place:
+        absent.append(f"edits that run {parent.id} could not save are absent: {some_of(parent.left_behind)}")
+    return Checkout(
+        base=parent.base_commit if parent else created.base_commit,
+        start=created.base_commit,
+        branch=branch,
+        submodules=dict.fromkeys(created.submodules, ""),
+        base_is_snapshot=parent.base_is_snapshot if parent else is_snapshot,
+        absent=absent,
     )
-    if record.base_is_snapshot:
-        _hold_commits(run, created.base_commit)
-    if earlier:
-        record.base_commit, record.base_is_snapshot = earlier.base_commit, earlier.base_is_snapshot
-    ledger.submodules = dict.fromkeys(created.submodules, "")
-    ledger.absent = created.absent
-    if earlier and earlier.left_behind and not workspace.in_place:
-        ledger.absent.append(f"edits that run {earlier.id} could not save are absent: {some_of(earlier.left_behind)}")
-    for note in ledger.absent:
-        run.warn(note)
+
+
+def _hold_commits(context: Context, start: str | None) -> None:
+    parent = context.plan.parent
+    if start and context.plan.source.kind == "worktree":
+        held_commits.hold(context.workspace, base=parent.base_commit if parent else start, start=start)

@@ -4,12 +4,12 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from runner.api import execute_plan
 from runner.errors import UsageError
 from runner.models import RunRecord
-from runner.preflight.plan import Request, SavedFlags
 from runner.preflight.planner import Preflight
+from runner.preflight.request import Request, SavedFlags
 from runner.progress import Listener
+from runner.runs.supervisor import execute_plan
 from runner.store.home import Home
 from runner.store.records import Document
 
@@ -41,7 +41,8 @@ def request_for(home: Home, record: Document, root: Path, merged: str, flags: di
         trusted_config=typed.trusted_config,
         # The merge is on no branch, so nothing else would show that a stranger had a hand in it.
         untrusted=not (record["trusted"] or trusted),
-        check_only=True,
+        kind="check",
+        becomes_last=False,  # `last` goes on naming the run that is being applied
     )
 
 
@@ -53,5 +54,4 @@ def recheck(home: Home, request: Request, listener: Listener) -> RunRecord:
             raise
         message = "--verify has nothing to run: the run had no checks, and no config file names one"
         raise UsageError(error.code, message, "set `verify` in runner.toml, as `runner init` does") from None
-    plan.becomes_last = False  # `last` goes on naming the run that is being applied
     return execute_plan(home, plan, listener)

@@ -4,7 +4,9 @@ import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.agents.codex.events import item_of, read_events, shell_command
+from runner.agents import registry
+from runner.agents.event_log import read_events
+from runner.agents.events import CommandEnded
 from runner.outcomes import Outcome
 from runner.review.report.outline import Block, Cell, Note, Passage, Table, code, listed, own
 from runner.store.records import Document
@@ -25,7 +27,7 @@ def claims(record: Document, evidence: Path) -> Iterator[Block]:
         [own("Status"), own(handoff["status"]), own(outcome, "" if record["exit_code"] == 0 else "bad")],
         [own("Changed files"), listed(handoff["changed_files"]), _files_seen(record)],
     ]
-    logged = _logged_commands(evidence) if handoff["checks"] else []
+    logged = _logged_commands(record, evidence) if handoff["checks"] else []
     for claim in handoff["checks"][:_MOST_CHECKS]:
         said = code(claim["command"]) + own(f" exited with {claim['exit_code']}")
         rows.append([own("Check"), said, _check_seen(claim, record, logged)])
@@ -80,11 +82,11 @@ def _check_seen(claim: Document, record: Document, logged: list[tuple[str, objec
     return own("not in the agent's log", "bad")
 
 
-def _logged_commands(evidence: Path) -> list[tuple[str, object]]:
+def _logged_commands(record: Document, evidence: Path) -> list[tuple[str, object]]:
     logs = sorted(evidence.glob("*events*.jsonl"), key=lambda path: (len(path.name), path.name))
-    items = (item_of(event) for log in logs for event in read_events(log))
-    ran = (item for item in items if item.get("type") == "command_execution")
-    return [(_words(shell_command(item)), item.get("exit_code")) for item in ran]
+    agent = registry.load(record.get("agent", registry.DEFAULT))
+    events = (event for log in logs for event in read_events(log, agent))
+    return [(_words(event.command), event.exit_code) for event in events if isinstance(event, CommandEnded)]
 
 
 def _words(command: str) -> str:

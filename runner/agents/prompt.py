@@ -1,20 +1,41 @@
 """The prompt: the contract, what the agent cannot see, and then the task."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from runner.pipeline.context import Run
+from runner.config.settings import Settings
 from runner.text import storable
 from runner.units import format_duration, format_size
-from runner.workspace.snapshot import FILE_LIMIT
 
 
-def write_prompt(run: Run, folder: str, feedback: str | None, *, resumed: bool) -> str:
-    settings, root = run.settings, run.ledger.guest_workspace
+@dataclass(frozen=True)
+class Briefing:
+    run_id: str
+    settings: Settings
+    workspace: str
+    folder: str
+    """Where in the workspace the agent starts."""
+    branch: str | None
+    """``None`` where it edits the user's folder in place."""
+    file_limit: int
+    absent: Sequence[str]
+    seconds: float
+    home_variable: str
+    instructions: Sequence[str] = ()
+    earlier_task: str | None = None
+    task: str | None = None
+    feedback: str | None = None
+
+
+def write_prompt(briefing: Briefing) -> str:
+    settings = briefing.settings
+    root = briefing.workspace
+    folder = briefing.folder
     git = (
         "Your edits change the user's folder directly. Its git metadata is read-only, so do not commit."
-        if run.workspace.in_place
-        else f"You are on the branch {run.ledger.branch}. You may commit. What you leave uncommitted is committed "
-        f"for you, apart from ignored files that you have not staged, and any over {format_size(FILE_LIMIT)}. "
+        if briefing.branch is None
+        else f"You are on the branch {briefing.branch}. You may commit. What you leave uncommitted is committed "
+        f"for you, apart from ignored files that you have not staged, and any over {format_size(briefing.file_limit)}. "
         "There is no remote to push to."
     )
     surroundings = [
@@ -26,31 +47,30 @@ def write_prompt(run: Run, folder: str, feedback: str | None, *, resumed: bool) 
         else "The network is closed, so you cannot install packages. Do not try to get around that.",
         *([f"You may read, but not change: {_listed(settings.ro)}."] if settings.ro else []),
         *([f"These set-up commands have already run: {_listed(settings.setup)}."] if settings.setup else []),
-        *(f"Note that {note}." for note in run.ledger.absent),
-        f"You are stopped after {format_duration(run.agent_time_left)}, or after "
+        *(f"Note that {note}." for note in briefing.absent),
+        f"You are stopped after {format_duration(briefing.seconds)}, or after "
         f"{format_duration(settings.idle_timeout)} without output.",
-        "Never read, print or copy anything under $CODEX_HOME.",
+        f"Never read, print or copy anything under ${briefing.home_variable}.",
     ]
     judging = [
         f"The host checks your result in a fresh sandbox, without ignored files, by: {_listed(settings.verify)}."
         if settings.verify
         else "The host runs no checks, so test your work yourself.",
         *([f"The run fails if you change any of: {_listed(settings.protect)}."] if settings.protect else []),
-        f'Your last message must be one JSON object in the given schema, with "run_id": "{run.id}".',
+        f'Your last message must be one JSON object in the given schema, with "run_id": "{briefing.run_id}".',
         '"status" is "done" only if the task is done. If not, use "blocked" or "failed", and say why in "open_items".',
         f'"changed_files" lists each file that you added, changed or deleted, relative to {root}, and no ignored file.',
         '"evidence" holds only plain paths of files in the workspace, with no line numbers. It may be empty.',
         '"checks" holds only commands that you ran, exactly as you ran them.',
         "The host compares all of this with what happened. A false claim fails the run.",
     ]
-    before = run.plan.earlier if not resumed else None
     sections = {
         "Surroundings": _bullets(surroundings),
         "How your work is judged": _bullets(judging),
-        "The user's standing instructions": "" if feedback and resumed else "\n\n".join(run.plan.instructions),
-        "An earlier task, whose work is in the workspace": before.task if before else "",
-        "Task": "" if feedback and resumed else run.plan.task,
-        "What to mend": feedback,
+        "The user's standing instructions": "\n\n".join(briefing.instructions),
+        "An earlier task, whose work is in the workspace": briefing.earlier_task,
+        "Task": briefing.task,
+        "What to mend": briefing.feedback,
     }
     return storable(
         "You are working unattended in a disposable sandbox. Nobody can answer a question.\n\n"

@@ -9,8 +9,8 @@ from runner.features.cluster import bundle, worker
 from runner.features.cluster.remote_run import send_out
 from runner.features.cluster.wire import PACK, Order, frame, unframe
 from runner.features.demo.model import Shell, hand_off
-from runner.preflight.plan import Request
 from runner.preflight.planner import Preflight
+from runner.preflight.request import Request
 from runner.runs.ownership import opened
 from runner.runs.recover import recover
 from runner.store.home import Home
@@ -51,7 +51,7 @@ def send(rig, monkeypatch):
 
         with opened(home, plan, None, (stop_signal := StopSignal()).cancellation) as run:
             send_out(run, submit, stop_signal)
-        return read_record(run.paths)
+        return read_record(run.context.paths)
 
     return send
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from runner.egress.gateway import Gateway
 from runner.models import CommandRecord
-from runner.pipeline.context import Run
-from runner.pipeline.phases.sandbox import Guest
+from runner.pipeline.context import Context
+from runner.pipeline.guests.sandboxes import Guest
 from runner.sandbox.protocol import Command
 from runner.store.logs import CappedLog
 from runner.text import one_line
@@ -17,34 +17,39 @@ _SHELL = ["/bin/sh", "-c", 'command -v bash >/dev/null && exec bash -c "$0"; exe
 
 
 def run_each(
-    run: Run, guest: Guest, commands: Sequence[str], *, folder: str, logs: str, timeout: float, gateway: Gateway | None
+    context: Context,
+    guest: Guest,
+    commands: Sequence[str],
+    *,
+    folder: str,
+    logs: str,
+    timeout: float,
+    gateway: Gateway | None,
 ) -> Iterator[CommandRecord]:
     """Run commands in order, under one deadline for all."""
     deadline = time.monotonic() + timeout
     for number, command in enumerate(commands, 1):
-        run.halt_if_cancelled()
-        run.tell("command", command)
+        context.halt_if_cancelled()
+        context.emit("command", command)
         name = f"{logs}-{number}.log"
-        with CappedLog(run.log(name)) as log:
-            result = guest.sandbox.run(
+        with CappedLog(context.log(name)) as log:
+            result = guest.run(
                 Command(
                     [*_SHELL, command],
                     timeout=max(deadline - time.monotonic(), 0.001),
                     stdout=log.write,
                     stderr=log.write,
                     cwd=guest.folder(folder),
-                    env=guest.env,
                     gateway=gateway,
-                    should_stop=run.cancelled,
+                    should_stop=context.cancelled,
                 )
             )
-        guest.record_what_held()
         if result.ending == "stopped":
-            run.halt_if_cancelled()
+            context.halt_if_cancelled()
         if log.cut:
-            run.warn(f"{name} is truncated: it keeps the start and the end of the output")
+            context.warn(f"{name} is truncated: it keeps the start and the end of the output")
         if result.limit_hit:
-            run.warn(f"`{one_line(command, 80)}` ran into the {result.limit_hit} limit")
+            context.warn(f"`{one_line(command, 80)}` ran into the {result.limit_hit} limit")
         yield CommandRecord(
             command=command,
             exit_code=result.exit_code,

@@ -1,0 +1,100 @@
+"""Codex's login on the host: finding it, and having Codex refresh it."""
+
+import json
+import os
+import re
+import time
+from pathlib import Path
+
+from runner.agents.codex.command import quiet_overrides
+from runner.agents.codex.host import codex_home, host_config
+from runner.agents.codex.locate import locate
+from runner.agents.codex.login import CodexLogin
+from runner.agents.event_log import parse_line
+from runner.agents.protocol import LOGIN_LIMIT, Login
+from runner.errors import Refusal
+from runner.process import spawn, supervise
+
+DEFAULT_TOKEN_URL = "https://auth.openai.com/oauth/token"
+TOKEN_URL_VARIABLE = "CODEX_REFRESH_TOKEN_URL_OVERRIDE"
+_CHATGPT_URL = "https://chatgpt.com/backend-api/codex"
+_API_URL = "https://api.openai.com/v1"
+_CREDENTIAL = re.compile(rb'"(?:id_token|access_token|refresh_token|OPENAI_API_KEY)"\s*:\s*"([^"\\]+)"')
+
+_REFRESH_TIMEOUT_S = 60
+_REFRESH_ID = 1
+_REFRESH_MESSAGES = (
+    {"id": 0, "method": "initialize", "params": {"clientInfo": {"name": "sandboxed-runner", "version": "1"}}},
+    {"method": "initialized"},
+    # Unlike account/read, this needs no account check, which can fail after the token has rotated.
+    {"id": _REFRESH_ID, "method": "getAuthStatus", "params": {"includeToken": False, "refreshToken": True}},
+)
+
+
+class CodexCredentials:
+    file_name = "auth.json"
+    sign_in_command = "codex -c cli_auth_credentials_store=file login"
+
+    def host_file(self) -> Path:
+        return codex_home() / self.file_name
+
+    def read(self, path: Path) -> Login:
+        """``path`` may be a link. Codex may be rewriting it, so a torn read is tried again."""
+        cause = ""
+        for pause in (0, 0.05, 0.15):
+            time.sleep(pause)
+            if not path.exists():
+                continue
+            try:
+                if not path.is_file() or path.stat().st_size > LOGIN_LIMIT:
+                    raise ValueError("it is not a small, regular file")
+                return self.parse(path.read_bytes())
+            except OSError as error:
+                cause = str(error.strerror)
+            except ValueError as error:
+                cause = str(error)
+        if cause:
+            raise Refusal("bad_login", f"{path} cannot be used: {cause}", f"log in again: {self.sign_in_command}")
+        if host_config().get("cli_auth_credentials_store") in ("keyring", "auto"):
+            message = "Codex keeps your login in the keyring, so there is no auth.json to copy"
+            raise Refusal("login_in_keyring", message, self.sign_in_command)
+        raise Refusal(
+            "no_login",
+            f"there is no login at {path}: you are logged out, or Codex keeps it in the keyring",
+            f"{self.sign_in_command}, or pass --auth none with a --model-url that needs no login",
+        )
+
+    def parse(self, raw: bytes) -> Login:
+        return CodexLogin.parse(raw)
+
+    def secrets_in(self, raw: bytes) -> list[str]:
+        return [value.decode(errors="replace") for value in _CREDENTIAL.findall(raw)]
+
+    def model_url(self, login: Login | None) -> str:
+        return _CHATGPT_URL if isinstance(login, CodexLogin) and login.is_chatgpt else _API_URL
+
+    def token_url(self) -> str:
+        return os.environ.get(TOKEN_URL_VARIABLE) or DEFAULT_TOKEN_URL
+
+    def refresh(self, login_file: Path, program: str | None, lock: int) -> None:
+        said = bytearray()
+
+        def has_answered() -> bool:
+            return any((parse_line(line) or {}).get("id") == _REFRESH_ID for line in bytes(said).splitlines())
+
+        env = {name: value for name, value in os.environ.items() if name != "CODEX_API_KEY"}
+        child = spawn(
+            [locate(program).program, *quiet_overrides(), "app-server"],
+            env={**env, "CODEX_HOME": str(login_file.parent)},
+            cwd="/",
+            pass_fds=(lock,),
+        )
+        supervise(
+            child,
+            timeout=_REFRESH_TIMEOUT_S,
+            stdin="".join(json.dumps(message) + "\n" for message in _REFRESH_MESSAGES).encode(),
+            end_stdin=False,
+            stdout=said.extend,
+            stderr=len,
+            should_stop=has_answered,
+        )

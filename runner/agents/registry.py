@@ -1,0 +1,48 @@
+"""The agents by name. Each is imported only when it is used.
+
+An agent's folder has `agent.py`, with its `AGENT`, and `host.py`, which loads no model and so costs a snippet nothing.
+"""
+
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from runner.errors import RunnerError
+
+if TYPE_CHECKING:
+    from runner.agents.protocol import Agent
+
+DEFAULT = "codex"
+_PACKAGES = {"codex": "runner.agents.codex"}
+
+
+def load(name: str = DEFAULT) -> "Agent":
+    if name not in _PACKAGES:
+        raise RunnerError("unknown_agent", f"this runner has no agent named {name!r}", "upgrade sandboxed-runner")
+    agent: Agent = import_module(f"{_PACKAGES[name]}.agent").AGENT
+    return agent
+
+
+def private_places() -> dict[Path, str]:
+    """Every agent's home and login on the host, with the words for each. No guest may see any of them."""
+    return {path: words for host in _hosts() for path, words in host.private_places().items()}
+
+
+def reserved_variables() -> set[str]:
+    """Those that say where an agent's home is, or that would stand in for its login."""
+    return {name for host in _hosts() for name in host.RESERVED_VARIABLES}
+
+
+def skill_folders() -> list[Path]:
+    return [folder for host in _hosts() for folder in host.skill_folders()]
+
+
+def bundled_tools() -> Path | None:
+    """Programs that ship with an agent and that a back end can use, such as bubblewrap."""
+    return next(filter(None, (host.bundled_tools() for host in _hosts())), None)
+
+
+def _hosts() -> Iterator[ModuleType]:
+    return (import_module(f"{package}.host") for package in _PACKAGES.values())

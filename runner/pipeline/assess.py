@@ -1,0 +1,161 @@
+"""The steps between the agent's turn and the verdict. Each calls its phase only if the journal shows it undone."""
+
+import signal
+
+from runner.outcomes import Halt, Outcome
+from runner.pipeline.open_run import OpenRun
+from runner.pipeline.phases import agent, audit, handoff, save, verify
+from runner.workspace.hand_back import is_ours
+from runner.workspace.risky_changes import in_reading_order
+
+
+def take_turn(run: OpenRun, result: agent.TurnResult) -> None:
+    run.fail(result.halt)
+    agent.keep(run.context, result.turn)
+    run.end_turn(result)
+
+
+def settle_login(run: OpenRun) -> None:
+    """The agent's home is emptied with the login, so a turn that nobody saw end is read in between."""
+    try:
+        audit.audit(run.context, run.state.login, run.record.auth)
+        _read_unseen_ending(run)
+    finally:
+        cause = run.state.attempt.cause
+        usage_limit = cause.reason if cause and cause.outcome is Outcome.USAGE_LIMIT else None
+        audit.release(run.context, run.state.login, run.record.auth, usage_limit)
+
+
+def save_work(run: OpenRun) -> None:
+    context = run.context
+    record = run.record
+    state = run.state
+    attempt = state.attempt
+    if attempt.saved or not attempt.agent_started or state.leak:
+        return
+    context.enter("save")
+    if not confirm_worktree(run):
+        return
+    wanted = record.branch or state.branch
+    branch = attempt.built and save.find_branch(context, run.checkout, wanted, attempt.built)
+    if not branch:
+        if not (commit := _build(run)):
+            return
+        branch = save.make_branch(context, run.checkout, wanted, commit, record.result_commit)
+    if branch != wanted:
+        context.warn(f"the branch {state.branch} was taken meanwhile, so the result is on {branch}")
+    # For a folder that is edited in place, the branch exists only in the runner's own git directory.
+    record.branch = None if context.workspace.in_place else branch
+    record.result_commit = record.attempts[-1].result_commit = attempt.built
+    if state.remote:
+        record.setup_changed_files = state.remote.setup_changed_files
+        unsaved = [flag for flag in state.remote.unsaved if flag not in record.flagged_files]
+        record.flagged_files = in_reading_order(record.flagged_files + unsaved)
+    state.leak = attempt.leak_in_other_work
+    if not state.leak and not state.redacted and state.exposed_since:
+        state.leak = save.leak_outside_commits(context, state.exposed_since)
+    attempt.saved = True
+    context.checkpoint("result.saved")
+
+
+def confirm_worktree(run: OpenRun) -> bool:
+    workspace = run.context.workspace
+    if not is_ours(workspace):
+        run.state.unconfirmed = f"{workspace.tree} is no longer this run's worktree"
+    return not run.state.unconfirmed
+
+
+def judge_handoff(run: OpenRun) -> None:
+    context = run.context
+    attempt = run.state.attempt
+    if attempt.cause or attempt.judged or context.plan.kind != "task":
+        return
+    context.enter("handoff")
+    try:
+        if run.state.remote:  # the claims were judged where the agent's files are
+            handoff.require_change(context, run.record.changed_files)
+        else:
+            turn = agent.kept_turn(context)
+            run.record.handoff = handoff.read(context, turn)
+            handoff.judge(context, run.record.handoff, turn, run.checkout, run.saved_work)
+    except Halt as halt:
+        run.fail(halt)
+    attempt.judged = True
+    context.checkpoint("handoff.judged")
+
+
+def run_checks(run: OpenRun) -> None:
+    context = run.context
+    record = run.record
+    attempt = run.state.attempt
+    if attempt.cause or attempt.checked or context.plan.kind == "prepare":
+        return
+    if context.settings.verify and not _remote_checks_stand(run):
+        try:
+            _check(run)
+        finally:
+            run.state.unconfirmed = run.sandboxes.stop_all()
+    run.fail(verify.failure_of(record.checks, record.flagged_files, context.settings.verify_timeout))
+    if record.attempts:
+        record.attempts[-1].checks = record.checks
+    attempt.checked = True
+    context.checkpoint("verify.ended")
+
+
+def _read_unseen_ending(run: OpenRun) -> None:
+    attempt = run.state.attempt
+    if run.context.plan.kind != "task":
+        if not run.state.work_ended:
+            run.fail(Halt(Outcome.CANCELLED, "the runner was killed before it finished", signal.SIGKILL))
+    elif attempt.agent_ended:
+        return
+    elif run.state.remote:
+        run.fail(Halt(Outcome.CANCELLED, "the batch was killed before a worker's result came back", signal.SIGKILL))
+    elif attempt.agent_started:
+        take_turn(run, agent.replay(run.context))
+    else:
+        run.fail(Halt(Outcome.CANCELLED, "the runner was killed before the agent finished", signal.SIGKILL))
+
+
+def _build(run: OpenRun) -> str | None:
+    """The result commit. Work that holds the login is quarantined instead."""
+    state = run.state
+    mounted = {mount.target for sandbox in run.record.sandboxes if sandbox.role == "agent" for mount in sandbox.mounts}
+    built = save.build(
+        run.context, run.checkout, squash=state.squash, keep_guest_git=state.keep_guest_git, mounted=mounted
+    )
+    if isinstance(built, save.BuiltResult):
+        run.take_built(built)
+        return built.commit
+    state.leak = built.leak
+    run.record.worktree = None
+    run.context.checkpoint("result.quarantined")
+    return None
+
+
+def _remote_checks_stand(run: OpenRun) -> bool:
+    """Another machine's checks count only if they are this run's, and all passed on this very commit."""
+    record = run.record
+    if not run.state.remote or run.state.remote.commit != record.result_commit:
+        return False
+    commands = [check.command for check in record.checks]
+    return commands == run.context.settings.verify and all(check.passed for check in record.checks)
+
+
+def _check(run: OpenRun) -> None:
+    context = run.context
+    record = run.record
+    assert record.result_commit
+    ran = verify.check_result(context, run.sandboxes, run.checkout, record.result_commit)
+    if not ran.halt:
+        known = run.state.fails_on_base
+        run.state.fails_on_base = verify.compare_with_base(context, run.sandboxes, run.checkout, ran.checks, known)
+    for check, fails_on_base in zip(ran.checks, run.state.fails_on_base, strict=False):
+        if not check.passed and not check.timed_out:
+            check.fails_on_base = fails_on_base
+    # An interrupted try may have left its own.
+    record.setup = [old for old in record.setup if not old.log.startswith(context.log_name("verify-setup"))] + ran.setup
+    record.environment = record.environment or ran.environment
+    record.checks = ran.checks
+    record.flagged_files = verify.flag_rewritten(context, ran.rewritten, record.changed_files, record.flagged_files)
+    run.fail(ran.halt)

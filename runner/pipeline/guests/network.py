@@ -1,0 +1,73 @@
+"""The gateway for each phase of a run, and its log."""
+
+import contextlib
+import json
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+
+from runner.egress.gateway import Decision, Gateway, Service
+from runner.egress.rules import HostRule, Policy, join_authority
+from runner.egress.upstream import Routes
+from runner.models import NetworkRecord, now
+from runner.pipeline.context import Context
+from runner.store.logs import LOG_LIMIT
+from runner.text import some_of
+
+NETWORK_LOG = "network.jsonl"
+_MOST_BLOCKED = 100
+
+
+class Network:
+    def __init__(self, context: Context, record: NetworkRecord) -> None:
+        self.record = record
+        self._context = context
+        self._token_endpoint = HostRule.for_url(context.plan.token_url)
+
+    def policy(self, hosts: Sequence[str], *more: HostRule) -> Policy:
+        """The token endpoint stays closed, even under a wildcard, unless it is among ``more``."""
+        denied = [] if self._token_endpoint in more else [self._token_endpoint]
+        return Policy([*more, *map(HostRule.parse, hosts)], denied)
+
+    @contextlib.contextmanager
+    def gateway(
+        self,
+        phase: str,
+        policy: Policy,
+        *,
+        services: Mapping[str, Service] | None = None,
+        watch: Callable[[Decision], None] = lambda decision: None,
+    ) -> Iterator[Gateway]:
+        blocked: dict[str, None] = {}
+        lock = threading.Lock()
+
+        def log(decision: Decision) -> None:
+            with lock:
+                watch(decision)
+                if not (decision.allowed or decision.brokered) and len(blocked) < _MOST_BLOCKED:
+                    blocked[join_authority(decision.host, decision.port)] = None
+                if not stream.closed and stream.tell() < LOG_LIMIT:
+                    line = {"at": now().isoformat(), "phase": phase, **asdict(decision)}
+                    stream.write(json.dumps(line).encode() + b"\n")
+                    if stream.tell() >= LOG_LIMIT:
+                        stream.write(b'{"truncated": true}\n')
+
+        with self._context.log(NETWORK_LOG).open("ab", buffering=0) as stream:
+            try:
+                with Gateway(policy, log, services=services, routes=Routes.from_environment()) as opened:
+                    yield opened
+            finally:
+                with lock:
+                    stream.close()
+                    if phase != "probe":
+                        self._report_blocked(phase, list(blocked))
+
+    def _report_blocked(self, phase: str, blocked: list[str]) -> None:
+        warn = self._context.warn
+        self.record.blocked += [host for host in blocked if host not in self.record.blocked]
+        token_endpoint = str(self._token_endpoint)
+        if token_endpoint in blocked:
+            warn("the guest was kept from refreshing the login; if it is no longer accepted: runner auth refresh")
+        if hosts := [host.removesuffix(":443") for host in blocked if host != token_endpoint]:
+            flag = "--setup-allow-host" if phase == "setup" else "--allow-host"
+            warn(f"blocked during {phase}: {some_of(hosts)}; to allow one: {flag} {hosts[0]}")

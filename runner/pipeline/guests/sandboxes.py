@@ -1,0 +1,133 @@
+"""A run's sandboxes: each is in the journal before it is made, and stays there until it is known to be gone."""
+
+import os
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from runner.files import remove_tree
+from runner.guest_tree import GuestTree
+from runner.models import Role, SandboxRecord
+from runner.pipeline.context import Context
+from runner.pipeline.guests.network import Network
+from runner.pipeline.guests.spares import Spares
+from runner.pipeline.state import SandboxState
+from runner.sandbox.owned import OwnedSandbox, Started
+from runner.sandbox.protocol import Command, Handle, Mount, Result
+from runner.workspace.environments import Environment
+
+
+@dataclass(frozen=True)
+class Guest:
+    """A sandbox that is ready for commands."""
+
+    started: Started
+    record: SandboxRecord
+    network: Network
+    env: dict[str, str]
+    home: Path
+    environment: Environment | None
+    """The stored environment that its workspace holds already."""
+
+    @property
+    def workspace(self) -> Mount:
+        return self.started.spec.workspace
+
+    @property
+    def overlays(self) -> dict[str, Path]:
+        """The workspace's overlaid folders, each with where the guest's changes to it go."""
+        root = self.workspace.target
+        inside = (mount for mount in self.started.spec.mounts if mount.target.startswith(f"{root}/"))
+        return {posixpath.relpath(mount.target, root): mount.scratch for mount in inside if mount.scratch}
+
+    def folder(self, subfolder: str) -> str:
+        """A subfolder of the workspace, as the guest sees it. The root stands in for one that the commit lacks."""
+        exists = subfolder != "." and GuestTree(self.workspace.source).is_folder(subfolder)
+        return posixpath.join(self.workspace.target, subfolder) if exists else self.workspace.target
+
+    def run(self, command: Command) -> Result:
+        result = self.started.sandbox.run(replace(command, env={**self.env, **command.env}))
+        self.record_what_held()
+        return result
+
+    def record_what_held(self) -> None:
+        in_force = self.started.sandbox.in_force()
+        self.record.mounts = [mount.as_record() for mount in in_force.mounts]
+        self.record.limits = in_force.limits
+        self.record.not_enforced = list(in_force.not_enforced)
+
+
+class Sandboxes:
+    def __init__(
+        self, context: Context, network: Network, states: list[SandboxState], records: list[SandboxRecord]
+    ) -> None:
+        self.spares = Spares(context)
+        self._context = context
+        self._network = network
+        self._states = states
+        self._records = records
+
+    def plan(self, role: Role) -> SandboxState:
+        backend = self._context.plan.backend
+        state = SandboxState(name=f"runner-{self._context.id}-{role}-{os.urandom(4).hex()}", role=role)
+        self._states.append(state)
+        self._records.append(SandboxRecord(backend=backend.backend, name=state.name, role=role, image=backend.image))
+        self._context.checkpoint("sandbox.planned")
+        return state
+
+    def owned(self, state: SandboxState) -> OwnedSandbox:
+        context = self._context
+        return OwnedSandbox(context.plan.backend, state.name, context.paths.private / state.name, state.handle)
+
+    def start(
+        self,
+        state: SandboxState,
+        workspace: Mount,
+        mounts: Sequence[Mount],
+        *,
+        env: dict[str, str],
+        home: Path,
+        environment: Environment | None,
+    ) -> Guest:
+        context = self._context
+        remember = partial(self._remember, state)
+        started = self.owned(state).start(
+            workspace, mounts, context.plan.limits, own_files=context.paths.private, remember=remember
+        )
+        env = env | started.env | context.plan.variables
+        guest = Guest(started, self._record_of(state), self._network, env, home, environment)
+        guest.record_what_held()
+        return guest
+
+    def start_again(self, stopped: Guest) -> Guest:
+        state = self.plan(stopped.record.role)
+        started = self.owned(state).start_in_place_of(stopped.started, partial(self._remember, state))
+        return replace(stopped, started=started, record=self._record_of(state))
+
+    def stop_all(self) -> str | None:
+        """What could not be confirmed, if anything. Nothing is written, so a full disk cannot get in the way."""
+        running = [state.name for state in self.unsettled() if not self.owned(state).stop()]
+        return f"the sandbox {running[-1]} could not be confirmed as ours and stopped" if running else None
+
+    def remove(self, state: SandboxState) -> str | None:
+        """What could not be confirmed, if anything."""
+        owned = self.owned(state)
+        if not owned.remove():
+            return f"the sandbox {state.name} could not be confirmed as ours and removed"
+        remove_tree(owned.folder)
+        state.settled = True
+        self._record_of(state).removed = True
+        self._context.checkpoint("sandbox.removed")
+        return None
+
+    def unsettled(self) -> list[SandboxState]:
+        return [state for state in self._states if not state.settled]
+
+    def _remember(self, state: SandboxState, handle: Handle) -> None:
+        state.handle = handle
+        self._context.checkpoint("sandbox.identified")
+
+    def _record_of(self, state: SandboxState) -> SandboxRecord:
+        return next(record for record in self._records if record.name == state.name)

@@ -1,0 +1,71 @@
+"""Phase: opening the agent's conversation, anew or where an earlier turn left it."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runner.agents.prompt import Briefing, write_prompt
+from runner.guest_tree import GuestTree
+from runner.pipeline.context import Context
+from runner.pipeline.guests.sandboxes import Guest
+from runner.pipeline.phases.repair import Feedback
+from runner.pipeline.phases.workspace import Checkout
+from runner.units import MIB
+from runner.workspace.snapshot import FILE_LIMIT
+
+CONVERSATION_LOG = "thread.jsonl"
+_LIMIT = 64 * MIB
+
+
+@dataclass(frozen=True)
+class Opening:
+    prompt: bytes
+    folder: str
+    """Where the agent starts, as it sees it."""
+    conversation_id: str | None
+    """Set where it goes on with a conversation that is now in its home."""
+
+
+def open_turn(context: Context, guest: Guest, checkout: Checkout, seconds: float, feedback: Feedback | None) -> Opening:
+    plan = context.plan
+    conversation_id = None
+    if feedback:
+        conversation_id = _restore(context, feedback.conversation_id, context.log(CONVERSATION_LOG))
+    elif plan.parent:
+        stored = context.paths.home.run(plan.parent.id).evidence / CONVERSATION_LOG
+        conversation_id = _restore(context, plan.parent.conversation_id, stored)
+    briefing = Briefing(
+        run_id=context.id,
+        settings=context.settings,
+        workspace=checkout.path_in_guest,
+        folder=guest.folder(plan.source.subfolder),
+        branch=None if context.workspace.in_place else checkout.branch,
+        file_limit=FILE_LIMIT,
+        absent=checkout.absent,
+        seconds=seconds,
+        home_variable=context.agent.home_variable,
+        earlier_task=plan.parent.task if plan.parent and not conversation_id else None,
+        feedback=feedback.text if feedback else None,
+    )
+    knows_task = feedback and conversation_id
+    if not knows_task:
+        briefing = replace(briefing, task=plan.task, instructions=plan.instructions)
+    return Opening(write_prompt(briefing).encode(), briefing.folder, conversation_id)
+
+
+def keep(context: Context, conversation_id: str | None) -> None:
+    home = GuestTree(context.paths.agent_home, unlock=True)
+    path = conversation_id and context.agent.find_conversation(home, conversation_id)
+    if path and (entry := home.entry(path)) and entry.stat.st_size <= _LIMIT:
+        with home.open(path) as source, context.log(CONVERSATION_LOG).open("wb") as target:
+            shutil.copyfileobj(source, target)
+
+
+def _restore(context: Context, conversation_id: str | None, stored: Path) -> str | None:
+    path = conversation_id and context.agent.conversation_path(conversation_id)
+    content = GuestTree(stored.parent).read(stored.name, _LIMIT)
+    if not (path and content):
+        context.warn("the earlier conversation was not kept, so a new one starts from its files and its task")
+        return None
+    GuestTree(context.paths.agent_home).write(path, context.secrets.login_only().redact(content))
+    return conversation_id

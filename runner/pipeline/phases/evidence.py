@@ -1,0 +1,48 @@
+"""Phase: moving logs from the private spool into `run_dir`, without any credential."""
+
+import os
+from collections.abc import Iterator
+from itertools import groupby
+from typing import BinaryIO
+
+from runner.credentials.secrets import Secrets
+from runner.files import replacing, write_atomically
+from runner.models import Handoff
+from runner.pipeline.context import Context
+from runner.workspace.stored_result import PATCH_FILE
+
+
+def log_with_secret(context: Context) -> str | None:
+    logs = {path: f"{path.name} (now redacted)" for path in sorted(context.paths.spool.iterdir())}
+    if context.paths.last_turn.exists():
+        logs[context.paths.last_turn] = "the agent's last message"
+    for path, name in logs.items():
+        with path.open("rb") as stream:
+            if context.secrets.found_in_stream(stream):
+                return name
+    return None
+
+
+def publish(context: Context, handoff: Handoff | None) -> None:
+    for name in os.listdir(context.paths.spool):
+        with context.log(name).open("rb") as raw, replacing(context.paths.evidence / name, sync=False) as clean:
+            clean.writelines(
+                _redacted_patch(raw, context.secrets) if name == PATCH_FILE else context.secrets.redacted_chunks(raw)
+            )
+    if handoff:
+        text = handoff.model_dump_json(indent=2, context=context.secrets)
+        write_atomically(context.paths.evidence / "handoff.json", text.encode(), sync=False)
+
+
+def _redacted_patch(patch: BinaryIO, secrets: Secrets) -> Iterator[bytes]:
+    """A file's header is its path, which keeps a word that the user passed in as a secret."""
+    in_header = False
+
+    def is_header(line: bytes) -> bool:
+        nonlocal in_header
+        in_header = line.startswith(b"diff --git ") or (in_header and not line.startswith((b"@@", b"GIT binary")))
+        return in_header
+
+    login = secrets.login_only()
+    for header, lines in groupby(patch, is_header):
+        yield (login if header else secrets).redact(b"".join(lines))

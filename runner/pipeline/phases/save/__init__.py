@@ -1,0 +1,86 @@
+"""Phase: saving the guest's work. Nothing reaches the user's repository before it has been searched for the login."""
+
+import os
+from dataclasses import dataclass
+
+from runner.pipeline.context import Context
+from runner.pipeline.phases import evidence
+from runner.pipeline.phases.save import other_work
+from runner.pipeline.phases.save.describe import Description, describe
+from runner.pipeline.phases.workspace import Checkout
+from runner.text import one_line
+from runner.workspace import overlays, result
+from runner.workspace.branch import adopt_branch, deliver, point_branch
+from runner.workspace.guest_history import History, take_history
+from runner.workspace.loose_files import files_with_secrets
+from runner.workspace.private_git import remove_torn_objects
+from runner.workspace.snapshot import Change, changes
+
+
+@dataclass(frozen=True)
+class BuiltResult:
+    """A commit in the staging repository that is known to hold no login."""
+
+    commit: str
+    description: Description
+    other_work: other_work.OtherWork
+
+
+@dataclass(frozen=True)
+class Quarantined:
+    leak: str
+    """Where the login is."""
+
+
+def build(
+    context: Context, checkout: Checkout, *, squash: bool, keep_guest_git: bool, mounted: set[str]
+) -> BuiltResult | Quarantined:
+    """``squash`` leaves out the guest's own commits. ``mounted`` has the paths that its sandbox's mounts covered."""
+    workspace = context.workspace
+    remove_torn_objects(workspace.staging_dir)
+    overlays.surface(workspace.tree, checkout.overlays)
+    files_only = workspace.in_place or squash
+    history = History(checkout.start) if files_only else take_history(workspace, checkout.start, checkout.branch)
+    first_line, _, _ = context.plan.task.partition("\n")
+    built = result.build_result(
+        workspace,
+        base=checkout.start,
+        head=history.head,
+        after_setup=checkout.after_setup,
+        submodules=checkout.submodules,
+        overlaid=checkout.overlays,
+        message=f"{one_line(first_line, 72)}\n\nSandboxed-Run: {context.id}\n",
+    )
+    changed = changes(workspace.staging, checkout.base, built.commit)
+    if leak := _leak_in_work(context, checkout, built, changed):
+        return Quarantined(leak)
+    others = other_work.keep(context, history, built.commit, checkout.start, keep_guest_git=keep_guest_git)
+    return BuiltResult(built.commit, describe(context, checkout, built, changed, others.flags, mounted), others)
+
+
+def find_branch(context: Context, checkout: Checkout, name: str, commit: str) -> str | None:
+    """The branch that an interrupted try had already made for ``commit``."""
+    return adopt_branch(context.workspace, name, commit, checkout.start, trusted=context.plan.trusted)
+
+
+def make_branch(context: Context, checkout: Checkout, name: str, commit: str, previous: str | None) -> str:
+    """The branch that has ``commit`` now. ``previous`` is what an earlier attempt put on it."""
+    deliver(context.workspace, commit, checkout.start)
+    return point_branch(context.workspace, name, commit, previous, trusted=context.plan.trusted)
+
+
+def leak_outside_commits(context: Context, exposed_since: float) -> str | None:
+    if found := next(files_with_secrets(context.workspace.files, exposed_since, context.secrets), None):
+        return f"{context.secrets.safe_name(found.path)}, a file that is in no commit"
+    return evidence.log_with_secret(context)
+
+
+def _leak_in_work(context: Context, checkout: Checkout, built: result.Built, changed: dict[str, Change]) -> str | None:
+    """Names come first. Those that are to be set aside enter the journal, so they cannot wait for a later search."""
+    secrets = context.secrets
+    written = [path for path, change in changed.items() if change.status != "D"]
+    for path in (*written, *built.snapshot.unsaved, *built.snapshot.dot_gits):
+        if secrets.found_in(os.fsencode(path)):
+            return f"the path {secrets.safe_name(path)} of the agent's work"
+    holds_login = result.holds_secret(context.workspace, [built.commit], checkout.start, secrets)
+    return "the agent's work" if holds_login else None

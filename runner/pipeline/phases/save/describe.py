@@ -1,0 +1,111 @@
+"""What the record and the evidence tell of a result: its files, their flags, and the patch."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from runner.models import FlaggedFile
+from runner.pipeline.context import Context
+from runner.pipeline.phases.workspace import Checkout
+from runner.store.logs import CappedLog
+from runner.text import counted, some_of, storable
+from runner.units import MIB
+from runner.workspace import result
+from runner.workspace.checkout import submodule_state
+from runner.workspace.filters import filters_of
+from runner.workspace.risky_changes import flag_changes, flag_filtered, in_reading_order
+from runner.workspace.snapshot import Change, Snapshot
+
+_PATCH_LIMIT = 64 * MIB
+
+
+@dataclass(frozen=True)
+class Description:
+    changed_files: list[str]
+    setup_changed_files: list[str]
+    flagged_files: list[FlaggedFile]
+    unsaved: list[str]
+    edited_submodules: list[str]
+    """Hand-back moves these two kinds to `kept_dir`."""
+
+
+def describe(
+    context: Context,
+    checkout: Checkout,
+    built: result.Built,
+    changed: Mapping[str, Change],
+    kept_elsewhere: Mapping[str, str],
+    mounted: set[str],
+) -> Description:
+    """``kept_elsewhere`` has the paths whose work is neither in the result nor in the tree, each with the reason."""
+    workspace = context.workspace
+    if left_out := built.left_out:
+        context.warn(f"{counted(len(left_out), 'file')} that only set-up changed left out: {some_of(left_out)}")
+    unsaved = built.snapshot.unsaved | _nested_histories(context, built.snapshot, changed)
+    edited = [path for path, before in checkout.submodules.items() if submodule_state(workspace.tree, path) != before]
+    flagged = flag_changes(changed, context.settings.protect, context.plan.source.hooks_path)
+    flagged += [
+        FlaggedFile(path=storable(path), kind="not_saved", reason=reason)
+        for path, reason in (*unsaved.items(), *kept_elsewhere.items())
+    ]
+    flagged += [
+        FlaggedFile(path=storable(path), kind="submodule", reason="edits inside it are not in the result: see kept_dir")
+        for path in edited
+    ]
+    if workspace.in_place:
+        flagged += _new_git_directories(context, checkout, built.snapshot, mounted)
+    else:
+        flagged += flag_filtered(_filters(context, checkout, changed))
+        if nested := built.snapshot.nested:
+            context.warn(f"nested repositories are saved as plain files, where not ignored: {some_of(nested)}")
+    _write_patch(context, checkout.base, built.commit)
+    return Description(
+        changed_files=[storable(path) for path in changed],
+        setup_changed_files=[storable(path) for path in left_out],
+        flagged_files=in_reading_order(flagged),
+        unsaved=list(unsaved),
+        edited_submodules=edited,
+    )
+
+
+def _nested_histories(context: Context, snapshot: Snapshot, changed: Mapping[str, Change]) -> dict[str, str]:
+    """Where the result takes a nested repository's files, it cannot take what was committed or staged there."""
+    files = context.workspace.files
+    return {
+        path: "the files of this nested repository are saved, but not its history"
+        for path in ([] if context.workspace.in_place else snapshot.dot_gits)
+        if any(name.startswith(f"{os.path.dirname(path)}/") for name in changed)
+        and any(entry.is_file for entry in files.walk(f"{path}/objects"))
+    }
+
+
+def _new_git_directories(
+    context: Context, checkout: Checkout, snapshot: Snapshot, mounted: set[str]
+) -> Iterator[FlaggedFile]:
+    for path in map(storable, [*([".git"] if context.workspace.files.exists(".git") else []), *snapshot.dot_gits]):
+        if f"{checkout.path_in_guest}/{path}" not in mounted:
+            reason = "the guest made this git directory, and git obeys its config"
+            yield FlaggedFile(path=path, kind="runs_on_host", reason=reason)
+
+
+def _filters(context: Context, checkout: Checkout, changed: Mapping[str, Change]) -> dict[str, str]:
+    """By the base's attributes too, since a guest can take a pattern out."""
+    workspace = context.workspace
+    base_index = workspace.base_index
+    if changed and checkout.base != checkout.start:
+        base_index = workspace.staging_dir / "first-base.index"
+        for stale in workspace.staging_dir.glob(f"{base_index.name}*"):
+            stale.unlink()
+        workspace.staging.on(workspace.tree, base_index).run("read-tree", "--no-sparse-checkout", checkout.base)
+    attributes_changed = any(os.path.basename(path) == ".gitattributes" for path in changed)
+    return filters_of(workspace, changed, *([workspace.final_index] if attributes_changed else []), base_index)
+
+
+def _write_patch(context: Context, base: str, commit: str) -> None:
+    with CappedLog(context.log("result.patch"), _PATCH_LIMIT) as patch:
+        result.write_patch(context.workspace, base, commit, patch.write)
+    with context.log("result.patch").open("rb") as stream:
+        if context.secrets.hidden_values().found_in_stream(stream):
+            context.warn("the result holds a secret value from --env or .worktreeinclude; take it out before you push")
+    if patch.cut:
+        context.warn("result.patch is truncated; the branch holds the whole result")

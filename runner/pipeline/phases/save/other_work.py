@@ -1,0 +1,116 @@
+"""What the guest's git directory holds beyond the result: other branches, stashes, and commits that were refused."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runner.files import private_folder, remove_tree, replacing
+from runner.guest_tree import GuestTree
+from runner.pipeline.context import Context
+from runner.text import some_of, storable
+from runner.workspace import guest_git, result
+from runner.workspace.fsck import refused_among
+from runner.workspace.git import GitError
+from runner.workspace.guest_history import History
+from runner.workspace.snapshot import changes
+
+_BUNDLE = "guest-refs.bundle"
+
+
+@dataclass
+class OtherWork:
+    flags: dict[str, str] = field(default_factory=dict)
+    """The paths to flag as not saved, each with the reason."""
+    bundled_refs: list[str] = field(default_factory=list)
+    keep_guest_git: bool = False
+    leak: str | None = None
+    """Where it holds the login. Nothing is kept then."""
+
+
+def keep(context: Context, history: History, commit: str, start: str, *, keep_guest_git: bool) -> OtherWork:
+    """``keep_guest_git`` is an earlier attempt's choice."""
+    remove_tree(_autostashes(context))
+    others = result.unmerged_refs(context.workspace, history, commit, start)
+    if leak := _leak(context, history, others, start):
+        return OtherWork(keep_guest_git=keep_guest_git, leak=leak)
+    bundled = _bundle(context, others, start)
+    refused = history.refused | {name: "git cannot put them in a bundle" for name in others if name not in bundled}
+    work = OtherWork(
+        flags=_write_autostashes(context, others),
+        bundled_refs=[storable(name) for name in bundled],
+        keep_guest_git=keep_guest_git or bool(refused),
+    )
+    if work.keep_guest_git and guest_git.holds_secret(context.workspace, context.secrets):
+        work.leak = "the guest's commits that could not be saved"
+    elif work.keep_guest_git:
+        work.flags[".git"] = "some of the guest's commits are not in the result: see guest-git in kept_dir"
+        for reason in dict.fromkeys(refused.values()):
+            names = some_of([name for name, why in refused.items() if why == reason])
+            context.warn(f"commits of the guest's {names} are only in kept_dir, since {reason}; its files are saved")
+    return work
+
+
+def move_to_kept(context: Context, *, keep_guest_git: bool) -> None:
+    """Move to `kept_dir` what `keep` has chosen. The directory's config and hooks are of no use, and unsafe."""
+    private = GuestTree(context.paths.private, unlock=True)
+    guest = context.workspace.guest_git_files
+    if keep_guest_git and private.is_folder(guest.root.name):
+        for name in ("config", "config.worktree", "hooks", "commondir", "modules"):
+            guest.remove(name)
+        private.move(guest.root.name, _kept(context), "guest-git")
+    if _autostashes(context).is_dir():
+        private.move(_autostashes(context).name, _kept(context), "autostash")
+
+
+def _kept(context: Context) -> GuestTree:
+    private_folder(context.paths.kept.parent)
+    return GuestTree(private_folder(context.paths.kept))
+
+
+def _autostashes(context: Context) -> Path:
+    return context.paths.private / "autostash"
+
+
+def _leak(context: Context, history: History, others: dict[str, str], start: str) -> str | None:
+    for name in history.names:
+        if context.secrets.found_in(os.fsencode(name)):
+            return f"the name of the guest's ref {context.secrets.safe_name(name)}"
+    if result.holds_secret(context.workspace, list(others.values()), start, context.secrets):
+        return "the guest's other branches or stashes"
+    return None
+
+
+def _bundle(context: Context, others: dict[str, str], start: str) -> list[str]:
+    """Return the refs that the bundle holds."""
+    path = context.paths.evidence / _BUNDLE
+
+    def write(names: Sequence[str]) -> bool:
+        try:
+            with replacing(path) as bundle:
+                result.write_bundle(context.workspace, names, start, bundle.write)
+        except GitError:
+            return False
+        return True
+
+    refused = refused_among(list(others), write)
+    accepted = [name for name in others if name not in refused]
+    if not accepted or (refused and not write(accepted)):
+        return []
+    held = set(result.bundled_refs(context.workspace, path))
+    bundled = [name for name in others if name in held]
+    context.warn(f"the guest's other branches and stashes are in {_BUNDLE}: {some_of(bundled)}")
+    return bundled
+
+
+def _write_autostashes(context: Context, others: dict[str, str]) -> dict[str, str]:
+    """The guest never chose to put these edits away, and may well believe that they are in its files."""
+    flags: dict[str, str] = {}
+    stashes = (stash for name, stash in others.items() if name.startswith(guest_git.AUTOSTASHES))
+    for number, stash in enumerate(stashes):
+        name = f"{number}.patch"
+        with replacing(private_folder(_autostashes(context)) / name) as patch:
+            result.write_patch(context.workspace, f"{stash}^", stash, patch.write)
+        reason = f"a stopped rebase or merge holds edits to it: see autostash/{name} in kept_dir"
+        flags |= dict.fromkeys(changes(context.workspace.staging, f"{stash}^", stash), reason)
+    return flags
