@@ -1,9 +1,12 @@
-"""Reading stored runs as they stand now. It works on plain JSON, so that listing needs no model import."""
+"""Reading stored runs as they stand now.
+
+`load_record` is the way to read one. The plain JSON beneath it is for `ls` and `show`, which import no model.
+"""
 
 import json
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runner.errors import RunnerError
 from runner.files import write_atomically
@@ -11,6 +14,9 @@ from runner.outcomes import State
 from runner.store.home import Home, RunPaths
 from runner.store.journal import Journal, check_format
 from runner.store.liveness import is_held
+
+if TYPE_CHECKING:
+    from runner.models import RunRecord
 
 Document = dict[str, Any]
 _NEEDED = {"id": str, "state": str, "task": str, "created_at": str, "auth": dict, "sandboxes": list, "next": list}
@@ -20,8 +26,20 @@ def is_live(paths: RunPaths) -> bool:
     return is_held(paths.evidence)
 
 
-def read_record(paths: RunPaths) -> Document:
+def load_record(paths: RunPaths) -> "RunRecord":
     """The record. A run whose owner has died is shown as interrupted."""
+    from runner.models import RunRecord
+
+    document = read_record(paths)
+    try:
+        return RunRecord(**document)
+    except ValueError:
+        fix = f"remove {paths.record}, so that the journal stands in for it"
+        raise RunnerError("damaged_run", f"the record of run {paths.id} holds an impossible value", fix) from None
+
+
+def read_record(paths: RunPaths) -> Document:
+    """`load_record`, as plain JSON."""
     record = _stored(paths)
     if record["state"] == State.RUNNING and not is_live(paths):
         # The owner may have finished between the two looks.
