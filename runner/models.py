@@ -99,6 +99,8 @@ class EnvironmentRecord(Model):
     key: str
     reused: bool
     """False for the run that built it."""
+    reused_for_checks: bool = False
+    """The checks started from it too, since the result leaves its inputs alone."""
     inputs: list[str] = []
     """The `setup_inputs` by which it serves other commits. With none, it serves only its own tree."""
 

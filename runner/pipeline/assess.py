@@ -155,7 +155,8 @@ def _check(run: OpenRun) -> None:
             check.fails_on_base = fails_on_base
     # An interrupted try may have left its own.
     record.setup = [old for old in record.setup if not old.log.startswith(context.log_name("verify-setup"))] + ran.setup
-    record.environment = record.environment or ran.environment
+    if environment := record.environment or ran.environment:
+        record.environment = environment.model_copy(update={"reused_for_checks": ran.environment is not None})
     record.checks = ran.checks
     record.flagged_files = verify.flag_rewritten(context, ran.rewritten, record.changed_files, record.flagged_files)
     run.fail(ran.halt)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,6 +12,10 @@ from runner.guest_tree import GuestTree
 from runner.pipeline.context import Context
 from runner.store.cache_entries import CacheEntries
 from runner.workspace.downloads import take_downloads
+from runner.workspace.git import Git
+from runner.workspace.source import Source
+
+_RESULT_ENTRY = re.compile(r"runner: (untrusted )?result of ")
 
 
 def may_read_cache(context: Context) -> bool:
@@ -25,19 +30,30 @@ def may_write_cache(context: Context) -> bool:
     """Whether the run starts from the user's own commit, and not from an agent's result."""
     if not may_read_cache(context) or context.plan.kind == "check" or context.plan.parent:
         return False
-    return context.plan.kind == "prepare" or not _starts_from_unmerged_result(context)
+    return _is_users_own(context.workspace.git, context.plan.source)
 
 
-def _starts_from_unmerged_result(context: Context) -> bool:
-    """As with a `--base` that names another run's branch."""
-    source = context.plan.source
-    listing = ("for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes", "refs/tags")
+def _is_users_own(git: Git, source: Source) -> bool:
+    """Whether a branch has the base that is neither a run's, nor a pushed copy of one."""
+    listing = ("for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes")
+    holders: list[str] = []
+    for how in ("points-at", "contains"):  # the first is quick in any repository, and most often enough
+        holders = git.text(*listing, f"--{how}={source.base_commit}").split()
+        if not all(_is_run_branch(git, source, ref) for ref in holders):
+            return True
+    if holders or not source.root:
+        return False
+    return Git(source.root).attempt("rev-parse", "HEAD") == source.base_commit  # their own work on a detached HEAD
 
-    def are_run_branches(how: str) -> list[bool]:
-        names = context.workspace.git.text(*listing, f"--{how}={source.base_commit}").split()
-        return [name.startswith(f"refs/heads/{source.branch_prefix}") for name in names]
 
-    return any(are_run_branches("points-at")) and all(are_run_branches("contains"))
+def _is_run_branch(git: Git, source: Source, ref: str) -> bool:
+    name = re.sub(r"^refs/(heads|remotes/[^/]+)/", "", ref)
+    if name.startswith(source.branch_prefix):
+        return True
+    # With --branch it can have any name.
+    options = ("--walk-reflogs", "--no-show-signature", "--format=%gs")
+    reflog = git.attempt("log", *options, f"refs/heads/{name}", "--") or ""
+    return any(map(_RESULT_ENTRY.match, reflog.split("\n")))
 
 
 def cache_entries(context: Context, kind: str, held: ExitStack | None = None) -> CacheEntries:

@@ -64,6 +64,9 @@ def provide(context: Context, sandboxes: Sandboxes, checkout: Checkout, on_comma
     """The environment for the commit that the run starts from. ``None`` where set-up must run in each sandbox."""
     if not downloads.may_read_cache(context):
         return None
+    if context.plan.kind == "prepare" and not downloads.may_write_cache(context):
+        reason = "the base is an agent's result, and nothing is stored from one; apply it, and prepare your own branch"
+        raise Halt(Outcome.SETUP_FAILED, reason)
     if not _has_fixed_path(context):
         if context.plan.kind == "prepare":
             context.enter("setup")
