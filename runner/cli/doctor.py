@@ -16,7 +16,7 @@ from runner.store.home import Home
 _FULL = "Also test the boundary with two real runs, a scripted model and a made-up login."
 
 
-@options.with_settings()
+@options.with_settings("doctor")
 def doctor(
     flags: options.Flags,
     base: options.Base = None,

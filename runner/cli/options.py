@@ -9,7 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from runner.config.settings import Settings, flag_for
+from runner.config.declaration import Command
+from runner.config.settings import DECLARATIONS, Settings, flag_for, keys_for
 from runner.errors import UsageError
 from runner.units import format_duration, parse_duration, parse_size
 
@@ -34,27 +35,13 @@ SETUP_KEYS = (
     *("setup", "setup_inputs", "setup_allow_host", "setup_timeout", "ro", "memory", "cpus", "disk"),
     *("policy", "seccomp", "backend", "image"),
 )
-_METAVARS = {
-    "PATH": ("ro", "codex", "instructions"),
-    "HOST[:PORT]": ("allow_host", "setup_allow_host"),
-    "NAME[=VALUE]": ("env",),
-    "URL": ("model_url", "notify"),
-    "CMD": ("setup", "verify"),
-    "GLOB": ("protect", "setup_inputs"),
-    "TIME": ("lock_wait", "timeout", "idle_timeout", "setup_timeout", "verify_timeout"),
-    "SIZE": ("memory", "disk"),
-    "FILE": ("policy",),
-    "PROFILE": ("seccomp",),
-    "GUARD": ("require",),
-    "N": ("cpus", "attempts", "max_requests"),
-    "KEY[=VALUE]": ("codex_config",),
-    "X": ("codex_version",),
-}
 
 
-def with_settings(only: Collection[str] = ()) -> Callable[[Callable[..., int]], Callable[..., int]]:
-    """Give a command a flag for each setting. It receives those that were typed in its ``flags`` parameter."""
-    keys = [key for key in Settings.model_fields if not only or key in only]
+def with_settings(
+    name: Command = "start", only: Collection[str] = ()
+) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    """Give a command the flags that are declared for it. It receives those that were typed as ``flags``."""
+    keys = list(only) or keys_for(name)
 
     def decorate(command: Callable[..., int]) -> Callable[..., int]:
         @functools.wraps(command)
@@ -74,7 +61,7 @@ def with_settings(only: Collection[str] = ()) -> Callable[[Callable[..., int]], 
 def _parameter(key: str) -> inspect.Parameter:
     field = Settings.model_fields[key]
     flag = flag_for(key).removeprefix("--")
-    metavar = next((name for name, keys in _METAVARS.items() if key in keys), "NAME")
+    metavar = DECLARATIONS[key].metavar
     text = field.description or ""
     annotation: Any
     if isinstance(field.default, bool):

@@ -28,7 +28,7 @@ def trust(
         project.revoke(home)
     else:
         project.grant(home)
-    terms = {} if revoke else project.shown_terms()
+    terms = {} if revoke else project.shown_terms(home)
     if as_json:
         say_json({"folder": str(project.folder), "trusted": not revoke, "terms": terms})
         return
@@ -40,7 +40,7 @@ def ask_for_trust(project: Project) -> bool:
     if not (is_terminal(sys.stdin) and is_terminal(sys.stderr)):
         return False
     say(f"The code in {project.folder} and its dependencies will run beside a copy of your Codex login.", err=True)
-    say_rows(_term_rows(project.shown_terms()), err=True)
+    say_rows(_term_rows(project.shown_terms(Home.current())), err=True)
     return confirm("Trust it from now on?")
 
 

@@ -10,20 +10,17 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from runner.config.declaration import Trust
 from runner.config.files import read_table, user_file
-from runner.config.settings import Settings, flag_for
+from runner.config.invalid import InvalidValue
+from runner.config.settings import DECLARATIONS, Settings, flag_for
 from runner.errors import UsageError
 from runner.units import MIB
 
 REPOSITORY_FILE = "runner.toml"
 
-# What a repository may set without being trusted. None of these widens what a guest can reach.
-# Wrong `setup_inputs` can spoil a verdict, but no more than the `setup` and `verify` beside them can.
-_HARMLESS = frozenset({"setup", "setup_inputs", "verify", "protect", "model", "effort"})
-_BOUNDS = frozenset(
-    {"timeout", "idle_timeout", "setup_timeout", "verify_timeout", "memory", "cpus", "disk", "attempts"}
-)
-_NEVER_KEYS = frozenset({"trusted", "untrusted", "worktree", "workspace", "scratch", "branch", "base", "include_dirty"})
+# Flags of `runner start` that are decided for each run, and so are no settings.
+_FLAGS_ONLY = frozenset({"trusted", "untrusted", "worktree", "workspace", "scratch", "branch", "base", "include_dirty"})
 
 Origin = Literal["user", "repository", "environment", "policy", "flag"]
 
@@ -36,8 +33,10 @@ class Layers:
     defaults: dict[str, Any] = field(default_factory=lambda: Settings().model_dump())
 
     @classmethod
-    def read(cls, checkout: Path | None, flags: Mapping[str, Any], cwd: Path) -> "Layers":
-        user = _read_file(user_file())
+    def read(
+        cls, checkout: Path | None, flags: Mapping[str, Any], cwd: Path, config_file: Path | None = None
+    ) -> "Layers":
+        user = _read_file(config_file or user_file())
         repository = _read_file(checkout / REPOSITORY_FILE) if checkout else {}
         environment = _read_environment(cwd)
         typed = _validated({key: value for key, value in flags.items() if value is not None}, cwd, "flag")
@@ -73,8 +72,9 @@ class Layers:
         return next((origin for origin in reversed(self.values) if key in self.values[origin]), None)
 
     def _is_harmless(self, key: str, value: Any) -> bool:
-        if key not in _BOUNDS:
-            return key in _HARMLESS
+        trust = DECLARATIONS[key].trust
+        if trust is not Trust.LOWER_ONLY:
+            return trust is Trust.HARMLESS
         otherwise = self.values["user"].get(key, self.defaults[key])
         if key == "memory" and otherwise is None:
             otherwise = default_memory()
@@ -114,25 +114,12 @@ def _validated(values: dict[str, Any], folder: Path, source: str) -> dict[str, A
         checked = Settings(**values).model_dump(include=set(values))
     except ValidationError as error:
         raise _explained(error, source) from None
-    for key in checked.keys() & {"ro", "instructions"}:
-        checked[key] = [_absolute(path, folder) for path in checked[key]]
-    if "skill" in checked:
-        checked["skill"] = [_absolute(name, folder) if "/" in name else name for name in checked["skill"]]
-    if "/" in (checked.get("codex") or ""):
-        checked["codex"] = _absolute(checked["codex"], folder)
-    if checked.get("policy"):
-        checked["policy"] = _absolute(checked["policy"], folder)
-    if checked.get("seccomp", "default") not in ("default", "unconfined"):
-        checked["seccomp"] = _absolute(checked["seccomp"], folder)
-    return checked
-
-
-def _absolute(path: str, folder: Path) -> str:
-    return os.path.normpath(folder / os.path.expanduser(path))
+    return {key: DECLARATIONS[key].with_absolute_paths(value, folder) for key, value in checked.items()}
 
 
 def _explained(error: ValidationError, source: str) -> UsageError:
-    messages, fixes = [], []
+    messages = []
+    fixes = []
     for detail in error.errors():
         key = str(detail["loc"][0])
         name = {"flag": flag_for(key), "environment": f"RUNNER_{key.upper()}"}.get(source, f"{key} in {source}")
@@ -140,16 +127,14 @@ def _explained(error: ValidationError, source: str) -> UsageError:
             messages.append(f"{name} is not a setting")
             fixes.append(_fix_for_unknown(key, detail["input"]))
             continue
-        cause, _, fix = detail["msg"].removeprefix("Value error, ").rpartition("; ")
-        if not cause:
-            cause, fix = f"{fix[0].lower()}{fix[1:]}, not {detail['input']!r}", f"correct {name}"
-        messages.append(f"{name}: {cause}")
-        fixes.append(fix)
+        invalid = InvalidValue.of(detail, f"correct {name}")
+        messages.append(f"{name}: {invalid.cause}")
+        fixes.append(invalid.fix)
     return UsageError("bad_option" if source == "flag" else "bad_config", "; ".join(messages), "; ".join(fixes))
 
 
 def _fix_for_unknown(key: str, value: object) -> str:
-    if key in _NEVER_KEYS:
+    if key in _FLAGS_ONLY:
         return f"remove it, and type --{key.replace('_', '-')} for the runs that need it"
     if close := difflib.get_close_matches(key.lower(), list(Settings.model_fields), n=1):
         return f"rename it to {close[0]}"

@@ -10,6 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from runner.config.files import read_text
+from runner.config.invalid import InvalidValue
 from runner.config.settings import Settings
 from runner.errors import UsageError
 from runner.text import one_line
@@ -67,10 +68,8 @@ class _Policy:
             try:
                 value = Settings(**{setting: value}).model_dump()[setting]
             except ValidationError as error:
-                cause, _, fix = error.errors()[0]["msg"].removeprefix("Value error, ").rpartition("; ")
-                if not cause:
-                    cause, fix = f"{fix[0].lower()}{fix[1:]}, not {value!r}", "correct it"
-                raise self._error(f"{self._places[key]}: {cause}", fix) from None
+                invalid = InvalidValue.of(error.errors()[0], "correct it")
+                raise self._error(f"{self._places[key]}: {invalid.cause}", invalid.fix) from None
             found[setting] = found.get(setting, []) + value if isinstance(value, list) else value
         return found
 

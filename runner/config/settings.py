@@ -1,187 +1,239 @@
-"""Every setting that a flag, a `RUNNER_<KEY>` variable or a config file can give."""
+"""Every setting that a flag, a `RUNNER_<KEY>` variable or a config file can give.
 
-import os
-import re
-from typing import Annotated, Literal
-from urllib.parse import urlsplit
+To add one: declare it here, use it, give it a line in docs/reference/config.md, and run `make schemas`.
+"""
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from typing import Annotated
 
+from pydantic import ConfigDict, Field
+
+from runner.config import values
+from runner.config.declaration import Command, Trust, declarations_of, setting
+from runner.config.help_groups import HelpGroup
+from runner.config.values import AuthMode as AuthMode
+from runner.config.values import Guard as Guard
+from runner.config.values import Posture as Posture
+from runner.config.values import Text as Text
+from runner.config.values import Texts as Texts
 from runner.models import Model
-from runner.units import MIB, parse_duration, parse_size
+
+# `apply` is here for `apply --verify`, which also carries these settings over from the run that it applies.
+_RUN_SETUP: tuple[Command, ...] = ("check", "prepare", "apply")
+_RUN_CHECKS: tuple[Command, ...] = ("check", "apply")
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str | os.PathLike) else value
+def _always(value: str) -> bool:
+    return True
 
 
-def _spelled(value: object) -> object:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+def _has_slash(value: str) -> bool:
+    return "/" in value
 
 
-def _plain_text(value: str) -> str:
-    if not value.strip():
-        raise ValueError("it is empty; give a value, or leave it out")
-    if "\0" in value:
-        raise ValueError("it holds a NUL character; remove that")
-    return value
+def _is_profile_file(value: str) -> bool:
+    return value not in ("default", "unconfined")
 
 
-def _variable(value: str) -> str:
-    name = value.partition("=")[0]
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError(f"{name!r} is not a variable's name; write NAME or NAME=VALUE")
-    return value
-
-
-def _glob(value: str) -> str:
-    from pathspec import GitIgnoreSpec
-
-    try:
-        GitIgnoreSpec.from_lines([value])
-    except (ValueError, re.error):
-        raise ValueError(f"{value!r} is not a pattern; write it as in .gitignore, like requirements/*.txt") from None
-    return value
-
-
-def _base_url(value: str) -> str:
-    parts = urlsplit(value)
-    if parts.username or parts.query or parts.fragment:
-        raise ValueError("it holds a user name or a query, which would enter the record; give the base URL alone")
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError(f"{value!r} is not a base URL; write it like https://gateway.example.com/v1")
-    return value.rstrip("/")
-
-
-def _secret_url(value: str) -> str:
-    if not re.fullmatch(r"https?://[^\s/?#]+\S*", value):
-        raise ValueError("it is not an http or https URL; write it like https://hooks.example.com/abc")
-    return value
-
-
-def _version(value: str) -> str:
-    if not re.fullmatch(r"\d+\.\d+\.\d+(-?[a-z]+\.?\d+)?", value):
-        raise ValueError(f"{value!r} is not an exact version; write it like 0.169.0")
-    return value
-
-
-def _enough_memory(size: int) -> int:
-    if size < 16 * MIB:
-        raise ValueError(f"{size} bytes is too little to start a guest; write it with a unit, like 512m or 4g")
-    return size
-
-
-def _enough_disk(size: int) -> int:
-    if size < MIB:
-        raise ValueError(f"{size} bytes is too little to work in; write it with a unit, like 500m or 5g")
-    return size
-
-
-_NUMBER_OR_TEXT = WithJsonSchema({"type": ["string", "number"]})
-Text = Annotated[str, BeforeValidator(_spelled), AfterValidator(_plain_text)]
-Texts = Annotated[list[Text], BeforeValidator(_listed)]
-Duration = Annotated[float, BeforeValidator(parse_duration), _NUMBER_OR_TEXT]
-Deadline = Annotated[Duration, Field(gt=0)]
-Memory = Annotated[int, BeforeValidator(parse_size), AfterValidator(_enough_memory), _NUMBER_OR_TEXT]
-Disk = Annotated[int, BeforeValidator(parse_size), AfterValidator(_enough_disk), _NUMBER_OR_TEXT]
-Guard = Literal["read_only_root", "no_new_privileges", "drop_capabilities", "seccomp"]
-AuthMode = Literal["copy", "lease", "broker", "none"]
-Posture = Literal["outer", "workspace-write"]
-
-
+# fmt: off
 class Settings(Model):
     """The keys of `runner.toml`. Each is also a flag of `runner start`."""
 
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, title="runner.toml")
+    model_config = ConfigDict(extra="forbid", frozen=True, title="runner.toml")
 
-    model: Text | None = None
-    """The model. Default: the one in your Codex config."""
-    effort: Text | None = None
-    """Reasoning effort. Default: the one in your Codex config."""
-    allow_empty: bool = False
-    """Accept a result that changes nothing."""
-    attempts: Annotated[int, Field(ge=1, le=100)] = 1
-    """How often the agent may try. Failed checks and a bad handoff go back to it."""
-    web_search: bool = False
-    """Turn on Codex's web search, which runs on the server and so passes no network rule."""
+    model: Text | None = setting(
+        None, "The model. Default: the one in your Codex config.",
+        trust=Trust.HARMLESS, group=HelpGroup.MAIN,
+    )
+    effort: Text | None = setting(
+        None, "The model's reasoning effort. Default: the one in your Codex config.",
+        trust=Trust.HARMLESS, group=HelpGroup.AGENT,
+    )
+    allow_empty: bool = setting(
+        False, "Accept a result that changes nothing.",
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.AGENT,
+    )
+    attempts: Annotated[int, Field(ge=1, le=100)] = setting(
+        1, "How many times the agent may try. After a failure, it is told what went wrong.",
+        trust=Trust.LOWER_ONLY, group=HelpGroup.MAIN, metavar="N",
+    )
+    web_search: bool = setting(
+        False, "Turn on Codex's web search. It runs on OpenAI's servers, so the allowed hosts do not limit it.",
+        trust=Trust.PRIVATE, group=HelpGroup.ACCESS,
+    )
 
-    ro: Texts = []
-    """Paths that the guest may read, at their host paths."""
-    allow_host: Texts = []
-    """HOST[:PORT] that the agent and the checks may reach. `*.example.com` covers subdomains."""
-    env: Annotated[list[Annotated[Text, AfterValidator(_variable)]], BeforeValidator(_listed)] = []
-    """NAME or NAME=VALUE to set in the guest."""
-    codex_config: Texts = []
-    """KEY from your Codex config, or KEY=VALUE, for the guest's Codex."""
-    instructions: Texts = []
-    """Files of standing instructions for the agent, such as ~/.codex/AGENTS.md."""
-    skill: Texts = []
-    """Your Codex skills for the agent, by name or folder."""
-    model_url: Annotated[str, AfterValidator(_base_url)] | None = None
-    """A Responses API base URL, as the host sees it. It receives the login's token."""
+    ro: Texts = setting(
+        [], "A file or folder to mount read-only, at the same path as on the host.",
+        trust=Trust.PRIVATE, also=_RUN_SETUP, group=HelpGroup.ACCESS, metavar="PATH", is_path=_always,
+    )
+    allow_host: Texts = setting(
+        [], "A host that the agent and the checks may reach. `*.example.com` covers subdomains.",
+        trust=Trust.NEEDS_TRUST, also=_RUN_CHECKS, group=HelpGroup.ACCESS, metavar="HOST[:PORT]",
+    )
+    env: values.Variables = setting(
+        [], "A variable to set in the sandbox. With no value, it gets the one that it has here.",
+        trust=Trust.PRIVATE, also=("prepare", "apply"), group=HelpGroup.ACCESS, metavar="NAME[=VALUE]",
+    )
+    codex_config: Texts = setting(
+        [], "A Codex config key to set. With no value, it gets the one in your Codex config.",
+        trust=Trust.PRIVATE, group=HelpGroup.AGENT, metavar="KEY[=VALUE]",
+    )
+    instructions: Texts = setting(
+        [], "A file of instructions for the agent, such as ~/.codex/AGENTS.md.",
+        trust=Trust.PRIVATE, group=HelpGroup.AGENT, metavar="PATH", is_path=_always,
+    )
+    skill: Texts = setting(
+        [], "One of your Codex skills to give the agent, by name or folder.",
+        trust=Trust.PRIVATE, group=HelpGroup.AGENT, is_path=_has_slash,
+    )
+    model_url: values.BaseUrl | None = setting(
+        None, "The base URL of a Responses API, as the host sees it. Your login's token is sent there.",
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.LOGIN, metavar="URL",
+    )
 
-    auth: AuthMode = "copy"
-    """What the guest holds of your login: copy, lease, broker or none."""
-    max_requests: Annotated[int, Field(ge=1)] | None = None
-    """With `--auth broker`, the most model requests. Default: 200 for an untrusted run."""
-    backend_auth: bool = False
-    """With `--auth none`, let sbx add the OpenAI secret that it stores itself."""
-    lock_wait: Duration = 600
-    """How long to wait for a login or a workspace that is in use."""
+    auth: AuthMode = setting(
+        "copy", "How the agent gets your login: copy, lease, broker or none.",
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.LOGIN, metavar="MODE",
+    )
+    max_requests: Annotated[int, Field(ge=1)] | None = setting(
+        None, "With `--auth broker`, how many model requests are allowed. Default: 200 for an untrusted run.",
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.LOGIN, metavar="N",
+    )
+    backend_auth: bool = setting(
+        False, "With `--auth none`, let sbx add the OpenAI secret that it stores itself.",
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.LOGIN,
+    )
+    lock_wait: values.Duration = setting(
+        600, "How long to wait for a login, a folder or a set-up that another run is using.",
+        trust=Trust.NEEDS_TRUST, also=("prepare", "apply", "auth refresh"), group=HelpGroup.LIMITS, metavar="TIME",
+    )
 
-    setup: Texts = []
-    """Commands that install what the agent and the checks need. They run with no login."""
-    setup_inputs: Annotated[list[Annotated[Text, AfterValidator(_glob)]], BeforeValidator(_listed)] = []
-    """Paths that set-up depends on, as gitignore patterns. Other commits reuse its result while these are unchanged."""
-    reuse_setup: bool = True
-    """Use stored environments, and the downloads of earlier set-ups. It is on by default."""
-    setup_allow_host: Texts = []
-    """HOST[:PORT] that set-up may reach."""
-    verify: Texts = []
-    """Checks that the host runs on the result commit, in a fresh sandbox."""
-    protect: Texts = []
-    """Paths that must not change, as gitignore patterns."""
+    setup: Texts = setting(
+        [], "A command that installs what the work needs. It runs first, with no login.",
+        trust=Trust.HARMLESS, also=_RUN_SETUP, group=HelpGroup.MAIN, metavar="CMD",
+    )
+    # Wrong inputs can spoil a verdict, but no more than the `setup` and `verify` beside them can.
+    setup_inputs: values.Globs = setting(
+        [], "Files that set-up depends on, as a gitignore pattern. Its result is reused until they change.",
+        trust=Trust.HARMLESS, also=_RUN_SETUP, group=HelpGroup.SETUP, metavar="GLOB", flag="--setup-input",
+    )
+    reuse_setup: bool = setting(
+        True, "Reuse the results and downloads of earlier set-ups. Default: on.",
+        trust=Trust.NEEDS_TRUST, also=("apply",), group=HelpGroup.SETUP,
+    )
+    setup_allow_host: Texts = setting(
+        [], "A host that set-up may reach.",
+        trust=Trust.NEEDS_TRUST, also=_RUN_SETUP, group=HelpGroup.SETUP, metavar="HOST[:PORT]",
+    )
+    verify: Texts = setting(
+        [], "A check that must pass, such as your tests. It runs in a fresh sandbox.",
+        trust=Trust.HARMLESS, also=("check",), group=HelpGroup.MAIN, metavar="CMD",
+    )
+    protect: Texts = setting(
+        [], "Files that the agent must not change, as a gitignore pattern.",
+        trust=Trust.HARMLESS, group=HelpGroup.SETUP, metavar="GLOB",
+    )
 
-    timeout: Deadline = 1800
-    """The agent's deadline, for all attempts together."""
-    idle_timeout: Deadline = 600
-    """How long the agent may stay silent."""
-    setup_timeout: Deadline = 900
-    """The deadline for all set-up commands together."""
-    verify_timeout: Deadline = 900
-    """The deadline for all checks together."""
-    memory: Memory | None = None
-    """The guest's memory limit. Default: three quarters of the host's."""
-    cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = None
-    """How many CPUs the guest may use. Default: all."""
-    disk: Disk | None = None
-    """How much a guest may add to its workspace and its home. Default: no limit."""
+    timeout: values.Deadline = setting(
+        1800, "The agent's time limit, for all attempts together.",
+        trust=Trust.LOWER_ONLY, group=HelpGroup.MAIN, metavar="TIME",
+    )
+    idle_timeout: values.Deadline = setting(
+        600, "How long the agent may go without output.",
+        trust=Trust.LOWER_ONLY, group=HelpGroup.LIMITS, metavar="TIME",
+    )
+    setup_timeout: values.Deadline = setting(
+        900, "The time limit for all set-up commands together.",
+        trust=Trust.LOWER_ONLY, also=_RUN_SETUP, group=HelpGroup.LIMITS, metavar="TIME",
+    )
+    verify_timeout: values.Deadline = setting(
+        900, "The time limit for all checks together.",
+        trust=Trust.LOWER_ONLY, also=_RUN_CHECKS, group=HelpGroup.LIMITS, metavar="TIME",
+    )
+    memory: values.Memory | None = setting(
+        None, "The sandbox's memory limit. Default: three quarters of the host's.",
+        trust=Trust.LOWER_ONLY, also=_RUN_SETUP, group=HelpGroup.LIMITS, metavar="SIZE",
+    )
+    cpus: values.Cpus | None = setting(
+        None, "How many CPUs the sandbox may use. Default: all.",
+        trust=Trust.LOWER_ONLY, also=_RUN_SETUP, group=HelpGroup.LIMITS, metavar="N",
+    )
+    disk: values.Disk | None = setting(
+        None, "How much a sandbox may add to its workspace and its home folder. Default: no limit.",
+        trust=Trust.LOWER_ONLY, also=_RUN_SETUP, group=HelpGroup.LIMITS, metavar="SIZE",
+    )
 
-    policy: Text | None = None
-    """A YAML policy file. Only flags beat what it sets, and `runner.toml` may not name one."""
-    seccomp: Text = "default"
-    """The system call filter: default, unconfined, or the path of a JSON profile for Docker and Podman."""
-    require: Annotated[list[Guard], BeforeValidator(_listed)] = []
-    """Refuse a back end that lacks this guard: read_only_root, no_new_privileges, drop_capabilities or seccomp."""
-    region: Texts = []
-    """Where the guest is to run, the first choice first. A back end without regions records it as not enforced."""
+    policy: Text | None = setting(
+        None, "A YAML policy file. Only flags override it.",
+        trust=Trust.NEEDS_TRUST, also=_RUN_SETUP, group=HelpGroup.SANDBOX, metavar="FILE", is_path=_always,
+    )
+    seccomp: Text = setting(
+        "default", "The system call filter: default, unconfined, or a JSON profile's path for Docker and Podman.",
+        trust=Trust.NEEDS_TRUST, also=_RUN_SETUP, group=HelpGroup.SANDBOX, metavar="PROFILE", is_path=_is_profile_file,
+    )
+    require: values.Guards = setting(
+        [], "Refuse a back end that lacks this: read_only_root, no_new_privileges, drop_capabilities or seccomp.",
+        trust=Trust.NEEDS_TRUST, also=_RUN_SETUP, group=HelpGroup.SANDBOX, metavar="GUARD",
+    )
+    region: Texts = setting(
+        [], "A region to run in, first choice first. A back end without regions records it as not enforced.",
+        trust=Trust.NEEDS_TRUST, also=_RUN_SETUP, group=HelpGroup.SANDBOX,
+    )
 
-    backend: Text | None = None
-    """bubblewrap, sbx, docker or podman. Default: the first of these that works here."""
-    image: Text | None = None
-    """The guest's image, or an sbx template."""
-    posture: Posture = "outer"
-    """`outer` turns Codex's own sandbox off, since ours is the boundary. `workspace-write` keeps both."""
-    codex: Text | None = None
-    """The Codex program. Default: the one on PATH, else the bundled one."""
-    codex_version: Annotated[str, AfterValidator(_version)] | None = None
-    """Install exactly this Codex into a cache, and use it."""
+    backend: Text | None = setting(
+        None, "bubblewrap, sbx, docker or podman. Default: the first of these that works here.",
+        trust=Trust.NEEDS_TRUST, also=_RUN_SETUP, group=HelpGroup.SANDBOX,
+    )
+    image: Text | None = setting(
+        None, "A container image, or an sbx template.",
+        trust=Trust.NEEDS_TRUST, also=_RUN_SETUP, group=HelpGroup.SANDBOX,
+    )
+    posture: Posture = setting(
+        "outer", "`outer` turns Codex's own sandbox off, since it runs inside ours. `workspace-write` keeps both.",
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.SANDBOX,
+    )
+    codex: Text | None = setting(
+        None, "The Codex program. Default: the one on PATH, else the bundled one.",
+        trust=Trust.NEEDS_TRUST, also=("auth refresh",), group=HelpGroup.AGENT, metavar="PATH", is_path=_has_slash,
+    )
+    codex_version: values.Version | None = setting(
+        None, "Install exactly this version of Codex into a cache, and use it.",
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.AGENT, metavar="VERSION",
+    )
 
-    notify: Annotated[str, AfterValidator(_secret_url)] | None = None
-    """Post the outcome to this URL. It is a secret, so RUNNER_NOTIFY is the better way to give it."""
-    notify_format: Literal["auto", "slack", "json"] = "auto"
-    """auto, slack or json."""
+    notify: values.SecretUrl | None = setting(
+        None, "Post the outcome to this URL. It is a secret, so prefer the variable RUNNER_NOTIFY.",
+        trust=Trust.NEEDS_TRUST, also=("check", "prepare"), group=HelpGroup.NOTIFY, metavar="URL",
+    )
+    notify_format: values.NotifyFormat = setting(
+        "auto", "The format of that post: auto, slack or json.",
+        trust=Trust.NEEDS_TRUST, also=("check", "prepare"), group=HelpGroup.NOTIFY, metavar="FORMAT",
+    )
+# fmt: on
+
+
+DECLARATIONS = declarations_of(Settings)
+
+
+def keys_for(command: Command) -> list[str]:
+    """The settings that a command has flags for."""
+    return [key for key, declared in DECLARATIONS.items() if command in declared.commands]
+
+
+def keys_with(trust: Trust) -> list[str]:
+    return [key for key, declared in DECLARATIONS.items() if declared.trust is trust]
+
+
+def paths_in(settings: Settings) -> list[tuple[str, str]]:
+    """Each file or folder that the settings name, with its key."""
+    return [
+        (key, item)
+        for key, value in settings
+        if value and (is_path := DECLARATIONS[key].is_path)
+        for item in (value if isinstance(value, list) else [value])
+        if is_path(item)
+    ]
 
 
 def flag_for(key: str) -> str:
-    return "--setup-input" if key == "setup_inputs" else f"--{key.replace('_', '-')}"
+    declared = DECLARATIONS.get(key)
+    return (declared and declared.flag) or f"--{key.replace('_', '-')}"

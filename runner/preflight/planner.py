@@ -228,3 +228,6 @@ class Preflight:
             self._versions[agent.name] = version
             program = self._installation.program
             finding.detail = version + (f" at {program}" if program.exists() else ", still to be installed")
+
+
+examine = Preflight

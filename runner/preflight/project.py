@@ -61,19 +61,23 @@ class Project:
             return decode_as_saved(data, str(path))
         return data.decode("utf-8-sig", "surrogateescape")
 
-    def terms(self, layers: Layers | None = None, patterns: list[str] | None = None) -> dict[str, Any]:
+    def terms(
+        self, home: Home | None = None, layers: Layers | None = None, patterns: list[str] | None = None
+    ) -> dict[str, Any]:
         """Trust lapses when any of these changes. A run passes what it has read, lest a file change in between."""
-        terms = (layers or Layers.read(self.folder, {}, self.folder)).needing_trust()
+        terms = (
+            layers or Layers.read(self.folder, {}, self.folder, (home or Home.current()).config_file)
+        ).needing_trust()
         patterns = self.include_patterns() if patterns is None else patterns
         visible = [pattern for pattern in patterns if pattern.strip()]  # stored trust has no hash of a line of tabs
         return terms | ({_INCLUDE_FILE: visible} if visible else {})
 
-    def shown_terms(self) -> dict[str, Any]:
-        terms = self.terms()
+    def shown_terms(self, home: Home) -> dict[str, Any]:
+        terms = self.terms(home)
         return terms | ({"env": [entry.partition("=")[0] for entry in terms["env"]]} if "env" in terms else {})
 
     def grant(self, home: Home) -> trust.Trust:
-        return trust.grant(home, self.key, self.terms(), self.remotes)
+        return trust.grant(home, self.key, self.terms(home), self.remotes)
 
     def revoke(self, home: Home) -> None:
         trust.revoke(home, self.key)

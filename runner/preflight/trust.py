@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runner.agents import registry
+from runner.config.declaration import Trust
 from runner.config.layers import REPOSITORY_FILE, Layers
-from runner.config.settings import Settings
+from runner.config.settings import Settings, keys_with
 from runner.egress.rules import HostRule
 from runner.errors import Refusal, UsageError
 from runner.preflight.project import Ask, Project
@@ -20,8 +21,7 @@ from runner.workspace.risky_changes import covered_by
 from runner.workspace.source import Source
 
 UNTRUSTED_MAX_REQUESTS = 200
-# What is the user's own. An untrusted run gets it only when it is typed for that run.
-_PRIVATE_KEYS = ("env", "ro", "skill", "instructions", "codex_config", "web_search")
+_PRIVATE_KEYS = keys_with(Trust.PRIVATE)
 _SAFE_WAYS = "`runner check --base REF`, which runs no agent, or `runner start --untrusted --auth broker`"
 
 
@@ -42,7 +42,11 @@ class TrustDecision:
         cls, request: Request, project: Project | None, source: Source | None, home: Home, ask: Ask | None
     ) -> "TrustDecision":
         covers_project = project and (source is None or source.root == project.folder)
-        decision = cls(Layers.read(project.folder if project and covers_project else None, request.flags, request.cwd))
+        decision = cls(
+            Layers.read(
+                project.folder if project and covers_project else None, request.flags, request.cwd, home.config_file
+            )
+        )
         if project and not covers_project and (project.folder / REPOSITORY_FILE).exists():
             decision.warnings.append(
                 f"{project.folder / REPOSITORY_FILE} is not read, since it is outside the workspace"
@@ -53,7 +57,7 @@ class TrustDecision:
             config = decision._config_hash(project, source)
             decision.trusted_config = config if request.trusted or config == request.trusted_config else None
         if project and not decision.trusted_config:
-            terms = project.terms(decision.layers if covers_project else None, decision.include_patterns)
+            terms = project.terms(home, decision.layers if covers_project else None, decision.include_patterns)
             decision._weigh(request, project, source, terms, home, ask)
         else:
             decision._settle(
@@ -123,7 +127,9 @@ class TrustDecision:
         self.trusted, self._terms_hold = trusted, trusted or terms_hold
         self.settings = self.layers.settle(trusted=self._terms_hold, only_typed=() if trusted else _PRIVATE_KEYS)
         if request.kind != "task":
-            self.settings.auth, self.settings.backend_auth, self.settings.max_requests = "none", False, None
+            self.settings = self.settings.model_copy(
+                update={"auth": "none", "backend_auth": False, "max_requests": None}
+            )
 
     def _needs_trust(self, request: Request) -> bool:
         auth, typed = self.settings.auth, self.layers.origin("auth") == "flag"
@@ -138,7 +144,7 @@ class TrustDecision:
         if not self.trusted:
             self._limit_untrusted(request)
         agent = registry.load(request.agent)
-        settings = self.settings = agent.with_user_defaults(settings)
+        settings = self.settings = agent.with_user_defaults(self.settings)
         covered_by(settings.protect, [])
         for host in (*settings.allow_host, *settings.setup_allow_host):
             HostRule.parse(host)
@@ -165,4 +171,9 @@ class TrustDecision:
         if settings.web_search and (request.untrusted or settings.auth == "broker"):
             raise UsageError("bad_option", "an untrusted run may not search the web", "leave out --web-search")
         if settings.auth == "broker":
-            settings.max_requests = settings.max_requests or UNTRUSTED_MAX_REQUESTS
+            self.settings = settings.model_copy(
+                update={"max_requests": settings.max_requests or UNTRUSTED_MAX_REQUESTS}
+            )
+
+
+decide_trust = TrustDecision.of

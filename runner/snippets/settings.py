@@ -7,11 +7,12 @@ snippet its mounts, variables and hosts.
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict, cast
 
-from runner.config.files import read_table, user_file
+from runner.config.files import read_table
 from runner.errors import UsageError
 from runner.sandbox.protocol import Limits
+from runner.store.home import Home
 from runner.units import GIB, MIB, parse_duration, parse_size
 
 StrPath = str | os.PathLike[str]
@@ -66,13 +67,13 @@ class SnippetSettings(NamedTuple):
     image: str | None
 
 
-def settle(options: Options) -> SnippetSettings:
+def settle(options: Options, home: Home | None = None) -> SnippetSettings:
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         fix = f"the options are: {', '.join(Options.__annotations__)}"
         raise UsageError("bad_option", f"there is no option named {unknown[0]!r}", fix)
     typed: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
     typed |= {key: _amount(key, value) for key, value in typed.items() if key in _AMOUNTS}
-    configured = _configured()
+    configured = _configured((home or Home.current()).config_file)
     given = configured | _policy(typed.get("policy", configured.get("policy"))) | typed
     chosen: dict[str, Any] = _DEFAULTS | given
     if chosen["scan"] not in _SCAN_MODES:
@@ -115,8 +116,8 @@ def _amount(key: str, value: object) -> float:
     return amount
 
 
-def _configured() -> dict[str, Any]:
-    file, found = user_file(), {}
+def _configured(file: Path) -> dict[str, Any]:
+    found = {}
     table = read_table(file)
     for key in ("backend", "image", "policy"):
         if value := os.environ.get(f"RUNNER_{key.upper()}"):
@@ -144,3 +145,8 @@ def _path(flag: str, path: StrPath) -> Path:
     if not os.fspath(path) or "\0" in os.fspath(path):
         raise UsageError("bad_option", f"{flag}: {path!r} is no path", "give a path, or leave it out")
     return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def from_serve(flags: dict[str, Any]) -> Options:
+    """Those flags of `runner serve` that hold for its snippets too."""
+    return cast(Options, {key: flags[key] for key in ("backend", "image", "policy", "memory", "cpus") if key in flags})

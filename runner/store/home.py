@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import platformdirs
@@ -20,11 +20,24 @@ _handed_out: set[str] = set()
 @dataclass(frozen=True)
 class Home:
     root: Path
+    config_folder: Path | None = field(default=None, compare=False)
+    """Default: ``root``."""
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "Home":
+        """The home that `RUNNER_HOME` would give, if it named this folder."""
+        folder = Path(path).expanduser().absolute()
+        return cls(folder.resolve(), config_folder=folder)
 
     @classmethod
     def current(cls) -> "Home":
-        chosen = os.environ.get("RUNNER_HOME")
-        return cls((Path(chosen).expanduser() if chosen else platformdirs.user_state_path("runner")).resolve())
+        if chosen := os.environ.get("RUNNER_HOME"):
+            return cls.at(chosen)
+        return cls(platformdirs.user_state_path("runner").resolve(), platformdirs.user_config_path("runner"))
+
+    @property
+    def config_file(self) -> Path:
+        return (self.config_folder or self.root) / "config.toml"
 
     @property
     def runs(self) -> Path:

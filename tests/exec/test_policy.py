@@ -14,7 +14,7 @@ from runner.units import GIB
 from tests.backends.test_conformance import echo_server
 
 # The manual's example, which has every key.
-WHOLE = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.DOTALL)[1]
+WHOLE = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/reference/policy.md").read_text(), re.DOTALL)[1]
 ENGINES = pytest.mark.parametrize("backend", ["bubblewrap", "docker"], indirect=True)
 GUARDS = "grep -E 'CapBnd|NoNewPrivs|Seccomp:' /proc/self/status | tr -d '\\t\\n'; touch /x 2>/dev/null || echo ' ro'"
 GUARDED = "CapBnd:0000000000000000NoNewPrivs:1Seccomp:2 ro"

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from evals.rig import ROOT
-from runner.api import Options
+from runner.config.keywords import Options
 from runner.config.layers import Layers
 from runner.config.settings import Settings
 from runner.config.task import TASK_LIMIT, read_task
@@ -58,7 +58,7 @@ def test_a_task_past_the_limit_is_refused():
 
 def test_the_python_call_and_the_docs_know_every_setting():
     assert Options.__annotations__.keys() == Settings.model_fields.keys()
-    page = (ROOT / "docs/config.md").read_text()
+    page = (ROOT / "docs/reference/config.md").read_text()
     assert [key for key in Settings.model_fields if f"`{key}`" not in page] == []
 
 

@@ -1,0 +1,54 @@
+"""The settings as keyword arguments, for type checkers."""
+
+import os
+from collections.abc import Sequence
+from typing import TypedDict
+
+from runner.config.values import AuthMode, Guard, NotifyFormat, Posture
+
+StrPath = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    """The settings of `runner.toml`. A duration is seconds, or text such as ``"10m"``."""
+
+    model: str
+    effort: str
+    allow_empty: bool
+    attempts: int
+    web_search: bool
+    ro: Sequence[StrPath]
+    allow_host: Sequence[str]
+    env: Sequence[str]
+    codex_config: Sequence[str]
+    instructions: Sequence[StrPath]
+    skill: Sequence[StrPath]
+    model_url: str
+    auth: AuthMode
+    max_requests: int
+    backend_auth: bool
+    lock_wait: float | str
+    setup: Sequence[str]
+    setup_inputs: Sequence[str]
+    reuse_setup: bool
+    setup_allow_host: Sequence[str]
+    verify: Sequence[str]
+    protect: Sequence[str]
+    timeout: float | str
+    idle_timeout: float | str
+    setup_timeout: float | str
+    verify_timeout: float | str
+    memory: int | str
+    cpus: float
+    disk: int | str
+    policy: StrPath
+    seccomp: StrPath
+    require: Sequence[Guard]
+    region: Sequence[str]
+    backend: str
+    image: str
+    posture: Posture
+    codex: StrPath
+    codex_version: str
+    notify: str
+    notify_format: NotifyFormat
