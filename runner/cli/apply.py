@@ -8,14 +8,14 @@ from typing import Annotated
 import typer
 
 from runner.cli import options
+from runner.cli.diff import find_record
 from runner.cli.live import progress
 from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, say_rows
-from runner.cli.runs import find_run
 from runner.config.settings import flag_for
 from runner.errors import UsageError
-from runner.review.apply.flow import Applied, ApplyOptions, apply_result
+from runner.process import Cancellation, cancelled_by_signals
+from runner.review.apply import Applied, ApplyOptions, apply_result
 from runner.store.home import Home
-from runner.store.records import read_record
 from runner.text import counted, some_of
 
 _FOR_VERIFY = (
@@ -46,7 +46,7 @@ def apply(
     if not verify and (misplaced := [*flags, *(["trusted"] if trusted else [])]):
         raise UsageError("bad_option", f"{flag_for(misplaced[0])} applies only to --verify", "add --verify")
     home = Home.current()
-    record = read_record(find_run(run))
+    record = find_record(run)
     chosen = ApplyOptions(
         squash=squash,
         message=message,
@@ -58,8 +58,16 @@ def apply(
         interactive=is_terminal(sys.stdin) and is_terminal(sys.stderr),
     )
     # Plain lines, since a moving one would draw over a prompt for the signing key's passphrase.
-    with progress(plain=True) as listener:
-        applied = apply_result(home, record, Path.cwd(), chosen, listener, lambda line: say(f"  {line}", err=True))
+    with progress(plain=True) as listener, cancelled_by_signals(cancellation := Cancellation()):
+        applied = apply_result(
+            record,
+            home,
+            cwd=Path.cwd(),
+            options=chosen,
+            listener=listener,
+            on_line=lambda line: say(f"  {line}", err=True),
+            cancellation=cancellation,
+        )
     if as_json:
         say_json(asdict(applied))
     else:

@@ -11,9 +11,10 @@ import typer
 from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, write
 from runner.cli.runs import find_run
 from runner.errors import UsageError
+from runner.models import RunRecord
 from runner.review.diff import patch_of
 from runner.review.patches import FilePatch, parse_patch, totals
-from runner.store.records import Document, read_record
+from runner.store.records import load_record
 from runner.text import printable, storable
 
 Line = Iterable[tuple[str, str]]
@@ -36,28 +37,31 @@ def diff(
         raise UsageError("bad_option", "--raw excludes --stat and --json", "leave one out")
     if raw and is_terminal(sys.stdout):
         raise UsageError("bad_option", "--raw would let the patch control this terminal", "send it to a file or a pipe")
-    paths = find_run(run)
-    record = read_record(paths)
-    patch, warnings = patch_of(paths, record, binary=raw)
-    for warning in warnings:
-        say(f"warning: {warning}", err=True)
+    record = find_record(run)
+    patch = patch_of(record, binary=raw)
+    if patch.warning:
+        say(f"warning: {patch.warning}", err=True)
     if raw:
         with contextlib.suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as stream:
-            stream.write(patch)
+            stream.write(patch.data)
         return
-    files = parse_patch(patch)
+    files = parse_patch(patch.data)
     if as_json:
-        found = {key: record[key] for key in ("id", "base_commit", "result_commit", "flagged_files")}
-        text = None if stat else storable(patch.decode(errors="surrogateescape"))
-        say_json({**found, "files": [file.as_json() for file in files], "patch": text})
+        found = record.model_dump(mode="json", include={"id", "base_commit", "result_commit", "flagged_files"})
+        say_json({**found, "files": [file.as_json() for file in files], "patch": None if stat else patch.text})
     elif not files:
-        say(f"Run {record['id']} changed nothing.", err=True)
+        say(f"Run {record.id} changed nothing.", err=True)
     elif stat:
         say_styled(_stat(files, record))
     else:
         say_styled([line] for file in files for line in file.lines)
         if not is_terminal(sys.stdout) and not all(map(_prints_exactly, files)):
             say("warning: binary files and control characters are not shown as they are; --raw is exact", err=True)
+
+
+def find_record(run: str) -> RunRecord:
+    paths = find_run(run)
+    return load_record(paths).model_copy(update={"run_dir": str(paths.evidence)})
 
 
 def say_styled(lines: Iterable[Line]) -> None:
@@ -77,10 +81,11 @@ def _prints_exactly(file: FilePatch) -> bool:
     return not file.binary and all(printable(text) == text for _, text in file.lines)
 
 
-def _stat(files: list[FilePatch], record: Document) -> Iterator[Line]:
-    flagged = {flag["path"]: flag["reason"] for flag in reversed(record["flagged_files"])}
+def _stat(files: list[FilePatch], record: RunRecord) -> Iterator[Line]:
+    flagged = {flag.path: flag.reason for flag in reversed(record.flagged_files)}
     most = max(file.added + file.removed for file in files)
-    width, scale = min(max(len(file.name) for file in files), _WIDEST_NAME), _BAR / max(most, _BAR)
+    width = min(max(len(file.name) for file in files), _WIDEST_NAME)
+    scale = _BAR / max(most, _BAR)
     for file in files:
         plus, minus = (max(round(count * scale), bool(count)) for count in (file.added, file.removed))
         reason = flagged.get(storable(file.path)) or flagged.get(storable(file.old_path or ""))

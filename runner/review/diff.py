@@ -1,28 +1,46 @@
 """A result's patch, in a form that neither the guest's attributes nor the user's diff settings can change."""
 
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import Refusal
-from runner.store.home import RunPaths
-from runner.store.records import Document
+from runner.models import RunRecord
+from runner.text import storable
 from runner.workspace.git import Git, git_version
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.source import Source
 from runner.workspace.stored_result import PATCH_FILE, StoredResult
 
 
-def patch_of(paths: RunPaths, record: Document, *, binary: bool) -> tuple[bytes, list[str]]:
-    """The patch from the base to the result, and any warnings."""
+@dataclass(frozen=True)
+class Patch:
+    data: bytes
+    warning: str | None = None
+    """Set when the commits are gone, and the copy in the run's evidence stands in for them."""
+
+    @property
+    def text(self) -> str:
+        return storable(self.data.decode(errors="surrogateescape"))
+
+
+def diff_text(record: RunRecord) -> str:
+    """What the run changed. Binary files are only named, and bytes that are not UTF-8 are escaped."""
+    return patch_of(record).text
+
+
+def patch_of(record: RunRecord, *, binary: bool = False) -> Patch:
+    """From the base to the result. With ``binary``, `git apply` rebuilds the result from it."""
     result = StoredResult.of(record)
     git_version()
     if result.exists():
-        return _from_git(result, binary), []
+        return Patch(_from_git(result, binary))
     gone = f"{result.git_dir} no longer holds the result"
-    if not (paths.evidence / PATCH_FILE).is_file():
+    stored = Path(record.run_dir, PATCH_FILE)
+    if not stored.is_file():
         raise Refusal("result_gone", gone, "if the repository has moved, move it back")
     warning = f"{gone}, so this is the run's {PATCH_FILE}, which is redacted and capped like a log"
-    return (paths.evidence / PATCH_FILE).read_bytes(), [warning]
+    return Patch(stored.read_bytes(), warning)
 
 
 def _from_git(result: StoredResult, binary: bool) -> bytes:

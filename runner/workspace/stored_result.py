@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import Refusal
+from runner.models import RunRecord
 from runner.outcomes import State
-from runner.store.records import Document
 from runner.workspace.git import Git
 
 PATCH_FILE = "result.patch"
@@ -18,14 +18,14 @@ class StoredResult:
     commit: str
 
     @classmethod
-    def of(cls, record: Document) -> "StoredResult":
-        run_id = record["id"]
-        if record["kind"] != "task":
+    def of(cls, record: RunRecord) -> "StoredResult":
+        run_id = record.id
+        if record.kind != "task":
             raise Refusal("no_result", f"run {run_id} ran no agent, so it has no result", "runner ls")
-        if record["result_commit"]:
-            return cls(Path(record["git_dir"]), record["base_commit"], record["result_commit"])
-        if record["state"] == State.FINISHED:
-            message = f"run {run_id} ended as {record['outcome']}, with no result"
+        if record.git_dir and record.base_commit and record.result_commit:
+            return cls(Path(record.git_dir), record.base_commit, record.result_commit)
+        if record.state == State.FINISHED:
+            message = f"run {run_id} ended as {record.outcome}, with no result"
             raise Refusal("no_result", message, f"runner show {run_id}")
         raise not_finished(record)
 
@@ -35,6 +35,6 @@ class StoredResult:
         return Git.at(self.git_dir).attempt("rev-parse", *commits) is not None
 
 
-def not_finished(record: Document) -> Refusal:
-    fix = f"runner {'wait' if record['state'] == State.RUNNING else 'diagnose'} {record['id']}"
-    return Refusal("not_finished", f"run {record['id']} is {record['state']}, so its result is not final", fix)
+def not_finished(record: RunRecord) -> Refusal:
+    fix = f"runner {'wait' if record.state == State.RUNNING else 'diagnose'} {record.id}"
+    return Refusal("not_finished", f"run {record.id} is {record.state}, so its result is not final", fix)

@@ -15,9 +15,7 @@ def test_each_commit_is_made_again_with_the_users_identity_hooks_and_signature(d
     desk.script(".git/signer", r"cat >/dev/null; printf '\n[GNUPG:] SIG_CREATED ' >&2; echo MADE-UP-SIGNATURE")
     desk.sh("git config commit.gpgSign true; git config gpg.program $PWD/.git/signer")
 
-    done = desk.apply(
-        desk.run["id"], cwd=desk.repo / "sub", env={"GIT_AUTHOR_NAME": "SavedFlags", "GIT_DIR": "/absent"}
-    )
+    done = desk.apply(desk.run["id"], cwd=desk.repo / "sub", env={"GIT_AUTHOR_NAME": "Typed", "GIT_DIR": "/absent"})
 
     assert done.code == 0, done
     assert desk.log("%s|%an|%cn")[1:] == ["Spell two|Typed|Test User", "Spell|Typed|Test User"]

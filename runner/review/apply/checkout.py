@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from runner.errors import Refusal
 from runner.guest_tree import GuestTree
-from runner.store.records import Document
+from runner.models import RunRecord
 from runner.text import one_line, some_of, storable
 from runner.workspace.repository import Repository
 
@@ -20,16 +20,16 @@ _UNDER_WAY = {
 }
 
 
-def repository_for(record: Document, cwd: Path) -> Repository:
+def repository_for(record: RunRecord, cwd: Path) -> Repository:
     try:
         repository = Repository.find(cwd)
     except Refusal as refusal:
         if refusal.code != "no_repository":
             raise
         repository = None
-    if not (repository and repository.checkout and storable(str(repository.common_dir)) == record["git_dir"]):
-        message = f"this is not a checkout of {record['repo']}, to which run {record['id']} belongs"
-        raise Refusal("wrong_repository", message, shlex.join(["cd", record["repo"]]))
+    if not (repository and repository.checkout and storable(str(repository.common_dir)) == record.git_dir):
+        message = f"this is not a checkout of {record.repo}, to which run {record.id} belongs"
+        raise Refusal("wrong_repository", message, shlex.join(["cd", str(record.repo)]))
     return repository
 
 

@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import Refusal, RunnerError, describe
+from runner.models import RunRecord
 from runner.outcomes import Outcome, State
-from runner.process import Cancellation, cancelled_by_signals
+from runner.process import Cancellation
 from runner.progress import Listener
 from runner.review.apply.checkout import Checkout, repository_for
 from runner.review.apply.commits import Committer
 from runner.review.apply.journal import ApplyJournal
 from runner.review.apply.landing import land
+from runner.review.apply.locking import check_not_cancelled
 from runner.review.apply.recovery import sole_apply, work_folder
 from runner.review.apply.settle import Settled, settle
 from runner.review.apply.steps import Steps, squashed_message, starting_point, work_out
 from runner.store.home import Home
-from runner.store.records import Document
 from runner.text import counted, one_line, some_of, storable
 from runner.workspace.as_user import UsersGit
 from runner.workspace.git import GitError, git_version
@@ -62,40 +63,54 @@ class NotApplied(RunnerError):
 
 
 def apply_result(
-    home: Home, record: Document, cwd: Path, options: ApplyOptions, listener: Listener, on_line: Callable[[str], None]
+    record: RunRecord,
+    home: Home,
+    *,
+    cwd: Path,
+    options: ApplyOptions | None = None,
+    listener: Listener | None = None,
+    on_line: Callable[[str], None] = lambda line: None,
+    cancellation: Cancellation | None = None,
 ) -> Applied:
-    """``listener`` follows the checks, and ``on_line`` gets what git and the user's hooks say."""
+    """Commit the result on the branch that is checked out at ``cwd``. Applies in one checkout take turns.
+
+    ``listener`` follows the checks, and ``on_line`` gets what git and the user's hooks say.
+    """
+    options = options or ApplyOptions()
+    cancellation = cancellation or Cancellation()
     result = _result_to_apply(record, options)
     repository = repository_for(record, cwd)
-    with sole_apply(home, repository) as earlier:
+    with sole_apply(home, repository, cancellation) as earlier:
         if earlier:
             on_line(earlier)
         checkout = Checkout.of(repository)
-        applied = Applied(record["id"], storable(checkout.branch), checkout.head)
+        applied = Applied(record.id, storable(checkout.branch), checkout.head)
         applied.warnings += [storable(earlier)] if earlier else []
-        with work_folder(home, checkout, record["id"]) as folder:
+        with work_folder(home, checkout, record.id) as folder:
             steps = _merge(home, record, result, checkout, folder / "merge", options)
             if not steps.steps:
                 return applied
             checkout.check_ready_for(steps.touched)
             if options.verify:
-                applied.check_run = _verify(home, record, checkout, steps.merged, options, listener)
+                check_not_cancelled(cancellation)
+                applied.check_run = _verify(home, record, checkout, steps.merged, options, listener, cancellation)
                 checkout.check_unmoved()
                 checkout.check_ready_for(steps.touched)
             applied.warnings += [*_reminders(record, options), *steps.warnings]
-            _commit(applied, checkout, steps, folder, options, on_line)
+            check_not_cancelled(cancellation)
+            _commit(applied, checkout, steps, folder, options, on_line, cancellation)
     return applied
 
 
 def _merge(
-    home: Home, record: Document, result: StoredResult, checkout: Checkout, folder: Path, options: ApplyOptions
+    home: Home, record: RunRecord, result: StoredResult, checkout: Checkout, folder: Path, options: ApplyOptions
 ) -> Steps:
     repository = checkout.repository
     since = starting_point(home, repository.git, record, result, checkout.head)
     message = options.message or (squashed_message(record) if options.squash else None)
     steps = work_out(repository, folder, record, onto=checkout.head, since=since, message=message)
     if steps.conflicts:
-        if record["base_is_snapshot"]:
+        if record.base_is_snapshot:
             # The likely cause is then work that the snapshot has, and the branch does not have yet.
             checkout.check_ready_for(changes(repository.git, since, result.commit))
         raise _conflict(checkout, steps.conflicts, since, result)
@@ -109,38 +124,33 @@ def _commit(
     folder: Path,
     options: ApplyOptions,
     on_line: Callable[[str], None],
+    cancellation: Cancellation,
 ) -> None:
     repository = checkout.repository
-    with cancelled_by_signals(cancellation := Cancellation()):
-        git = UsersGit(
-            checkout.root, interactive=options.interactive, should_stop=lambda: bool(cancellation.signal_number)
-        )
-        journal = ApplyJournal.begin(repository, applied.id, checkout.branch, checkout.head)
-        failure = None
-        try:
-            committer = Committer(repository, git, steps, hooks=options.hooks, on_line=on_line)
-            commits = committer.make_commits(checkout.branch, folder / "commits")
-            land(checkout, journal, committer.git, commits[-1], on_line)
-        except (RunnerError, OSError) as error:
-            failure = error
-        finally:
-            settled = settle(journal)
-        if failure and not settled.applied:
-            raise _explained(failure, settled, cancellation)
-        applied.commits = commits
-        applied.changed_files = [storable(path) for path in changes(repository.git, checkout.head, commits[-1])]
-        applied.skipped_hooks = committer.skipped_hooks
-        if settled.checked_out:
-            committer.run_post_commit()
-        applied.warnings += committer.warnings
-        applied.warnings += map(storable, settled.notes if settled.checked_out else [settled.summary])
+    git = UsersGit(checkout.root, interactive=options.interactive, should_stop=lambda: bool(cancellation.signal_number))
+    journal = ApplyJournal.begin(repository, applied.id, checkout.branch, checkout.head)
+    failure = None
+    try:
+        committer = Committer(repository, git, steps, hooks=options.hooks, on_line=on_line)
+        commits = committer.make_commits(checkout.branch, folder / "commits")
+        land(checkout, journal, committer.git, commits[-1], on_line)
+    except (RunnerError, OSError) as error:
+        failure = error
+    finally:
+        settled = settle(journal)
+    if failure and not settled.applied:
+        raise _explained(failure, settled, cancellation)
+    applied.commits = commits
+    applied.changed_files = [storable(path) for path in changes(repository.git, checkout.head, commits[-1])]
+    applied.skipped_hooks = committer.skipped_hooks
+    if settled.checked_out:
+        committer.run_post_commit()
+    applied.warnings += committer.warnings
+    applied.warnings += map(storable, settled.notes if settled.checked_out else [settled.summary])
 
 
 def _explained(failure: RunnerError | OSError, settled: Settled, cancellation: Cancellation) -> RunnerError:
-    if cancellation.signal_number:
-        stopped = RunnerError("cancelled", f"stopped; {settled.summary}")
-        stopped.exit_code = 128 + cancellation.signal_number
-        return stopped
+    check_not_cancelled(cancellation, settled.summary)
     if isinstance(failure, OSError):
         return RunnerError("commit_failed", f"{describe(failure)}; {settled.summary}", "mend that, and apply it again")
     if isinstance(failure, GitError):
@@ -148,20 +158,21 @@ def _explained(failure: RunnerError | OSError, settled: Settled, cancellation: C
     return type(failure)(failure.code, f"{failure.message}; {settled.summary}", failure.fix)
 
 
-def _result_to_apply(record: Document, options: ApplyOptions) -> StoredResult:
-    run_id, result = record["id"], StoredResult.of(record)
-    if record["state"] != State.FINISHED:
+def _result_to_apply(record: RunRecord, options: ApplyOptions) -> StoredResult:
+    run_id = record.id
+    result = StoredResult.of(record)
+    if record.state != State.FINISHED:
         raise not_finished(record)
-    if record["workspace"] == "directory":
-        message = f"run {run_id} worked in place, so its edits are in {record['repo']} already"
+    if record.workspace == "directory":
+        message = f"run {run_id} worked in place, so its edits are in {record.repo} already"
         raise Refusal("nothing_to_apply", message, f"runner diff {run_id}")
-    if record["workspace"] == "scratch":
+    if record.workspace == "scratch":
         message = f"run {run_id} started from an empty folder, so it belongs to no repository"
         raise Refusal("wrong_repository", message, f"runner diff {run_id} --raw | git apply")
-    if not record["changed_files"]:
+    if not record.changed_files:
         raise Refusal("nothing_to_apply", f"run {run_id} changed nothing", f"runner show {run_id}")
-    if record["exit_code"] != 0 and not options.allow_failed:
-        message = f"run {run_id} ended as {record['outcome']}: {one_line(record['reason'] or '', 300)}"
+    if record.exit_code != 0 and not options.allow_failed:
+        message = f"run {run_id} ended as {record.outcome}: {one_line(record.reason or '', 300)}"
         raise Refusal("result_failed", message, f"to take it all the same: runner apply {run_id} --allow-failed")
     git_version()
     if not result.exists():
@@ -181,12 +192,18 @@ def _conflict(checkout: Checkout, paths: list[str], since: str, result: StoredRe
 
 
 def _verify(
-    home: Home, record: Document, checkout: Checkout, merged: str, options: ApplyOptions, listener: Listener
+    home: Home,
+    record: RunRecord,
+    checkout: Checkout,
+    merged: str,
+    options: ApplyOptions,
+    listener: Listener | None,
+    cancellation: Cancellation,
 ) -> str:
-    from runner.review.apply.recheck import recheck, request_for  # late: it brings in the whole lifecycle
+    from runner.review.apply.recheck import recheck, request_for  # late: it brings in the whole pipeline
 
     request = request_for(home, record, checkout.root, merged, options.settings, options.trusted)
-    checked = recheck(home, request, listener)
+    checked = recheck(home, request, listener, cancellation)
     if checked.outcome is not Outcome.VERIFIED:
         message = f"on the merged tree, {checked.reason}; the checkout is untouched"
         error = NotApplied(str(checked.outcome), message, f"runner report {checked.id}", {"check_run": checked.id})
@@ -195,16 +212,16 @@ def _verify(
     return checked.id
 
 
-def _reminders(record: Document, options: ApplyOptions) -> list[str]:
+def _reminders(record: RunRecord, options: ApplyOptions) -> list[str]:
     reminders = []
-    if record["outcome"] != Outcome.VERIFIED and not options.verify:
-        reminders.append(f"the run ended as {record['outcome']}, so no check vouches for this result")
-    if not record["trusted"]:
+    if record.outcome != Outcome.VERIFIED and not options.verify:
+        reminders.append(f"the run ended as {record.outcome}, so no check vouches for this result")
+    if not record.trusted:
         reminders.append("the run was untrusted, so a stranger's code may have steered this result")
     for kinds, words in (
         (("runs_on_host",), "these changed files can run on your machine"),
         (("not_saved", "submodule"), "work in these paths may be missing from the result"),
     ):
-        if paths := [flag["path"] for flag in record["flagged_files"] if flag["kind"] in kinds]:
+        if paths := [flag.path for flag in record.flagged_files if flag.kind in kinds]:
             reminders.append(f"{words}: {some_of(paths)}")
     return reminders

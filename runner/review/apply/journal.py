@@ -52,7 +52,6 @@ class ApplyJournal:
         remove_tree(folder)
         state = ApplyState(run_id, branch, old_commit, secrets.token_hex(8))
         journal = cls(repository, Journal(folder / "journal.jsonl"), state)
-        journal.remember("runner", os.getpid())
         try:
             private_folder(folder)
             journal.folder.mkdir()

@@ -8,10 +8,10 @@ from runner.errors import UsageError
 from runner.models import RunRecord
 from runner.preflight.planner import Preflight
 from runner.preflight.request import Request, SavedFlags
+from runner.process import Cancellation
 from runner.progress import Listener
 from runner.runs.supervisor import execute_plan
 from runner.store.home import Home
-from runner.store.records import Document
 
 # What shapes a sandbox for checks. The rest of what was typed for the run was for its agent.
 _CARRIED_OVER = (
@@ -21,32 +21,34 @@ _CARRIED_OVER = (
 )
 
 
-def request_for(home: Home, record: Document, root: Path, merged: str, flags: dict[str, Any], trusted: bool) -> Request:
+def request_for(
+    home: Home, record: RunRecord, root: Path, merged: str, flags: dict[str, Any], trusted: bool
+) -> Request:
     """What was typed for the run holds again, unless ``flags`` replace it. Config files are read anew."""
-    typed = SavedFlags.read(home.run(record["id"]).evidence)
-    again = typed.again(flags, trusted=record["trusted"] or trusted)
+    saved = SavedFlags.read(home.run(record.id).evidence)
+    again = saved.again(flags, trusted=record.trusted or trusted)
     carried = {key: value for key, value in again.items() if key in _CARRIED_OVER and key not in flags}
     # The run's own checks are the ones to pass, whatever runner.toml says by now.
-    if record["verify_commands"]:
-        carried["verify"] = record["verify_commands"]
-    for key in carried.keys() & {"setup", "verify"}:
-        if (folder := record[f"{key}_folder"]) != ".":  # the two can differ, so both are given from the root
+    if record.verify_commands:
+        carried["verify"] = record.verify_commands
+    for key, folder in {"setup": record.setup_folder, "verify": record.verify_folder}.items():
+        if key in carried and folder != ".":  # the two can differ, so both are given from the root
             carried[key] = [f"cd {shlex.quote(f'./{folder}')} || exit; {command}" for command in carried[key]]
     return Request(
-        f"Check run {record['id']} after a merge",
+        f"Check run {record.id} after a merge",
         root,
         carried | flags,
         base=merged,
         trusted=trusted,
-        trusted_config=typed.trusted_config,
+        trusted_config=saved.trusted_config,
         # The merge is on no branch, so nothing else would show that a stranger had a hand in it.
-        untrusted=not (record["trusted"] or trusted),
+        untrusted=not (record.trusted or trusted),
         kind="check",
         becomes_last=False,  # `last` goes on naming the run that is being applied
     )
 
 
-def recheck(home: Home, request: Request, listener: Listener) -> RunRecord:
+def recheck(home: Home, request: Request, listener: Listener | None, cancellation: Cancellation) -> RunRecord:
     try:
         plan = Preflight(request, home).plan()
     except UsageError as error:
@@ -54,4 +56,4 @@ def recheck(home: Home, request: Request, listener: Listener) -> RunRecord:
             raise
         message = "--verify has nothing to run: the run had no checks, and no config file names one"
         raise UsageError(error.code, message, "set `verify` in runner.toml, as `runner init` does") from None
-    return execute_plan(home, plan, listener)
+    return execute_plan(home, plan, listener, cancellation)

@@ -1,9 +1,7 @@
-"""One apply at a time in each checkout, and finding those that were interrupted."""
+"""Finding applies that were interrupted, and ending them."""
 
 import contextlib
-import hashlib
 import json
-import os
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,15 +9,14 @@ from pathlib import Path
 
 from runner.errors import Refusal
 from runner.files import private_folder, remove_tree, sync_folder, write_atomically
+from runner.process import Cancellation
 from runner.review.apply.checkout import Checkout
 from runner.review.apply.journal import ApplyJournal, remove_leftovers
+from runner.review.apply.locking import checkout_key, owning, queue_file, queued
 from runner.review.apply.settle import settle
 from runner.store.home import Home
 from runner.store.liveness import is_held
-from runner.store.locks import exclusively
 from runner.workspace.repository import Repository
-
-_LOCK_WAIT_S = 1800
 
 
 @dataclass(frozen=True)
@@ -33,9 +30,9 @@ class Interrupted:
         return f"the apply of run {self.run_id} in {self.checkout} was interrupted"
 
 
-def interrupted_applies(home: Home) -> list[Interrupted]:
+def interrupted_applies(home: Home, cwd: Path | None = None) -> list[Interrupted]:
     """It changes nothing."""
-    here = _checkout_at(Path.cwd())
+    here = _checkout_at(cwd or Path.cwd())
     found = {}
     for marker in sorted((home.root / "applies").glob("*.json")):
         with contextlib.suppress(FileNotFoundError):  # it has just ended
@@ -43,25 +40,26 @@ def interrupted_applies(home: Home) -> list[Interrupted]:
             is_here = here is None or stored["common_dir"] == str(here.common_dir)
             found[marker.stem] = Interrupted(stored["run"], Path(stored["root"]), marker.stem, is_here)
     # No marker names a repository that has moved since.
-    if here and (journal := ApplyJournal.find(here)) and not journal.living("runner"):
-        found[_key(here)] = Interrupted(journal.state.run_id, here.root, _key(here), is_here=True)
-    return [one for one in found.values() if not is_held(_lock(home, one.key))]
+    if here and (journal := ApplyJournal.find(here)) and not is_held(here.git_dir):
+        found[checkout_key(here)] = Interrupted(journal.state.run_id, here.root, checkout_key(here), is_here=True)
+    return [one for one in found.values() if not is_held(queue_file(home, one.key))]
 
 
 def recover_apply(home: Home, interrupted: Interrupted) -> str:
     """Finish it or take it back, and say which."""
-    with exclusively(_lock(home, interrupted.key), _LOCK_WAIT_S):
+    with queued(home, interrupted.key, Cancellation()):
         repository = _checkout_at(interrupted.checkout)
-        if not repository or _key(repository) != interrupted.key:
+        if not repository or checkout_key(repository) != interrupted.key:
             _remove_folder(home, interrupted.key)
             return f"{interrupted}, and that checkout is gone; if it has moved, run `runner recover` there"
-        return _settle_earlier(home, repository) or f"{interrupted}, and left nothing to finish or take back"
+        with owning(repository):
+            return _settle_earlier(home, repository) or f"{interrupted}, and left nothing to finish or take back"
 
 
 @contextlib.contextmanager
-def sole_apply(home: Home, repository: Repository) -> Iterator[str | None]:
+def sole_apply(home: Home, repository: Repository, cancellation: Cancellation) -> Iterator[str | None]:
     """Wait for other applies in this checkout. Settle one that was interrupted, and yield what became of it."""
-    with exclusively(_lock(home, _key(repository)), _LOCK_WAIT_S):
+    with queued(home, checkout_key(repository), cancellation), owning(repository):
         yield _settle_earlier(home, repository)
 
 
@@ -69,7 +67,7 @@ def sole_apply(home: Home, repository: Repository) -> Iterator[str | None]:
 def work_folder(home: Home, checkout: Checkout, run_id: str) -> Iterator[Path]:
     """A folder for temporary files, with a marker by which `runner recover` finds the checkout from anywhere."""
     repository = checkout.repository
-    folder = _folder(home, _key(repository))
+    folder = _folder(home, checkout_key(repository))
     try:
         private_folder(folder.parent)
         marker = {"run": run_id, "root": str(repository.root), "common_dir": str(repository.common_dir)}
@@ -78,17 +76,15 @@ def work_folder(home: Home, checkout: Checkout, run_id: str) -> Iterator[Path]:
         yield Path(tempfile.mkdtemp(dir=private_folder(folder)))
     finally:
         if not ApplyJournal.find(repository):
-            _remove_folder(home, _key(repository))
+            _remove_folder(home, checkout_key(repository))
 
 
 def _settle_earlier(home: Home, repository: Repository) -> str | None:
     said = None
     if journal := ApplyJournal.find(repository):
-        if owner := journal.living("runner"):  # one with another state folder, which our lock does not hold off
-            raise Refusal("checkout_busy", f"another apply is at work here, as process {owner.pid}", "wait for it")
         said = f"the apply of run {journal.state.run_id} was interrupted: {settle(journal).summary}"
     remove_leftovers(repository)
-    _remove_folder(home, _key(repository))
+    _remove_folder(home, checkout_key(repository))
     return said
 
 
@@ -105,14 +101,6 @@ def _checkout_at(folder: Path) -> Repository | None:
     except Refusal:
         return None
     return repository if repository.checkout else None
-
-
-def _key(repository: Repository) -> str:
-    return hashlib.sha256(os.fsencode(repository.git_dir)).hexdigest()[:16]
-
-
-def _lock(home: Home, key: str) -> Path:
-    return home.locks / "checkouts" / f"{key}.lock"
 
 
 def _folder(home: Home, key: str) -> Path:

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runner.errors import RunnerError
+from runner.models import RunRecord
 from runner.review.apply.filters import unfiltered_twins
 from runner.store.home import Home
-from runner.store.records import Document, read_record
+from runner.store.records import load_record
 from runner.text import one_line, printable
 from runner.workspace.git import Git
 from runner.workspace.repository import Repository
@@ -44,11 +45,12 @@ class Steps:
 
 
 def work_out(
-    repository: Repository, folder: Path, record: Document, *, onto: str, since: str, message: str | None
+    repository: Repository, folder: Path, record: RunRecord, *, onto: str, since: str, message: str | None
 ) -> Steps:
     """With a ``message``, there is one commit. Otherwise there is one for each of the agent's."""
-    result = record["result_commit"]
-    found = Steps(onto, original=record["base_commit"] + ("^" if record["base_is_snapshot"] else ""))
+    stored = StoredResult.of(record)
+    result = stored.commit
+    found = Steps(onto, original=stored.base + ("^" if record.base_is_snapshot else ""))
     trial = TrialMerge(repository, folder)
     twins = unfiltered_twins(repository, onto, since, result)
     ours = found.merged = trial.with_changes(onto, twins) if twins else onto
@@ -67,35 +69,35 @@ def work_out(
             found.warnings.append(f"commit {commit[:10]} conflicts on its own, so it is joined with the next")
         elif paths := changes(trial.git, found.merged, tree):
             text = message or trial.git.text("log", "-1", "--format=%B", commit)
-            found.steps.append(Step(tree, _with_trailer(trial.git, text, record["id"]), paths))
+            found.steps.append(Step(tree, _with_trailer(trial.git, text, record.id), paths))
             found.merged = trial.commit(tree, found.merged)
     hand_over(trial.git, repository, found.merged, onto)
     return found
 
 
-def starting_point(home: Home, git: Git, record: Document, result: StoredResult, head: str) -> str:
+def starting_point(home: Home, git: Git, record: RunRecord, result: StoredResult, head: str) -> str:
     """The base, unless the branch has part of the work already: merged by hand, or applied from an earlier run."""
     since = result.base
     shared = git.attempt("merge-base", head, result.commit)
     if shared and _is_ancestor(git, since, shared):
         since = shared
-    seen = {record["id"]}
-    while (earlier := record["continued_from"]) and earlier not in seen:
+    seen = {record.id}
+    while (earlier := record.continued_from) and earlier not in seen:
         seen.add(earlier)
         try:
-            record = read_record(home.run(earlier))
+            record = load_record(home.run(earlier))
         except RunnerError:
             break  # its evidence was cleaned away
-        commit = record["result_commit"]
+        commit = record.result_commit
         search = ("rev-list", "-1", f"--grep=^{TRAILER}: {earlier}$", head, f"^{since}")
         if commit and _is_ancestor(git, since, commit) and git.text(*search):
-            return str(commit)
+            return commit
     return since
 
 
-def squashed_message(record: Document) -> str:
-    subject = one_line(record["task"].partition("\n")[0], 72)
-    return f"{subject}\n\n{record['handoff']['summary'][:4000]}" if record["handoff"] else subject
+def squashed_message(record: RunRecord) -> str:
+    subject = one_line(record.task.partition("\n")[0], 72)
+    return f"{subject}\n\n{record.handoff.summary[:4000]}" if record.handoff else subject
 
 
 def _is_ancestor(git: Git, older: str, newer: str) -> bool:

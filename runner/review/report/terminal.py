@@ -28,6 +28,10 @@ _DIFF_LINES = 200
 _WIDTH = 110
 
 
+def as_text(report: Report) -> str:
+    return "".join("".join(printable(text) for _, text in line) + "\n" for line in as_lines(report))
+
+
 def as_lines(report: Report) -> Iterator[Line]:
     yield [(report.tone, f"{report.verdict}:"), ("", f" {shown_path(excerpt(report.reason, 700))}")]
     yield from _table(Table([[own(label, "dim"), cell] for label, cell in report.facts]))
