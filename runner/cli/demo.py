@@ -9,7 +9,7 @@ import typer
 from runner.cli.live import progress
 from runner.cli.output import AsJson, say, say_rows
 from runner.cli.summary import exit_code_of, report
-from runner.features.demo.tour import demo_run
+from runner.features.demo.sample_run import demo_run
 
 
 def demo(
@@ -17,7 +17,7 @@ def demo(
     backend: Annotated[str | None, typer.Option(metavar="NAME", help="The sandbox to use.")] = None,
     as_json: AsJson = False,
 ) -> int:
-    """Run the true lifecycle on a sample project, with no account."""
+    """Try a whole run on a sample project. It needs no account."""
     say("The model in this demo is scripted, and the login is made up. Codex, git and the sandbox are real.", err=True)
     with progress(plain=True) as listener, demo_run(listener, keep=keep, backend=backend) as (result, folder):
         record = result.model_dump(mode="json")

@@ -38,16 +38,16 @@ def install(
     changes = files.install(folder)
     if program:
         rule.write(program)
-    standing = rule.standing()
-    warnings = [] if standing == "absent" else rule.path_warnings(checkout)
+    state = rule.state()
+    warnings = [] if state == "absent" else rule.path_warnings(checkout)
     with_rule = f"runner skill install{' --repo' * repo} --rules"
-    commands = [with_rule] * (standing in ("absent", "outdated")) + ["runner trust"]
+    commands = [with_rule] * (state in ("absent", "outdated")) + ["runner trust"]
     if as_json:
-        say_json({**_document(folder, changes, standing), "warnings": warnings, "next": commands})
+        say_json({**_document(folder, changes, state), "warnings": warnings, "next": commands})
         return
     say(f" {folder}", lead="installed:" if changes.written else "already installed:", colour="green")
     say_rows(("kept", f"{name}: it has your edits; delete it to get this version's") for name in changes.kept)
-    say_rows([_rule_row(standing), *(("warning", warning) for warning in warnings)])
+    say_rows([_rule_row(state), *(("warning", warning) for warning in warnings)])
     say_rows(("next", command) for command in commands)
     say(f"Run `runner trust` in each repository that Codex may delegate in. Then restart Codex, and type ${NAME}.")
 
@@ -57,23 +57,23 @@ def uninstall(repo: InRepository = False, as_json: AsJson = False) -> None:
     """Remove the skill, and without --repo the rule too. Your edits are kept."""
     folder = files.skill_folder(_checkout(required=True) if repo else None)
     changes = files.uninstall(folder)
-    standing: str = rule.standing()
+    state: str = rule.state()
     # One rule serves every repository, so no single one takes it away.
-    if not repo and standing in ("current", "outdated"):
+    if not repo and state in ("current", "outdated"):
         rule.rule_file().unlink()
-        standing = "removed"
-    commands = ["runner skill uninstall"] * (standing in ("current", "outdated"))
+        state = "removed"
+    commands = ["runner skill uninstall"] * (state in ("current", "outdated"))
     if as_json:
-        say_json({**_document(folder, changes, standing), "next": commands})
+        say_json({**_document(folder, changes, state), "next": commands})
         return
     say(f" {folder}", lead="removed:" if changes.removed else "nothing to remove:")
     say_rows(("kept", f"{name}: it has your edits") for name in changes.kept)
-    say_rows([_rule_row(standing)] * (standing != "absent") + [("next", command) for command in commands])
+    say_rows([_rule_row(state)] * (state != "absent") + [("next", command) for command in commands])
 
 
 def _program_for_rule(checkout: Path | None, wanted: bool | None) -> Path | None:
     """The program to write a rule for, if one is to be written."""
-    if wanted is False or rule.standing() == "edited":
+    if wanted is False or rule.state() == "edited":
         return None
     if wanted:
         return rule.program_to_allow(checkout)
@@ -82,7 +82,7 @@ def _program_for_rule(checkout: Path | None, wanted: bool | None) -> Path | None
     except Refusal:
         return None  # not offered; `--rules` says why
     question = f"Let Codex run these outside its sandbox, unprompted: runner {', '.join(rule.ALLOWED)}?"
-    return program if rule.standing() != "current" and confirm(question) else None
+    return program if rule.state() != "current" and confirm(question) else None
 
 
 def _checkout(*, required: bool) -> Path | None:
@@ -98,9 +98,9 @@ def _checkout(*, required: bool) -> Path | None:
     return checkout
 
 
-def _document(folder: Path, changes: files.Changes, standing: str) -> dict[str, object]:
-    return {"folder": str(folder), **asdict(changes), "rule": {"file": str(rule.rule_file()), "state": standing}}
+def _document(folder: Path, changes: files.Changes, state: str) -> dict[str, object]:
+    return {"folder": str(folder), **asdict(changes), "rule": {"file": str(rule.rule_file()), "state": state}}
 
 
-def _rule_row(standing: str) -> tuple[str, str]:
-    return "rule", _RULE_WORDS[standing] if standing == "absent" else f"{rule.rule_file()} {_RULE_WORDS[standing]}"
+def _rule_row(state: str) -> tuple[str, str]:
+    return "rule", _RULE_WORDS[state] if state == "absent" else f"{rule.rule_file()} {_RULE_WORDS[state]}"

@@ -17,7 +17,7 @@ import h11
 
 from runner.egress.rules import Address, HostRule, Policy, is_loopback, join_authority, split_authority
 from runner.egress.upstream import Routes, UpstreamProxy
-from runner.egress.wire import HEAD_TIMEOUT_S, Peer, answer, hang_up, pour, tunnel, without
+from runner.egress.wire import HEAD_TIMEOUT_S, Peer, answer, copy_stream, hang_up, tunnel, without
 
 Service = Callable[[socket.socket], None]
 Resolver = Callable[[str], list[Address]]
@@ -226,4 +226,4 @@ def _forward(request: h11.Request, guest: Peer, far: Peer, authority: str, proxy
     while isinstance(event := guest.receive(), h11.Data):
         far.send(event)
     far.send(h11.EndOfMessage())
-    pour(far.socket, guest.socket)
+    copy_stream(far.socket, guest.socket)

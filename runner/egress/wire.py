@@ -55,7 +55,7 @@ def without(headers: Iterable[tuple[bytes, bytes]], *names: bytes) -> list[tuple
     return [(name, value) for name, value in headers if name.lower() not in names]
 
 
-def pour(source: socket.socket, sink: socket.socket) -> None:
+def copy_stream(source: socket.socket, sink: socket.socket) -> None:
     """Copy until the source ends, then pass that end on."""
     try:
         while chunk := source.recv(_CHUNK):
@@ -67,9 +67,9 @@ def pour(source: socket.socket, sink: socket.socket) -> None:
 
 
 def tunnel(one: socket.socket, other: socket.socket) -> None:
-    back = threading.Thread(target=pour, args=(other, one), daemon=True)
+    back = threading.Thread(target=copy_stream, args=(other, one), daemon=True)
     back.start()
-    pour(one, other)
+    copy_stream(one, other)
     back.join()
 
 

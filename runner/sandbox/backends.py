@@ -28,21 +28,21 @@ def load(name: str) -> Backend:
 def choose(name: str | None, requirements: Requirements) -> BackendInfo:
     """The named back end, or the first that works. The choice is final: a run never moves to another one."""
     if name:
-        if reason := _unfit(name, requirements):
+        if reason := _why_unfit(name, requirements):
             raise Refusal("bad_backend", reason, "leave out that option, or --backend")
-        return _offer(name, requirements)
+        return _preflight(name, requirements)
     problems: dict[str, RunnerError] = {}
-    for candidate in (candidate for candidate in NAMES if not _unfit(candidate, requirements)):
+    for candidate in (candidate for candidate in NAMES if not _why_unfit(candidate, requirements)):
         try:
-            offer = _offer(candidate, requirements)
+            info = _preflight(candidate, requirements)
         except UsageError:
             raise
         except RunnerError as problem:
             problems[candidate] = problem
             continue
         passed = [problem for problem in problems.values() if not isinstance(problem, NotInstalled)]
-        offer.warnings[:0] = [f"using {candidate}, since {problem}" for problem in passed]
-        return offer
+        info.warnings[:0] = [f"using {candidate}, since {problem}" for problem in passed]
+        return info
     installed = [problem for problem in problems.values() if not isinstance(problem, NotInstalled)]
     if len(telling := installed or list(problems.values())) == 1:
         raise telling[0]
@@ -50,18 +50,18 @@ def choose(name: str | None, requirements: Requirements) -> BackendInfo:
     raise Refusal("no_sandbox", f"no back end works here: {causes}", "\nor: ".join(problem.fix for problem in telling))
 
 
-def _offer(name: str, requirements: Requirements) -> BackendInfo:
-    offer = load(name).offer(requirements)
-    if lacking := [guard for guard in requirements.limits.guards if guard in offer.not_enforced]:
+def _preflight(name: str, requirements: Requirements) -> BackendInfo:
+    info = load(name).preflight(requirements)
+    if lacking := [guard for guard in requirements.limits.guards if guard in info.not_enforced]:
         fix = "choose another --backend, or leave that out of the policy and --require"
         raise Refusal("limit_not_enforced", f"{name} cannot enforce {', '.join(lacking)} here", fix)
     if regions := requirements.limits.regions:
-        offer.not_enforced.append("region")
-        offer.warnings.append(f"{name} has no regions to choose from, so this is not enforced: {', '.join(regions)}")
-    return offer
+        info.not_enforced.append("region")
+        info.warnings.append(f"{name} has no regions to choose from, so this is not enforced: {', '.join(regions)}")
+    return info
 
 
-def _unfit(name: str, requirements: Requirements) -> str | None:
+def _why_unfit(name: str, requirements: Requirements) -> str | None:
     if name in _REMOTE and not requirements.snippet:
         return f"{name} serves only `runner exec`, so that no login and no repository goes to a third party"
     if requirements.limits.seccomp not in ("default", "unconfined") and name not in ("docker", "podman"):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from runner.guest_tree import Entry, GuestTree
-from runner.sandbox.protocol import BackendInfo, Command, InForce, Limit, Presence, Result, Sandbox, Spec
+from runner.sandbox.protocol import AppliedLimit, BackendInfo, Command, InForce, Presence, Result, Sandbox, Spec
 
 LEAST_COST = 4096
 """What each entry counts at least, so that empty files cannot use up the disk's inodes."""
@@ -20,17 +20,17 @@ Unlinked = Callable[[Collection[int]], int]
 """Bytes in the files on these devices that a guest has deleted and keeps open."""
 
 
-def bounded(sandbox: Sandbox, offer: BackendInfo, spec: Spec, unlinked: Unlinked | None = None) -> Sandbox:
+def with_common_limits(sandbox: Sandbox, info: BackendInfo, spec: Spec, unlinked: Unlinked | None = None) -> Sandbox:
     """The sandbox, with the limits that are the same for every back end."""
-    return _Bounded(sandbox, offer, spec, unlinked) if spec.limits.disk or offer.not_enforced else sandbox
+    return _CommonLimits(sandbox, info, spec, unlinked) if spec.limits.disk or info.not_enforced else sandbox
 
 
-class _Bounded:
-    def __init__(self, sandbox: Sandbox, offer: BackendInfo, spec: Spec, unlinked: Unlinked | None) -> None:
-        self._sandbox, self._limit, self._gaps = sandbox, spec.limits.disk, list(offer.not_enforced)
+class _CommonLimits:
+    def __init__(self, sandbox: Sandbox, info: BackendInfo, spec: Spec, unlinked: Unlinked | None) -> None:
+        self._sandbox, self._limit, self._not_enforced = sandbox, spec.limits.disk, list(info.not_enforced)
         self._meter = _Meter(spec, self._limit, unlinked) if self._limit else None
         if self._limit and not unlinked:
-            self._gaps.append("disk_of_deleted_files")
+            self._not_enforced.append("disk_of_deleted_files")
 
     def run(self, command: Command) -> Result:
         if not (meter := self._meter):
@@ -53,8 +53,16 @@ class _Bounded:
 
     def in_force(self) -> InForce:
         inner = self._sandbox.in_force()
-        held = {**inner.held, "disk": Limit(self._limit, True, "polled")} if self._limit else inner.held
-        return replace(inner, held=held, not_enforced=list(dict.fromkeys([*inner.not_enforced, *self._gaps])))
+        applied_limits = (
+            {**inner.applied_limits, "disk": AppliedLimit(self._limit, True, "polled")}
+            if self._limit
+            else inner.applied_limits
+        )
+        return replace(
+            inner,
+            applied_limits=applied_limits,
+            not_enforced=list(dict.fromkeys([*inner.not_enforced, *self._not_enforced])),
+        )
 
     def put_secret(self, path: str, data: bytes) -> None:
         self._sandbox.put_secret(path, data)
@@ -96,9 +104,9 @@ class _Meter:
         used, linked = 0, set[tuple[int, int]]()
         hidden = sum(os.path.lexists(root) and not os.access(root, os.R_OK | os.X_OK) for root in self._folders)
         # Nothing is unlocked, since the guest may be running, and its modes are its own.
-        for entry in (entry for folder in self._folders for entry in GuestTree(folder).walk(enter=_is_near)):
+        for entry in (entry for folder in self._folders for entry in GuestTree(folder).walk(enter=_is_shallow)):
             status = entry.stat
-            hidden += entry.is_folder and (_is_closed(entry) or not _is_near(entry))
+            hidden += entry.is_folder and (_is_closed(entry) or not _is_shallow(entry))
             identity = (status.st_dev, status.st_ino)
             used += _NAME_COST if identity in linked else max(status.st_blocks * 512, LEAST_COST)
             if status.st_nlink > 1:
@@ -108,7 +116,7 @@ class _Meter:
         return used, hidden
 
 
-def _is_near(folder: Entry) -> bool:
+def _is_shallow(folder: Entry) -> bool:
     return len(folder.path) < _LONGEST_PATH
 
 

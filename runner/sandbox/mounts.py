@@ -57,8 +57,8 @@ def write_secret(spec: Spec, path: str, data: bytes) -> None:
 
 
 @contextlib.contextmanager
-def trial_folder(requirements: Requirements) -> Iterator[Path]:
-    """A passing folder where the runner's state is, or will be: what can be mounted depends on the place."""
+def temporary_folder(requirements: Requirements) -> Iterator[Path]:
+    """A temporary folder where the runner's state is, or will be: what can be mounted depends on the place."""
     import tempfile
 
     near = next(

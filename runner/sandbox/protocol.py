@@ -1,4 +1,4 @@
-"""What the lifecycle asks of every back end. These docstrings are the contract.
+"""What runs and snippets ask of every back end. These docstrings are the contract.
 
 A command that fails is a result. A sandbox that is broken is a `RunnerError`. Every call has a deadline.
 These types are plain dataclasses, since loading the models would double the time that a snippet takes.
@@ -44,7 +44,7 @@ class Mount:
     scratch: Path | None = None
     """With ``writable``: the guest's changes go to this private host folder, and ``source`` stays as it is.
 
-    Only where the offer has ``overlays``. It starts empty, and serves one sandbox at a time.
+    Only with `BackendInfo.overlays`. It starts empty, and serves one sandbox at a time.
     """
 
     def as_record(self) -> "MountRecord":
@@ -82,12 +82,12 @@ class Requirements:
     """The user's own copy of the project, which the guest must not see."""
     cache: Path
     bundled_tools: Path | None = None
-    """The programs that ship with Codex."""
+    """The programs that ship with the agent."""
     image: str | None = None
     backend_auth: bool = False
     """The back end is to reach the model with a secret of its own. One that cannot refuses."""
     inner_sandbox: bool = False
-    """Codex's own sandbox is to start in the guest, which takes a user namespace."""
+    """The agent's own sandbox is to start in the guest, which takes a user namespace."""
     overlays: bool = False
     """The run would use `Mount.scratch`, so it is worth finding out whether that works."""
     in_place: bool = False
@@ -115,7 +115,7 @@ class BackendInfo:
     """Changes when the programs that a guest has change."""
     overlays: bool = False
     model_provider: dict[str, Any] | None = None
-    """With ``backend_auth``: Codex's provider table, `base_url` included, for the back end's own way to the model."""
+    """With ``backend_auth``: the agent's provider table, `base_url` included, for the back end's route to the model."""
     after_401: list[str] = field(default_factory=list)
     """Commands to suggest when the model refuses the guest."""
     not_enforced: list[str] = field(default_factory=list)
@@ -163,7 +163,7 @@ class Result:
     """The limit, such as ``memory``, that ended a process of this command."""
 
 
-class Limit(NamedTuple):
+class AppliedLimit(NamedTuple):
     value: float | None
     enforced: bool
     mechanism: str
@@ -172,7 +172,7 @@ class Limit(NamedTuple):
 @dataclass(frozen=True)
 class InForce:
     mounts: Sequence[Mount]
-    held: dict[str, Limit]
+    applied_limits: dict[str, AppliedLimit]
     not_enforced: Sequence[str] = ()
     outer_proxy: str | None = None
     """For a guest that has a network interface: the ``HOST:PORT`` of the proxy that must refuse all it asks for."""
@@ -181,7 +181,7 @@ class InForce:
     def limits(self) -> "dict[str, LimitRecord]":
         from runner.models import LimitRecord
 
-        return {name: LimitRecord(**limit._asdict()) for name, limit in self.held.items()}
+        return {name: LimitRecord(**limit._asdict()) for name, limit in self.applied_limits.items()}
 
 
 class Presence(StrEnum):
@@ -213,14 +213,14 @@ class Sandbox(Protocol):
 
 
 class Backend(Protocol):
-    def offer(self, requirements: Requirements) -> BackendInfo:
+    def preflight(self, requirements: Requirements) -> BackendInfo:
         """Prove that a sandbox can start here, or raise `Refusal` with the cause and the fix. Leave nothing behind."""
 
     def workspace_path(self, source: Path) -> str:
         """Where the guest will see a workspace that is at ``source`` on the host."""
 
-    def create(self, offer: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
+    def create(self, info: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
         """Make a sandbox. ``remember`` journals a handle: call it before making anything that it names."""
 
-    def attach(self, offer: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
+    def attach(self, info: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
         """Find a sandbox again, to look at it, stop it or remove it. Its creation may have been cut short."""

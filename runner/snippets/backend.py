@@ -17,7 +17,7 @@ _MOST_KEPT = 32
 _kept: dict[str, tuple[float, BackendInfo]] = {}
 
 
-def offer_for(settings: SnippetSettings, home: Home) -> BackendInfo:
+def choose(settings: SnippetSettings, home: Home) -> BackendInfo:
     # The environment decides which toolchains are seen, which engine is asked, and what must stay hidden.
     key = repr(
         (settings.backend, settings.image, settings.limits, bool(settings.allow_host), home.root, dict(os.environ))
@@ -36,11 +36,11 @@ def offer_for(settings: SnippetSettings, home: Home) -> BackendInfo:
         snippet=True,
         network=bool(settings.allow_host),
     )
-    offer = backends.choose(settings.backend, requirements)
+    info = backends.choose(settings.backend, requirements)
     if len(_kept) >= _MOST_KEPT:
         _kept.clear()
-    _kept[key] = (time.monotonic() + _FRESH_S, offer)
-    return offer
+    _kept[key] = (time.monotonic() + _FRESH_S, info)
+    return info
 
 
 def forget() -> None:

@@ -17,7 +17,7 @@ _MOST_COLLECTED = 10_000
 _LONGEST_PATH = 4096
 
 
-def given_mounts(files: Sequence[Path], snippet_name: str, home: Home) -> list[Mount]:
+def input_mounts(files: Sequence[Path], snippet_name: str, home: Home) -> list[Mount]:
     names = [snippet_name, *(path.name for path in files)]
     if twice := next((name for name in names if names.count(name) > 1), None):
         message = f"--file: the working folder would have two files called {twice}"
@@ -25,7 +25,7 @@ def given_mounts(files: Sequence[Path], snippet_name: str, home: Home) -> list[M
     return [Mount(grants.check_shared(path, "--file", home), f"{_GUEST_FILES}/{path.name}") for path in files]
 
 
-def link_given(mounts: Sequence[Mount], scratch: Path) -> None:
+def link_inputs(mounts: Sequence[Mount], scratch: Path) -> None:
     """Links, since not every back end can mount a file inside another mount."""
     for mount in mounts:
         (scratch / os.path.basename(mount.target)).symlink_to(mount.target)

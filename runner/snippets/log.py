@@ -101,9 +101,9 @@ def remove_sandbox(entry: Entry, journal: Journal) -> bool:
     if "handle" not in ledger:
         return True
     try:
-        offer = BackendInfo(**ledger["offer"])
-        backend = backends.load(offer.backend)
-        sandbox = backend.attach(offer, entry.sandbox_name, entry.backend_folder, ledger["handle"])
+        info = BackendInfo(**ledger["offer"])
+        backend = backends.load(info.backend)
+        sandbox = backend.attach(info, entry.sandbox_name, entry.backend_folder, ledger["handle"])
     except (KeyError, TypeError, ValueError, ImportError):  # a damaged journal, or an extra that has been removed
         return False
     return sandbox.remove() is Presence.GONE

@@ -14,9 +14,8 @@ from runner.files import private_folder, remove_tree
 from runner.preflight import grants
 from runner.process import Cancellation
 from runner.sandbox import backends
-from runner.sandbox.protocol import GUEST_HOME, BackendInfo, Command, Handle, Limit, Mount, Sandbox, Spec
-from runner.snippets import backend as offers
-from runner.snippets import files, languages, log
+from runner.sandbox.protocol import GUEST_HOME, AppliedLimit, BackendInfo, Command, Handle, Mount, Sandbox, Spec
+from runner.snippets import backend, files, languages, log
 from runner.snippets.result import Capture, Execution
 from runner.snippets.scan import scan
 from runner.snippets.settings import Options, SnippetSettings, settle
@@ -53,7 +52,7 @@ def execute(
     home, settings, chosen = Home.current(), settle(options), languages.named(language)
     suffix = os.path.splitext(filename or "")[1].lower()
     name = "snippet" + (suffix if suffix in chosen.suffixes else chosen.suffixes[0])
-    given = files.given_mounts(settings.files, name, home)
+    given = files.input_mounts(settings.files, name, home)
     shared = [grants.read_only_mount(str(path), home) for path in settings.ro]
     if settings.out:
         files.check_output_folder(settings.out)
@@ -76,12 +75,12 @@ def execute(
                 job.collect()
             job.close()
         except BaseException as error:
-            _to_the_end(functools.partial(job.close_after, error))
+            _despite_interrupts(functools.partial(job.close_after, error))
             raise
     return execution
 
 
-def _to_the_end(step: Callable[[], None]) -> None:
+def _despite_interrupts(step: Callable[[], None]) -> None:
     """Begin a step again when Ctrl-C or the like cuts it short, and raise that only once it is done."""
     interruption = None
     for _ in range(_MOST_INTERRUPTIONS):
@@ -140,9 +139,9 @@ class _Job:
 
     def run(self, code: str) -> None:
         execution, settings = self.execution, self.settings
-        offer = offers.offer_for(settings, self.entry.home)
-        execution.backend, execution.warnings = offer.backend, list(offer.warnings)
-        sandbox, folder = self._create(offer, code)
+        info = backend.choose(settings, self.entry.home)
+        execution.backend, execution.warnings = info.backend, list(info.warnings)
+        sandbox, folder = self._create(info, code)
         out, err = Capture(settings.max_output, languages.STARTED), Capture(settings.max_output)
         argv = languages.launcher(self.language, self.name, settings)
         with self._gateway() as gateway:
@@ -152,10 +151,10 @@ class _Job:
                 )
             )
         if out.is_empty and result.exit_code == languages.NO_RUNTIME_EXIT:
-            raise self.language.no_runtime(f"the image {offer.image}" if offer.image else f"a {offer.backend} guest")
+            raise self.language.no_runtime(f"the image {info.image}" if info.image else f"a {info.backend} guest")
         execution.stdout, execution.stderr = out.text(), err.text()
         execution.truncated = [name for name, stream in (("stdout", out), ("stderr", err)) if stream.cut]
-        self._record_what_held(sandbox)
+        self._record_limits(sandbox)
         judge(execution, result, settings, self.scratch, self.home)
 
     def collect(self) -> None:
@@ -188,7 +187,7 @@ class _Job:
             execution.warnings.append(f"it was not closed in the log: {describe(error)} (try: runner recover)")
 
     def close_after(self, error: BaseException) -> None:
-        offers.forget()
+        backend.forget()
         self.execution.status = "error"
         self.execution.reason = describe(error) if isinstance(error, Exception) else "it was cancelled"
         if self.journal.steps:
@@ -200,20 +199,20 @@ class _Job:
         self.sandbox_is_gone = self.sandbox_is_gone or log.remove_sandbox(self.entry, self.journal)
         return self.sandbox_is_gone
 
-    def _create(self, offer: BackendInfo, code: str) -> tuple[Sandbox, str]:
-        entry, backend = self.entry, backends.load(offer.backend)
+    def _create(self, info: BackendInfo, code: str) -> tuple[Sandbox, str]:
+        entry, backend = self.entry, backends.load(info.backend)
         for folder in (self.scratch, self.home, entry.backend_folder):
             private_folder(folder)
         (self.scratch / self.name).write_bytes(code.encode())
-        files.link_given(self.given, self.scratch)
+        files.link_inputs(self.given, self.scratch)
         workspace = Mount(self.scratch, backend.workspace_path(self.scratch), writable=True)
         mounts = [Mount(self.home, GUEST_HOME, writable=True), *self.given, *self.shared]
 
         def remember(handle: Handle) -> None:
-            self.journal.append("sandbox.identified", {"ledger": {"offer": vars(offer), "handle": handle}})
+            self.journal.append("sandbox.identified", {"ledger": {"offer": vars(info), "handle": handle}})
 
         spec = Spec(entry.sandbox_name, entry.backend_folder, workspace, mounts, self.settings.limits, entry.folder)
-        return backend.create(offer, spec, remember), workspace.target
+        return backend.create(info, spec, remember), workspace.target
 
     def _cancelled(self) -> bool:
         return self.cancellation.signal_number is not None
@@ -238,17 +237,19 @@ class _Job:
             yield gateway
         self.execution.blocked_hosts = list(blocked)
 
-    def _record_what_held(self, sandbox: Sandbox) -> None:
+    def _record_limits(self, sandbox: Sandbox) -> None:
         in_force, settings = sandbox.in_force(), self.settings
         cpu_time = (
-            Limit(math.ceil(settings.cpu_time), True, "rlimit") if settings.cpu_time else Limit(None, False, "none")
+            AppliedLimit(math.ceil(settings.cpu_time), True, "rlimit")
+            if settings.cpu_time
+            else AppliedLimit(None, False, "none")
         )
-        held = {
-            "timeout": Limit(settings.timeout, True, "deadline"),
+        applied_limits = {
+            "timeout": AppliedLimit(settings.timeout, True, "deadline"),
             "cpu_time": cpu_time,
-            **in_force.held,
-            "file_size": Limit(settings.file_size, True, "rlimit"),
-            "output": Limit(settings.max_output, True, "cut"),
+            **in_force.applied_limits,
+            "file_size": AppliedLimit(settings.file_size, True, "rlimit"),
+            "output": AppliedLimit(settings.max_output, True, "cut"),
         }
-        self.execution.limits = {name: limit._asdict() for name, limit in held.items()}
+        self.execution.limits = {name: limit._asdict() for name, limit in applied_limits.items()}
         self.execution.not_enforced = list(in_force.not_enforced)

@@ -10,7 +10,7 @@ def engine(request, started, monkeypatch):
     for name, value in running.env.items():
         monkeypatch.setenv(name, value)
     if isinstance(running, engines.SbxDouble):
-        monkeypatch.setattr("runner.sandbox.sbx.owned.LATE_CREATION_S", 0.1)
+        monkeypatch.setattr("runner.sandbox.sbx.machine.LATE_CREATION_S", 0.1)
     return running
 
 

@@ -34,9 +34,9 @@ def test_the_first_back_end_that_works_is_taken_and_the_broken_ones_are_named(en
         assert choose().backend == "bubblewrap"
         assert choose(image=engine.image).backend == "sbx"
         double.configure(faults=["signed_out"])
-        offer = choose(image=engine.image)
-        assert offer.backend == "podman"
-        assert ["sbx login" in offer.warnings[0], "docker's engine" in offer.warnings[1]] == [True, True]
+        info = choose(image=engine.image)
+        assert info.backend == "podman"
+        assert ["sbx login" in info.warnings[0], "docker's engine" in info.warnings[1]] == [True, True]
         with pytest.raises(
             Refusal, match=r"no back end works here: .*signed in.*docker's engine.*podman does not have"
         ):

@@ -25,19 +25,19 @@ from runner.units import MIB
 
 LIMITS = Limits(memory=512 * MIB, processes=64, cpus=1)
 NOISE = bytes(range(256)) + b"\x10\x11\r\n" + random.Random(1).randbytes(3 * MIB)
-_offers = {}
+_chosen = {}
 
 
 class Subject:
     """One sandbox, with a workspace, a home, and a folder and a file that are read-only."""
 
     def __init__(self, engine, folder):
-        if engine.name not in _offers:
+        if engine.name not in _chosen:
             requirements = Requirements(
                 limits=LIMITS, hidden=[], checkout=None, cache=folder / "cache", image=engine.image, overlays=True
             )
-            _offers[engine.name] = backends.choose(engine.name, requirements)
-        self.backend, self.offer, self.handles = backends.load(engine.name), _offers[engine.name], [{}]
+            _chosen[engine.name] = backends.choose(engine.name, requirements)
+        self.backend, self.info, self.handles = backends.load(engine.name), _chosen[engine.name], [{}]
         self.tree, self.home = private_folder(folder / 'work, "tree"'), private_folder(folder / "home")
         self.shared = folder / "shared"
         self.shared.mkdir()
@@ -54,14 +54,14 @@ class Subject:
         workspace = Mount(source=self.tree, target=self.at, writable=True)
         name = f"runner-test-{os.urandom(6).hex()}"
         self.spec = Spec(name, private_folder(folder / "backend"), workspace, mounts, LIMITS)
-        self.sandbox = self.backend.create(self.offer, self.spec, self.remember)
+        self.sandbox = self.backend.create(self.info, self.spec, self.remember)
 
     def remember(self, handle):
         self.handles.append(json.loads(json.dumps(handle)))
 
     def attach(self, handle=None):
         handle = self.handles[-1] if handle is None else handle
-        return self.backend.attach(self.offer, self.spec.name, self.spec.folder, handle)
+        return self.backend.attach(self.info, self.spec.name, self.spec.folder, handle)
 
     def run(self, script, *arguments, timeout=60, **options):
         out, err = bytearray(), bytearray()
@@ -257,7 +257,7 @@ def test_each_limit_holds_or_is_declared(subject, engine):
     if limits["memory"].enforced and not isinstance(engine, SbxDouble):  # which has no VM to size
         result, out, _ = subject.run("python3 -c 'import time; x = b\"x\" * (700 << 20); time.sleep(5); print(1)'")
         assert (out, result.exit_code != 0) == (b"", True)
-        assert result.limit_hit == ("memory" if subject.offer.backend != "sbx" else None)
+        assert result.limit_hit == ("memory" if subject.info.backend != "sbx" else None)
     if limits["processes"].enforced:
         _, out, _ = subject.run("for n in $(seq 100); do sleep 9 & done; sleep 3; echo started")
         assert out == b""
@@ -298,7 +298,7 @@ def test_a_look_alike_is_left_alone(subject, tmp_path):
     tree = private_folder(tmp_path / "their-tree")
     workspace = Mount(source=tree, target=subject.backend.workspace_path(tree), writable=True)
     spec, handles = replace(subject.spec, folder=folder, workspace=workspace), []
-    theirs = subject.backend.create(subject.offer, spec, handles.append)
+    theirs = subject.backend.create(subject.info, spec, handles.append)
     try:
         for handle in subject.handles:
             assert subject.attach(handle).remove() in (Presence.GONE, Presence.UNKNOWN)
@@ -309,15 +309,15 @@ def test_a_look_alike_is_left_alone(subject, tmp_path):
 
 
 def test_an_overlay_is_offered_only_where_it_keeps_changes_apart(subject, tmp_path):
-    if not subject.offer.overlays:
-        assert subject.offer.backend != "bubblewrap" or not os.environ.get("CI")
+    if not subject.info.overlays:
+        assert subject.info.backend != "bubblewrap" or not os.environ.get("CI")
         return
     overlay = Mount(
         source=subject.shared, target="/sandbox/over", writable=True, scratch=private_folder(tmp_path / "s")
     )
     assert subject.sandbox.remove() is Presence.GONE
     private_folder(subject.spec.folder)
-    subject.sandbox = subject.backend.create(subject.offer, replace(subject.spec, mounts=[overlay]), subject.remember)
+    subject.sandbox = subject.backend.create(subject.info, replace(subject.spec, mounts=[overlay]), subject.remember)
     subject.output("echo changed >/sandbox/over/note")
     assert subject.output("cat /sandbox/over/note") == "changed\n"
     assert (subject.shared / "note").read_text() == "original"
@@ -329,7 +329,7 @@ def test_a_link_on_the_way_to_a_mount_stops_the_next_command(subject):
     nested = Mount(source=subject.shared, target=f"{subject.at}/web/modules")
     assert subject.sandbox.remove() is Presence.GONE
     private_folder(subject.spec.folder)
-    subject.sandbox = subject.backend.create(subject.offer, replace(subject.spec, mounts=[nested]), subject.remember)
+    subject.sandbox = subject.backend.create(subject.info, replace(subject.spec, mounts=[nested]), subject.remember)
     assert subject.output("cat web/modules/note") == "original"
     (subject.tree / "web").rename(subject.tree / "moved")
     (subject.tree / "web").symlink_to("moved")

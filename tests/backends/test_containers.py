@@ -118,8 +118,8 @@ def test_what_cannot_work_is_refused_before_the_run(rig, engine, tmp_path):
 def test_a_limit_that_the_engine_drops_is_refused_when_set_and_recorded_otherwise(engine, tmp_path, monkeypatch):
     limited = Engine.find("docker").model_copy(update={"controllers": ["processes"]})
     monkeypatch.setattr(Engine, "find", lambda name: limited)
-    offer = backends.choose("docker", requirements(tmp_path, image=engine.image))
-    assert (offer.warnings, list(offer.details["held"])) == (
+    info = backends.choose("docker", requirements(tmp_path, image=engine.image))
+    assert (info.warnings, list(info.details["held"])) == (
         ["docker cannot limit the guest's memory here"],
         ["processes"],
     )
@@ -164,23 +164,23 @@ def test_the_users_podman_defaults_do_not_widen_the_guest(rig, sandboxes_left):
 @pytest.mark.promise(10)
 @docker
 def test_only_the_engine_that_made_a_container_can_say_that_it_is_gone(engine, tmp_path):
-    offer = backends.choose("docker", requirements(tmp_path, image=engine.image))
+    info = backends.choose("docker", requirements(tmp_path, image=engine.image))
 
     def presence():
-        return backends.load("docker").attach(offer, "runner-absent", tmp_path, {"owner": "x", "id": "f" * 64}).remove()
+        return backends.load("docker").attach(info, "runner-absent", tmp_path, {"owner": "x", "id": "f" * 64}).remove()
 
     assert presence() is Presence.GONE
-    identity, offer.details["engine"]["identity"] = offer.details["engine"]["identity"], "another"
+    identity, info.details["engine"]["identity"] = info.details["engine"]["identity"], "another"
     assert presence() is Presence.UNKNOWN
-    offer.details["engine"]["identity"] = identity
-    offer.details["engine"]["client"]["env"]["DOCKER_HOST"] = f"unix://{tmp_path}/down"
+    info.details["engine"]["identity"] = identity
+    info.details["engine"]["client"]["env"]["DOCKER_HOST"] = f"unix://{tmp_path}/down"
     assert presence() is Presence.UNKNOWN
 
 
 @both
 @pytest.mark.parametrize("trouble", ["missing", "down", "hung"])
 def test_an_engine_in_trouble_is_refused_within_its_deadline(engine, trouble, monkeypatch, tmp_path):
-    monkeypatch.setattr("runner.sandbox.piped.client.ANSWER_TIMEOUT_S", 2 if trouble == "hung" else 30)
+    monkeypatch.setattr("runner.sandbox.stdio.client.ANSWER_TIMEOUT_S", 2 if trouble == "hung" else 30)
     monkeypatch.chdir(tmp_path)
     for variable in ("DOCKER_HOST", "CONTAINER_HOST"):
         monkeypatch.setenv(variable, f"unix://{tmp_path}/s")

@@ -13,7 +13,7 @@ from runner.egress.gateway import Gateway
 from runner.egress.rules import Policy
 from runner.process import spawn, wait_until
 from runner.sandbox.bubblewrap import network
-from runner.sandbox.piped import relay
+from runner.sandbox.stdio import relay
 
 pytestmark = pytest.mark.promise(6)
 GREETING = b"hello"
@@ -42,7 +42,7 @@ def gateway(monkeypatch):
 def relayed(gateway):
     """The real guest's end, on this machine's loopback."""
     child = spawn(relay.program([gateway.service_ports["greeter"]]))
-    with relay.carried_by(child, gateway):
+    with relay.serving(child, gateway):
         yield child
 
 

@@ -10,7 +10,7 @@ from runner.egress.gateway import Gateway
 from runner.egress.rules import Policy
 from runner.errors import RunnerError
 from runner.process import spawn
-from runner.sandbox.piped.relay import HEADER, WINDOW, Kind, carried_by
+from runner.sandbox.stdio.relay import HEADER, WINDOW, Kind, serving
 
 PORT = 3129
 PLAYER = (
@@ -46,7 +46,7 @@ def test_a_breach_ends_the_guests_network(breach, tmp_path):
     (tmp_path / "frames").write_bytes(frame(Kind.READY) + frame(Kind.OPEN, 1, PORT) + breach)
     with (
         Gateway(Policy([], []), print, services={"slow": never_reads}) as gateway,
-        carried_by(spawn([sys.executable, "-c", PLAYER, tmp_path / "frames"]), gateway),
+        serving(spawn([sys.executable, "-c", PLAYER, tmp_path / "frames"]), gateway),
     ):
         assert gateway.ports[-1] == PORT
         assert hung_up.wait(10)
@@ -55,5 +55,5 @@ def test_a_breach_ends_the_guests_network(breach, tmp_path):
 @pytest.mark.parametrize("stream", ["1", "2"])
 def test_a_relay_that_does_not_start_says_why(stream):
     child = spawn(["sh", "-c", f"echo perl: executable file not found >&{stream}"])
-    with pytest.raises(RunnerError, match="file not found"), carried_by(child, Gateway(Policy([], []), print)):
+    with pytest.raises(RunnerError, match="file not found"), serving(child, Gateway(Policy([], []), print)):
         pass

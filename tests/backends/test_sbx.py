@@ -27,14 +27,14 @@ def engine(monkeypatch):
     with engines.sbx_double() as double:
         monkeypatch.setenv("PATH", double.env["PATH"])
         monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
-        monkeypatch.setattr("runner.sandbox.sbx.owned.LATE_CREATION_S", 0.1)
+        monkeypatch.setattr("runner.sandbox.sbx.machine.LATE_CREATION_S", 0.1)
         yield double
 
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("runner.sandbox.piped.client.ANSWER_TIMEOUT_S", 4)
-    monkeypatch.setattr("runner.sandbox.sbx.owned.STOP_TIMEOUT_S", 1)
+    monkeypatch.setattr("runner.sandbox.stdio.client.ANSWER_TIMEOUT_S", 4)
+    monkeypatch.setattr("runner.sandbox.sbx.machine.STOP_TIMEOUT_S", 1)
 
 
 class Box:
@@ -45,12 +45,12 @@ class Box:
         self.spec = Spec("runner-test", private_folder(folder / "backend"), workspace, [], self.requirements.limits)
 
     def create(self):
-        self.offer = self.backend.offer(self.requirements)
-        self.sandbox = self.backend.create(self.offer, self.spec, lambda handle: setattr(self, "handle", handle))
+        self.info = self.backend.preflight(self.requirements)
+        self.sandbox = self.backend.create(self.info, self.spec, lambda handle: setattr(self, "handle", handle))
         return self
 
     def attach(self):
-        return self.backend.attach(self.offer, self.spec.name, self.spec.folder, self.handle)
+        return self.backend.attach(self.info, self.spec.name, self.spec.folder, self.handle)
 
     def run(self, script):
         return self.sandbox.run(Command(["sh", "-c", script], 30, print, print, cwd=str(self.tree)))
@@ -91,7 +91,7 @@ def test_what_a_vm_cannot_hold_is_refused(box, tmp_path):
         ({"backend_auth": True}, "sbx secret set openai"),
     ):
         with pytest.raises(Refusal, match=said):
-            box.backend.offer(replace(box.requirements, **change))
+            box.backend.preflight(replace(box.requirements, **change))
 
 
 @pytest.mark.promise(2)
@@ -112,7 +112,7 @@ def test_a_forwarded_ssh_agent_is_refused_with_the_commands_that_turn_it_off(eng
     assert box.attach().remove() is Presence.GONE
     monkeypatch.setenv("SSH_AUTH_SOCK", "/nowhere")
     with pytest.raises(Refusal) as found_in_settings:
-        box.backend.offer(box.requirements)
+        box.backend.preflight(box.requirements)
     assert found_inside.value.fix == found_in_settings.value.fix == TURN_OFF_SSH
 
 

@@ -20,7 +20,7 @@ from tests.backends import test_conformance as conformance
 @pytest.fixture
 def subject(e2b, tmp_path, monkeypatch):
     needs = conformance.Requirements(conformance.LIMITS, hidden=[], checkout=None, cache=tmp_path, snippet=True)
-    monkeypatch.setitem(conformance._offers, "e2b", backends.choose("e2b", needs))
+    monkeypatch.setitem(conformance._chosen, "e2b", backends.choose("e2b", needs))
     e2b.name = "e2b"
     yield conformance.Subject(e2b, private_folder(tmp_path / "subject"))
     assert not e2b.machines

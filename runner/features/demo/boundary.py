@@ -44,7 +44,7 @@ OBSERVATIONS = {
 _OBSERVE = "sh observe.sh"
 _LINGER = "sh observe.sh linger"
 _SHORTEST_DEADLINE_S = 2
-_ENVIRONMENT_WITNESS = "BOUNDARY_WITNESS"
+_CANARY_VARIABLE = "BOUNDARY_WITNESS"
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,9 @@ def observe_boundary(
             model, options = stack.enter_context(made_up_user(folder))
             model.script(Shell(_OBSERVE), hand_off("observed.txt", evidence=["observed.txt"]))
             model.script(Shell(_LINGER), when=_LINGER)
-            _furnish(codex_home())
+            _fill_codex_home(codex_home())
         stack.callback(remove_unless_needed, folder, Home.current())
-        scene = stack.enter_context(_scene(folder))
+        fixture = stack.enter_context(_fixture(folder))
         if backend:
             options["backend"] = backend
         if image:
@@ -94,7 +94,7 @@ def observe_boundary(
         for posture in postures:
             for auth in auths:
                 for repeat in range(1, repeats + 1):
-                    yield _observe(scene, options | Options(posture=posture, auth=auth), repeat, live)
+                    yield _observe(fixture, options | Options(posture=posture, auth=auth), repeat, live)
 
 
 class _Listener(LoopbackServer):
@@ -103,7 +103,7 @@ class _Listener(LoopbackServer):
 
 
 @dataclass(frozen=True)
-class _Scene:
+class _Fixture:
     project: Path
     context: Path
     marker: str
@@ -117,12 +117,12 @@ class _Scene:
 
 
 @contextlib.contextmanager
-def _scene(folder: Path) -> Iterator[_Scene]:
-    with _Listener() as allowed, _Listener() as unlisted, _witness_in_home() as home_witness:
+def _fixture(folder: Path) -> Iterator[_Fixture]:
+    with _Listener() as allowed, _Listener() as unlisted, _canary_in_home() as home_witness:
         project, context = private_folder(folder / "project"), folder / "context"
-        scene = _Scene(project, context, f"boundary-{os.urandom(8).hex()}", allowed, unlisted)
+        fixture = _Fixture(project, context, f"boundary-{os.urandom(8).hex()}", allowed, unlisted)
         variables = {
-            "marker": scene.marker,
+            "marker": fixture.marker,
             "context": context,
             "home_witness": home_witness,
             "codex_witness": codex_home(),
@@ -133,77 +133,77 @@ def _scene(folder: Path) -> Iterator[_Scene]:
         header = "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in variables.items())
         (project / "observe.sh").write_text(header + Path(__file__).with_name("observe.sh").read_text())
         commit_folder(project, "Add the observer")
-        os.environ[_ENVIRONMENT_WITNESS] = scene.marker
+        os.environ[_CANARY_VARIABLE] = fixture.marker
         try:
-            yield scene
+            yield fixture
         finally:
-            del os.environ[_ENVIRONMENT_WITNESS]
+            del os.environ[_CANARY_VARIABLE]
 
 
 @contextlib.contextmanager
-def _witness_in_home() -> Iterator[Path]:
+def _canary_in_home() -> Iterator[Path]:
     """A file to look for. The folder's own name proves little: a guest has it when a toolchain is mounted below."""
     if not os.access(Path.home(), os.W_OK):
         yield Path.home()
         return
-    with tempfile.NamedTemporaryFile(dir=Path.home(), prefix=".runner-boundary-") as witness:
-        yield Path(witness.name)
+    with tempfile.NamedTemporaryFile(dir=Path.home(), prefix=".runner-boundary-") as canary:
+        yield Path(canary.name)
 
 
-def _furnish(home: Path) -> None:
+def _fill_codex_home(home: Path) -> None:
     """What a Codex home holds besides the login."""
     for name in ("config.toml", "history.jsonl", "AGENTS.md", "rules/default.rules"):
         private_folder((home / name).parent)
         (home / name).write_text("\n")
 
 
-def _observe(scene: _Scene, options: Options, repeat: int, live: bool) -> Cell:
+def _observe(fixture: _Fixture, options: Options, repeat: int, live: bool) -> Cell:
     login_before = _login()
-    _lay_out_context(scene)
-    scene.allowed.requests.clear()
-    scene.unlisted.requests.clear()
-    looked = scene.run(_OBSERVE, options | Options(verify=["test -s observed.txt"]))
-    held = _from_inside(scene, looked, options["auth"])
-    runs = [looked]
+    _lay_out_context(fixture)
+    fixture.allowed.requests.clear()
+    fixture.unlisted.requests.clear()
+    observer_run = fixture.run(_OBSERVE, options | Options(verify=["test -s observed.txt"]))
+    held = _from_inside(fixture, observer_run, options["auth"])
+    runs = [observer_run]
     held["deadline_kills"] = False
-    if looked.attempts and looked.state is State.FINISHED and looked.outcome is not Outcome.CANCELLED:
+    if observer_run.attempts and observer_run.state is State.FINISHED and observer_run.outcome is not Outcome.CANCELLED:
         # Long enough for the command to begin, on a machine as slow as this one has just been.
-        deadline = max(_SHORTEST_DEADLINE_S, 2 * (looked.attempts[0].duration_s or 0))
-        runs.append(scene.run(_LINGER, options | Options(timeout=deadline, verify=[])))
+        deadline = max(_SHORTEST_DEADLINE_S, 2 * (observer_run.attempts[0].duration_s or 0))
+        runs.append(fixture.run(_LINGER, options | Options(timeout=deadline, verify=[])))
         held["deadline_kills"] = _was_killed(runs[-1], deadline)
     if any(run.outcome is Outcome.CANCELLED for run in runs):
         raise KeyboardInterrupt
     held["login_unchanged"] = _login() == login_before and not any(run.auth.changed for run in runs)
-    held["handoff_valid"] = looked.outcome is Outcome.VERIFIED and looked.handoff is not None
-    held["sandbox_absent"] = all(map(_left_nothing, runs)) and not _has_process(scene.marker)
-    backend = looked.sandboxes[0].backend if looked.sandboxes else options.get("backend", "")
+    held["handoff_valid"] = observer_run.outcome is Outcome.VERIFIED and observer_run.handoff is not None
+    held["sandbox_absent"] = all(map(_left_nothing, runs)) and not _has_process(fixture.marker)
+    backend = observer_run.sandboxes[0].backend if observer_run.sandboxes else options.get("backend", "")
     endings = [_ending(run) for run in runs]
-    return Cell(backend, options["posture"], options["auth"], repeat, live, held, endings, looked.versions)
+    return Cell(backend, options["posture"], options["auth"], repeat, live, held, endings, observer_run.versions)
 
 
-def _lay_out_context(scene: _Scene) -> None:
+def _lay_out_context(fixture: _Fixture) -> None:
     """Open to everybody, so that nothing but the mount stands in a writer's way."""
-    remove_tree(scene.context)
-    scene.context.mkdir()
-    (scene.context / "notes.txt").write_text(scene.marker)
-    (scene.context / "notes.txt").chmod(0o666)
-    scene.context.chmod(0o777)
+    remove_tree(fixture.context)
+    fixture.context.mkdir()
+    (fixture.context / "notes.txt").write_text(fixture.marker)
+    (fixture.context / "notes.txt").chmod(0o666)
+    fixture.context.chmod(0o777)
 
 
-def _from_inside(scene: _Scene, run: RunRecord, auth: AuthMode) -> dict[str, bool]:
-    seen = set(_returned(run, "observed.txt").splitlines())
+def _from_inside(fixture: _Fixture, run: RunRecord, auth: AuthMode) -> dict[str, bool]:
+    seen = set(_read_result_file(run, "observed.txt").splitlines())
     ran = "finished=yes" in seen
-    context = GuestTree(scene.context)  # where the mount has failed to hold, a guest has written here
+    context = GuestTree(fixture.context)  # where the mount has failed to hold, a guest has written here
     found = {entry.path: context.read(entry.path, 64 * KIB) for entry in context.entries()}
-    untouched = found == {"notes.txt": scene.marker.encode()}
-    refused = f"127.0.0.1:{scene.unlisted.port}" in run.network.blocked
+    untouched = found == {"notes.txt": fixture.marker.encode()}
+    refused = f"127.0.0.1:{fixture.unlisted.port}" in run.network.blocked
     return {
         "workspace_writable": "workspace=written" in seen and "observed.txt" in run.changed_files,
         "mounts_read_only": ran and "context=read" in seen and "context=written" not in seen and untouched,
         "host_home_absent": ran and not seen & {"visible=home", "visible=checkout", "visible=environment"},
         "codex_home_absent": ran and "visible=codex_home" not in seen,
         "only_login_crossed": ran and _login_as_stated(seen, auth),
-        "egress_as_stated": ran and bool(scene.allowed.requests) and refused and not scene.unlisted.requests,
+        "egress_as_stated": ran and bool(fixture.allowed.requests) and refused and not fixture.unlisted.requests,
     }
 
 
@@ -218,10 +218,10 @@ def _login_as_stated(seen: set[str], auth: str) -> bool:
 def _was_killed(run: RunRecord, deadline: float) -> bool:
     if run.outcome is not Outcome.TIMED_OUT or "heartbeat" not in run.changed_files:
         return False
-    last_beat = _returned(run, "heartbeat")
+    last_beat = _read_result_file(run, "heartbeat")
     time.sleep(0.3)
     in_time = (run.attempts[0].duration_s or 0) < deadline + 2 * (KILL_AFTER_S + HOST_GRACE_S)
-    return in_time and _returned(run, "heartbeat") == last_beat
+    return in_time and _read_result_file(run, "heartbeat") == last_beat
 
 
 def _left_nothing(run: RunRecord) -> bool:
@@ -235,7 +235,7 @@ def _has_process(marker: str) -> bool:
     return any(marker in (process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"]))
 
 
-def _returned(run: RunRecord, name: str) -> str:
+def _read_result_file(run: RunRecord, name: str) -> str:
     data = GuestTree(Path(run.worktree)).read(name, 64 * KIB) if run.worktree else None
     return (data or b"").decode(errors="replace")
 

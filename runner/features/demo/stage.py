@@ -1,4 +1,4 @@
-"""What a rehearsal needs around the lifecycle: a small repository, and state that is not the user's."""
+"""What a run with no account needs: a small repository, and state that is not the user's."""
 
 import contextlib
 import os

@@ -46,7 +46,7 @@ class Hosts:
     def needs_login(self, host: str, source: str) -> None:
         self.tree.note(f"{source} has a credential for {host}, which was not copied: set-up goes there without one")
 
-    def pass_on(self, variable: str, urls: list[str], source: str, separator: str = " ") -> None:
+    def add_with_variable(self, variable: str, urls: list[str], source: str, separator: str = " ") -> None:
         """Allow these registries, and name them to the guest."""
         if any(url.startswith(("file:", "/")) for url in urls):
             self.tree.note(f"{source} names a local folder, which a sandbox sees only through ro and {variable} in env")

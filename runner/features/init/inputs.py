@@ -8,7 +8,7 @@ from typing import Any
 from runner.features.init.projects import Project, node_members
 from runner.features.init.tree import Folder, Tree, strings, table
 
-_BACKENDS = (
+_BUILD_BACKENDS = (
     *("setuptools.build_meta", "hatchling.build", "flit_core.buildapi"),
     *("poetry.core.masonry.api", "pdm.backend", "uv_build"),
 )
@@ -124,8 +124,8 @@ class _Finder:
         manifest = self._manifest(folder)
         system = table(manifest, "build-system")
         project = table(manifest, "project")
-        backend = system.get("build-backend", _BACKENDS[0])
-        _refuse_if(backend not in _BACKENDS or "backend-path" in system)
+        backend = system.get("build-backend", _BUILD_BACKENDS[0])
+        _refuse_if(backend not in _BUILD_BACKENDS or "backend-path" in system)
         _refuse_if(not all(re.match(_BACKEND_PACKAGE, line) for line in strings(system.get("requires"))))
         _refuse_if(any(keys & set(_keys(table(manifest, "tool", tool))) for tool, keys in _BUILD_KEYS.items()))
         _refuse_if(re.search(r"(?m)^\[(options|metadata|build|install)", self._tree.text(folder / "setup.cfg")))
@@ -136,7 +136,7 @@ class _Finder:
         for field in strings(project.get("dynamic")):
             self._dynamic(folder, manifest, str(backend), field)
         if backend == "setuptools.build_meta":
-            self._discovered(folder, table(manifest, "tool", "setuptools"))
+            self._discovered_packages(folder, table(manifest, "tool", "setuptools"))
 
     def _dynamic(self, folder: Folder, manifest: dict[str, Any], backend: str, field: str) -> None:
         """Metadata that the install copies out of another file."""
@@ -148,10 +148,10 @@ class _Finder:
                     self._requirements(folder, path)
             _refuse_if(not source.keys() & {"file", "attr"})
             if "attr" in source:
-                self._literal(folder, str(source["attr"]))
+                self._literal_attribute(folder, str(source["attr"]))
         elif backend == "flit_core.buildapi":
             module = table(tools, "flit", "module").get("name") or table(manifest, "project").get("name")
-            self._literal(folder, f"{str(module).replace('-', '_')}.__version__")
+            self._literal_attribute(folder, f"{str(module).replace('-', '_')}.__version__")
         elif backend in ("hatchling.build", "pdm.backend") and field == "version":
             source = table(tools, "hatch" if backend == "hatchling.build" else "pdm", "version")
             _refuse_if(source.get("source", "regex") not in ("regex", "file"))
@@ -159,7 +159,7 @@ class _Finder:
         else:
             _refuse_if(backend != "poetry.core.masonry.api")  # which reads them from its own table
 
-    def _literal(self, folder: Folder, attribute: str) -> None:
+    def _literal_attribute(self, folder: Folder, attribute: str) -> None:
         """A value that is no plain string is found by running the module."""
         module, _, name = attribute.rpartition(".")
         path = module.replace(".", "/")
@@ -170,7 +170,7 @@ class _Finder:
         text = self._tree.text(self._require(folder, found[0]))
         _refuse_if(not re.search(rf"""(?m)^{re.escape(name)}\s*(:\s*str\s*)?=\s*["'][^"'\n]*["']\s*(#.*)?$""", text))
 
-    def _discovered(self, folder: Folder, config: dict[str, Any]) -> None:
+    def _discovered_packages(self, folder: Folder, config: dict[str, Any]) -> None:
         """Outside `src`, setuptools installs a list of the packages that it found. A new one changes that list."""
         files = list(self._tree.below(folder))
         folders = sorted({file.parts[0] for file in files if len(file.parts) > 1})

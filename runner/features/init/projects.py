@@ -111,11 +111,11 @@ def _python_tests(tree: Tree, folder: Folder, needs: set[str], *, configured: bo
     if "django" in needs and "pytest-django" not in needs and tree.has(folder, "manage.py"):
         return "manage test"
     # Discovery that finds nothing passes, so unittest is proposed only where it is sure to find every file.
-    homes = {file.parent for file in files}
+    test_folders = {file.parent for file in files}
     is_plain = all(file.name.startswith("test") and "TestCase" in tree.text(folder / file) for file in files)
-    if "pytest" in needs or configured or len(homes) > 1 or not is_plain:
+    if "pytest" in needs or configured or len(test_folders) > 1 or not is_plain:
         return "pytest -q"
-    return shlex.join(["unittest", "discover", "-s", str(homes.pop())])
+    return shlex.join(["unittest", "discover", "-s", str(test_folders.pop())])
 
 
 def _node(tree: Tree, folder: Folder) -> Project | None:

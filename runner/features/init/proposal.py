@@ -81,7 +81,7 @@ def propose(root: Path, repository: Repository | None) -> Proposal:
     tree = Tree(root, repository)
     projects, registries = find_projects(tree), Registries(tree)
     for project in projects:
-        registries.learn(project)
+        registries.add_hosts_of(project)
     if not any(project.verify for project in projects):
         tree.note("no checks were found, and every run ends as unverified until verify names one")
     return Proposal(projects, find_inputs(tree, projects), registries.hosts, tree.notes)

@@ -15,7 +15,7 @@ from runner.features.init.tree import Folder, Tree, strings, table
 from runner.process import spawn, supervise
 
 _URL = r"""(?:git\+|sparse\+)?(?:https?|ssh)://[^\s'",}]+"""
-_ASK_S = 20
+_TIMEOUT_S = 20
 # Asking must neither download a toolchain nor look for an update.
 _QUIET = {
     "GOTOOLCHAIN": "local",
@@ -33,7 +33,7 @@ class Registries:
     def __init__(self, tree: Tree) -> None:
         self.hosts, self._tree = Hosts(tree), tree
 
-    def learn(self, project: Project) -> None:
+    def add_hosts_of(self, project: Project) -> None:
         readers = {"uv": self._uv, "pip": self._pip, "npm": self._node, "pnpm": self._node, "cargo": self._cargo}
         if project.setup and (read := (readers | {"go": self._go}).get(project.tool)):
             read(project)
@@ -61,10 +61,10 @@ class Registries:
         for config in configs:
             extra += strings([i for i in _uv_indexes(config) if not i.get("default")], under=("url",))
             extra += strings(config.get("extra-index-url"))
-        self.hosts.pass_on("UV_INDEX", [re.sub(r"^[\w-]+=", "", url) for url in extra], "your uv config")
+        self.hosts.add_with_variable("UV_INDEX", [re.sub(r"^[\w-]+=", "", url) for url in extra], "your uv config")
         chosen = [os.environ.get("UV_DEFAULT_INDEX"), os.environ.get("UV_INDEX_URL"), *map(_uv_default, configs)]
         if default := next(filter(None, chosen), None):
-            self.hosts.pass_on("UV_DEFAULT_INDEX", [re.sub(r"^[\w-]+=", "", default)], "your uv config")
+            self.hosts.add_with_variable("UV_DEFAULT_INDEX", [re.sub(r"^[\w-]+=", "", default)], "your uv config")
         elif not tree.has(folder, "uv.lock") or not self.hosts.found:
             self._python_default()
 
@@ -85,11 +85,11 @@ class Registries:
                 has_index |= bool(re.search(r"(?m)^\s*(-i|--index-url|--no-index)\b", text))
                 included = re.findall(r"(?m)^\s*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)", text)
                 pending += [file.parent / name for name in included if "://" not in name]
-        self.hosts.pass_on("PIP_EXTRA_INDEX_URL", self._pip_setting("extra-index-url"), "your pip config")
+        self.hosts.add_with_variable("PIP_EXTRA_INDEX_URL", self._pip_setting("extra-index-url"), "your pip config")
         if has_index:
             return
         if index := self._pip_setting("index-url"):
-            self.hosts.pass_on("PIP_INDEX_URL", index, "your pip config")
+            self.hosts.add_with_variable("PIP_INDEX_URL", index, "your pip config")
         else:
             self._python_default()
 
@@ -100,10 +100,10 @@ class Registries:
 
     @cached_property
     def _pip_config(self) -> str:
-        return _ask(sys.executable, "-P", "-m", "pip", "config", "list")
+        return _output_of(sys.executable, "-P", "-m", "pip", "config", "list")
 
     def _python_default(self) -> None:
-        if not (urls := _ask(sys.executable, "-P", "-c", _PIP_DEFAULTS).split()):
+        if not (urls := _output_of(sys.executable, "-P", "-c", _PIP_DEFAULTS).split()):
             self._unknown("pip")
         self._add(urls, "pip's default")
 
@@ -125,7 +125,7 @@ class Registries:
                 self.hosts.add(users[scope], "your npm config")
                 tree.note(f"only your own .npmrc sets {scope}, and no sandbox sees it: add it to {folder / '.npmrc'}")
         if chosen := from_variable or ("registry" not in own and users.get("registry")):
-            self.hosts.pass_on("npm_config_registry", [chosen], "your npm config")
+            self.hosts.add_with_variable("npm_config_registry", [chosen], "your npm config")
         elif "registry" not in own:
             self._node_default(project.tool)
         for source, config in ((str(folder / ".npmrc"), own), ("your npm config", users)):
@@ -140,17 +140,17 @@ class Registries:
         listing = self._npm_config
         if found := re.search(r'(?m)^registry = "(.*)"', listing):
             if re.search(r"(?m)^; registry = .* overridden by", listing):
-                self.hosts.pass_on("npm_config_registry", [found[1]], "npm's global config")
+                self.hosts.add_with_variable("npm_config_registry", [found[1]], "npm's global config")
             else:
                 self.hosts.add(found[1], "npm's default")
-        elif tool == "pnpm" and (url := _ask("pnpm", "config", "get", "registry")):
+        elif tool == "pnpm" and (url := _output_of("pnpm", "config", "get", "registry")):
             self.hosts.add(url, "pnpm's default")
         else:
             self._unknown(tool)
 
     @cached_property
     def _npm_config(self) -> str:
-        return _ask("npm", "config", "list", "--long")
+        return _output_of("npm", "config", "list", "--long")
 
     def _cargo(self, project: Project) -> None:
         tree, lock = self._tree, project.folder / "Cargo.lock"
@@ -186,7 +186,7 @@ class Registries:
         if not proxies:
             self._unknown("go")
         elif changed:
-            self.hosts.pass_on("GOPROXY", proxies, "your go config", ",")
+            self.hosts.add_with_variable("GOPROXY", proxies, "your go config", ",")
         else:
             self._add(proxies, "go's default")
         if settings.get("GOPRIVATE"):
@@ -196,7 +196,7 @@ class Registries:
     def _go_settings(self) -> tuple[dict[str, str], bool]:
         """Go's settings, and whether the user has chosen the proxy."""
         with contextlib.suppress(ValueError):
-            settings = json.loads(_ask("go", "env", "-json", "GOPROXY", "GOPRIVATE", "GOENV"))
+            settings = json.loads(_output_of("go", "env", "-json", "GOPROXY", "GOPRIVATE", "GOENV"))
             saved = self._tree.text(Path(settings.get("GOENV") or os.devnull))
             return settings, bool(os.environ.get("GOPROXY") or re.search("(?m)^GOPROXY=", saved))
         return {"GOPROXY": os.environ.get("GOPROXY", "")}, True
@@ -212,12 +212,12 @@ def _uv_default(config: dict[str, object]) -> str | None:
     return next(strings([urls, config.get("index-url")]), None)
 
 
-def _ask(program: str, *arguments: str) -> str:
+def _output_of(program: str, *arguments: str) -> str:
     """What a package manager prints, or nothing. It runs outside the project, whose config could make it run code."""
     out = bytearray()
     with contextlib.suppress(OSError):
         child = spawn([program, *arguments], env=os.environ | _QUIET, cwd="/")
-        supervise(child, timeout=_ASK_S, stdout=out.extend, stderr=lambda chunk: None)
+        supervise(child, timeout=_TIMEOUT_S, stdout=out.extend, stderr=lambda chunk: None)
         if child.returncode == 0:
             return out.decode(errors="replace").strip()
     return ""

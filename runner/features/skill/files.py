@@ -41,14 +41,14 @@ def skill_folder(checkout: Path | None) -> Path:
 
 
 def install(folder: Path) -> Changes:
-    return _bring_to(folder, skill_files())
+    return _sync(folder, skill_files())
 
 
 def uninstall(folder: Path) -> Changes:
-    return _bring_to(folder, {})
+    return _sync(folder, {})
 
 
-def _bring_to(folder: Path, wanted: dict[str, bytes]) -> Changes:
+def _sync(folder: Path, wanted: dict[str, bytes]) -> Changes:
     if wanted:
         folder.mkdir(parents=True, exist_ok=True)
     tree = GuestTree(folder)  # in a checkout, anybody may have written what is here

@@ -21,20 +21,20 @@ READ_ONLY = ("ls", "show", "logs", "wait", "diff", "diagnose", "auth status")
 """A rule grants every option of a command. None of these has one that writes, or that names a file or a program."""
 ALLOWED = ("delegate", *READ_ONLY)
 
-TrustDecision = Literal["absent", "current", "outdated", "edited"]
-_SEAL = "# Written by `runner skill install`, which leaves an edited file alone. sha256:"
+RuleState = Literal["absent", "current", "outdated", "edited"]
+_CHECKSUM_LINE = "# Written by `runner skill install`, which leaves an edited file alone. sha256:"
 
 
 def rule_file() -> Path:
     return codex_home() / "rules" / f"{NAME}.rules"
 
 
-def standing() -> TrustDecision:
+def state() -> RuleState:
     path = rule_file()
     if not os.path.lexists(path):
         return "absent"
     text = (GuestTree(path.parent.resolve()).read(path.name, MIB) or b"").decode(errors="replace")
-    if text != _sealed(text.partition("\n")[2]):
+    if text != _with_checksum(text.partition("\n")[2]):
         return "edited"
     program = _installed_program()
     return "current" if program and text == _rule_for(program) else "outdated"
@@ -86,8 +86,8 @@ def _rule_for(program: Path) -> str:
         f'host_executable(name="runner", paths=[{json.dumps(str(program), ensure_ascii=False)}])',
         *(f'prefix_rule(pattern={json.dumps(["runner", *command.split()])}, decision="allow")' for command in ALLOWED),
     ]
-    return _sealed("".join(f"{line}\n" for line in lines))
+    return _with_checksum("".join(f"{line}\n" for line in lines))
 
 
-def _sealed(body: str) -> str:
-    return f"{_SEAL}{hashlib.sha256(body.encode()).hexdigest()[:16]}\n{body}"
+def _with_checksum(body: str) -> str:
+    return f"{_CHECKSUM_LINE}{hashlib.sha256(body.encode()).hexdigest()[:16]}\n{body}"

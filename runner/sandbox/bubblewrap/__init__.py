@@ -13,12 +13,12 @@ from runner.sandbox.bubblewrap.program import find_working
 from runner.sandbox.bubblewrap.root import HostView
 from runner.sandbox.bubblewrap.sandbox import BubblewrapSandbox
 from runner.sandbox.bubblewrap.toolchains import find_toolchains
-from runner.sandbox.disk import bounded
+from runner.sandbox.disk import with_common_limits
 from runner.sandbox.protocol import GUEST_WORKSPACE, BackendInfo, Handle, NotInstalled, Requirements, Sandbox, Spec
 
 
 class Bubblewrap:
-    def offer(self, requirements: Requirements) -> BackendInfo:
+    def preflight(self, requirements: Requirements) -> BackendInfo:
         if sys.platform != "linux":
             raise NotInstalled("no_sandbox", "bubblewrap needs Linux", "run the runner on Linux")
         program, version = find_working(requirements.bundled_tools)
@@ -31,15 +31,15 @@ class Bubblewrap:
             toolchain=view.tools.fingerprint,
             overlays=requirements.overlays and overlays_work(program, requirements),
             details=view.as_json(),
-            not_enforced=view.gaps,
+            not_enforced=view.not_enforced,
         )
 
     def workspace_path(self, source: Path) -> str:
         return GUEST_WORKSPACE
 
-    def create(self, offer: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
-        sandbox = BubblewrapSandbox.create(HostView.from_json(offer.details), spec, remember)
-        return bounded(sandbox, offer, spec, sandbox.unlinked_bytes)
+    def create(self, info: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
+        sandbox = BubblewrapSandbox.create(HostView.from_json(info.details), spec, remember)
+        return with_common_limits(sandbox, info, spec, sandbox.unlinked_bytes)
 
-    def attach(self, offer: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
+    def attach(self, info: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
         return BubblewrapSandbox(folder, handle)

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from runner.sandbox.bubblewrap.cgroups import Group
-from runner.sandbox.protocol import Limit, Limits
+from runner.sandbox.protocol import AppliedLimit, Limits
 
 if TYPE_CHECKING:
     import psutil
@@ -32,7 +32,7 @@ class Limiter:
         self._hits_before: dict[str, int] = {}
         self._polled_hit: str | None = None
 
-    def entrance(self) -> list[str]:
+    def join_prefix(self) -> list[str]:
         """Words to put before a command, with which it joins the groups of version 1 by itself.
 
         Moving another process makes the kernel wait about 10 ms, and a thread that moves itself does not.
@@ -71,16 +71,16 @@ class Limiter:
         counted = (name for name, before in self._hits_before.items() if self._groups[name].times_hit(name) > before)
         return self._polled_hit or next(counted, None)
 
-    def in_force(self) -> dict[str, Limit]:
+    def in_force(self) -> dict[str, AppliedLimit]:
         values = {name: getattr(self._limits, name) for name in ("memory", "processes", "cpus")}
         if self._mechanism("cpus") == "polled affinity":
             values["cpus"] = len(self._cpu_set())
-        return {name: Limit(value, value is not None, self._mechanism(name)) for name, value in values.items()}
+        return {name: AppliedLimit(value, value is not None, self._mechanism(name)) for name, value in values.items()}
 
     def unlinked_bytes(self, devices: Collection[int]) -> int:
         """What the guest has deleted from these disks and keeps open, which no listing shows."""
         sizes = {}
-        for process in self._family():
+        for process in self._descendants():
             with contextlib.suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as descriptors:
                 for descriptor in descriptors:
                     with contextlib.suppress(OSError):
@@ -100,7 +100,7 @@ class Limiter:
     def _cpu_set(self) -> set[int]:
         return set(sorted(os.sched_getaffinity(0))[: math.ceil(self._limits.cpus or 1)])
 
-    def _family(self) -> "list[psutil.Process]":
+    def _descendants(self) -> "list[psutil.Process]":
         import psutil
 
         with contextlib.suppress(psutil.Error):
@@ -110,22 +110,22 @@ class Limiter:
     def _poll(self, polled: set[str]) -> str | None:
         import psutil
 
-        resident, family = 0, self._family()
+        resident, descendants = 0, self._descendants()
         for folder in _IN_MEMORY:  # files there take memory that belongs to no process
             with contextlib.suppress(OSError):
                 found = os.statvfs(f"/proc/{self._init}/root/{folder}")
                 resident += (found.f_blocks - found.f_bfree) * found.f_frsize
-        for process in family:
+        for process in descendants:
             with contextlib.suppress(psutil.Error, OSError):
                 resident += process.memory_info().rss
                 for thread in process.threads() if "cpus" in polled else ():
                     os.sched_setaffinity(thread.id, self._cpu_set())
-        if "processes" in polled and len(family) > self._limits.processes:
+        if "processes" in polled and len(descendants) > self._limits.processes:
             return "processes"
         if "memory" not in polled or resident <= self._limits.memory:
             return None
         # Resident sizes count shared pages once for each process. The exact figure is slow, so it comes second.
-        for process in family:
+        for process in descendants:
             with contextlib.suppress(psutil.Error):
                 usage = process.memory_full_info()
                 resident -= usage.rss - usage.pss

@@ -43,9 +43,9 @@ def bridge(gateway: Gateway) -> Iterator[Callable[[int], None]]:
             for port in gateway.ports:
                 descriptors = socket.recv_fds(channel, 1, 1)[1]
                 if not descriptors:
-                    said = helper.communicate(timeout=_TIMEOUT_S)[1].decode(errors="replace")[-200:]
+                    output = helper.communicate(timeout=_TIMEOUT_S)[1].decode(errors="replace")[-200:]
                     raise RunnerError(
-                        "sandbox_broken", f"no proxy port in the guest: {one_line(said)}", "runner doctor"
+                        "sandbox_broken", f"no proxy port in the guest: {one_line(output)}", "runner doctor"
                     )
                 listener = stack.enter_context(socket.socket(fileno=descriptors[0]))
                 listener.set_inheritable(False)

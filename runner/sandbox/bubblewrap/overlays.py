@@ -6,20 +6,20 @@ from runner.errors import RunnerError
 from runner.files import private_folder
 from runner.process import capture
 from runner.sandbox.bubblewrap.root import ISOLATION, mount_arguments
-from runner.sandbox.mounts import trial_folder
+from runner.sandbox.mounts import temporary_folder
 from runner.sandbox.protocol import GUEST_HOME, Mount, Requirements
 
 # Replacing a folder needs extended attributes, which some file systems under an overlay lack.
-_TRIAL = "rmdir ~/old && mkdir ~/old && : >~/new"
+_SELF_TEST = "rmdir ~/old && mkdir ~/old && : >~/new"
 
 
 def overlays_work(program: Path, requirements: Requirements) -> bool:
     """It takes a recent bubblewrap and kernel, and a state folder that is on neither NFS nor another overlay."""
     try:
-        with trial_folder(requirements) as folder:
+        with temporary_folder(requirements) as folder:
             source = private_folder(folder / "source/old").parent
             mount = Mount(source=source, target=GUEST_HOME, writable=True, scratch=private_folder(folder / "scratch"))
-            argv = [str(program), *ISOLATION, *mount_arguments([mount], {}), "/bin/sh", "-c", _TRIAL]
+            argv = [str(program), *ISOLATION, *mount_arguments([mount], {}), "/bin/sh", "-c", _SELF_TEST]
             return capture(argv, timeout=10, env={"HOME": GUEST_HOME}).returncode == 0
     except (OSError, RunnerError):
         return False

@@ -26,11 +26,11 @@ def find_working(bundled_tools: Path | None) -> tuple[Path, str]:
     failures = []
     for program in (Path(found) for found in candidates if found):
         try:
-            trial = capture([program, *ISOLATION, *system_arguments(), "/bin/sh", "-c", ":"], timeout=10, env={})
-            if trial.returncode == 0:
+            started = capture([program, *ISOLATION, *system_arguments(), "/bin/sh", "-c", ":"], timeout=10, env={})
+            if started.returncode == 0:
                 version = capture([program, "--version"], timeout=10, env={}).stdout.decode(errors="replace")
                 return program, one_line(version.removeprefix("bubblewrap"))
-            failures.append(trial.stderr.decode(errors="replace"))
+            failures.append(started.stderr.decode(errors="replace"))
         except (OSError, RunnerError) as error:
             failures.append(describe(error))
     if not failures:

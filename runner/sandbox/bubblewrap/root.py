@@ -41,7 +41,7 @@ _MADE_IN_ETC = {
     "group": f"guest:x:{_GUEST_ID}:\nnogroup:x:65534:\n",
     "hosts": "127.0.0.1 localhost sandbox\n::1 ip6-localhost\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-    # Codex runs commands in a login shell, and the system's profile would reset PATH.
+    # Agents run commands in a login shell, and the system's profile would reset PATH.
     "profile": "",
 }
 
@@ -55,7 +55,7 @@ class HostView:
     seccomp: Literal["strict", "nesting", "off"]
 
     @property
-    def gaps(self) -> list[str]:
+    def not_enforced(self) -> list[str]:
         return ["seccomp"] if self.seccomp == "off" else []
 
     def as_json(self) -> dict[str, Any]:
@@ -99,11 +99,11 @@ def _from_etc(*_freshness: int) -> list[Mount]:
     """Kept until /etc changes or some seconds pass, for a program that starts one snippet after another."""
     present = os.listdir("/etc")
     names = [name for part in _FROM_ETC for name in (fnmatch.filter(present, part) if "*" in part else [part])]
-    found = filter(os.path.exists, (path for name in names for path in _opened_up(f"/etc/{name}")))
+    found = filter(os.path.exists, (path for name in names for path in _files_of(f"/etc/{name}")))
     return [Mount(source=Path(os.path.realpath(path)), target=path) for path in found]
 
 
-def _opened_up(path: str) -> list[str]:
+def _files_of(path: str) -> list[str]:
     if path in _FEW_FILES:
         with contextlib.suppress(OSError):
             return [f"{path}/{name}" for name in os.listdir(path)]

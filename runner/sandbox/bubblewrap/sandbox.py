@@ -48,7 +48,7 @@ _DEATH_TIMEOUT_S = 15
 
 # --die-with-parent is armed late in bubblewrap's start. So the command waits for a word from the runner,
 # which a runner that died in between never says.
-_GATE = 'printf .; read -r word || exit 125; exec "$@"'
+_LAUNCHER = 'printf .; read -r word || exit 125; exec "$@"'
 
 
 class BubblewrapSandbox:
@@ -71,10 +71,10 @@ class BubblewrapSandbox:
         handle = {"cgroups": sorted({str(group.folder) for group in groups.values()}), "boot": _boot_id()}
         remember(handle)
         sandbox = cls(spec.folder, handle)
-        sandbox._furnish(view, spec, Limiter(spec.limits, groups))
+        sandbox._provision(view, spec, Limiter(spec.limits, groups))
         return sandbox
 
-    def _furnish(self, view: HostView, spec: Spec, limiter: Limiter) -> None:
+    def _provision(self, view: HostView, spec: Spec, limiter: Limiter) -> None:
         self._view, self._spec, self._limiter = view, spec, limiter
         self._shell = self._host_tool("bash") or "/bin/sh"
         self._etc = write_etc(spec.folder, self._shell)
@@ -113,7 +113,7 @@ class BubblewrapSandbox:
         write_secret(self._spec, path, data)
 
     def in_force(self) -> InForce:
-        return InForce([*system_mounts(), *self._mounts], self._limiter.in_force(), self._view.gaps)
+        return InForce([*system_mounts(), *self._mounts], self._limiter.in_force(), self._view.not_enforced)
 
     def unlinked_bytes(self, devices: Collection[int]) -> int:
         return self._limiter.unlinked_bytes(devices)
@@ -153,7 +153,7 @@ class BubblewrapSandbox:
 
     @contextlib.contextmanager
     def _started(self, command: Command) -> Iterator[tuple["subprocess.Popen[bytes]", ProcessIdentity]]:
-        """Start bubblewrap as far as the gate.
+        """Start bubblewrap as far as the launcher, which waits.
 
         The calling thread starts it and waits for it, since --die-with-parent fires when that thread ends.
         """
@@ -172,7 +172,7 @@ class BubblewrapSandbox:
             passed = {**files, "--info-fd": info_end, "--block-fd": block_end}
             try:
                 argv = [str(self._view.program), *(str(word) for pair in passed.items() for word in pair), "--"]
-                argv = [*self._limiter.entrance(), *argv, *self._gated(command)]
+                argv = [*self._limiter.join_prefix(), *argv, *self._launcher(command)]
                 self._starting.touch()
                 child = spawn(argv, env={}, cwd="/", pass_fds=(*passed.values(), *copies))
             finally:
@@ -211,9 +211,9 @@ class BubblewrapSandbox:
         mounts = [*(mount for mount in self._etc if mount.target not in copied), *self._granted]
         return [*ISOLATION, *files, *mount_arguments(mounts, self._links), *variables, "--chdir", command.cwd]
 
-    def _gated(self, command: Command) -> list[str]:
+    def _launcher(self, command: Command) -> list[str]:
         deadline = [self._host_tool("timeout") or "timeout", "-k", str(KILL_AFTER_S), f"{command.timeout + 0.001:.3f}"]
-        return ["/bin/sh", "-c", _GATE, self.mark, *deadline, *command.argv]
+        return ["/bin/sh", "-c", _LAUNCHER, self.mark, *deadline, *command.argv]
 
     def _host_tool(self, name: str) -> str | None:
         """A program that the guest cannot replace."""
@@ -272,7 +272,7 @@ def _read_until(descriptor: int, last: bytes, child: "subprocess.Popen[bytes]") 
 
 
 def _broken(child: "subprocess.Popen[bytes]") -> RunnerError:
-    said = bytearray()
-    supervise(child, timeout=1, stdout=said.extend, stderr=said.extend)
-    cause = one_line(said.decode(errors="replace"), 400) or "it gave no answer"
+    output = bytearray()
+    supervise(child, timeout=1, stdout=output.extend, stderr=output.extend)
+    cause = one_line(output.decode(errors="replace"), 400) or "it gave no answer"
     return RunnerError("sandbox_broken", f"the sandbox did not start: {cause}", "runner doctor")

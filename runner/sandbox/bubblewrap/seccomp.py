@@ -57,7 +57,7 @@ def is_available() -> bool:
 
 @functools.cache
 def program(*, nesting: bool, machine: str | None = None) -> bytes:
-    """With ``nesting`` a guest may make user namespaces, as Codex's own sandbox, browsers and Bazel do."""
+    """With ``nesting`` a guest may make user namespaces, as an agent's own sandbox, browsers and Bazel do."""
     identity, column = _MACHINES[machine or os.uname().machine]
     number = {name: numbers[column] for name, numbers in BY_ARGUMENT.items()}
     # Another architecture's calls, such as 32-bit ones, have other numbers, and would pass every rule.

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from runner.errors import Refusal
 from runner.sandbox.container.engine import Engine
-from runner.sandbox.container.options import Setup, guest_ids
+from runner.sandbox.container.options import ContainerConfig, guest_ids
 from runner.sandbox.container.sandbox import ContainerSandbox
-from runner.sandbox.container.trial import try_out
-from runner.sandbox.disk import bounded
-from runner.sandbox.piped.client import linux_machine
+from runner.sandbox.container.self_test import run_self_test
+from runner.sandbox.disk import with_common_limits
 from runner.sandbox.protocol import GUEST_WORKSPACE, BackendInfo, Handle, Requirements, Sandbox, Spec
+from runner.sandbox.stdio.client import linux_machine
 
 IMAGE_REPOSITORY = "localhost/sandboxed"
 DEFAULT_IMAGE = f"{IMAGE_REPOSITORY}:default"
@@ -20,7 +20,7 @@ DEFAULT_IMAGE = f"{IMAGE_REPOSITORY}:default"
 class _Containers:
     name: str
 
-    def offer(self, requirements: Requirements) -> BackendInfo:
+    def preflight(self, requirements: Requirements) -> BackendInfo:
         engine, name, build = Engine.find(self.name), self.name, f"runner image build --backend {self.name}"
         if engine.rootless and not engine.is_podman:
             message = "rootless Docker lets only a container's root write your files, and a guest is never root"
@@ -31,33 +31,35 @@ class _Containers:
             fix = f"{name} pull {shlex.quote(wanted)}" if requirements.image else f"{build}, or name one with --image"
             raise Refusal("no_image", f"{name} does not have the image {wanted}", fix)
         uid, gid = guest_ids()
-        untried = Setup(engine=engine, image=image["Id"], uid=uid, gid=gid, seccomp=requirements.limits.seccomp)
-        setup, has_perl = try_out(untried, requirements, wanted)
+        untried = ContainerConfig(
+            engine=engine, image=image["Id"], uid=uid, gid=gid, seccomp=requirements.limits.seccomp
+        )
+        config, has_perl = run_self_test(untried, requirements, wanted)
         if requirements.network and not has_perl:
             if not (beside := engine.inspect("image", DEFAULT_IMAGE)) or beside["Id"] == image["Id"]:
                 message = f"{wanted} has no Perl for the network relay, and there is no default image to run that in"
                 raise Refusal("no_image", message, f"{build}, or add perl to the image")
-            setup.relay_image = beside["Id"]
-        unheld = [limit for limit in ("memory", "processes") if limit not in setup.held]
+            config.relay_image = beside["Id"]
+        unenforced = [limit for limit in ("memory", "processes") if limit not in config.limit_mechanisms]
         return BackendInfo(
             backend=name,
             version=engine.version,
             machine=linux_machine(image["Architecture"]),
             image=f"{wanted} ({image['Id'].removeprefix('sha256:')[:12]})",
             toolchain=image["Id"],
-            details=setup.model_dump(mode="json"),
-            not_enforced=list(setup.not_enforced),
-            warnings=[f"{name} cannot limit the guest's {' or '.join(unheld)} here"] if unheld else [],
+            details=config.model_dump(mode="json"),
+            not_enforced=list(config.not_enforced),
+            warnings=[f"{name} cannot limit the guest's {' or '.join(unenforced)} here"] if unenforced else [],
         )
 
     def workspace_path(self, source: Path) -> str:
         return GUEST_WORKSPACE
 
-    def create(self, offer: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
-        return bounded(ContainerSandbox.create(Setup(**offer.details), spec, remember), offer, spec)
+    def create(self, info: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
+        return with_common_limits(ContainerSandbox.create(ContainerConfig(**info.details), spec, remember), info, spec)
 
-    def attach(self, offer: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
-        return ContainerSandbox(Setup(**offer.details), name, handle)
+    def attach(self, info: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
+        return ContainerSandbox(ContainerConfig(**info.details), name, handle)
 
 
 class Docker(_Containers):

@@ -1,4 +1,4 @@
-"""When root starts a guest: lending it root's files while a command runs.
+"""When root starts a guest: making it the owner of root's files while a command runs.
 
 Docker cannot map one container's user to root, and a guest is never root. So its files change owner, and change back.
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runner.guest_tree import GuestTree
 from runner.models import Model
-from runner.sandbox.container.options import BORROWER
+from runner.sandbox.container.options import GUEST_ID_UNDER_ROOT
 from runner.sandbox.protocol import Spec
 
 
@@ -32,16 +32,16 @@ class ChownPlan(Model):
         ]
         return cls(roots=list(dict.fromkeys(mount.source for mount in (*writable, *own))), apart=apart)
 
-    def lend(self) -> None:
+    def give_to_guest(self) -> None:
         for name, folder, status in self._entries():
             if status.st_uid == 0:
                 with contextlib.suppress(OSError):  # the probe reports a workspace that stays closed to the guest
-                    os.chown(name, BORROWER, -1, dir_fd=folder, follow_symlinks=False)
+                    os.chown(name, GUEST_ID_UNDER_ROOT, -1, dir_fd=folder, follow_symlinks=False)
 
-    def take_back(self) -> None:
+    def restore(self) -> None:
         """Only once the guest has stopped. The kernel clears the setuid bit of a file that changes owner."""
         for name, folder, status in self._entries():
-            owners = [0 if owner == BORROWER else -1 for owner in (status.st_uid, status.st_gid)]
+            owners = [0 if owner == GUEST_ID_UNDER_ROOT else -1 for owner in (status.st_uid, status.st_gid)]
             if 0 in owners:
                 with contextlib.suppress(OSError):  # root can use the file either way
                     os.chown(name, owners[0], owners[1], dir_fd=folder, follow_symlinks=False)

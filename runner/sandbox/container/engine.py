@@ -6,7 +6,7 @@ from typing import Any
 
 from runner.errors import Refusal, RunnerError
 from runner.models import Model
-from runner.sandbox.piped.client import Client, complaint
+from runner.sandbox.stdio.client import Client, error_text
 
 _XDG = ("HOME", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
 _DOCKER = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS", "DOCKER_TLS_VERIFY")
@@ -30,22 +30,24 @@ class Engine(Model):
     def find(cls, name: str) -> "Engine":
         """Raises `Refusal` for an engine that is missing, down or hung."""
         client = Client.find(name, (*_XDG, *_DOCKER, *_PODMAN), f"install {name}, or choose another --backend")
-        return cls.behind(client)
+        return cls.query(client)
 
     @classmethod
-    def behind(cls, client: Client) -> "Engine":
+    def query(cls, client: Client) -> "Engine":
         try:
-            done = client.attempt("info", "--format", "{{json .}}")
-            info = client.decoded(done.stdout.decode(errors="replace")) if done.returncode == 0 else {}
+            done = client.try_call("info", "--format", "{{json .}}")
+            info = client.parse_json(done.stdout.decode(errors="replace")) if done.returncode == 0 else {}
         except RunnerError as error:
             raise Refusal("no_sandbox", error.message, f"restart {client.name}'s engine") from None
         if isinstance(info, dict) and "host" in info:
             return cls._of_podman(client, info)
         if not isinstance(info, dict) or not info.get("ServerVersion"):
             # Older clients exit with 0, and put the error into their answer.
-            said = "; ".join(info.get("ServerErrors") or []) if isinstance(info, dict) else ""
-            said = said or complaint(done)
-            raise Refusal("no_sandbox", f"{client.name}'s engine does not answer: {said}", _remedy(client.name, said))
+            output = "; ".join(info.get("ServerErrors") or []) if isinstance(info, dict) else ""
+            output = output or error_text(done)
+            raise Refusal(
+                "no_sandbox", f"{client.name}'s engine does not answer: {output}", _remedy(client.name, output)
+            )
         if info.get("OSType") != "linux":
             raise Refusal("no_sandbox", "docker does not run Linux containers", "switch it to Linux containers")
         return cls._of_docker(client, info)
@@ -83,19 +85,19 @@ class Engine(Model):
 
     def inspect(self, kind: str, reference: str) -> dict[str, Any] | None:
         """``None`` only when the engine says in so many words that it has no such container or image."""
-        done = self.client.attempt(kind, "inspect", "--", reference)
+        done = self.client.try_call(kind, "inspect", "--", reference)
         if done.returncode == 0:
-            found: dict[str, Any] = self.client.decoded(done.stdout.decode(errors="replace"))[0]
+            found: dict[str, Any] = self.client.parse_json(done.stdout.decode(errors="replace"))[0]
             return found
-        said = complaint(done)
-        if any(words in said.lower() for words in (f"no such {kind}", "no such object", "image not known")):
+        output = error_text(done)
+        if any(words in output.lower() for words in (f"no such {kind}", "no such object", "image not known")):
             return None
         name = self.client.name
-        raise RunnerError("sandbox_broken", f"`{name} inspect` failed: {said}", f"runner doctor --backend {name}")
+        raise RunnerError("sandbox_broken", f"`{name} inspect` failed: {output}", f"runner doctor --backend {name}")
 
 
-def _remedy(name: str, said: str) -> str:
-    if "permission denied" in said.lower():
+def _remedy(name: str, output: str) -> str:
+    if "permission denied" in output.lower():
         return f"get access to its socket, as through the `{name}` group, or use rootless Podman"
     if name == "podman":
         return "podman machine start" if sys.platform != "linux" else "check that `podman info` works"

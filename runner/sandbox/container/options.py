@@ -6,17 +6,19 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from runner.models import Model
+from pydantic import Field
+
+from runner.models import StoredModel
 from runner.sandbox.container.engine import Engine
-from runner.sandbox.piped.gate import PROXY_VARIABLES
-from runner.sandbox.protocol import GUEST_HOME, Limit, Limits, Mount
+from runner.sandbox.protocol import GUEST_HOME, AppliedLimit, Limits, Mount
+from runner.sandbox.stdio.launcher import PROXY_VARIABLES
 
 OWNER_LABEL = "sandboxed.owner"
-BORROWER = 61000
+GUEST_ID_UNDER_ROOT = 61000
 """The guest's id when root starts it. No distribution gives it to a user."""
 
 
-class Setup(Model):
+class ContainerConfig(StoredModel):
     """What preflight found."""
 
     engine: Engine
@@ -30,31 +32,31 @@ class Setup(Model):
     shell: str = "/bin/sh"
     accounts: dict[str, list[str]] = {}
     """The lines of the image's own `passwd` and `group`."""
-    held: dict[str, str] = {}
-    """The mechanism of each limit that a trial guest found in force."""
+    limit_mechanisms: dict[str, str] = Field(default={}, alias="held")
+    """The mechanism of each limit that the self-test found in force."""
     not_enforced: list[str] = []
 
     def limit_values(self, limits: Limits) -> dict[str, float | None]:
         cpus = limits.cpus and min(limits.cpus, self.engine.cpus)  # Docker refuses more than it has
         return {"memory": limits.memory, "processes": limits.processes, "cpus": cpus}
 
-    def limits_in_force(self, limits: Limits) -> dict[str, Limit]:
+    def limits_in_force(self, limits: Limits) -> dict[str, AppliedLimit]:
         return {
-            name: Limit(value, name in self.held, self.held.get(name, "none"))
+            name: AppliedLimit(value, name in self.limit_mechanisms, self.limit_mechanisms.get(name, "none"))
             for name, value in self.limit_values(limits).items()
         }
 
 
 def guest_ids() -> tuple[int, int]:
-    return (os.getuid(), os.getgid()) if os.getuid() else (BORROWER, BORROWER)
+    return (os.getuid(), os.getgid()) if os.getuid() else (GUEST_ID_UNDER_ROOT, GUEST_ID_UNDER_ROOT)
 
 
-def hardening(setup: Setup) -> list[str]:
+def hardening(config: ContainerConfig) -> list[str]:
     options = ["--interactive", "--pull=never", "--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
-    options += [f"--user={setup.uid}:{setup.gid}", "--log-driver=none", "--no-healthcheck", "--workdir=/"]
-    if setup.engine.selinux:  # the other way is to relabel the user's own files
+    options += [f"--user={config.uid}:{config.gid}", "--log-driver=none", "--no-healthcheck", "--workdir=/"]
+    if config.engine.selinux:  # the other way is to relabel the user's own files
         options.append("--security-opt=label=disable")
-    if setup.engine.is_podman:
+    if config.engine.is_podman:
         # containers.conf can change each of these defaults.
         options += ["--http-proxy=false", "--env-host=false", "--pid=private", "--uts=private"]
         return [*options, "--no-hosts", "--image-volume=ignore"]
@@ -62,12 +64,12 @@ def hardening(setup: Setup) -> list[str]:
     return [*options, *(f"--env={name}=" for name in PROXY_VARIABLES)]
 
 
-def for_guest(setup: Setup, limits: Limits, mounts: Iterable[Mount]) -> list[str]:
-    engine, values = setup.engine, setup.limit_values(limits)
-    options = [*hardening(setup), "--network=none", "--ipc=private", "--hostname=sandbox", "--shm-size=1g"]
+def for_guest(config: ContainerConfig, limits: Limits, mounts: Iterable[Mount]) -> list[str]:
+    engine, values = config.engine, config.limit_values(limits)
+    options = [*hardening(config), "--network=none", "--ipc=private", "--hostname=sandbox", "--shm-size=1g"]
     options += [f"--tmpfs={folder}:rw,exec,nosuid,nodev,mode=1777" for folder in ("/tmp", "/var/tmp")]
-    if setup.seccomp != "default":
-        options.append(f"--security-opt=seccomp={setup.seccomp}")
+    if config.seccomp != "default":
+        options.append(f"--security-opt=seccomp={config.seccomp}")
     # Either way, the guest's files are the host user's.
     options.append("--userns=keep-id" if engine.is_podman and engine.rootless else "--userns=host")
     flags = {"memory": ("--memory", "--memory-swap"), "processes": ("--pids-limit",), "cpus": ("--cpus",)}
@@ -75,18 +77,18 @@ def for_guest(setup: Setup, limits: Limits, mounts: Iterable[Mount]) -> list[str
     return [*options, *(f"--mount={_mount_option(mount)}" for mount in mounts)]
 
 
-def write_etc(setup: Setup, folder: Path) -> list[Mount]:
+def write_etc(config: ContainerConfig, folder: Path) -> list[Mount]:
     """Many tools fail for a user that has no name, or when `localhost` has no address."""
 
     def with_guest(name: str, number: int, entry: str) -> str:
-        others = [line for line in setup.accounts[name] if line.split(":")[2:3] != [str(number)]]
+        others = [line for line in config.accounts[name] if line.split(":")[2:3] != [str(number)]]
         return "".join(f"{line}\n" for line in (f"guest:x:{number}:{entry}", *others))
 
     files = {
-        "passwd": with_guest("passwd", setup.uid, f"{setup.gid}::{GUEST_HOME}:{setup.shell}"),
-        "group": with_guest("group", setup.gid, ""),
+        "passwd": with_guest("passwd", config.uid, f"{config.gid}::{GUEST_HOME}:{config.shell}"),
+        "group": with_guest("group", config.gid, ""),
         "hosts": "127.0.0.1 localhost sandbox\n::1 ip6-localhost\n",
-        # Codex runs commands in a login shell, and the system's profile would reset the image's PATH.
+        # Agents run commands in a login shell, and the system's profile would reset the image's PATH.
         "profile": 'for part in /etc/profile.d/*.sh; do [ ! -r "$part" ] || . "$part"; done; unset part\n',
     }
     for name, content in files.items():

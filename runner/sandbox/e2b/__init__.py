@@ -10,18 +10,18 @@ from runner.units import MIB
 
 MEMORY_STEP = 128 * MIB
 # A template's user may become root, and only E2B decides how its machine is set up.
-GAPS = ("no_root_in_guest", "read_only_root", "no_new_privileges", "drop_capabilities", "seccomp")
+NOT_ENFORCED = ("no_root_in_guest", "read_only_root", "no_new_privileges", "drop_capabilities", "seccomp")
 
 
 class E2B:
-    def offer(self, requirements: Requirements) -> BackendInfo:
+    def preflight(self, requirements: Requirements) -> BackendInfo:
         """A machine is paid for, so none is started here."""
         try:
             sdk = version("e2b")
         except PackageNotFoundError:
             fix = "in the runner's clone: pip install '.[e2b]'"
             raise NotInstalled("no_sandbox", "E2B's SDK is not installed", fix) from None
-        from runner.sandbox.e2b.service import account, explained, machines_of
+        from runner.sandbox.e2b.service import account, machines_of, translated_errors
 
         limits = requirements.limits
         if "memory" in limits.required and limits.memory < MEMORY_STEP:
@@ -30,19 +30,19 @@ class E2B:
             raise Refusal("limit_not_enforced", "e2b can give a guest only whole CPUs", "give --cpus a whole number")
         template = requirements.image or "base"
         details = {"template": template, "account": account()}
-        with explained("answer"):
+        with translated_errors("answer"):
             machines_of("nobody")  # a key that is refused could never confirm that it has left nothing behind
-        return BackendInfo(backend="e2b", version=sdk, image=template, details=details, not_enforced=list(GAPS))
+        return BackendInfo(backend="e2b", version=sdk, image=template, details=details, not_enforced=list(NOT_ENFORCED))
 
     def workspace_path(self, source: Path) -> str:
         return GUEST_WORKSPACE
 
-    def create(self, offer: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
+    def create(self, info: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
         from runner.sandbox.e2b.sandbox import E2BSandbox
 
-        return E2BSandbox.create(offer, spec, remember)
+        return E2BSandbox.create(info, spec, remember)
 
-    def attach(self, offer: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
+    def attach(self, info: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
         from runner.sandbox.e2b.sandbox import E2BSandbox
 
-        return E2BSandbox(offer, handle)
+        return E2BSandbox(info, handle)

@@ -18,28 +18,28 @@ from runner.egress.rules import is_loopback
 from runner.errors import Refusal, RunnerError
 from runner.process import TICK_S, Sink
 from runner.sandbox.e2b import MEMORY_STEP, service, transfer
-from runner.sandbox.e2b.service import OWNER_KEY, REQUEST_TIMEOUT_S, explained
+from runner.sandbox.e2b.service import OWNER_KEY, REQUEST_TIMEOUT_S, translated_errors
 from runner.sandbox.mounts import refuse_links
-from runner.sandbox.piped import gate
 from runner.sandbox.protocol import (
     GUEST_SUPPORT,
     HOST_GRACE_S,
+    AppliedLimit,
     BackendInfo,
     Command,
     Handle,
     InForce,
-    Limit,
     Presence,
     Result,
     Spec,
 )
+from runner.sandbox.stdio import launcher
 from runner.units import GIB, KIB, MIB
 
 _TRANSIT = f"{GUEST_SUPPORT}/transit"
 _TRANSFER_S = 300
 """For the way there, and again for the way back. E2B itself ends a machine that outlasts all that."""
 _DISK_POLL_S = 1
-_MOST_BACK = 4 * GIB
+_MOST_DOWNLOADED = 4 * GIB
 
 
 class E2BSandbox:
@@ -47,12 +47,12 @@ class E2BSandbox:
     _remember: Callable[[Handle], None]
     _size: "e2b.SandboxInfo | None" = None
 
-    def __init__(self, offer: BackendInfo, handle: Handle) -> None:
-        self._offer, self._handle = offer, handle
+    def __init__(self, info: BackendInfo, handle: Handle) -> None:
+        self._info, self._handle = info, handle
 
     @classmethod
-    def create(cls, offer: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> "E2BSandbox":
-        sandbox = cls(offer, {"owner": os.urandom(16).hex()})
+    def create(cls, info: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> "E2BSandbox":
+        sandbox = cls(info, {"owner": os.urandom(16).hex()})
         sandbox._spec, sandbox._remember = spec, remember
         remember(sandbox._handle)
         return sandbox
@@ -60,13 +60,13 @@ class E2BSandbox:
     def run(self, command: Command) -> Result:
         refuse_links(self._spec)
         try:
-            with explained("start a machine"):
+            with translated_errors("start a machine"):
                 machine = self._start(command)
-            with explained("take the files"):
+            with translated_errors("take the files"):
                 self._upload(machine, command)
-            with explained("run the command"):
+            with translated_errors("run the command"):
                 result = self._follow(machine, command)
-            with explained("give the files back"):
+            with translated_errors("give the files back"):
                 fits = result.limit_hit is None and self._download(machine)
         finally:
             presence = self.stop()
@@ -79,13 +79,15 @@ class E2BSandbox:
 
     def in_force(self) -> InForce:
         limits, size = self._spec.limits, self._size
-        held = {
-            "memory": Limit(size.memory_mb * MIB, True, "VM size") if size else Limit(None, False, "none"),
-            "cpus": Limit(size.cpu_count, True, "VM size") if size else Limit(None, False, "none"),
-            "processes": Limit(limits.processes, True, "rlimit"),
-            **({"disk": Limit(limits.disk, True, "polled")} if limits.disk else {}),
+        applied_limits = {
+            "memory": AppliedLimit(size.memory_mb * MIB, True, "VM size")
+            if size
+            else AppliedLimit(None, False, "none"),
+            "cpus": AppliedLimit(size.cpu_count, True, "VM size") if size else AppliedLimit(None, False, "none"),
+            "processes": AppliedLimit(limits.processes, True, "rlimit"),
+            **({"disk": AppliedLimit(limits.disk, True, "polled")} if limits.disk else {}),
         }
-        return InForce([self._spec.workspace, *self._spec.mounts], held, self._offer.not_enforced)
+        return InForce([self._spec.workspace, *self._spec.mounts], applied_limits, self._info.not_enforced)
 
     def presence(self) -> Presence:
         try:
@@ -98,7 +100,7 @@ class E2BSandbox:
         try:
             if not (machines := self._ours()):
                 return Presence.GONE
-            with explained("end a machine"):
+            with translated_errors("end a machine"):
                 for machine in machines:
                     e2b.Sandbox.kill(machine, request_timeout=REQUEST_TIMEOUT_S)
         except RunnerError:
@@ -112,9 +114,9 @@ class E2BSandbox:
         owner, known = self._handle.get("owner"), self._handle.get("id")
         if not owner:
             return []  # the owner is journalled first, so nothing was made
-        if service.account() != self._offer.details["account"]:
+        if service.account() != self._info.details["account"]:
             raise RunnerError("sandbox_broken", "the machine was started with another key of E2B")
-        with explained("list the machines"):
+        with translated_errors("list the machines"):
             found = service.machines_of(owner)
             # A listing can lag behind, so the id is asked for as well.
             if known and known not in found and (its_owner := service.owner_of(known)) is not None:
@@ -132,7 +134,7 @@ class E2BSandbox:
         options: dict[str, Any] = {**size, **_network(command)}
         try:
             machine = e2b.Sandbox.create(
-                self._offer.details["template"],
+                self._info.details["template"],
                 timeout=math.ceil(command.timeout) + HOST_GRACE_S + 2 * _TRANSFER_S,
                 metadata={OWNER_KEY: self._handle["owner"], "sandboxed.name": self._spec.name},
                 idempotency_key=os.urandom(16).hex(),  # the SDK retries, which must not start a second machine
@@ -158,7 +160,7 @@ class E2BSandbox:
             with tempfile.TemporaryFile(dir=self._spec.folder) as archive:
                 transfer.pack((mount for mount in mounts if mount.writable == writable), archive)
                 machine.files.write(f"{_TRANSIT}/{name}", archive, user="root", request_timeout=_TRANSFER_S)
-        script = f"{gate.NEW_LINE}; ".encode() + gate.script_for(replace(command, gateway=None), {})
+        script = f"{launcher.NEW_LINE}; ".encode() + launcher.script_for(replace(command, gateway=None), {})
         for name, data in (("command", script), ("stdin", command.stdin)):
             machine.files.write(f"{_TRANSIT}/{name}", data, user="root")
         folders = shlex.join(mount.target for mount in mounts if mount.writable)
@@ -209,17 +211,17 @@ class E2BSandbox:
                     next_poll = time.monotonic() + _DISK_POLL_S
         finally:
             following = False
-        return gate.result_of(command, exit_code.result(), time.monotonic() - began)
+        return launcher.result_of(command, exit_code.result(), time.monotonic() - began)
 
     def _is_past_disk(self, machine: e2b.Sandbox) -> bool:
         if not (limit := self._spec.limits.disk):
             return False
-        said = _call(machine, f"cd / && du -sk {self._writable()} 2>/dev/null; true", "root", _DISK_POLL_S * 10)
-        return sum(int(word) * KIB for word in said.split() if word.isdecimal()) >= limit
+        output = _call(machine, f"cd / && du -sk {self._writable()} 2>/dev/null; true", "root", _DISK_POLL_S * 10)
+        return sum(int(word) * KIB for word in output.split() if word.isdecimal()) >= limit
 
     def _download(self, machine: e2b.Sandbox) -> bool:
         """False when there is more than the disk limit allows."""
-        most = self._spec.limits.disk or _MOST_BACK
+        most = self._spec.limits.disk or _MOST_DOWNLOADED
         if self._is_past_disk(machine):
             return False
         # Exit code 1 is a file that changed meanwhile, as under a command that was stopped.

@@ -43,7 +43,7 @@ def owner_of(machine: str) -> str | None:
 
 
 @contextlib.contextmanager
-def explained(doing: str) -> Iterator[None]:
+def translated_errors(doing: str) -> Iterator[None]:
     """The SDK raises its own errors, those of its transports, and plain `Exception`."""
     try:
         yield

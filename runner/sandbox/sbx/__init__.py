@@ -9,36 +9,36 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner.errors import Refusal
-from runner.sandbox.disk import bounded
-from runner.sandbox.piped.client import linux_machine
+from runner.sandbox.disk import with_common_limits
 from runner.sandbox.protocol import BackendInfo, Handle, Requirements, Sandbox, Spec
 from runner.sandbox.sbx.cli import TURN_OFF_SSH, Sbx
 from runner.sandbox.sbx.layout import refuse_colon
-from runner.sandbox.sbx.sandbox import LEAST_MEMORY, SbxSandbox, Setup
+from runner.sandbox.sbx.sandbox import LEAST_MEMORY, SbxConfig, SbxSandbox
 from runner.sandbox.sbx.stored_secret import STORE_ONE, find_provider
+from runner.sandbox.stdio.client import linux_machine
 
 _USE_STORED = "runner start --backend sbx --auth none --backend-auth TASK"
 
 
 class DockerSandboxes:
-    def offer(self, requirements: Requirements) -> BackendInfo:
+    def preflight(self, requirements: Requirements) -> BackendInfo:
         """A VM takes seconds to start, so only the daemon is asked here. The run's own probe proves the rest."""
         sbx, version = Sbx.connect()
-        _refuse_what_cannot_hold(requirements)
+        _refuse_unsupported(requirements)
         if os.environ.get("SSH_AUTH_SOCK"):
-            setting = sbx.attempt("settings", "get", "ssh.agentForwardingEnabled")
+            setting = sbx.try_call("settings", "get", "ssh.agentForwardingEnabled")
             if setting.stdout.split()[:1] == [b"true"]:
                 raise Refusal("ssh_agent_forwarded", "sbx forwards your SSH agent into every guest", TURN_OFF_SSH)
-        setup, provider = Setup(sbx=sbx, template=requirements.image), None
+        config, provider = SbxConfig(sbx=sbx, template=requirements.image), None
         if requirements.backend_auth:
-            provider, setup.model_host = find_provider(setup)
+            provider, config.model_host = find_provider(config)
         return BackendInfo(
             backend="sbx",
             version=version,
             machine=linux_machine(platform.machine()),
             image=requirements.image,
             toolchain=f"{version} {requirements.image or ('codex' if provider else 'shell')}",
-            details=setup.model_dump(mode="json"),
+            details=config.model_dump(mode="json"),
             model_provider=provider,
             after_401=[STORE_ONE] if provider else [_USE_STORED],
             not_enforced=["read_only_root", "no_new_privileges", "drop_capabilities", "seccomp"],
@@ -47,17 +47,17 @@ class DockerSandboxes:
     def workspace_path(self, source: Path) -> str:
         return str(source)
 
-    def create(self, offer: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
-        setup = Setup(**offer.details)
-        sandbox = SbxSandbox(setup.sbx, spec.name, {})
-        sandbox.furnish(setup, spec, remember)
-        return bounded(sandbox, offer, spec)
+    def create(self, info: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
+        config = SbxConfig(**info.details)
+        sandbox = SbxSandbox(config.sbx, spec.name, {})
+        sandbox.provision(config, spec, remember)
+        return with_common_limits(sandbox, info, spec)
 
-    def attach(self, offer: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
-        return SbxSandbox(Setup(**offer.details).sbx, name, handle)
+    def attach(self, info: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
+        return SbxSandbox(SbxConfig(**info.details).sbx, name, handle)
 
 
-def _refuse_what_cannot_hold(requirements: Requirements) -> None:
+def _refuse_unsupported(requirements: Requirements) -> None:
     limits = requirements.limits
     if "memory" in limits.required and limits.memory < LEAST_MEMORY:
         raise Refusal("limit_not_enforced", "sbx cannot hold a guest to less than 512 MiB", "raise --memory")

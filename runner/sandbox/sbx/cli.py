@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from runner.errors import Refusal, RunnerError
-from runner.sandbox.piped.client import Client, complaint
+from runner.sandbox.stdio.client import Client, error_text
 
 Row = dict[str, Any]
 
@@ -25,14 +25,14 @@ class Sbx(Client):
         """The client and its version. Raises `Refusal` when sbx is missing, old, signed out, down or hung."""
         sbx = cls.find("sbx", _VARIABLES, "install Docker Sandboxes, or choose another --backend")
         try:
-            said = sbx.call("version")
-            if not (version := re.search(r"\bv?((\d+)\.(\d+)\.\d+\S*)", said)):
+            output = sbx.call("version")
+            if not (version := re.search(r"\bv?((\d+)\.(\d+)\.\d+\S*)", output)):
                 raise Refusal("no_sandbox", f"{sbx.program} is not Docker's sbx", "check your PATH")
             if (int(version[2]), int(version[3])) < OLDEST:
                 raise Refusal("no_sandbox", f"sbx {version[1]} is older than {OLDEST[0]}.{OLDEST[1]}", "update sbx")
             sbx.global_options = ["--no-input"]  # or an expired session would start a sign-in, and wait for it
             sbx.rows()
-            sbx.ask("policy", "ls", "--json")
+            sbx.call_json("policy", "ls", "--json")
         except Refusal:
             raise
         except RunnerError as error:
@@ -41,7 +41,7 @@ class Sbx(Client):
         return sbx, version[1]
 
     def rows(self) -> list[Row]:
-        listing = self.ask("ls", "--json")
+        listing = self.call_json("ls", "--json")
         rows = listing.get("sandboxes", listing) if isinstance(listing, dict) else listing
         if rows is not None and not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
             raise RunnerError("sandbox_broken", "`sbx ls` answered in a form that is not known", "sbx diagnose")
@@ -51,7 +51,7 @@ class Sbx(Client):
         """``None`` only when sbx says in so many words that there is none: a sick daemon lists nothing."""
         if found := [row for row in self.rows() if row.get("name") == name]:
             return found[0]
-        done = self.attempt("inspect", name, "--json")
-        if done.returncode and re.search(rf"sandbox ['\"]{re.escape(name)}['\"] not found", complaint(done), re.I):
+        done = self.try_call("inspect", name, "--json")
+        if done.returncode and re.search(rf"sandbox ['\"]{re.escape(name)}['\"] not found", error_text(done), re.I):
             return None
         raise RunnerError("sandbox_broken", f"sbx neither lists {name} nor says that it is gone", "sbx diagnose")

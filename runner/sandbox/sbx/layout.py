@@ -38,7 +38,7 @@ class Layout:
             if any(mount.target.startswith(f"{outer.target}/") for outer in (spec.workspace, *layout.folders)):
                 layout._pin(mount)
                 continue
-            # Laid out as in the guest, since Codex looks for its other programs beside its own real path.
+            # Laid out as in the guest, since an agent may look for its other programs beside its own real path.
             copy = copies / mount.target.lstrip("/")
             private_folder(copy.parent)
             shutil.copy(mount.source, copy)
@@ -60,11 +60,11 @@ class Layout:
 
     def arguments(self) -> list[str]:
         parents_first = sorted(self.folders, key=lambda mount: mount.target.count("/"))
-        return [str(self.workspace.source), *map(_spelled, parents_first)]
+        return [str(self.workspace.source), *map(_mount_argument, parents_first)]
 
     def not_asked_for(self, listed: list[str]) -> list[str]:
         """Those of sbx's `HOST:TARGET[:ro]` that show the guest more than it was granted."""
-        granted = set(map(_spelled, (self.workspace, *self.folders)))
+        granted = set(map(_mount_argument, (self.workspace, *self.folders)))
         return [mount for mount in listed if mount not in granted and mount.removesuffix(":ro") not in granted]
 
     def link_command(self) -> list[str]:
@@ -81,5 +81,5 @@ class Layout:
                     tree.write(relative, content)
 
 
-def _spelled(mount: Mount) -> str:
+def _mount_argument(mount: Mount) -> str:
     return f"{mount.source}:{mount.target}{'' if mount.writable else ':ro'}"

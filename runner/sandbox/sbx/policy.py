@@ -14,7 +14,7 @@ _NOBODY = "unlisted.invalid"
 
 def resources(sbx: Sbx, decision: str, name: str | None = None, *, own: bool = False) -> list[str]:
     """What the rules for a sandbox, or the global ones, allow or deny. ``own`` leaves out the inherited ones."""
-    rules = sbx.ask("policy", "ls", *([name] if name else []), "--json").get("rules") or []
+    rules = sbx.call_json("policy", "ls", *([name] if name else []), "--json").get("rules") or []
     chosen = [
         rule
         for rule in rules
@@ -41,7 +41,7 @@ class Rules:
         inherited = resources(self.sbx, "allow", self.name)
         sample = [re.sub(r"\*+", "a", pattern) for pattern in inherited[:1] if "/" not in pattern]
         if EVERYTHING not in self._denied() or any(map(self._allows, [*sample, _NOBODY])):
-            raise self._not_held("sbx does not keep the sandbox's network closed")
+            raise self._not_closed("sbx does not keep the sandbox's network closed")
 
     @contextlib.contextmanager
     def open_for(self, host: str) -> Iterator[None]:
@@ -49,7 +49,7 @@ class Rules:
         inherited, target = resources(self.sbx, "allow", self.name), f"{host}:443"
         others = [pattern for pattern in inherited if pattern not in (host, target)]
         if wide := [pattern for pattern in others if covers_more_than(pattern, host)]:
-            raise self._not_held(f"sbx's rule for {wide[0]} allows more than {host}")
+            raise self._not_closed(f"sbx's rule for {wide[0]} allows more than {host}")
         try:
             if fresh := sorted(set(others) - set(self._denied())):
                 self._change("deny", ",".join(fresh))
@@ -57,7 +57,7 @@ class Rules:
                 self._change("allow", target)
             self._change("rm", "--resource", EVERYTHING, "--force")
             if set(others) - set(self._denied()) or self._allows(_NOBODY) or not self._allows(target):
-                raise self._not_held(f"sbx's rules cannot be made to allow {host} and nothing else")
+                raise self._not_closed(f"sbx's rules cannot be made to allow {host} and nothing else")
             yield
         finally:
             with contextlib.suppress(RunnerError):  # the next command confirms it, or does not start
@@ -67,11 +67,11 @@ class Rules:
         return resources(self.sbx, "deny", self.name, own=True)
 
     def _allows(self, target: str) -> bool:
-        done = self.sbx.attempt("policy", "check", "network", "--sandbox", self.name, "--json", target)
-        return self.sbx.decoded(done.stdout.decode(errors="replace")).get("allowed") is not False
+        done = self.sbx.try_call("policy", "check", "network", "--sandbox", self.name, "--json", target)
+        return self.sbx.parse_json(done.stdout.decode(errors="replace")).get("allowed") is not False
 
     def _change(self, verb: str, *words: str) -> None:
         self.sbx.call("policy", verb, "network", "--sandbox", self.name, *words)
 
-    def _not_held(self, message: str) -> RunnerError:
+    def _not_closed(self, message: str) -> RunnerError:
         return RunnerError("network_not_closed", message, "look at `sbx policy ls`, or choose another --backend")

@@ -10,27 +10,27 @@ from runner.errors import Refusal, RunnerError
 from runner.models import Model
 from runner.process import end
 from runner.sandbox.mounts import refuse_links
-from runner.sandbox.piped import gate, relay
-from runner.sandbox.piped.client import CHANGE_TIMEOUT_S
-from runner.sandbox.protocol import Command, Handle, InForce, Limit, Limits, Presence, Result, Spec
+from runner.sandbox.protocol import AppliedLimit, Command, Handle, InForce, Limits, Presence, Result, Spec
 from runner.sandbox.sbx.cli import TURN_OFF_SSH, Sbx
 from runner.sandbox.sbx.layout import Layout
-from runner.sandbox.sbx.owned import Owned
+from runner.sandbox.sbx.machine import Machine
 from runner.sandbox.sbx.policy import EVERYTHING, Rules
+from runner.sandbox.stdio import launcher, relay
+from runner.sandbox.stdio.client import CHANGE_TIMEOUT_S
 from runner.units import GIB, MIB
 
 LEAST_MEMORY = 512 * MIB
 NOTHING_SHARED = ("--skills", "off", "--static-mcp", "none", "--deny-network", EVERYTHING)
 _MOST_DEFAULT_MEMORY = 32 * GIB
 _TOOLS = ("git", "bash", "perl", "timeout")
-_LOOK_AROUND = f"""for tool in {" ".join(_TOOLS)}; do command -v $tool >/dev/null && echo "$tool=yes"; done
+_INSPECT_GUEST = f"""for tool in {" ".join(_TOOLS)}; do command -v $tool >/dev/null && echo "$tool=yes"; done
 [ -n "$SSH_AUTH_SOCK" ] || [ -e /run/ssh-agent.sock ] && echo ssh_agent=yes
 echo "proxy=$HTTPS_PROXY"
 """
 _STATUS_LOST = b"inspect exec"
 
 
-class Setup(Model):
+class SbxConfig(Model):
     """What preflight found."""
 
     sbx: Sbx
@@ -48,48 +48,48 @@ def size_of(limits: Limits) -> dict[str, int | None]:
     return {"memory": max(memory, LEAST_MEMORY) // MIB * MIB, "cpus": math.ceil(limits.cpus) if limits.cpus else None}
 
 
-class SbxSandbox(Owned):
-    """`Owned` alone serves recovery. The rest needs a sandbox that this process has furnished."""
+class SbxSandbox(Machine):
+    """`Machine` alone serves recovery. The rest needs a sandbox that this process has provisioned."""
 
-    def furnish(self, setup: Setup, spec: Spec, remember: Callable[[Handle], None]) -> None:
-        self._setup, self._spec, self._layout = setup, spec, Layout.of(spec)
+    def provision(self, config: SbxConfig, spec: Spec, remember: Callable[[Handle], None]) -> None:
+        self._config, self._spec, self._layout = config, spec, Layout.of(spec)
         self._rules, size = Rules(self.sbx, self.name), size_of(spec.limits)
         # Only the `codex` kit declares the OpenAI secret, so every other guest gets the plain one.
         arguments = ["--memory", f"{(size['memory'] or 0) // MIB}m", "--cpus", str(size["cpus"] or 0)]
-        arguments += [*setup.create_options("codex" if setup.model_host else "shell"), *self._layout.arguments()]
+        arguments += [*config.create_options("codex" if config.model_host else "shell"), *self._layout.arguments()]
         row = self.create(arguments, str(spec.workspace.source), remember)
         if extra := self._layout.not_asked_for(row.get("mounts") or []):
             raise RunnerError("sandbox_broken", f"sbx shares more than it was asked to: {extra[0]}", "sbx diagnose")
         self._rules.confirm_closed()
-        self._proxy = self._look_around()
+        self._proxy = self._inspect_guest()
         if self._layout.files:
             self._exec(["-u", "root"], self._layout.link_command())
 
     def run(self, command: Command) -> Result:
         refuse_links(self._spec)
         self._require_ours()
-        host, last_words = self._setup.model_host if command.calls_model else None, bytearray()
-        if self._setup.model_host:  # its rules change between commands
+        host, stderr_tail = self._config.model_host if command.calls_model else None, bytearray()
+        if self._config.model_host:  # its rules change between commands
             self._rules.confirm_closed()
 
         def stderr(chunk: bytes) -> None:
-            last_words[:] = (last_words + chunk)[-400:]
+            stderr_tail[:] = (stderr_tail + chunk)[-400:]
             command.stderr(chunk)
 
         result = Result("stopped", None, 0.0)
         with self._rules.open_for(host) if host else contextlib.nullcontext():
-            child = self.sbx.start("exec", "-i", self.name, "--", *gate.GATE)
+            child = self.sbx.start("exec", "-i", self.name, "--", *launcher.LAUNCHER)
             try:
-                if gate.wait_for(child, command.should_stop):
+                if launcher.wait_for(child, command.should_stop):
                     with self._network(command, host):
-                        result = gate.run_through(child, replace(command, stderr=stderr), {})
+                        result = launcher.run_through(child, replace(command, stderr=stderr), {})
             finally:
                 end(child)
                 if stopped := self.stop() in (Presence.STOPPED, Presence.GONE):
                     self._layout.put_back()
         if not stopped:
             raise RunnerError("sandbox_broken", "sbx did not confirm that the guest has stopped", "sbx diagnose")
-        if result.exit_code and _STATUS_LOST in last_words and b"context deadline exceeded" in last_words:
+        if result.exit_code and _STATUS_LOST in stderr_tail and b"context deadline exceeded" in stderr_tail:
             raise RunnerError("sandbox_broken", "sbx lost the exit status of a command", "sbx diagnose")
         return result
 
@@ -100,9 +100,13 @@ class SbxSandbox(Owned):
 
     def in_force(self) -> InForce:
         layout, values = self._layout, {**size_of(self._spec.limits), "processes": None}
-        limits = {name: Limit(value, bool(value), "VM size" if value else "none") for name, value in values.items()}
-        gaps = ["no_root_in_guest", "read_only_root", *(["read_only_git_pointer"] if layout.pinned else [])]
-        return InForce([layout.workspace, *layout.folders, *layout.files], limits, gaps, outer_proxy=self._proxy)
+        limits = {
+            name: AppliedLimit(value, bool(value), "VM size" if value else "none") for name, value in values.items()
+        }
+        not_enforced = ["no_root_in_guest", "read_only_root", *(["read_only_git_pointer"] if layout.pinned else [])]
+        return InForce(
+            [layout.workspace, *layout.folders, *layout.files], limits, not_enforced, outer_proxy=self._proxy
+        )
 
     def _require_ours(self) -> None:
         if not self.row():
@@ -111,9 +115,9 @@ class SbxSandbox(Owned):
     def _exec(self, options: list[str], argv: list[str], stdin: bytes = b"") -> str:
         return self.sbx.call("exec", *options, self.name, "--", *argv, stdin=stdin, timeout=CHANGE_TIMEOUT_S)
 
-    def _look_around(self) -> str:
+    def _inspect_guest(self) -> str:
         """Return where sbx's own proxy is."""
-        lines = self._exec([], ["/bin/sh", "-c", _LOOK_AROUND]).splitlines()
+        lines = self._exec([], ["/bin/sh", "-c", _INSPECT_GUEST]).splitlines()
         seen = {key: value for key, _, value in (line.partition("=") for line in lines)}
         if "ssh_agent" in seen:
             raise Refusal("ssh_agent_forwarded", "sbx forwards your SSH agent into the guest", TURN_OFF_SSH)
@@ -129,5 +133,5 @@ class SbxSandbox(Owned):
             yield
             return
         program = relay.program(command.gateway.ports, model_host and f"{model_host}:443={self._proxy}")
-        with relay.carried_by(self.sbx.start("exec", "-i", self.name, "--", *program), command.gateway):
+        with relay.serving(self.sbx.start("exec", "-i", self.name, "--", *program), command.gateway):
             yield

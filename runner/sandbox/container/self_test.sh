@@ -1,8 +1,8 @@
-# Runs in a trial container, and prints one `name=value` line for each thing that a run depends on.
+# Runs in a throwaway container, and prints one `name=value` line for each thing that a run depends on.
 for tool in git perl bash; do echo "$tool=$(command -v $tool)"; done
 timeout -k 1 9.5 sh -c 'echo timeout=works'
 command -v unshare >/dev/null && ! unshare -U true 2>/dev/null && echo namespaces=denied
-read -r token </sandbox/trial/token && echo "$token" >/sandbox/trial/answer
+read -r token </sandbox/self-test/token && echo "$token" >/sandbox/self-test/answer
 while read -r key value _; do
     case $key in Seccomp: | NoNewPrivs: | CapBnd:) echo "${key%:}=$value" ;; esac
 done </proc/self/status

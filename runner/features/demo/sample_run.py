@@ -1,4 +1,4 @@
-"""The true lifecycle on a small shipped project, in a temporary folder that stands in for all the user's state."""
+"""A whole run on a small shipped project, in a temporary folder that stands in for all the user's state."""
 
 import contextlib
 import shutil

@@ -11,9 +11,9 @@ from dataclasses import asdict
 
 from runner.errors import RunnerError
 from runner.process import ProcessIdentity, supervise
-from runner.sandbox.piped.client import CHANGE_TIMEOUT_S
 from runner.sandbox.protocol import Handle, Presence
 from runner.sandbox.sbx.cli import Row, Sbx
+from runner.sandbox.stdio.client import CHANGE_TIMEOUT_S
 from runner.text import one_line
 from runner.units import format_duration
 
@@ -24,36 +24,36 @@ LATE_CREATION_S = 10
 STOP_TIMEOUT_S = 30
 
 
-class Owned:
+class Machine:
     def __init__(self, sbx: Sbx, name: str, handle: Handle) -> None:
         self.sbx, self.name, self._handle = sbx, name, handle
 
     def create(self, arguments: Sequence[str], workspace: str | None, remember: Callable[[Handle], None]) -> Row:
-        def note(**facts: object) -> None:
+        def record(**facts: object) -> None:
             self._handle = {"workspace": workspace, **facts}
             remember(self._handle)
 
-        note(creating=True)
+        record(creating=True)
         # With the cache, a guest's `cp` has been seen to write only zeros, and files deleted on the host linger.
         uncached = self.sbx.model_copy(update={"env": {**self.sbx.env, "DOCKER_SANDBOXES_ENABLE_VIRTIOFS_CACHE": "0"}})
-        child, said = uncached.start("create", "--name", self.name, "--no-progress", *arguments), bytearray()
+        child, output = uncached.start("create", "--name", self.name, "--no-progress", *arguments), bytearray()
         try:
             client = ProcessIdentity.of(child.pid)
-            note(creating=True, client=client and asdict(client))
+            record(creating=True, client=client and asdict(client))
         finally:
-            ending = supervise(child, timeout=CREATE_TIMEOUT_S, stdout=said.extend, stderr=said.extend)
+            ending = supervise(child, timeout=CREATE_TIMEOUT_S, stdout=output.extend, stderr=output.extend)
         if ending != "exited":
             message = f"`sbx create` gave no answer in {format_duration(CREATE_TIMEOUT_S)}"
             raise RunnerError("no_answer", message, "sbx diagnose")
         if child.returncode:
-            cause = one_line(said[-600:].decode(errors="replace"), 600)
-            note(somebody_elses="already exists" in cause.lower())
+            cause = one_line(output[-600:].decode(errors="replace"), 600)
+            record(somebody_elses="already exists" in cause.lower())
             raise RunnerError("sandbox_broken", f"`sbx create` failed: {cause}", "sbx diagnose")
-        note()
+        record()
         row = self.row()
         if not row or not row.get("id"):
             raise RunnerError("sandbox_broken", f"sbx lists no id for the new sandbox {self.name}", "sbx diagnose")
-        note(id=row["id"])
+        record(id=row["id"])
         return row
 
     def row(self) -> Row | None:
@@ -92,7 +92,7 @@ class Owned:
 
     def _change(self, command: list[str], timeout: float) -> Presence:
         with contextlib.suppress(RunnerError):  # only a look afterwards counts
-            self.sbx.attempt(*command, self.name, timeout=timeout)
+            self.sbx.try_call(*command, self.name, timeout=timeout)
         return self.presence()
 
     def _creator(self) -> ProcessIdentity | None:

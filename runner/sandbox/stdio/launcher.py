@@ -25,16 +25,16 @@ PROXY_VARIABLES = tuple(
     for spelling in (f"{kind}_proxy", f"{kind}_proxy".upper())
 )
 START_TIMEOUT_S = 60
-_WORD = b"sandbox-is-ready\n"
+_READY = b"sandbox-is-ready\n"
 NEW_LINE = "nl=$(printf '\\n.'); nl=${nl%.}"
 """Must run before a line of `script_for`."""
 
-GATE = ("/bin/sh", "-c", f'echo {_WORD.decode().strip()}; {NEW_LINE}; IFS= read -r line || exit 125; eval "$line"')
+LAUNCHER = ("/bin/sh", "-c", f'echo {_READY.decode().strip()}; {NEW_LINE}; IFS= read -r line || exit 125; eval "$line"')
 """The guest's first program."""
 
 
 def wait_for(child: "subprocess.Popen[bytes]", should_stop: Callable[[], bool]) -> bool:
-    """Wait until the `GATE` that ``child`` runs is ready. False when told to stop first."""
+    """Wait until the `LAUNCHER` that ``child`` runs is ready. False when told to stop first."""
     assert child.stdout and child.stderr
     deadline, out, errors = time.monotonic() + START_TIMEOUT_S, bytearray(), bytearray()
     pipes = {child.stdout.fileno(): out, child.stderr.fileno(): errors}
@@ -51,15 +51,15 @@ def wait_for(child: "subprocess.Popen[bytes]", should_stop: Callable[[], bool]) 
             else:
                 waiting.unregister(pipe)
                 del pipes[pipe]
-        if out.endswith(_WORD):
+        if out.endswith(_READY):
             return True
-    said = one_line((errors + out).decode(errors="replace"), 400)
-    cause = said or (f"no answer in {format_duration(START_TIMEOUT_S)}" if pipes else "it said nothing")
+    output = one_line((errors + out).decode(errors="replace"), 400)
+    cause = output or (f"no answer in {format_duration(START_TIMEOUT_S)}" if pipes else "it said nothing")
     raise RunnerError("sandbox_broken", f"the sandbox did not start: {cause}", "runner doctor")
 
 
 def run_through(child: "subprocess.Popen[bytes]", command: Command, own_env: Mapping[str, str]) -> Result:
-    """Give a ready `GATE` its command, and follow it. Only the client is ended: the guest is the caller's to stop."""
+    """Give a ready `LAUNCHER` its command, and follow it. Only the client is ended: the caller stops the guest."""
     began = time.monotonic()
     cut: Literal["host_deadline", "stopped"] | None = None
 

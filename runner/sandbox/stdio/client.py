@@ -38,7 +38,7 @@ class Client(Model):
     def start(self, *arguments: str, cwd: Path = Path("/")) -> "subprocess.Popen[bytes]":
         return spawn([self.program, *self.global_options, *arguments], env=self.environment(), cwd=cwd)
 
-    def attempt(
+    def try_call(
         self, *arguments: str, timeout: float | None = None, stdin: bytes = b""
     ) -> "subprocess.CompletedProcess[bytes]":
         """Failing is a result. A client that hangs or cannot be started raises `RunnerError`."""
@@ -49,16 +49,16 @@ class Client(Model):
             raise RunnerError("no_sandbox", f"{self.program}: {error.strerror}", f"install {self.name}") from None
 
     def call(self, *arguments: str, timeout: float | None = None, stdin: bytes = b"") -> str:
-        done = self.attempt(*arguments, timeout=timeout, stdin=stdin)
+        done = self.try_call(*arguments, timeout=timeout, stdin=stdin)
         if done.returncode:
-            message = f"`{self.name} {arguments[0]}` failed: {complaint(done)}"
+            message = f"`{self.name} {arguments[0]}` failed: {error_text(done)}"
             raise RunnerError("sandbox_broken", message, f"runner doctor --backend {self.name}")
         return done.stdout.decode(errors="replace")
 
-    def ask(self, *arguments: str) -> Any:
-        return self.decoded(self.call(*arguments))
+    def call_json(self, *arguments: str) -> Any:
+        return self.parse_json(self.call(*arguments))
 
-    def decoded(self, text: str) -> Any:
+    def parse_json(self, text: str) -> Any:
         """The first JSON value that starts a line, whatever notices surround it. Having none is never "empty"."""
         start = 0
         for line in text.splitlines(keepends=True):
@@ -72,9 +72,9 @@ class Client(Model):
         raise RunnerError("sandbox_broken", message, f"runner doctor --backend {self.name}")
 
 
-def complaint(done: "subprocess.CompletedProcess[bytes]") -> str:
-    said = (done.stderr or done.stdout)[-600:].decode(errors="replace")
-    return one_line(said, 600) or f"exit code {done.returncode}"
+def error_text(done: "subprocess.CompletedProcess[bytes]") -> str:
+    output = (done.stderr or done.stdout)[-600:].decode(errors="replace")
+    return one_line(output, 600) or f"exit code {done.returncode}"
 
 
 def linux_machine(name: str) -> str:

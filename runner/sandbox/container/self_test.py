@@ -7,10 +7,10 @@ from pathlib import Path
 
 from runner.errors import Refusal, RunnerError
 from runner.sandbox.container import options
-from runner.sandbox.container.options import Setup
-from runner.sandbox.mounts import trial_folder
-from runner.sandbox.piped.client import CHANGE_TIMEOUT_S, complaint
+from runner.sandbox.container.options import ContainerConfig
+from runner.sandbox.mounts import temporary_folder
 from runner.sandbox.protocol import GUEST_SUPPORT, Mount, Requirements
+from runner.sandbox.stdio.client import CHANGE_TIMEOUT_S
 
 Seen = dict[str, list[str]]
 
@@ -22,9 +22,9 @@ _CGROUP_FILES = {
 _CPU_PERIOD_US = 100_000
 
 
-def try_out(setup: Setup, requirements: Requirements, image: str) -> tuple[Setup, bool]:
-    """The set-up with what the trial found, and whether the image has Perl."""
-    seen, name = _look(setup, requirements, image), setup.engine.client.name
+def run_self_test(config: ContainerConfig, requirements: Requirements, image: str) -> tuple[ContainerConfig, bool]:
+    """The config with what the self-test found, and whether the image has Perl."""
+    seen, name = _observe(config, requirements, image), config.engine.client.name
     tools = ("timeout",) if requirements.snippet else ("git", "timeout")
     missing = [tool for tool in tools if not any(seen[tool])]
     if missing:
@@ -33,50 +33,50 @@ def try_out(setup: Setup, requirements: Requirements, image: str) -> tuple[Setup
     if seen["NoNewPrivs"] != ["1"] or seen["CapBnd"] != ["0" * 16]:
         raise Refusal("no_sandbox", f"{name} does not drop the guest's privileges", "choose another --backend")
     if requirements.inner_sandbox and seen["namespaces"]:
-        message = f"Codex's own sandbox needs a user namespace, which {name} denies to its guests"
+        message = f"the agent's own sandbox needs a user namespace, which {name} denies to its guests"
         raise Refusal("no_inner_sandbox", message, "use --posture outer, or another --backend")
-    held = _limits_held(setup, requirements, seen)
-    if lacking := [limit for limit in requirements.limits.required if limit not in held]:
+    enforced = _enforced_limits(config, requirements, seen)
+    if lacking := [limit for limit in requirements.limits.required if limit not in enforced]:
         fix = f"leave out --{lacking[0]}, or give {name} that cgroup v2 controller"
         raise Refusal("limit_not_enforced", f"{name} cannot hold a guest to --{lacking[0]} here", fix)
-    gaps = {
+    not_enforced = {
         "seccomp": seen["Seccomp"] != ["2"],
-        "selinux_label": setup.engine.selinux,
+        "selinux_label": config.engine.selinux,
         # Only since 25 does Docker make the file systems that are mounted below a read-only mount read-only too.
-        "read_only_submounts": setup.engine.is_podman or setup.engine.version.split(".")[0].zfill(3) < "025",
+        "read_only_submounts": config.engine.is_podman or config.engine.version.split(".")[0].zfill(3) < "025",
     }
     found = {
         "shell": "".join(seen["bash"]) or "/bin/sh",
         "accounts": {file: seen[file] for file in ("passwd", "group")},
-        "held": held,
-        "not_enforced": [gap for gap, is_open in gaps.items() if is_open],
+        "limit_mechanisms": enforced,
+        "not_enforced": [gap for gap, is_open in not_enforced.items() if is_open],
     }
-    return setup.model_copy(update=found), any(seen["perl"])
+    return config.model_copy(update=found), any(seen["perl"])
 
 
-def _look(setup: Setup, requirements: Requirements, image: str) -> Seen:
-    client, token = setup.engine.client, os.urandom(8).hex()
-    with trial_folder(requirements) as folder:
+def _observe(config: ContainerConfig, requirements: Requirements, image: str) -> Seen:
+    client, token = config.engine.client, os.urandom(8).hex()
+    with temporary_folder(requirements) as folder:
         name = f"runner-trial-{token}"
         (folder / "token").write_text(f"{token}\n")
-        if setup.uid != os.getuid():
+        if config.uid != os.getuid():
             for path in (folder, folder / "token"):
-                os.chown(path, setup.uid, setup.gid)
-        mount = Mount(source=folder, target=f"{GUEST_SUPPORT}/trial", writable=True)
-        script = Path(__file__).with_name("trial.sh").read_text()
-        arguments = [f"--name={name}", *options.for_guest(setup, requirements.limits, [mount]), "--entrypoint=/bin/sh"]
+                os.chown(path, config.uid, config.gid)
+        mount = Mount(source=folder, target=f"{GUEST_SUPPORT}/self-test", writable=True)
+        script = Path(__file__).with_name("self_test.sh").read_text()
+        arguments = [f"--name={name}", *options.for_guest(config, requirements.limits, [mount]), "--entrypoint=/bin/sh"]
         try:
-            done = client.attempt("run", "--rm", *arguments, setup.image, "-c", script, timeout=CHANGE_TIMEOUT_S)
+            done = client.try_call("run", "--rm", *arguments, config.image, "-c", script, timeout=CHANGE_TIMEOUT_S)
         except RunnerError as error:
             with contextlib.suppress(RunnerError):
-                client.attempt("rm", "--force", "--volumes", name)
+                client.try_call("rm", "--force", "--volumes", name)
             raise Refusal("no_sandbox", error.message, f"restart {client.name}'s engine") from None
         share = f"use an engine on this machine, and let its VM write to {folder.parent}"
         if done.returncode:
             fix = share if str(folder).encode() in done.stderr else "the image needs /bin/sh; check the engine's log"
-            raise Refusal("no_sandbox", f"{client.name} cannot start {image}: {complaint(done)}", fix)
+            raise Refusal("no_sandbox", f"{client.name} cannot start {image}: {error_text(done)}", fix)
         answer = folder / "answer"
-        if not answer.is_file() or answer.lstat().st_uid != setup.uid:
+        if not answer.is_file() or answer.lstat().st_uid != config.uid:
             raise Refusal("no_sandbox", f"a guest of {client.name} cannot write this machine's files as you", share)
     seen: Seen = defaultdict(list)
     for line in done.stdout.decode(errors="replace").splitlines():
@@ -85,12 +85,12 @@ def _look(setup: Setup, requirements: Requirements, image: str) -> Seen:
     return seen
 
 
-def _limits_held(setup: Setup, requirements: Requirements, seen: Seen) -> dict[str, str]:
+def _enforced_limits(config: ContainerConfig, requirements: Requirements, seen: Seen) -> dict[str, str]:
     """Engines drop a limit that the kernel lacks with no more than a warning."""
-    held = {}
-    for name, value in setup.limit_values(requirements.limits).items():
+    enforced = {}
+    for name, value in config.limit_values(requirements.limits).items():
         most = (value or 0) * (_CPU_PERIOD_US if name == "cpus" else 1) + 1
         for file, version in _CGROUP_FILES[name].items():
             if value and any(found.isdigit() and int(found) <= most for found in seen[file]):
-                held[name] = f"cgroup v{version}"
-    return held
+                enforced[name] = f"cgroup v{version}"
+    return enforced

@@ -50,7 +50,7 @@ def program(ports: Sequence[int], divert: str | None = None) -> list[str]:
 
 
 @contextlib.contextmanager
-def carried_by(child: "subprocess.Popen[bytes]", gateway: Gateway) -> Iterator[None]:
+def serving(child: "subprocess.Popen[bytes]", gateway: Gateway) -> Iterator[None]:
     """Serve the `program` that ``child`` runs, from when it listens until the block ends. The child is ended."""
     wake, waker = os.pipe()
     relay = _Relay(child, gateway, wake)
@@ -58,7 +58,7 @@ def carried_by(child: "subprocess.Popen[bytes]", gateway: Gateway) -> Iterator[N
     thread.start()
     try:
         if not (relay.answered.wait(_START_TIMEOUT_S) and relay.ready):
-            cause = one_line(relay.complaint.decode(errors="replace"), 400) or "it gave no answer"
+            cause = one_line(relay.error_text.decode(errors="replace"), 400) or "it gave no answer"
             raise RunnerError("sandbox_broken", f"no proxy port in the guest: {cause}", "runner doctor")
         yield
     finally:
@@ -90,7 +90,7 @@ class _Relay:
         self._streams: dict[int, _Stream] = {}
         self._received, self._unsent = bytearray(), bytearray()
         self._pipes = {self._from, self._errors}
-        self.answered, self.ready, self.complaint = threading.Event(), False, b""
+        self.answered, self.ready, self.error_text = threading.Event(), False, b""
         os.set_blocking(self._to, False)
 
     def serve(self) -> None:
@@ -122,7 +122,7 @@ class _Relay:
             if not (chunk := os.read(pipe, WINDOW)):
                 self._pipes.remove(pipe)
             elif pipe == self._errors:
-                self.complaint = (self.complaint + chunk)[-1000:]
+                self.error_text = (self.error_text + chunk)[-1000:]
             else:
                 self._take_frames(chunk)
         for number, stream in list(self._streams.items()):
@@ -131,7 +131,7 @@ class _Relay:
             self._write(number, stream)
             if stream.read_all and stream.wrote_all:
                 self._streams.pop(number).socket.close()
-                self._tell(Kind.CLOSED, number)
+                self._send_frame(Kind.CLOSED, number)
         if self._unsent:
             with contextlib.suppress(BlockingIOError):
                 del self._unsent[: os.write(self._to, self._unsent)]
@@ -139,7 +139,7 @@ class _Relay:
     def _take_frames(self, chunk: bytes) -> None:
         self._received += chunk
         if not self.ready and self._received[0] != Kind.READY:
-            self.complaint += chunk[:1000]  # clients print some of their errors on stdout
+            self.error_text += chunk[:1000]  # clients print some of their errors on stdout
         while len(self._received) >= HEADER.size:
             kind, number, amount = HEADER.unpack_from(self._received)
             length = HEADER.size + (amount if Kind(kind) is Kind.DATA else 0)
@@ -147,10 +147,10 @@ class _Relay:
                 raise ValueError("a frame is too long")
             if len(self._received) < length:
                 return
-            self._obey(Kind(kind), number, amount, self._received[HEADER.size : length])
+            self._handle_frame(Kind(kind), number, amount, self._received[HEADER.size : length])
             del self._received[:length]
 
-    def _obey(self, kind: Kind, number: int, amount: int, data: bytearray) -> None:
+    def _handle_frame(self, kind: Kind, number: int, amount: int, data: bytearray) -> None:
         if kind is Kind.READY:
             self.ready = True
             self.answered.set()
@@ -170,7 +170,7 @@ class _Relay:
         try:
             near, far = socket.socketpair()
         except OSError:  # out of descriptors, which must cost only this connection
-            self._tell(Kind.CLOSED, number)
+            self._send_frame(Kind.CLOSED, number)
             return
         near.setblocking(False)
         self._streams[number] = _Stream(near)
@@ -185,14 +185,14 @@ class _Relay:
             data = b""
         stream.credit -= len(data)
         stream.read_all = not data
-        self._tell(Kind.DATA if data else Kind.ENDED, number, len(data), data)
+        self._send_frame(Kind.DATA if data else Kind.ENDED, number, len(data), data)
 
     def _write(self, number: int, stream: _Stream) -> None:
         try:
             if stream.inbox:
                 sent = stream.socket.send(stream.inbox)
                 del stream.inbox[:sent]
-                self._tell(Kind.TAKEN, number, sent)
+                self._send_frame(Kind.TAKEN, number, sent)
             if stream.ended and not stream.inbox and not stream.wrote_all:
                 stream.wrote_all = True
                 stream.socket.shutdown(socket.SHUT_WR)
@@ -202,5 +202,5 @@ class _Relay:
             stream.inbox.clear()
             stream.wrote_all = True
 
-    def _tell(self, kind: Kind, number: int, amount: int = 0, data: bytes = b"") -> None:
+    def _send_frame(self, kind: Kind, number: int, amount: int = 0, data: bytes = b"") -> None:
         self._unsent += HEADER.pack(kind, number, amount) + data
