@@ -226,7 +226,8 @@ def capture(
     argv: Sequence[str | Path], *, timeout: float, stdin: bytes = b"", env: Mapping[str, str] | None = None
 ) -> "subprocess.CompletedProcess[bytes]":
     """Run a host program that prints little. Failing is a result, and hanging is an error."""
-    out, err = bytearray(), bytearray()
+    out = bytearray()
+    err = bytearray()
     child = spawn(argv, env=env)
     if supervise(child, timeout=timeout, stdin=stdin, stdout=out.extend, stderr=err.extend) == "deadline":
         name = Path(argv[0]).name
@@ -273,7 +274,8 @@ class ProcessIdentity:
 
 def wait_until(condition: Callable[[], object], timeout: float) -> bool:
     """Poll quickly at first, then once a tick."""
-    deadline, pause = time.monotonic() + timeout, 0.0005
+    deadline = time.monotonic() + timeout
+    pause = 0.0005
     while not condition():
         if time.monotonic() >= deadline:
             return False

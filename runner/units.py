@@ -3,7 +3,9 @@
 import math
 import re
 
-KIB, MIB, GIB = 2**10, 2**20, 2**30
+KIB = 2**10
+MIB = 2**20
+GIB = 2**30
 
 _NUMBER = r"(\d+(?:\.\d+)?)"
 _DURATION_PART = _NUMBER + r"\s*(ms|s|m|h|d)\s*"

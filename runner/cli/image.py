@@ -38,7 +38,8 @@ def build(
     as_json: AsJson = False,
 ) -> None:
     """Build an image with git, Python, Node and a compiler, or your project's own."""
-    recipe, deadline = images.Recipe(base, packages or (), file, context), seconds("--timeout", timeout)
+    recipe = images.Recipe(base, packages or (), file, context)
+    deadline = seconds("--timeout", timeout)
     if backend is None:
         configured = Layers.read(None, {}, Path.cwd()).settle(trusted=False).backend
         backend = configured if configured in images.ENGINES else None

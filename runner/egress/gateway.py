@@ -136,7 +136,8 @@ class Gateway:
         except (ValueError, h11.ProtocolError, TimeoutError):
             answer(guest.socket, 400, "This proxy takes CONNECT HOST:PORT, or a request for an http:// URL.\n")
             return
-        tunnelled, target = request.method == b"CONNECT", join_authority(host, port)
+        tunnelled = request.method == b"CONNECT"
+        target = join_authority(host, port)
         proxy = self._routes.proxy_for(host, port, tunnelled=tunnelled)
         with contextlib.ExitStack() as stack:
             try:

@@ -69,7 +69,8 @@ class UpstreamProxy:
             parts = urlsplit(url if "://" in url else f"http://{url}")
             port = parts.port
         except ValueError:
-            parts, port = urlsplit(""), None
+            parts = urlsplit("")
+            port = None
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise Refusal(
                 "bad_proxy",
@@ -90,7 +91,8 @@ class UpstreamProxy:
 
     def open_tunnel(self, connection: socket.socket, host: str, port: int) -> bytes:
         """Ask for a tunnel. Return what the far side has already sent through it."""
-        peer, target = Peer(connection, h11.CLIENT), join_authority(host, port).encode()
+        peer = Peer(connection, h11.CLIENT)
+        target = join_authority(host, port).encode()
         peer.send(h11.Request(method="CONNECT", target=target, headers=[(b"host", target), *self.headers]))
         peer.send(h11.EndOfMessage())
         reply = peer.receive(HEAD_TIMEOUT_S)

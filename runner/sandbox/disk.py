@@ -27,7 +27,9 @@ def with_common_limits(sandbox: Sandbox, info: BackendInfo, spec: Spec, unlinked
 
 class _CommonLimits:
     def __init__(self, sandbox: Sandbox, info: BackendInfo, spec: Spec, unlinked: Unlinked | None) -> None:
-        self._sandbox, self._limit, self._not_enforced = sandbox, spec.limits.disk, list(info.not_enforced)
+        self._sandbox = sandbox
+        self._limit = spec.limits.disk
+        self._not_enforced = list(info.not_enforced)
         self._meter = _Meter(spec, self._limit, unlinked) if self._limit else None
         if self._limit and not unlinked:
             self._not_enforced.append("disk_of_deleted_files")
@@ -35,7 +37,8 @@ class _CommonLimits:
     def run(self, command: Command) -> Result:
         if not (meter := self._meter):
             return self._sandbox.run(command)
-        next_poll, is_over = time.monotonic() + _POLL_S, False
+        next_poll = time.monotonic() + _POLL_S
+        is_over = False
 
         def should_stop() -> bool:
             nonlocal next_poll, is_over
@@ -84,7 +87,8 @@ class _Meter:
         writable = [mount for mount in (spec.workspace, *spec.mounts) if mount.writable]
         self._folders = [mount.scratch / "upper" if mount.scratch else mount.source for mount in writable]
         self._disks = {root.stat().st_dev: root for root in (mount.scratch or mount.source for mount in writable)}
-        self._limit, self._unlinked = limit, unlinked
+        self._limit = limit
+        self._unlinked = unlinked
         self._free_before = self._free()
         self._before, self._hidden_before = self._measure(None)
 
@@ -101,7 +105,8 @@ class _Meter:
 
     def _measure(self, enough: int | None) -> tuple[int, int]:
         """Bytes, and the number of places that could not be looked into."""
-        used, linked = 0, set[tuple[int, int]]()
+        used = 0
+        linked = set[tuple[int, int]]()
         hidden = sum(os.path.lexists(root) and not os.access(root, os.R_OK | os.X_OK) for root in self._folders)
         # Nothing is unlocked, since the guest may be running, and its modes are its own.
         for entry in (entry for folder in self._folders for entry in GuestTree(folder).walk(enter=_is_shallow)):

@@ -64,7 +64,9 @@ def of_file(name: str) -> Language:
 
 def launcher(language: Language, file: str, settings: SnippetSettings) -> list[str]:
     """The guest's command. The two limits that every kernel holds by itself are set here, for all back ends alike."""
-    cpu_time, file_size, processes = settings.cpu_time, settings.file_size, settings.limits.processes
+    cpu_time = settings.cpu_time
+    file_size = settings.file_size
+    processes = settings.limits.processes
     steps = ["exec 3>&2 2>/dev/null", "ulimit -c 0", f"ulimit -f {math.ceil(file_size / _BLOCK)}"]
     if cpu_time:
         # The soft limit's signal tells what happened. The hard one is for a program that ignores it.

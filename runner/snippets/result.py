@@ -54,7 +54,8 @@ class Capture:
     """Keeps the start of a stream and counts the rest, so that a flood costs no memory."""
 
     def __init__(self, limit: int, lead: bytes = b"") -> None:
-        self._skip, self._room = len(lead), limit + len(lead)
+        self._skip = len(lead)
+        self._room = limit + len(lead)
         self._kept = bytearray()
         self.cut = 0
 

@@ -49,7 +49,9 @@ def execute(
     `RunnerError` that the sandbox broke. Of ``filename`` only the suffix counts, which tells `.mjs` from `.cjs`.
     """
     _check(code, task_id)
-    home, settings, chosen = Home.current(), settle(options), languages.named(language)
+    home = Home.current()
+    settings = settle(options)
+    chosen = languages.named(language)
     suffix = os.path.splitext(filename or "")[1].lower()
     name = "snippet" + (suffix if suffix in chosen.suffixes else chosen.suffixes[0])
     given = files.input_mounts(settings.files, name, home)
@@ -117,7 +119,8 @@ def too_long() -> UsageError:
 def _is_blocked(execution: Execution, settings: SnippetSettings) -> bool:
     if settings.scan == "block" and execution.findings:
         found = [f"{finding['rule']} (line {finding['line']})" for finding in execution.findings]
-        execution.status, execution.reason = "blocked", f"the scan found {some_of(found)}"
+        execution.status = "blocked"
+        execution.reason = f"the scan found {some_of(found)}"
     return execution.status == "blocked"
 
 
@@ -135,14 +138,18 @@ class _Job:
     sandbox_is_gone: bool = False
 
     def __post_init__(self) -> None:
-        self.scratch, self.home = self.entry.folder / "scratch", self.entry.folder / "home"
+        self.scratch = self.entry.folder / "scratch"
+        self.home = self.entry.folder / "home"
 
     def run(self, code: str) -> None:
-        execution, settings = self.execution, self.settings
+        execution = self.execution
+        settings = self.settings
         info = backend.choose(settings, self.entry.home)
-        execution.backend, execution.warnings = info.backend, list(info.warnings)
+        execution.backend = info.backend
+        execution.warnings = list(info.warnings)
         sandbox, folder = self._create(info, code)
-        out, err = Capture(settings.max_output, languages.STARTED), Capture(settings.max_output)
+        out = Capture(settings.max_output, languages.STARTED)
+        err = Capture(settings.max_output)
         argv = languages.launcher(self.language, self.name, settings)
         with self._gateway() as gateway:
             result = sandbox.run(
@@ -152,14 +159,16 @@ class _Job:
             )
         if out.is_empty and result.exit_code == languages.NO_RUNTIME_EXIT:
             raise self.language.no_runtime(f"the image {info.image}" if info.image else f"a {info.backend} guest")
-        execution.stdout, execution.stderr = out.text(), err.text()
+        execution.stdout = out.text()
+        execution.stderr = err.text()
         execution.truncated = [name for name, stream in (("stdout", out), ("stderr", err)) if stream.cut]
         self._record_limits(sandbox)
         judge(execution, result, settings, self.scratch, self.home)
 
     def collect(self) -> None:
         """The sandbox goes first, so that no guest can change a file while it is collected."""
-        execution, settings = self.execution, self.settings
+        execution = self.execution
+        settings = self.settings
         if not settings.out:
             return
         if not self._remove_sandbox():
@@ -200,7 +209,8 @@ class _Job:
         return self.sandbox_is_gone
 
     def _create(self, info: BackendInfo, code: str) -> tuple[Sandbox, str]:
-        entry, backend = self.entry, backends.load(info.backend)
+        entry = self.entry
+        backend = backends.load(info.backend)
         for folder in (self.scratch, self.home, entry.backend_folder):
             private_folder(folder)
         (self.scratch / self.name).write_bytes(code.encode())
@@ -238,7 +248,8 @@ class _Job:
         self.execution.blocked_hosts = list(blocked)
 
     def _record_limits(self, sandbox: Sandbox) -> None:
-        in_force, settings = sandbox.in_force(), self.settings
+        in_force = sandbox.in_force()
+        settings = self.settings
         cpu_time = (
             AppliedLimit(math.ceil(settings.cpu_time), True, "rlimit")
             if settings.cpu_time

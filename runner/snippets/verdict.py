@@ -13,14 +13,17 @@ from runner.units import format_duration, format_size
 
 
 def judge(execution: Execution, result: Result, settings: SnippetSettings, scratch: Path, home: Path) -> None:
-    execution.exit_code, execution.duration_s = result.exit_code, round(result.duration_s, 3)
+    execution.exit_code = result.exit_code
+    execution.duration_s = round(result.duration_s, 3)
     hit = execution.limit_hit = _limit_hit(result, settings, scratch, home) or (
         "output" if execution.truncated else None
     )
     if result.ending == "stopped":
-        execution.status, execution.reason = "error", "it was cancelled"
+        execution.status = "error"
+        execution.reason = "it was cancelled"
     elif result.ending != "exited":
-        execution.status, execution.reason = "timeout", f"it passed --timeout {format_duration(settings.timeout)}"
+        execution.status = "timeout"
+        execution.reason = f"it passed --timeout {format_duration(settings.timeout)}"
     # Passing the disk limit ends a snippet when a poll sees it, so finishing between two polls must not be a success.
     elif result.exit_code == 0 and hit != "disk":
         execution.status = "success"
@@ -28,7 +31,8 @@ def judge(execution: Execution, result: Result, settings: SnippetSettings, scrat
         execution.status = "timeout" if hit == "cpu_time" else "error"
         execution.reason = f"it ran into --{hit.replace('_', '-')} {_shown(hit, settings)}"
     else:
-        execution.status, execution.reason = "error", f"it exited with {result.exit_code}"
+        execution.status = "error"
+        execution.reason = f"it exited with {result.exit_code}"
 
 
 def _limit_hit(result: Result, settings: SnippetSettings, scratch: Path, home: Path) -> str | None:

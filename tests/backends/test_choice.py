@@ -36,7 +36,8 @@ def test_the_first_back_end_that_works_is_taken_and_the_broken_ones_are_named(en
         double.configure(faults=["signed_out"])
         info = choose(image=engine.image)
         assert info.backend == "podman"
-        assert ["sbx login" in info.warnings[0], "docker's engine" in info.warnings[1]] == [True, True]
+        assert "sbx login" in info.warnings[0]
+        assert "docker's engine" in info.warnings[1]
         with pytest.raises(
             Refusal, match=r"no back end works here: .*signed in.*docker's engine.*podman does not have"
         ):
@@ -58,7 +59,8 @@ backends.choose(None, protocol.Needs(limits=protocol.Limits(1 << 30), hidden=[],
 
 
 def test_only_a_static_build_for_the_guests_architecture_runs_there(tmp_path):
-    codex, here = bundled_package() / "bin/codex", platform.machine()
+    codex = bundled_package() / "bin/codex"
+    here = platform.machine()
     (tmp_path / "mach-o").write_bytes(struct.pack("<I", 0xFEEDFACF) + bytes(60))
     (tmp_path / "cut").write_bytes(b"\x7fELF\x02\x01")
     assert runs_in_any_linux(codex, here)
@@ -68,11 +70,13 @@ def test_only_a_static_build_for_the_guests_architecture_runs_there(tmp_path):
 
 
 def test_a_guest_of_another_architecture_gets_the_same_version_for_its_own(tmp_path, monkeypatch):
-    home, other = Home(tmp_path / "state"), "x86_64" if platform.machine() == "aarch64" else "aarch64"
+    home = Home(tmp_path / "state")
+    other = "x86_64" if platform.machine() == "aarch64" else "aarch64"
     settings = Settings(codex=bundled_package() / "bin/codex")
     own, version = find_codex(settings, home, None, may_install=False)
     for machine in (other, platform.machine()):
-        name, tag = f"openai_codex_cli_bin-{version}", f"py3-none-musllinux_1_1_{machine}"
+        name = f"openai_codex_cli_bin-{version}"
+        tag = f"py3-none-musllinux_1_1_{machine}"
         with zipfile.ZipFile(tmp_path / f"{name}-{tag}.whl", "w") as wheel:
             wheel.writestr("codex_cli_bin/bin/codex", machine)
             about = f"Metadata-Version: 2.1\nName: openai-codex-cli-bin\nVersion: {version}\n"

@@ -37,8 +37,11 @@ class Subject:
                 limits=LIMITS, hidden=[], checkout=None, cache=folder / "cache", image=engine.image, overlays=True
             )
             _chosen[engine.name] = backends.choose(engine.name, requirements)
-        self.backend, self.info, self.handles = backends.load(engine.name), _chosen[engine.name], [{}]
-        self.tree, self.home = private_folder(folder / 'work, "tree"'), private_folder(folder / "home")
+        self.backend = backends.load(engine.name)
+        self.info = _chosen[engine.name]
+        self.handles = [{}]
+        self.tree = private_folder(folder / 'work, "tree"')
+        self.home = private_folder(folder / "home")
         self.shared = folder / "shared"
         self.shared.mkdir()
         for path in (self.shared / "note", folder / "single", folder / "unshared"):
@@ -64,14 +67,16 @@ class Subject:
         return self.backend.attach(self.info, self.spec.name, self.spec.folder, handle)
 
     def run(self, script, *arguments, timeout=60, **options):
-        out, err = bytearray(), bytearray()
+        out = bytearray()
+        err = bytearray()
         argv = ["/bin/sh", "-c", script, "sh", *arguments]
         result = self.sandbox.run(Command(argv, timeout, out.extend, err.extend, cwd=self.at, **options))
         return result, bytes(out), bytes(err)
 
     def output(self, script, *arguments, **options):
         result, out, err = self.run(script, *arguments, **options)
-        assert (result.ending, result.exit_code) == ("exited", 0), (result, out, err)
+        assert result.ending == "exited", (result, out, err)
+        assert result.exit_code == 0, (result, out, err)
         return out.decode()
 
     def is_beating(self):
@@ -105,7 +110,8 @@ def subject(make):
 def test_streams_are_byte_exact_and_apart(subject):
     result, out, err = subject.run("tee copy; head -c 70000 copy >&2", stdin=NOISE)
     assert result.exit_code == 0
-    assert (len(out), hashlib.sha256(out).digest()) == (len(NOISE), hashlib.sha256(NOISE).digest())
+    assert len(out) == len(NOISE)
+    assert hashlib.sha256(out).digest() == hashlib.sha256(NOISE).digest()
     assert err == NOISE[:70000]
     assert subject.run("cat")[1:] == (b"", b"")
 
@@ -113,13 +119,18 @@ def test_streams_are_byte_exact_and_apart(subject):
 def test_exit_codes_are_the_commands_own(subject):
     for script, code in (("exit 1", 1), ("exit 124", 124), ("exit 125", 125), ("kill -KILL $$", 137)):
         result, out, err = subject.run(script, stdin=NOISE[:200_000])
-        assert (result.ending, result.exit_code, result.limit_hit, out, err) == ("exited", code, None, b"", b"")
+        assert result.ending == "exited"
+        assert result.exit_code == code
+        assert result.limit_hit is None
+        assert out == b""
+        assert err == b""
 
 
 @pytest.mark.promise(3)
 def test_words_stay_words_and_values_stay_out_of_the_hosts_process_list(subject):
     words = ["", "a b", "it's", '"$(echo no)" `x` \\n', "two\nlines\n", "-n", "é\udcff", "*"]
-    secret, listed = os.urandom(8).hex(), []
+    secret = os.urandom(8).hex()
+    listed = []
 
     def look():
         listed.extend(" ".join(process.info["cmdline"] or []) for process in psutil.process_iter(["cmdline"]))
@@ -141,14 +152,16 @@ def test_nothing_outlives_a_command(subject):
 @pytest.mark.promise(5)
 def test_the_guests_deadline_ends_grandchildren(subject):
     result, _, _ = subject.run(f"{BEAT}; sleep 100", timeout=2)
-    assert (result.ending, result.exit_code) == ("guest_deadline", None)
+    assert result.ending == "guest_deadline"
+    assert result.exit_code is None
     assert not subject.is_beating()
 
 
 @pytest.mark.promise(5)
 def test_the_hosts_deadline_needs_no_help_from_the_guest(subject):
     result, _, _ = subject.run(f"kill -STOP $PPID; {BEAT}; sleep 100", timeout=1.5)
-    assert (result.ending, result.exit_code) == ("host_deadline", None)
+    assert result.ending == "host_deadline"
+    assert result.exit_code is None
     assert not subject.is_beating()
     assert subject.output("echo usable") == "usable\n"
 
@@ -256,13 +269,15 @@ def test_each_limit_holds_or_is_declared(subject, engine):
     }
     if limits["memory"].enforced and not isinstance(engine, SbxDouble):  # which has no VM to size
         result, out, _ = subject.run("python3 -c 'import time; x = b\"x\" * (700 << 20); time.sleep(5); print(1)'")
-        assert (out, result.exit_code != 0) == (b"", True)
+        assert out == b""
+        assert result.exit_code != 0
         assert result.limit_hit == ("memory" if subject.info.backend != "sbx" else None)
     if limits["processes"].enforced:
         _, out, _ = subject.run("for n in $(seq 100); do sleep 9 & done; sleep 3; echo started")
         assert out == b""
     result, _, _ = subject.run("exit 3")
-    assert (result.exit_code, result.limit_hit) == (3, None)
+    assert result.exit_code == 3
+    assert result.limit_hit is None
 
 
 @pytest.mark.promise(9, 10)
@@ -297,7 +312,8 @@ def test_a_look_alike_is_left_alone(subject, tmp_path):
     folder = private_folder(tmp_path / "theirs")
     tree = private_folder(tmp_path / "their-tree")
     workspace = Mount(source=tree, target=subject.backend.workspace_path(tree), writable=True)
-    spec, handles = replace(subject.spec, folder=folder, workspace=workspace), []
+    spec = replace(subject.spec, folder=folder, workspace=workspace)
+    handles = []
     theirs = subject.backend.create(subject.info, spec, handles.append)
     try:
         for handle in subject.handles:

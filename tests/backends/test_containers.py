@@ -63,7 +63,8 @@ def test_the_development_image_is_hardened_tagged_by_content_and_can_be_the_defa
 
     rig.env.pop("RUNNER_IMAGE")
     refusal = rig.runner("doctor", "--trusted", "--json").json["error"]
-    assert (refusal["code"], f"runner image build --backend {engine.name}" in refusal["fix"]) == ("no_image", True)
+    assert refusal["code"] == "no_image"
+    assert f"runner image build --backend {engine.name}" in refusal["fix"]
     built = build(rig, "--from", base, "--with", "extra")
     assert inside(base)[:2] != ["1000", "0"]
     assert inside(built) == ["1000", "0", "build-essential", "extra"]
@@ -85,7 +86,8 @@ def test_the_development_image_is_hardened_tagged_by_content_and_can_be_the_defa
 )
 def test_a_bad_build_says_why(rig, options, code, said):
     done = rig.runner("image", "build", "--json", *options)
-    assert (done.code, said in done.json["error"]["message"]) == (code, True), done
+    assert done.code == code, done
+    assert said in done.json["error"]["message"], done
 
 
 @both
@@ -96,7 +98,8 @@ def test_an_image_with_only_busybox_and_git_works(rig, engine, default_image, sa
     assert "no Perl" in rig.runner("doctor", "--trusted", "--json").json["error"]["message"]
     default_image()
     record = rig.start(Shell("echo $PATH > a.txt"), hand_off("a.txt"), args=("--verify", "grep :/own: a.txt"))
-    assert (record["outcome"], sandboxes_left()) == ("verified", []), record["reason"]
+    assert record["outcome"] == "verified", record["reason"]
+    assert sandboxes_left() == [], record["reason"]
 
 
 @docker
@@ -119,10 +122,8 @@ def test_a_limit_that_the_engine_drops_is_refused_when_set_and_recorded_otherwis
     limited = Engine.find("docker").model_copy(update={"controllers": ["processes"]})
     monkeypatch.setattr(Engine, "find", lambda name: limited)
     info = backends.choose("docker", requirements(tmp_path, image=engine.image))
-    assert (info.warnings, list(info.details["held"])) == (
-        ["docker cannot limit the guest's memory here"],
-        ["processes"],
-    )
+    assert info.warnings == ["docker cannot limit the guest's memory here"]
+    assert list(info.details["held"]) == ["processes"]
     with pytest.raises(Refusal, match="cannot hold a guest to --memory"):
         backends.choose(
             "docker", requirements(tmp_path, image=engine.image, limits=Limits(memory=GIB, required=["memory"]))
@@ -158,7 +159,9 @@ def test_the_users_podman_defaults_do_not_widen_the_guest(rig, sandboxes_left):
     assert rig.outputs == ["0\n"]
     configure(f'volumes = ["{rig.repo}:/extra"]')
     record = rig.start(hand_off())
-    assert (f"adds {rig.repo}" in record["reason"], record["attempts"], sandboxes_left()) == (True, [], [])
+    assert f"adds {rig.repo}" in record["reason"]
+    assert record["attempts"] == []
+    assert sandboxes_left() == []
 
 
 @pytest.mark.promise(10)
@@ -170,7 +173,8 @@ def test_only_the_engine_that_made_a_container_can_say_that_it_is_gone(engine, t
         return backends.load("docker").attach(info, "runner-absent", tmp_path, {"owner": "x", "id": "f" * 64}).remove()
 
     assert presence() is Presence.GONE
-    identity, info.details["engine"]["identity"] = info.details["engine"]["identity"], "another"
+    identity = info.details["engine"]["identity"]
+    info.details["engine"]["identity"] = "another"
     assert presence() is Presence.UNKNOWN
     info.details["engine"]["identity"] = identity
     info.details["engine"]["client"]["env"]["DOCKER_HOST"] = f"unix://{tmp_path}/down"

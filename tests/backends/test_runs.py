@@ -20,7 +20,8 @@ def test_the_main_job(rig, engine, sandboxes_left):
     args = ("--setup", "mkdir -p build && echo set-up > build/made", "--verify", "grep two a.txt && test ! $CODEX_HOME")
     record = rig.start(Shell(work), hand_off("a.txt", "b.txt"), args=args)
 
-    assert (record["outcome"], rig.outputs) == ("verified", ["set-up\n"])
+    assert record["outcome"] == "verified"
+    assert rig.outputs == ["set-up\n"]
     assert not [warning for warning in record["warnings"] if "cannot limit" not in warning]
     assert rig.git("log", "--format=%s", record["branch"]).splitlines() == ["Do the task", "Own commit", "Add files"]
     assert {(box["backend"], box["removed"]) for box in record["sandboxes"]} == {(engine.name, True)}
@@ -28,7 +29,8 @@ def test_the_main_job(rig, engine, sandboxes_left):
     assert rig.account.accepts(rig.model.requests[-1].headers["authorization"])
     assert rig.git("status", "--porcelain", "--ignored", cwd=record["worktree"]) == ""
     assert {path.lstat().st_uid for path in rig.state.rglob("*")} == {os.getuid()}
-    assert (users_files(rig), sandboxes_left()) == (before, [])
+    assert users_files(rig) == before
+    assert sandboxes_left() == []
 
 
 @pytest.mark.promise(2, 3, 5, 6)
@@ -45,7 +47,8 @@ def test_the_boundary_matrix(rig, engine):
 @pytest.mark.parametrize("engine", ["podman"], indirect=True)
 def test_doctor_checks_the_boundary_with_codexs_own_sandbox_inside(rig):
     done = rig.runner("doctor", "--trusted", "--full", "--backend", "podman", "--posture", "workspace-write")
-    assert (done.code, "ok   deadline_kills" in done.out) == (0, True), done
+    assert done.code == 0, done
+    assert "ok   deadline_kills" in done.out, done
 
 
 @pytest.mark.promise(4, 9, 10)
@@ -68,9 +71,13 @@ def test_a_killed_run_is_recovered_from_another_shell(rig, engine, sandboxes_lef
     assert owned["sandbox"] == ("running" if outlives else "stopped")
 
     record = rig.runner("recover", "last", "--json").json
-    assert (record["state"], record["outcome"], record["changed_files"]) == ("finished", "cancelled", ["a.txt", "beat"])
+    assert record["state"] == "finished"
+    assert record["outcome"] == "cancelled"
+    assert record["changed_files"] == ["a.txt", "beat"]
     assert not is_beating()
-    assert (beat.stat().st_uid, sandboxes_left(), list(rig.state.glob("private/*"))) == (os.getuid(), [], [])
+    assert beat.stat().st_uid == os.getuid()
+    assert sandboxes_left() == []
+    assert list(rig.state.glob("private/*")) == []
 
 
 @pytest.mark.promise(8)
@@ -80,6 +87,7 @@ def test_a_repository_edited_in_place_keeps_its_git_metadata_and_its_owner(rig):
     before = {path: path.stat().st_ctime_ns for path in (rig.repo / ".git").rglob("*") if path.is_file()}
     work = "echo two > a.txt; grep -c hidden .git/config; touch .git/hooks/new 2>/dev/null || git status --short"
     record = rig.start(Shell(work), hand_off("a.txt"), args=("--workspace", rig.repo))
-    assert (record["outcome"], rig.outputs) == ("unverified", ["0\n M a.txt\n"])
+    assert record["outcome"] == "unverified"
+    assert rig.outputs == ["0\n M a.txt\n"]
     assert (rig.repo / "a.txt").stat().st_uid == os.getuid()
     assert (rig.repo / ".git/HEAD").stat().st_ctime_ns == before[rig.repo / ".git/HEAD"]

@@ -39,7 +39,9 @@ def impatient(monkeypatch):
 
 class Box:
     def __init__(self, folder):
-        self.backend, self.handle, self.tree = backends.load("sbx"), {}, private_folder(folder / "tree")
+        self.backend = backends.load("sbx")
+        self.handle = {}
+        self.tree = private_folder(folder / "tree")
         self.requirements = Requirements(limits=Limits(memory=GIB), hidden=[], checkout=None, cache=folder / "cache")
         workspace = Mount(source=self.tree, target=str(self.tree), writable=True)
         self.spec = Spec("runner-test", private_folder(folder / "backend"), workspace, [], self.requirements.limits)
@@ -125,7 +127,8 @@ def test_a_bad_creation_fails_and_leaves_nothing(engine, box, fault, said):
     engine.configure(faults=[fault])
     with pytest.raises(RunnerError, match=said):
         box.create()
-    assert (box.attach().remove(), engine.call("ls", "-q")) == (Presence.GONE, "")
+    assert box.attach().remove() is Presence.GONE
+    assert engine.call("ls", "-q") == ""
 
 
 @pytest.mark.promise(10)
@@ -142,7 +145,8 @@ def test_the_same_name_and_workspace_under_another_id_is_not_ours(engine, box):
     box.create()
     engine.call("rm", "--force", "runner-test")
     engine.call("create", "--name", "runner-test", "shell", box.tree)
-    assert (box.attach().stop(), box.attach().remove()) == (Presence.UNKNOWN, Presence.UNKNOWN)
+    assert box.attach().stop() is Presence.UNKNOWN
+    assert box.attach().remove() is Presence.UNKNOWN
     with pytest.raises(RunnerError, match="not the one"):
         box.sandbox.put_secret(f"{box.tree}/auth.json", b"secret")
     assert json.loads(engine.call("inspect", "runner-test", "--json"))["state"] == "running"
@@ -155,7 +159,8 @@ def test_a_sick_daemons_silence_is_not_absence(engine, box, impatient, fault):
     engine.configure(faults=[fault])
     assert box.attach().remove() is Presence.UNKNOWN
     engine.configure(faults=["noisy", "keeps_running"])
-    assert (box.attach().presence(), box.attach().remove()) == (Presence.RUNNING, Presence.GONE)
+    assert box.attach().presence() is Presence.RUNNING
+    assert box.attach().remove() is Presence.GONE
 
 
 @pytest.mark.promise(5, 9)
@@ -163,7 +168,8 @@ def test_a_sandbox_that_will_not_stop_is_removed_and_its_files_stay(engine, box,
     box.create()
     engine.configure(faults=["stop_hangs"])
     assert box.run("echo kept > file").exit_code == 0
-    assert (box.attach().presence(), (box.tree / "file").read_text()) == (Presence.GONE, "kept\n")
+    assert box.attach().presence() is Presence.GONE
+    assert (box.tree / "file").read_text() == "kept\n"
 
 
 @pytest.mark.promise(7)
@@ -190,7 +196,8 @@ def test_copies_in_the_guest_are_whole(engine, box):
 def test_the_probe_keeps_the_login_out_of_a_guest_that_is_not_as_promised(rig, engine, fault, check):
     engine.configure(faults=[fault])
     record = rig.start(*EDIT)
-    assert (record["outcome"], record["reason"].endswith(f"no login crossed: {check}")) == ("runner_failed", True)
+    assert record["outcome"] == "runner_failed"
+    assert record["reason"].endswith(f"no login crossed: {check}")
     assert not [call for call in engine.calls() if "auth.json" in call[-1] and "-i" in call]
 
 
@@ -217,7 +224,9 @@ def test_a_replaced_git_pointer_is_put_back_and_a_401_names_the_other_way(rig, e
     refused = Reply.of(401, {"error": {"message": "No."}})
     args = ("--image", "own:1", "--auth", "none")
     record = rig.start(Shell("rm .git && git init -q && echo two > a.txt"), refused, args=args)
-    assert (record["state"], record["outcome"], record["changed_files"]) == ("finished", "agent_failed", ["a.txt"])
+    assert record["state"] == "finished"
+    assert record["outcome"] == "agent_failed"
+    assert record["changed_files"] == ["a.txt"]
     assert rig.git("rev-parse", "HEAD", cwd=record["worktree"]) == record["result_commit"]
     assert {"read_only_git_pointer", "no_new_privileges"} <= set(record["sandboxes"][0]["not_enforced"])
     assert "runner start --backend sbx --auth none --backend-auth TASK" in record["next"], record["reason"]
@@ -248,7 +257,8 @@ def test_sbxs_own_secret_serves_the_agent_alone(rig, engine, mode, host):
     closed = f'test "$({ASK.format(host)})" = "403 "'
     args = ("--auth", "none", "--backend-auth", "--verify", closed)
     record = rig.start(Shell(f"{look} echo two > a.txt"), hand_off("a.txt"), args=args)
-    assert (record["outcome"], rig.outputs) == ("verified", ["200 403 403 "]), record["reason"]
+    assert record["outcome"] == "verified", record["reason"]
+    assert rig.outputs == ["200 403 403 "], record["reason"]
     assert rig.model.requests[-1].headers["authorization"] == f"Bearer {secret['value']}"
     changes = [" ".join(call) for call in engine.calls() if re.search("policy (allow|deny|rm)", " ".join(call))]
     assert changes
@@ -261,7 +271,9 @@ def test_sbxs_own_secret_serves_the_agent_alone(rig, engine, mode, host):
 def test_the_stored_secret_is_refused_under_a_rule_that_cannot_be_narrowed(rig, engine, rule):
     engine.configure(openai=stored_secret(rig, "apikey"), allow=[rule])
     done = rig.runner("start", "--trusted", "--json", "--auth", "none", "--backend-auth", "Do the task")
-    assert (done.code, done.json["error"]["code"], engine.call("ls", "-q")) == (3, "network_not_closed", "")
+    assert done.code == 3
+    assert done.json["error"]["code"] == "network_not_closed"
+    assert engine.call("ls", "-q") == ""
 
 
 def test_the_double_rejects_what_sbx_does(engine, tmp_path):

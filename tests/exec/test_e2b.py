@@ -41,7 +41,8 @@ def test_words_stay_words_and_input_arrives_whole(subject):
 
 def test_a_silent_command_stops_when_told(subject, tmp_path):
     result, _, _ = subject.run("touch began; sleep 100", should_stop=lambda: any(tmp_path.glob("e2b/*/*/began")))
-    assert (result.ending, (subject.tree / "began").exists()) == ("stopped", True)
+    assert result.ending == "stopped"
+    assert (subject.tree / "began").exists()
 
 
 @pytest.mark.promise(2)
@@ -50,9 +51,12 @@ def test_only_what_was_given_goes_up(e2b, tmp_path, state):
     (tmp_path / "private").write_text("stays on this machine")
     (given / "link").symlink_to(tmp_path / "private")
     done = runner.execute("env; ls given/", "shell", files=[given])
-    assert (done.status, "E2B" in done.stdout, done.stdout.endswith("link\n")) == ("success", False, True)
+    assert done.status == "success"
+    assert not ("E2B" in done.stdout)
+    assert done.stdout.endswith("link\n")
     assert b"stays on this machine" not in e2b.uploaded
-    assert e2b.created[0]["allow_internet_access"] is False and not e2b.created[0].get("envVars")
+    assert e2b.created[0]["allow_internet_access"] is False
+    assert not e2b.created[0].get("envVars")
     assert KEY not in next(state.glob("snippets/log/*")).read_text()
     assert "read_only_root" in done.not_enforced
 
@@ -60,7 +64,9 @@ def test_only_what_was_given_goes_up(e2b, tmp_path, state):
 def test_sizes_and_hosts_are_asked_for_and_checked(e2b):
     done = runner.execute("", "shell", memory="1100m", cpus=1, allow_host=["*.example.com"])
     asked = e2b.created[0]
-    assert (asked["memoryMB"], asked["cpuCount"], done.limits["memory"]["value"]) == (1024, 1, 1 << 30)
+    assert asked["memoryMB"] == 1024
+    assert asked["cpuCount"] == 1
+    assert done.limits["memory"]["value"] == 1 << 30
     assert asked["network"] == {"allowOut": ["*.example.com"], "denyOut": ["0.0.0.0/0"]}
     e2b.faults.add("fixed_size")
     for options, said in (
@@ -114,7 +120,8 @@ def test_an_orphan_is_found_by_its_metadata_and_unknown_is_not_gone(e2b, monkeyp
         log.recover(entry)
     assert len(e2b.machines) == 3
     log.recover(entry)
-    assert (list(e2b.machines), log.unclosed(Home.current())) == ([theirs.id], [])
+    assert list(e2b.machines) == [theirs.id]
+    assert log.unclosed(Home.current()) == []
 
 
 @pytest.mark.promise(10)
@@ -126,7 +133,9 @@ def test_an_id_alone_does_not_make_a_machine_ours(subject, e2b):
 
 @pytest.mark.promise(8)
 def test_an_archive_writes_only_plain_files_into_writable_mounts(tmp_path):
-    work, given, stream = private_folder(tmp_path / "work"), private_folder(tmp_path / "given"), io.BytesIO()
+    work = private_folder(tmp_path / "work")
+    given = private_folder(tmp_path / "given")
+    stream = io.BytesIO()
     (work / "link").symlink_to(given)
     (work / "replaced").symlink_to(given / "through")
     with tarfile.open(fileobj=stream, mode="w") as archive:
@@ -134,16 +143,19 @@ def test_an_archive_writes_only_plain_files_into_writable_mounts(tmp_path):
             archive.addfile(tarfile.TarInfo(name))
         for kind in (tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE):
             odd = tarfile.TarInfo("w/odd")
-            odd.type, odd.linkname = kind, "/"
+            odd.type = kind
+            odd.linkname = "/"
             archive.addfile(odd)
     mounts = [Mount(work, "/w", writable=True), Mount(given, "/g")]
     assert unpack(io.BytesIO(stream.getvalue()), mounts, 1 << 20)
-    assert (sorted(os.listdir(work)), os.listdir(given)) == (["fine", "link", "replaced"], [])
+    assert sorted(os.listdir(work)) == ["fine", "link", "replaced"]
+    assert os.listdir(given) == []
     assert not unpack(io.BytesIO(stream.getvalue()), mounts, 10_000)
 
 
 @pytest.mark.promise(3)
 def test_start_refuses_it(rig, e2b):
     done = rig.runner("start", "--trusted", "--json", "task", env=e2b.env)
-    assert (done.code, e2b.created) == (3, [])
+    assert done.code == 3
+    assert e2b.created == []
     assert "third party" in done.json["error"]["message"]

@@ -18,7 +18,11 @@ EVERYWHERE = pytest.mark.parametrize("backend", ["bubblewrap", "docker", "e2b"],
 @EVERYWHERE
 def test_a_result_has_the_streams_and_the_exit_code(backend):
     done = runner.execute("import sys\nprint('.é')\nsys.stderr.buffer.write(b'\\xff')\nsys.exit(127)", task_id="t")
-    assert (done.status, done.stdout, done.stderr, done.exit_code, done.limit_hit) == ("error", ".é\n", "�", 127, None)
+    assert done.status == "error"
+    assert done.stdout == ".é\n"
+    assert done.stderr == "�"
+    assert done.exit_code == 127
+    assert done.limit_hit is None
     assert abs((datetime.now(UTC) - datetime.fromisoformat(done.timestamp)).total_seconds()) < 170
     assert json.loads(json.dumps(done.as_json()))["execution_id"] == done.execution_id
 
@@ -35,7 +39,8 @@ def test_typescript_runs_where_node_strips_types_and_is_refused_elsewhere(monkey
     code = "const answer: number = 42; console.log(answer)"
     if subprocess.run(["node", "--experimental-strip-types", "--version"], capture_output=True).returncode == 0:
         done = runner.execute(code, "typescript")
-        assert (done.stdout, done.stderr) == ("42\n", "")
+        assert done.stdout == "42\n"
+        assert done.stderr == ""
     else:
         with pytest.raises(runner.Refusal, match=r"typescript needs node 22\.6"):
             runner.execute(code, "typescript")
@@ -76,7 +81,9 @@ def test_a_snippet_gets_nothing_of_the_host_and_nothing_of_the_last_one(backend,
 @pytest.mark.parametrize("backend", ["bubblewrap", "docker", "sbx", "e2b"], indirect=True)
 @pytest.mark.promise(8)
 def test_files_go_in_read_only_and_come_out_as_data(backend, tmp_path):
-    data, shared, out = tmp_path / "my data.bin", tmp_path / "shared", tmp_path / "new/out"
+    data = tmp_path / "my data.bin"
+    shared = tmp_path / "shared"
+    out = tmp_path / "new/out"
     data.write_bytes(bytes(range(256)))
     data.chmod(0o666)
     shared.mkdir()
@@ -86,7 +93,9 @@ def test_files_go_in_read_only_and_come_out_as_data(backend, tmp_path):
         mkdir -p sub .git/hooks; cat 'my data.bin' >sub/copy; chmod 4755 sub/copy; echo x >.git/hooks/pre-commit
         ln -s {tmp_path}/private link; ln -s {tmp_path} folder; mkfifo fifo; echo z >closed; chmod 0 closed; exit 3"""
     done = runner.execute(code, "shell", files=[data], ro=[shared], out=out)
-    assert (done.stdout, done.exit_code, done.files) == ("note", 3, ["closed", "sub/copy"])
+    assert done.stdout == "note"
+    assert done.exit_code == 3
+    assert done.files == ["closed", "sub/copy"]
     assert sorted(str(path.relative_to(out)) for path in out.rglob("*")) == ["closed", "sub", "sub/copy"]
     assert (out / "sub/copy").read_bytes() == data.read_bytes() == bytes(range(256))
     assert not (out / "sub/copy").stat().st_mode & 0o7111
@@ -95,19 +104,22 @@ def test_files_go_in_read_only_and_come_out_as_data(backend, tmp_path):
 
 def test_sparse_files_cannot_multiply_on_the_way_out(tmp_path):
     done = runner.execute("truncate -s 3m a b c", "shell", disk="4m", out=tmp_path / "out")
-    assert (done.status, len(done.files)) == ("success", 1)
+    assert done.status == "success"
+    assert len(done.files) == 1
     assert "past the disk limit" in done.warnings[0]
 
 
 def test_the_code_is_in_the_log_before_it_runs_and_is_found_by_its_task(monkeypatch):
     from runner.sandbox.bubblewrap.sandbox import BubblewrapSandbox
 
-    seen, run = [], BubblewrapSandbox.run
+    seen = []
+    run = BubblewrapSandbox.run
     monkeypatch.setattr(BubblewrapSandbox, "run", lambda *given: seen.append(runner.executions("../t")) or run(*given))
     first, _, last = (runner.execute(f"echo {n}", "sh", task_id=task) for n, task in enumerate(["../t", "u", "../t"]))
     assert [(record["code"], record["status"]) for record in seen[0]] == [("echo 0", "running")]
     assert runner.executions("../t") == [{**first.as_json(), "code": "echo 0"}, {**last.as_json(), "code": "echo 2"}]
-    assert (len(runner.executions()), runner.executions("t")) == (3, [])
+    assert len(runner.executions()) == 3
+    assert runner.executions("t") == []
 
 
 def test_a_snippet_that_cannot_be_logged_is_not_run(monkeypatch, state, tmp_path):
@@ -117,15 +129,21 @@ def test_a_snippet_that_cannot_be_logged_is_not_run(monkeypatch, state, tmp_path
     monkeypatch.setattr(Journal, "append", full)
     with pytest.raises(runner.RunnerError, match="could not be logged, so it was not run"):
         runner.execute("touch ran", "shell", out=tmp_path / "out")
-    assert not (tmp_path / "out").exists() and not list(state.glob("snippets/*/*"))
+    assert not (tmp_path / "out").exists()
+    assert not list(state.glob("snippets/*/*"))
 
 
 def test_the_scan_warns_blocks_or_is_off():
     code = "import os\nos.system('echo ran')"
     warned, blocked, off = (runner.execute(code, scan=mode, task_id=mode) for mode in ("warn", "block", "off"))
-    assert (warned.stdout, [found["line"] for found in warned.findings]) == ("ran\n", [2])
-    assert (blocked.status, blocked.stdout, blocked.exit_code, blocked.backend) == ("blocked", "", None, None)
-    assert (off.stdout, off.findings) == ("ran\n", [])
+    assert warned.stdout == "ran\n"
+    assert [found["line"] for found in warned.findings] == [2]
+    assert blocked.status == "blocked"
+    assert blocked.stdout == ""
+    assert blocked.exit_code is None
+    assert blocked.backend is None
+    assert off.stdout == "ran\n"
+    assert off.findings == []
     assert runner.executions("block")[0]["code"] == code
     assert runner.execute("print('os.system')", scan="block").status == "success"
 

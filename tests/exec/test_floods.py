@@ -92,12 +92,17 @@ def test_one_file_has_its_own_limit():
 def test_an_output_flood_is_cut_and_marked(backend):
     done = runner.execute("yes | head -c 20971520; echo last >&2", "shell")
     assert done.stdout == "y\n" * (1 << 19) + "\n[runner: 19 MiB of output truncated here]\n"
-    assert (done.status, done.limit_hit, done.truncated, done.stderr) == ("success", "output", ["stdout"], "last\n")
+    assert done.status == "success"
+    assert done.limit_hit == "output"
+    assert done.truncated == ["stdout"]
+    assert done.stderr == "last\n"
 
 
 def test_an_endless_output_flood_still_times_out():
     done = runner.execute("timeout 20 yes é >&2", "shell", timeout=0.5, max_output=4)
-    assert (done.status, done.limit_hit, done.truncated) == ("timeout", "timeout", ["stderr"])
+    assert done.status == "timeout"
+    assert done.limit_hit == "timeout"
+    assert done.truncated == ["stderr"]
     assert done.stderr.startswith("é\n\n[runner: ")
 
 

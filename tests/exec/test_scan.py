@@ -76,7 +76,10 @@ def test_comments_strings_and_look_alikes_are_not(language, code):
 
 def test_a_crowd_of_mild_findings_hides_no_severe_one():
     found = scan("import socket\n" * 500 + "eval(text)", "python")
-    assert (len(found), found[-1].line, found[-1].severity, found[0].severity) == (200, 501, "high", "medium")
+    assert len(found) == 200
+    assert found[-1].line == 501
+    assert found[-1].severity == "high"
+    assert found[0].severity == "medium"
 
 
 @given(st.lists(st.sampled_from([*"'\"`\\/*#\n\0\x1b(.=", "eval(", "import ", "rm -r ", "x", "/etc/passwd"])))
@@ -84,4 +87,5 @@ def test_any_text_gives_findings_that_are_safe_to_print(pieces):
     code = "".join(pieces)
     for language in RISKY:
         for finding in scan(code, language):
-            assert 1 <= finding.line <= code.count("\n") + 2 and finding.message.isprintable()
+            assert 1 <= finding.line <= code.count("\n") + 2
+            assert finding.message.isprintable()

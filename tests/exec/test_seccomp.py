@@ -29,18 +29,21 @@ for call in {[(CALLS[name][COLUMN], *arguments) for name, arguments in TRIES.ite
 @pytest.mark.promise(2)
 def test_the_filter_is_what_refuses_these_calls(tmp_path):
     (tmp_path / "open.yaml").write_text("sandbox: {security: {seccomp_profile: unconfined}}")
-    filtered, unconfined = runner.execute(PROBE), runner.execute(PROBE, policy=tmp_path / "open.yaml")
+    filtered = runner.execute(PROBE)
+    unconfined = runner.execute(PROBE, policy=tmp_path / "open.yaml")
     with_filter, without = ([errno.errorcode[int(n)] for n in done.stdout.split()] for done in (filtered, unconfined))
     assert with_filter == ["EPERM", "ENOSYS", "EPERM", "EPERM", "EPERM", "ENOSYS"]
     assert without[2:] == ["EBADF", "EINVAL", "EINVAL", "EINVAL"]
-    assert (filtered.not_enforced, unconfined.not_enforced) == ([], ["seccomp"])
+    assert filtered.not_enforced == []
+    assert unconfined.not_enforced == ["seccomp"]
 
 
 def test_an_ordinary_build_works_under_it():
     code = """echo 'int main(void) { return 7; }' >a.c; printf 'a: a.c\\n\\tcc -pthread -o a a.c' >Makefile
         make -s && git init -q . && python3 -c 'import multiprocessing as m; m.Pool(2).map(abs, [1])' && ./a"""
     done = runner.execute(code, "shell")
-    assert (done.exit_code, done.stderr) == (7, "")
+    assert done.exit_code == 7
+    assert done.stderr == ""
 
 
 def test_the_numbers_are_the_kernels_own():
@@ -53,7 +56,8 @@ def test_the_numbers_are_the_kernels_own():
 
 
 def verdict(program, machine, call, *arguments):
-    data, at = struct.pack("<IIQ6Q", call, machine, 0, *(*arguments, *[0] * 6)[:6]), 0
+    data = struct.pack("<IIQ6Q", call, machine, 0, *(*arguments, *[0] * 6)[:6])
+    at = 0
     steps = list(struct.iter_unpack("=HBBI", program))
     while (step := steps[at])[0] != 0x06:
         operation, if_true, if_false, value = step
@@ -71,5 +75,7 @@ def test_the_program_refuses_its_list_and_nothing_else(machine, identity, column
     refused = {call for call in range(500) if verdict(nesting, identity, call) != "allow"}
     assert refused == {row[column] for row in (*seccomp.DENIED.values(), *seccomp.ABSENT.values())} - {None}
     new_user = CALLS["clone"][column], 0x10000011
-    assert (verdict(nesting, identity, *new_user), verdict(strict, identity, *new_user)) == ("allow", "EPERM")
-    assert (verdict(strict, 0x40000003, 1), verdict(strict, identity, 0x40000001)) == ("kill", "ENOSYS")
+    assert verdict(nesting, identity, *new_user) == "allow"
+    assert verdict(strict, identity, *new_user) == "EPERM"
+    assert verdict(strict, 0x40000003, 1) == "kill"
+    assert verdict(strict, identity, 0x40000001) == "ENOSYS"

@@ -230,6 +230,7 @@ def test_the_written_file_carries_a_run_and_is_never_replaced_unasked(rig):
 
     path.write_text("mine, and not even TOML")
     refused = rig.runner("init", "--json")
-    assert (refused.code, refused.json["error"]["code"]) == (3, "config_exists")
+    assert refused.code == 3
+    assert refused.json["error"]["code"] == "config_exists"
     assert path.read_text() == "mine, and not even TOML"
     assert rig.runner("init", "--force", "--json").json["text"] == path.read_text()

@@ -91,7 +91,8 @@ def plant_repository(rig):
 def test_a_planted_repository_is_refused_before_its_config_can_run_anything(rig, plan):
     planted = plant_repository(rig)
     error = refusal(plan, cwd=planted)
-    assert (error.code, error.fix) == ("untrusted", "ask the user, who can run: runner trust")
+    assert error.code == "untrusted"
+    assert error.fix == "ask the user, who can run: runner trust"
     assert not (rig.folder / "escaped").exists()
     rig.git("status", cwd=planted)
     assert (rig.folder / "escaped").exists()
@@ -108,7 +109,8 @@ def test_a_terminal_is_not_asked_for_trust(rig):
 
 @pytest.mark.parametrize("way", ["file", "link", "commondir", "another worktree's"])
 def test_a_folder_cannot_borrow_a_trusted_repositorys_name(rig, plan, way):
-    folder, real = rig.folder / "borrower", rig.repo / ".git"
+    folder = rig.folder / "borrower"
+    real = rig.repo / ".git"
     folder.mkdir()
     if way == "link":
         (folder / ".git").symlink_to(real)
@@ -138,10 +140,8 @@ def test_reach_comes_from_the_runner_toml_that_was_trusted(rig, plan):
     assert refusal(plan).code == "trust_lapsed"
     trust(rig)
     planned = plan()
-    assert ([m.source for m in planned.mounts], planned.settings.allow_host) == (
-        [rig.folder / "specs"],
-        ["example.com"],
-    )
+    assert [m.source for m in planned.mounts] == [rig.folder / "specs"]
+    assert planned.settings.allow_host == ["example.com"]
 
 
 def test_a_runner_toml_that_is_swapped_between_two_reads_gains_nothing(rig, plan, monkeypatch):
@@ -224,7 +224,8 @@ def test_a_task_file_is_a_regular_file_in_the_repository(rig, plan):
     for cause, names in causes.items():
         for name in names:
             error = refusal(plan, None, task_file=name)
-            assert (error.code, cause in error.message) == ("bad_task_file", True), error
+            assert error.code == "bad_task_file", error
+            assert cause in error.message, error
     assert refusal(plan, "Do it", task_file="a.txt").code == "two_tasks"
     assert refusal(plan, " ").code == "empty_task"
 

@@ -83,7 +83,8 @@ def test_no_rule_is_written_for_a_runner_that_codex_could_edit(rig):
     (rig.repo / ".venv/bin").mkdir(parents=True)
     (rig.repo / ".venv/bin/runner").symlink_to(PROGRAM)
     done = rig.runner("skill", "install", "--rules", "--json", env={"PATH": f"{rig.repo}/.venv/bin:/usr/bin:/bin"})
-    assert (done.code, done.json["error"]["code"]) == (3, "runner_in_checkout")
+    assert done.code == 3
+    assert done.json["error"]["code"] == "runner_in_checkout"
     assert not (rig.codex_home / "rules").exists()
     assert not (rig.home / ".agents").exists()
 
@@ -95,7 +96,8 @@ def test_a_project_folder_on_path_is_warned_of(tmp_path, monkeypatch):
 
 
 def test_an_upgrade_replaces_what_is_ours_and_keeps_what_is_edited(tmp_path, monkeypatch):
-    folder, new = tmp_path / NAME, files.skill_files()
+    folder = tmp_path / NAME
+    new = files.skill_files()
     old = {"SKILL.md": b"old\n", "agents/openai.yaml": b"old\n", "references/gone.md": b"old\n"}
     with monkeypatch.context() as patch:
         patch.setattr(files, "skill_files", lambda: old)
@@ -105,7 +107,8 @@ def test_an_upgrade_replaces_what_is_ours_and_keeps_what_is_edited(tmp_path, mon
     (folder / "agents/openai.yaml").write_bytes(b"old\r\n")  # as git checks it out on Windows
 
     changes = files.install(folder)
-    assert (changes.kept, changes.removed) == (["SKILL.md"], ["references/gone.md"])
+    assert changes.kept == ["SKILL.md"]
+    assert changes.removed == ["references/gone.md"]
     assert contents(folder) == new | {"SKILL.md": b"mine\n", "notes.md": b"mine too\n"}
     assert files.install(folder) == files.Changes(kept=["SKILL.md"])
     assert files.uninstall(folder).kept == ["SKILL.md"]
@@ -121,7 +124,8 @@ def test_with_a_damaged_manifest_whatever_differs_is_kept(tmp_path, manifest):
 
 
 def test_a_repository_cannot_aim_the_installer_at_other_files(tmp_path):
-    checkout, outside = tmp_path / "checkout", tmp_path / "outside"
+    checkout = tmp_path / "checkout"
+    outside = tmp_path / "outside"
     folder = checkout / ".agents/skills" / NAME
     files.install(folder)
     outside.mkdir()

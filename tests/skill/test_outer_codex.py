@@ -51,7 +51,8 @@ def test_an_outer_codex_delegates_through_the_rule_and_receives_verified(rig, ou
 
     assert any(files.skill_files()["SKILL.md"].decode().strip() in message for message in conversation.messages)
     started, record = map(json_in, conversation.outputs[:2])
-    assert (started["state"], record["outcome"]) == ("running", "verified"), record["reason"]
+    assert started["state"] == "running", record["reason"]
+    assert record["outcome"] == "verified", record["reason"]
     assert rig.git("show", f"{record['branch']}:greeting.txt") == "hello"
     assert not (rig.repo / "greeting.txt").exists()
 

@@ -84,7 +84,8 @@ def test_a_wrong_command_is_noticed(text, complaint):
 def test_every_flag_that_the_skill_mentions_exists():
     real = {flag for command in commands().values() for parameter in command.params for flag in parameter.opts}
     mentioned = {flag for page in SKILL_PAGES for flag in re.findall(r"`(--[a-z-]+)", page.read_text())}
-    assert mentioned and mentioned <= real
+    assert mentioned
+    assert mentioned <= real
 
 
 def test_the_skill_covers_every_outcome_exit_code_login_mode_and_allowed_command():

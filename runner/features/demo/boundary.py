@@ -119,7 +119,8 @@ class _Fixture:
 @contextlib.contextmanager
 def _fixture(folder: Path) -> Iterator[_Fixture]:
     with _Listener() as allowed, _Listener() as unlisted, _canary_in_home() as home_witness:
-        project, context = private_folder(folder / "project"), folder / "context"
+        project = private_folder(folder / "project")
+        context = folder / "context"
         fixture = _Fixture(project, context, f"boundary-{os.urandom(8).hex()}", allowed, unlisted)
         variables = {
             "marker": fixture.marker,

@@ -76,9 +76,11 @@ def build(engine: Engine, recipe: Recipe, *, default: bool, options: Sequence[st
     with tempfile.TemporaryDirectory(prefix="runner-image-") as made:
         folder = Path(made)
         if recipe.file:
-            file, context = recipe.file.absolute(), (recipe.context or recipe.file.parent).absolute()
+            file = recipe.file.absolute()
+            context = (recipe.context or recipe.file.parent).absolute()
         else:
-            file, context = folder / "Dockerfile", folder / "context"
+            file = folder / "Dockerfile"
+            context = folder / "context"
             file.write_text(recipe.dockerfile())
             context.mkdir()
             shutil.copyfile(Path(__file__).with_name("provision.sh"), context / "provision.sh")

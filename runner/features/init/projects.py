@@ -65,7 +65,8 @@ def _python(tree: Tree, folder: Folder) -> Project | None:
         return None
     if not locked and _is_member(tree, folder, "pyproject.toml", "tool", "uv", "workspace"):
         return None
-    optional, groups = table(manifest, "project", "optional-dependencies"), table(manifest, "dependency-groups")
+    optional = table(manifest, "project", "optional-dependencies")
+    groups = table(manifest, "dependency-groups")
     extras = [name for name in _FOR_DEVELOPERS if name in optional]
     used_groups = [name for name in _FOR_DEVELOPERS if name in groups]
     declared = [

@@ -79,7 +79,8 @@ class Proposal:
 
 def propose(root: Path, repository: Repository | None) -> Proposal:
     tree = Tree(root, repository)
-    projects, registries = find_projects(tree), Registries(tree)
+    projects = find_projects(tree)
+    registries = Registries(tree)
     for project in projects:
         registries.add_hosts_of(project)
     if not any(project.verify for project in projects):

@@ -31,7 +31,8 @@ _UV_KEYS = ("url", "git", "registry", "index-url", "extra-index-url", "find-link
 
 class Registries:
     def __init__(self, tree: Tree) -> None:
-        self.hosts, self._tree = Hosts(tree), tree
+        self.hosts = Hosts(tree)
+        self._tree = tree
 
     def add_hosts_of(self, project: Project) -> None:
         readers = {"uv": self._uv, "pip": self._pip, "npm": self._node, "pnpm": self._node, "cargo": self._cargo}
@@ -47,7 +48,8 @@ class Registries:
         self._tree.note(f"{tool} did not say where it fetches from; a run names each host that it blocks")
 
     def _uv(self, project: Project) -> None:
-        folder, tree = project.folder, self._tree
+        folder = project.folder
+        tree = self._tree
         self._add(strings(tree.toml(folder / "uv.lock"), under=_UV_KEYS), folder / "uv.lock")
         own = {"uv.toml": tree.toml(folder / "uv.toml"), "pyproject.toml": self._pyproject(folder)}
         for name, config in own.items():
@@ -76,7 +78,9 @@ class Registries:
 
     def _pip(self, project: Project) -> None:
         self._pyproject(project.folder)
-        pending, seen, has_index = [project.folder / name for name in project.sources], set(), False
+        pending = [project.folder / name for name in project.sources]
+        seen = set()
+        has_index = False
         while pending:
             if (file := Folder(os.path.normpath(pending.pop(0)))) not in seen:
                 seen.add(file)
@@ -108,7 +112,8 @@ class Registries:
         self._add(urls, "pip's default")
 
     def _node(self, project: Project) -> None:
-        folder, tree = project.folder, self._tree
+        folder = project.folder
+        tree = self._tree
         for name in tree.has(folder, "package-lock.json", "npm-shrinkwrap.json"):
             self._add(strings(tree.json(folder / name), under=("resolved",)), folder / name)
         self._add(
@@ -116,7 +121,8 @@ class Registries:
             folder / "pnpm-lock.yaml",
         )
         users_file = os.environ.get("npm_config_userconfig") or os.environ.get("NPM_CONFIG_USERCONFIG")  # noqa: SIM112
-        own, users = self._npmrc(folder / ".npmrc"), self._npmrc(Path(users_file or Path.home() / ".npmrc"))
+        own = self._npmrc(folder / ".npmrc")
+        users = self._npmrc(Path(users_file or Path.home() / ".npmrc"))
         from_variable = {name.lower(): value for name, value in os.environ.items()}.get("npm_config_registry")
         self._add([url for key, url in own.items() if key.endswith("registry")], folder / ".npmrc")
         # A variable's name cannot hold a scope, so only the project's own file can bring one to the guest.
@@ -153,7 +159,8 @@ class Registries:
         return _output_of("npm", "config", "list", "--long")
 
     def _cargo(self, project: Project) -> None:
-        tree, lock = self._tree, project.folder / "Cargo.lock"
+        tree = self._tree
+        lock = project.folder / "Cargo.lock"
         sources = set(strings(tree.toml(lock), under=("source",)))
         # `registry+` gives a registry's identity, which is not where cargo fetches from.
         self._add([url for url in sorted(sources) if not url.startswith("registry+")], lock)

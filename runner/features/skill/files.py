@@ -52,7 +52,9 @@ def _sync(folder: Path, wanted: dict[str, bytes]) -> Changes:
     if wanted:
         folder.mkdir(parents=True, exist_ok=True)
     tree = GuestTree(folder)  # in a checkout, anybody may have written what is here
-    changes, recorded, current = Changes(), _read_manifest(tree), skill_files()
+    changes = Changes()
+    recorded = _read_manifest(tree)
+    current = skill_files()
     manifest = {}
     for name in sorted(recorded.keys() | current.keys()):
         found = _digest_of(tree, name)

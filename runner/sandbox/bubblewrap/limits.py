@@ -43,7 +43,9 @@ class Limiter:
 
     def admit(self, init: int) -> None:
         """Put a guest's first process under the limits, before it starts any other."""
-        self._init, self._polled_hit, self._next_poll = init, None, time.monotonic() + _POLL_S
+        self._init = init
+        self._polled_hit = None
+        self._next_poll = time.monotonic() + _POLL_S
         for group in set(self._groups.values()):
             try:
                 group.admit(init)
@@ -110,7 +112,8 @@ class Limiter:
     def _poll(self, polled: set[str]) -> str | None:
         import psutil
 
-        resident, descendants = 0, self._descendants()
+        resident = 0
+        descendants = self._descendants()
         for folder in _IN_MEMORY:  # files there take memory that belongs to no process
             with contextlib.suppress(OSError):
                 found = os.statvfs(f"/proc/{self._init}/root/{folder}")

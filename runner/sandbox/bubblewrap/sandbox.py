@@ -75,7 +75,9 @@ class BubblewrapSandbox:
         return sandbox
 
     def _provision(self, view: HostView, spec: Spec, limiter: Limiter) -> None:
-        self._view, self._spec, self._limiter = view, spec, limiter
+        self._view = view
+        self._spec = spec
+        self._limiter = limiter
         self._shell = self._host_tool("bash") or "/bin/sh"
         self._etc = write_etc(spec.folder, self._shell)
         self._granted = [*view.tools.mounts, spec.workspace, *spec.mounts]
@@ -99,7 +101,8 @@ class BubblewrapSandbox:
                 stderr=command.stderr,
                 should_stop=should_stop,
             )
-            took, hit = time.monotonic() - began, self._limiter.hit()
+            took = time.monotonic() - began
+            hit = self._limiter.hit()
         if ending == "deadline":
             return Result("host_deadline", None, took, hit)
         if ending == "stopped":

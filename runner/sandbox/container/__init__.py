@@ -21,7 +21,9 @@ class _Containers:
     name: str
 
     def preflight(self, requirements: Requirements) -> BackendInfo:
-        engine, name, build = Engine.find(self.name), self.name, f"runner image build --backend {self.name}"
+        engine = Engine.find(self.name)
+        name = self.name
+        build = f"runner image build --backend {self.name}"
         if engine.rootless and not engine.is_podman:
             message = "rootless Docker lets only a container's root write your files, and a guest is never root"
             raise Refusal("no_sandbox", message, "use rootless Podman, or bubblewrap")

@@ -69,7 +69,8 @@ class Engine(Model):
 
     @classmethod
     def _of_podman(cls, client: Client, info: dict[str, Any]) -> "Engine":
-        host, names = info["host"], {"memory": "memory", "processes": "pids", "cpus": "cpu"}
+        host = info["host"]
+        names = {"memory": "memory", "processes": "pids", "cpus": "cpu"}
         rootless = host["security"]["rootless"]
         usable = [] if rootless and host.get("cgroupVersion") == "v1" else host.get("cgroupControllers") or []
         return cls(

@@ -65,7 +65,8 @@ def hardening(config: ContainerConfig) -> list[str]:
 
 
 def for_guest(config: ContainerConfig, limits: Limits, mounts: Iterable[Mount]) -> list[str]:
-    engine, values = config.engine, config.limit_values(limits)
+    engine = config.engine
+    values = config.limit_values(limits)
     options = [*hardening(config), "--network=none", "--ipc=private", "--hostname=sandbox", "--shm-size=1g"]
     options += [f"--tmpfs={folder}:rw,exec,nosuid,nodev,mode=1777" for folder in ("/tmp", "/var/tmp")]
     if config.seccomp != "default":

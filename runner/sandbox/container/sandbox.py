@@ -30,7 +30,9 @@ class ContainerSandbox:
     _mounts: list[Mount]
 
     def __init__(self, config: ContainerConfig, name: str, handle: Handle) -> None:
-        self._config, self._client, self._name = config, config.engine.client, name
+        self._config = config
+        self._client = config.engine.client
+        self._name = name
         self._owner: str | None = handle.get("owner")
         self._id: str = handle.get("id", "")
         self._chown_plan = ChownPlan(**handle.get("loan", {}))
@@ -50,7 +52,8 @@ class ContainerSandbox:
         handle = {**handle, "id": config.engine.client.call("create", *arguments, timeout=CHANGE_TIMEOUT_S).split()[-1]}
         remember(handle)
         sandbox = cls(config, spec.name, handle)
-        sandbox._spec, sandbox._mounts = spec, mounts
+        sandbox._spec = spec
+        sandbox._mounts = mounts
         if config.engine.is_podman:
             sandbox._refuse_other_mounts()
         return sandbox
@@ -64,7 +67,8 @@ class ContainerSandbox:
         # Podman would otherwise take Ctrl-P Ctrl-Q in the input as a wish to detach.
         no_keys = ["--detach-keys="] if self._config.engine.is_podman else []
         child = self._client.start("start", "--attach", "--interactive", *no_keys, self._id, cwd=self._spec.folder)
-        result, state = Result("stopped", None, 0.0), None
+        result = Result("stopped", None, 0.0)
+        state = None
         try:
             if launcher.wait_for(child, command.should_stop):
                 with self._network(command.gateway):
@@ -152,7 +156,8 @@ class ContainerSandbox:
         if gateway is None:
             yield
             return
-        config, (perl, *script) = self._config, relay.program(gateway.ports)
+        config = self._config
+        (perl, *script) = relay.program(gateway.ports)
         if config.relay_image:
             shared = ["network", "userns"] if config.engine.is_podman and config.engine.rootless else ["network"]
             arguments = ["run", "--rm", *options.hardening(config), f"--label={OWNER_LABEL}={self._owner}-relay"]

@@ -24,7 +24,8 @@ _CPU_PERIOD_US = 100_000
 
 def run_self_test(config: ContainerConfig, requirements: Requirements, image: str) -> tuple[ContainerConfig, bool]:
     """The config with what the self-test found, and whether the image has Perl."""
-    seen, name = _observe(config, requirements, image), config.engine.client.name
+    seen = _observe(config, requirements, image)
+    name = config.engine.client.name
     tools = ("timeout",) if requirements.snippet else ("git", "timeout")
     missing = [tool for tool in tools if not any(seen[tool])]
     if missing:
@@ -55,7 +56,8 @@ def run_self_test(config: ContainerConfig, requirements: Requirements, image: st
 
 
 def _observe(config: ContainerConfig, requirements: Requirements, image: str) -> Seen:
-    client, token = config.engine.client, os.urandom(8).hex()
+    client = config.engine.client
+    token = os.urandom(8).hex()
     with temporary_folder(requirements) as folder:
         name = f"runner-trial-{token}"
         (folder / "token").write_text(f"{token}\n")

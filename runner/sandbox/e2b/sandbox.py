@@ -48,12 +48,14 @@ class E2BSandbox:
     _size: "e2b.SandboxInfo | None" = None
 
     def __init__(self, info: BackendInfo, handle: Handle) -> None:
-        self._info, self._handle = info, handle
+        self._info = info
+        self._handle = handle
 
     @classmethod
     def create(cls, info: BackendInfo, spec: Spec, remember: Callable[[Handle], None]) -> "E2BSandbox":
         sandbox = cls(info, {"owner": os.urandom(16).hex()})
-        sandbox._spec, sandbox._remember = spec, remember
+        sandbox._spec = spec
+        sandbox._remember = remember
         remember(sandbox._handle)
         return sandbox
 
@@ -78,7 +80,8 @@ class E2BSandbox:
         raise RunnerError("sandbox_broken", "no secret is sent to E2B")
 
     def in_force(self) -> InForce:
-        limits, size = self._spec.limits, self._size
+        limits = self._spec.limits
+        size = self._size
         applied_limits = {
             "memory": AppliedLimit(size.memory_mb * MIB, True, "VM size")
             if size
@@ -111,7 +114,8 @@ class E2BSandbox:
         return self.stop()
 
     def _ours(self) -> list[str]:
-        owner, known = self._handle.get("owner"), self._handle.get("id")
+        owner = self._handle.get("owner")
+        known = self._handle.get("id")
         if not owner:
             return []  # the owner is journalled first, so nothing was made
         if service.account() != self._info.details["account"]:
@@ -126,7 +130,8 @@ class E2BSandbox:
         return found
 
     def _start(self, command: Command) -> e2b.Sandbox:
-        limits, size = self._spec.limits, {}
+        limits = self._spec.limits
+        size = {}
         if "memory" in limits.required:
             size["memory_mb"] = limits.memory // MEMORY_STEP * MEMORY_STEP // MIB
         if limits.cpus:
@@ -176,10 +181,12 @@ class E2BSandbox:
             f'env -i PATH="$PATH" /bin/sh {_TRANSIT}/command <{_TRANSIT}/stdin; '
             "status=$?; kill -KILL -1 2>/dev/null; exit $status"
         )
-        began, most = time.monotonic(), command.timeout + HOST_GRACE_S
+        began = time.monotonic()
+        most = command.timeout + HOST_GRACE_S
         process = machine.commands.run(line, background=True, timeout=most + HOST_GRACE_S, retain_output=False)
         exit_code: futures.Future[int] = futures.Future()
-        following, next_poll = True, began + _DISK_POLL_S
+        following = True
+        next_poll = began + _DISK_POLL_S
 
         def forward(sink: Sink) -> Callable[[str], None]:
             def write(text: str) -> None:

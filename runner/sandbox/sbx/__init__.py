@@ -29,7 +29,8 @@ class DockerSandboxes:
             setting = sbx.try_call("settings", "get", "ssh.agentForwardingEnabled")
             if setting.stdout.split()[:1] == [b"true"]:
                 raise Refusal("ssh_agent_forwarded", "sbx forwards your SSH agent into every guest", TURN_OFF_SSH)
-        config, provider = SbxConfig(sbx=sbx, template=requirements.image), None
+        config = SbxConfig(sbx=sbx, template=requirements.image)
+        provider = None
         if requirements.backend_auth:
             provider, config.model_host = find_provider(config)
         return BackendInfo(

@@ -32,7 +32,8 @@ class Layout:
 
     @classmethod
     def of(cls, spec: Spec) -> "Layout":
-        layout, copies = cls(spec.workspace), spec.folder / "files"
+        layout = cls(spec.workspace)
+        copies = spec.folder / "files"
         layout.folders = [mount for mount in spec.mounts if mount.source.is_dir()]
         for mount in (mount for mount in spec.mounts if mount not in layout.folders):
             if any(mount.target.startswith(f"{outer.target}/") for outer in (spec.workspace, *layout.folders)):

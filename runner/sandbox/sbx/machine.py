@@ -26,7 +26,9 @@ STOP_TIMEOUT_S = 30
 
 class Machine:
     def __init__(self, sbx: Sbx, name: str, handle: Handle) -> None:
-        self.sbx, self.name, self._handle = sbx, name, handle
+        self.sbx = sbx
+        self.name = name
+        self._handle = handle
 
     def create(self, arguments: Sequence[str], workspace: str | None, remember: Callable[[Handle], None]) -> Row:
         def record(**facts: object) -> None:
@@ -36,7 +38,8 @@ class Machine:
         record(creating=True)
         # With the cache, a guest's `cp` has been seen to write only zeros, and files deleted on the host linger.
         uncached = self.sbx.model_copy(update={"env": {**self.sbx.env, "DOCKER_SANDBOXES_ENABLE_VIRTIOFS_CACHE": "0"}})
-        child, output = uncached.start("create", "--name", self.name, "--no-progress", *arguments), bytearray()
+        child = uncached.start("create", "--name", self.name, "--no-progress", *arguments)
+        output = bytearray()
         try:
             client = ProcessIdentity.of(child.pid)
             record(creating=True, client=client and asdict(client))

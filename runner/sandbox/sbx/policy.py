@@ -46,7 +46,8 @@ class Rules:
     @contextlib.contextmanager
     def open_for(self, host: str) -> Iterator[None]:
         """Let the guest reach this one host through sbx's proxy, which adds the secret that sbx stores."""
-        inherited, target = resources(self.sbx, "allow", self.name), f"{host}:443"
+        inherited = resources(self.sbx, "allow", self.name)
+        target = f"{host}:443"
         others = [pattern for pattern in inherited if pattern not in (host, target)]
         if wide := [pattern for pattern in others if covers_more_than(pattern, host)]:
             raise self._not_closed(f"sbx's rule for {wide[0]} allows more than {host}")

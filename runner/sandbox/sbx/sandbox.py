@@ -52,8 +52,11 @@ class SbxSandbox(Machine):
     """`Machine` alone serves recovery. The rest needs a sandbox that this process has provisioned."""
 
     def provision(self, config: SbxConfig, spec: Spec, remember: Callable[[Handle], None]) -> None:
-        self._config, self._spec, self._layout = config, spec, Layout.of(spec)
-        self._rules, size = Rules(self.sbx, self.name), size_of(spec.limits)
+        self._config = config
+        self._spec = spec
+        self._layout = Layout.of(spec)
+        self._rules = Rules(self.sbx, self.name)
+        size = size_of(spec.limits)
         # Only the `codex` kit declares the OpenAI secret, so every other guest gets the plain one.
         arguments = ["--memory", f"{(size['memory'] or 0) // MIB}m", "--cpus", str(size["cpus"] or 0)]
         arguments += [*config.create_options("codex" if config.model_host else "shell"), *self._layout.arguments()]
@@ -68,7 +71,8 @@ class SbxSandbox(Machine):
     def run(self, command: Command) -> Result:
         refuse_links(self._spec)
         self._require_ours()
-        host, stderr_tail = self._config.model_host if command.calls_model else None, bytearray()
+        host = self._config.model_host if command.calls_model else None
+        stderr_tail = bytearray()
         if self._config.model_host:  # its rules change between commands
             self._rules.confirm_closed()
 
@@ -99,7 +103,8 @@ class SbxSandbox(Machine):
         self._exec(["-i"], ["/bin/sh", "-c", 'umask 077 && rm -f "$1" && cat >"$1"', "sh", path], data)
 
     def in_force(self) -> InForce:
-        layout, values = self._layout, {**size_of(self._spec.limits), "processes": None}
+        layout = self._layout
+        values = {**size_of(self._spec.limits), "processes": None}
         limits = {
             name: AppliedLimit(value, bool(value), "VM size" if value else "none") for name, value in values.items()
         }

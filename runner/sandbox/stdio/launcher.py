@@ -36,7 +36,9 @@ LAUNCHER = ("/bin/sh", "-c", f'echo {_READY.decode().strip()}; {NEW_LINE}; IFS= 
 def wait_for(child: "subprocess.Popen[bytes]", should_stop: Callable[[], bool]) -> bool:
     """Wait until the `LAUNCHER` that ``child`` runs is ready. False when told to stop first."""
     assert child.stdout and child.stderr
-    deadline, out, errors = time.monotonic() + START_TIMEOUT_S, bytearray(), bytearray()
+    deadline = time.monotonic() + START_TIMEOUT_S
+    out = bytearray()
+    errors = bytearray()
     pipes = {child.stdout.fileno(): out, child.stderr.fileno(): errors}
     waiting = select.poll()
     for pipe in pipes:

@@ -85,12 +85,18 @@ class _Stream:
 class _Relay:
     def __init__(self, child: "subprocess.Popen[bytes]", gateway: Gateway, wake: int) -> None:
         assert child.stdin and child.stdout and child.stderr
-        self._to, self._from, self._errors = child.stdin.fileno(), child.stdout.fileno(), child.stderr.fileno()
-        self._gateway, self._wake = gateway, wake
+        self._to = child.stdin.fileno()
+        self._from = child.stdout.fileno()
+        self._errors = child.stderr.fileno()
+        self._gateway = gateway
+        self._wake = wake
         self._streams: dict[int, _Stream] = {}
-        self._received, self._unsent = bytearray(), bytearray()
+        self._received = bytearray()
+        self._unsent = bytearray()
         self._pipes = {self._from, self._errors}
-        self.answered, self.ready, self.error_text = threading.Event(), False, b""
+        self.answered = threading.Event()
+        self.ready = False
+        self.error_text = b""
         os.set_blocking(self._to, False)
 
     def serve(self) -> None:

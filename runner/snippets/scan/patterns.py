@@ -46,7 +46,8 @@ def scan_script(code: str) -> Iterator[Finding]:
     for piece in re.finditer(_SCRIPT_PIECE, code):
         if piece[0].startswith("/"):
             continue
-        text, start = piece[0][1:-1], piece.start()
+        text = piece[0][1:-1]
+        start = piece.start()
         if sensitive_path_in(text):
             yield finding(line_of(start), "sensitive_path", text)
         for rule, modules in _MODULES.items():
