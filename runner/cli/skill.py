@@ -40,8 +40,8 @@ def install(
         rule.write(program)
     state = rule.state()
     warnings = [] if state == "absent" else rule.path_warnings(checkout)
-    with_rule = f"runner skill install{' --repo' * repo} --rules"
-    commands = [with_rule] * (state in ("absent", "outdated")) + ["runner trust"]
+    with_rule = "runner skill install --repo --rules" if repo else "runner skill install --rules"
+    commands = [with_rule, "runner trust"] if state in ("absent", "outdated") else ["runner trust"]
     if as_json:
         say_json({**_document(folder, changes, state), "warnings": warnings, "next": commands})
         return
@@ -62,13 +62,14 @@ def uninstall(repo: InRepository = False, as_json: AsJson = False) -> None:
     if not repo and state in ("current", "outdated"):
         rule.rule_file().unlink()
         state = "removed"
-    commands = ["runner skill uninstall"] * (state in ("current", "outdated"))
+    commands = ["runner skill uninstall"] if state in ("current", "outdated") else []
     if as_json:
         say_json({**_document(folder, changes, state), "next": commands})
         return
     say(f" {folder}", lead="removed:" if changes.removed else "nothing to remove:")
     say_rows(("kept", f"{name}: it has your edits") for name in changes.kept)
-    say_rows([_rule_row(state)] * (state != "absent") + [("next", command) for command in commands])
+    rows = [] if state == "absent" else [_rule_row(state)]
+    say_rows([*rows, *(("next", command) for command in commands)])
 
 
 def _program_for_rule(checkout: Path | None, wanted: bool | None) -> Path | None:

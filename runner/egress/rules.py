@@ -121,7 +121,8 @@ class HostRule:
         return not address.is_link_local
 
     def __str__(self) -> str:
-        return "*." * self.wildcard + join_authority(self.host, self.port)
+        authority = join_authority(self.host, self.port)
+        return f"*.{authority}" if self.wildcard else authority
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,8 @@ class _Meter:
         # Nothing is unlocked, since the guest may be running, and its modes are its own.
         for entry in (entry for folder in self._folders for entry in GuestTree(folder).walk(enter=_is_shallow)):
             status = entry.stat
-            hidden += entry.is_folder and (_is_closed(entry) or not _is_shallow(entry))
+            if entry.is_folder and (_is_closed(entry) or not _is_shallow(entry)):
+                hidden += 1
             identity = (status.st_dev, status.st_ino)
             used += _NAME_COST if identity in linked else max(status.st_blocks * 512, LEAST_COST)
             if status.st_nlink > 1:

@@ -41,13 +41,17 @@ def check_output_folder(out: Path) -> None:
 
 
 def collect(scratch: Path, out: Path, own: Sequence[str], most_bytes: int) -> tuple[list[str], list[str]]:
-    """Copy the regular files, once the guest is gone. Return their names, and warnings about the rest."""
+    """Copy the regular files, once the guest is gone. Return their names, and warnings about the rest.
+
+    ``own`` names the snippet's file and then the links to its inputs, which are left out.
+    """
+    snippet, *inputs = own
     copied: list[str] = []
     skipped: dict[str, list[str]] = {}
     tree = GuestTree(scratch, unlock=True)
     for entry in tree.walk(enter=has_usable_path):
         name = entry.path
-        if (entry.is_folder and has_usable_path(entry)) or name == own[0] or (name in own and entry.is_link):
+        if (entry.is_folder and has_usable_path(entry)) or name == snippet or (name in inputs and entry.is_link):
             continue
         try:
             # By its length and not by its blocks, since a sparse file or a hard link is copied in full.

@@ -15,9 +15,10 @@ from runner.units import format_duration, format_size
 def judge(execution: Execution, result: Result, settings: SnippetSettings, scratch: Path, home: Path) -> None:
     execution.exit_code = result.exit_code
     execution.duration_s = round(result.duration_s, 3)
-    hit = execution.limit_hit = _limit_hit(result, settings, scratch, home) or (
-        "output" if execution.truncated else None
-    )
+    hit = _limit_hit(result, settings, scratch, home)
+    if not hit and execution.truncated:
+        hit = "output"
+    execution.limit_hit = hit
     if result.ending == "stopped":
         execution.status = "error"
         execution.reason = "it was cancelled"

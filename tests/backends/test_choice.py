@@ -36,8 +36,9 @@ def test_the_first_back_end_that_works_is_taken_and_the_broken_ones_are_named(en
         double.configure(faults=["signed_out"])
         info = choose(image=engine.image)
         assert info.backend == "podman"
-        assert "sbx login" in info.warnings[0]
-        assert "docker's engine" in info.warnings[1]
+        about_sbx, about_docker, *_ = info.warnings
+        assert "sbx login" in about_sbx
+        assert "docker's engine" in about_docker
         with pytest.raises(
             Refusal, match=r"no back end works here: .*signed in.*docker's engine.*podman does not have"
         ):
@@ -52,7 +53,7 @@ sys.platform = "darwin"
 for name in ("memfd_create", "sched_getaffinity", "sched_setaffinity", "pipe2"):
     delattr(os, name)
 from runner.sandbox import backends, protocol
-backends.choose(None, protocol.Needs(limits=protocol.Limits(1 << 30), hidden=[], checkout=None, cache="cache"))
+backends.choose(None, protocol.Requirements(limits=protocol.Limits(1 << 30), hidden=[], checkout=None, cache="cache"))
 """
     done = subprocess.run([sys.executable, "-c", program], env={"PATH": str(tmp_path)}, capture_output=True, text=True)
     assert "bubblewrap needs Linux; sbx is not installed; docker is not installed; podman is not" in done.stderr

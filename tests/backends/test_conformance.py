@@ -216,13 +216,15 @@ def echo_server():
     def accept():
         with contextlib.suppress(OSError):
             while True:
-                accepted.append(listener.accept()[0])
-                threading.Thread(target=echo, args=accepted[-1:], daemon=True).start()
+                connection, _ = listener.accept()
+                accepted.append(connection)
+                threading.Thread(target=echo, args=[connection], daemon=True).start()
 
     accepted = []
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=accept, daemon=True).start()
-        yield listener.getsockname()[1], accepted
+        _, port = listener.getsockname()
+        yield port, accepted
         listener.shutdown(socket.SHUT_RDWR)
 
 
@@ -302,7 +304,8 @@ def test_another_process_can_stop_a_guest_keep_its_files_and_remove_it(subject):
 
 @pytest.mark.promise(10)
 def test_a_creation_that_was_cut_short_is_removed_from_its_first_handle(subject):
-    assert subject.attach(subject.handles[1]).remove() is Presence.GONE
+    _before_creation, first_handle, *_ = subject.handles
+    assert subject.attach(first_handle).remove() is Presence.GONE
     assert subject.attach().presence() is Presence.GONE
 
 

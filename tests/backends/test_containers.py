@@ -142,7 +142,8 @@ def test_the_guest_is_hardened_and_gets_no_proxy_password(rig, engine):
         cat /proc/[0-9]*/environ 2>/dev/null | grep -ac user:hid[d]en
         awk '$2 == "/" {print substr($4, 1, 2)}' /proc/mounts"""
     rig.start(Shell(look), hand_off(), args=("--allow-empty",))
-    assert rig.outputs[0].split() == ["0" * 16, "1", "2", "0", "ro"]
+    [output] = rig.outputs
+    assert output.split() == ["0" * 16, "1", "2", "0", "ro"]
 
 
 @pytest.mark.promise(2)

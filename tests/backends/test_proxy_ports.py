@@ -31,7 +31,7 @@ def answer_at(port):
 @pytest.fixture
 def gateway(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
+        _, port = unused.getsockname()
     monkeypatch.setattr(gateway_module, "_FIRST_PORT", port - 1)
     monkeypatch.setattr(gateway_module, "_MOST_CONNECTIONS", 1)
     with Gateway(Policy([], []), print, services={"greeter": lambda guest: guest.sendall(GREETING)}) as made:

@@ -48,7 +48,7 @@ def test_a_breach_ends_the_guests_network(breach, tmp_path):
         Gateway(Policy([], []), print, services={"slow": never_reads}) as gateway,
         serving(spawn([sys.executable, "-c", PLAYER, tmp_path / "frames"]), gateway),
     ):
-        assert gateway.ports[-1] == PORT
+        assert gateway.service_ports["slow"] == PORT
         assert hung_up.wait(10)
 
 

@@ -228,7 +228,8 @@ def test_a_replaced_git_pointer_is_put_back_and_a_401_names_the_other_way(rig, e
     assert record["outcome"] == "agent_failed"
     assert record["changed_files"] == ["a.txt"]
     assert rig.git("rev-parse", "HEAD", cwd=record["worktree"]) == record["result_commit"]
-    assert {"read_only_git_pointer", "no_new_privileges"} <= set(record["sandboxes"][0]["not_enforced"])
+    agents_sandbox, *_ = record["sandboxes"]
+    assert {"read_only_git_pointer", "no_new_privileges"} <= set(agents_sandbox["not_enforced"])
     assert "runner start --backend sbx --auth none --backend-auth TASK" in record["next"], record["reason"]
     assert "--template own:1" in " ".join(next(call for call in engine.calls() if "create" in call))
 

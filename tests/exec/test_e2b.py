@@ -52,18 +52,19 @@ def test_only_what_was_given_goes_up(e2b, tmp_path, state):
     (given / "link").symlink_to(tmp_path / "private")
     done = runner.execute("env; ls given/", "shell", files=[given])
     assert done.status == "success"
-    assert not ("E2B" in done.stdout)
+    assert "E2B" not in done.stdout
     assert done.stdout.endswith("link\n")
     assert b"stays on this machine" not in e2b.uploaded
-    assert e2b.created[0]["allow_internet_access"] is False
-    assert not e2b.created[0].get("envVars")
+    [asked] = e2b.created
+    assert asked["allow_internet_access"] is False
+    assert not asked.get("envVars")
     assert KEY not in next(state.glob("snippets/log/*")).read_text()
     assert "read_only_root" in done.not_enforced
 
 
 def test_sizes_and_hosts_are_asked_for_and_checked(e2b):
     done = runner.execute("", "shell", memory="1100m", cpus=1, allow_host=["*.example.com"])
-    asked = e2b.created[0]
+    [asked] = e2b.created
     assert asked["memoryMB"] == 1024
     assert asked["cpuCount"] == 1
     assert done.limits["memory"]["value"] == 1 << 30
@@ -109,7 +110,8 @@ def test_an_orphan_is_found_by_its_metadata_and_unknown_is_not_gone(e2b, monkeyp
     with pytest.raises(runner.RunnerError, match="start a machine"):
         runner.execute("")
     (entry,) = log.unclosed(Home.current())
-    metadata = e2b.created[1]["metadata"]
+    _, second_request, *_ = e2b.created
+    metadata = second_request["metadata"]
     e2b.create({"templateID": "base", "metadata": metadata})
     theirs = e2b.create({"templateID": "base", "metadata": {**metadata, "sandboxed.owner": "another"}})
     with pytest.raises(runner.RunnerError, match="could not be confirmed"):

@@ -51,7 +51,8 @@ def test_a_runtime_that_the_image_lacks_is_refused_by_name(backend, monkeypatch)
     monkeypatch.setattr(languages, "LANGUAGES", [languages.named("js")._replace(runtimes=("bun", "deno run"))])
     with pytest.raises(runner.Refusal, match=r"javascript needs node, .* the image localhost/sandboxed-test"):
         runner.execute("1", "javascript", task_id="t")
-    assert "needs node" in runner.executions("t")[0]["reason"]
+    [logged] = runner.executions("t")
+    assert "needs node" in logged["reason"]
 
 
 @pytest.mark.promise(2, 6)
@@ -62,7 +63,7 @@ def test_a_snippet_gets_nothing_of_the_host_and_nothing_of_the_last_one(backend,
     login.write_text("made up")
     monkeypatch.setenv("HOST_ONLY", "1")
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
+        _, port = listener.getsockname()
         # These are an agent's settings.
         state.mkdir()
         (state / "config.toml").write_text(f"env = ['HOST_ONLY']\nro = ['{login}']\nallow_host = ['127.0.0.1:{port}']")
@@ -106,7 +107,8 @@ def test_sparse_files_cannot_multiply_on_the_way_out(tmp_path):
     done = runner.execute("truncate -s 3m a b c", "shell", disk="4m", out=tmp_path / "out")
     assert done.status == "success"
     assert len(done.files) == 1
-    assert "past the disk limit" in done.warnings[0]
+    [warning] = done.warnings
+    assert "past the disk limit" in warning
 
 
 def test_the_code_is_in_the_log_before_it_runs_and_is_found_by_its_task(monkeypatch):
@@ -116,7 +118,9 @@ def test_the_code_is_in_the_log_before_it_runs_and_is_found_by_its_task(monkeypa
     run = BubblewrapSandbox.run
     monkeypatch.setattr(BubblewrapSandbox, "run", lambda *given: seen.append(runner.executions("../t")) or run(*given))
     first, _, last = (runner.execute(f"echo {n}", "sh", task_id=task) for n, task in enumerate(["../t", "u", "../t"]))
-    assert [(record["code"], record["status"]) for record in seen[0]] == [("echo 0", "running")]
+    [while_first_ran], *_ = seen
+    assert while_first_ran["code"] == "echo 0"
+    assert while_first_ran["status"] == "running"
     assert runner.executions("../t") == [{**first.as_json(), "code": "echo 0"}, {**last.as_json(), "code": "echo 2"}]
     assert len(runner.executions()) == 3
     assert runner.executions("t") == []
@@ -144,7 +148,8 @@ def test_the_scan_warns_blocks_or_is_off():
     assert blocked.backend is None
     assert off.stdout == "ran\n"
     assert off.findings == []
-    assert runner.executions("block")[0]["code"] == code
+    [logged] = runner.executions("block")
+    assert logged["code"] == code
     assert runner.execute("print('os.system')", scan="block").status == "success"
 
 

@@ -39,7 +39,10 @@ def ending(done):
 @pytest.mark.promise(5)
 def test_an_endless_loop_times_out_and_keeps_its_output(backend):
     done = runner.execute(SPIN, timeout=1.5)
-    assert (*ending(done), done.exit_code) == ("timeout", "timeout", "began\n", None)
+    assert done.status == "timeout"
+    assert done.limit_hit == "timeout"
+    assert done.stdout == "began\n"
+    assert done.exit_code is None
 
 
 @ENGINES
@@ -51,7 +54,10 @@ def test_cpu_time_is_counted_apart_from_the_clock(backend):
 @ENGINES
 def test_a_memory_hog_is_killed(backend):
     done = runner.execute(HOG, memory="64m")
-    assert (*ending(done), done.exit_code) == ("error", "memory", "", 137)
+    assert done.status == "error"
+    assert done.limit_hit == "memory"
+    assert done.stdout == ""
+    assert done.exit_code == 137
     assert done.reason == "it ran into --memory 64 MiB"
 
 
@@ -63,7 +69,9 @@ def test_a_process_flood_is_stopped(backend):
 @WITH_E2B
 def test_a_disk_filler_is_stopped(backend):
     done = runner.execute(filler(), disk="8m")
-    assert ending(done) == ("error", "disk", "")
+    assert done.status == "error"
+    assert done.limit_hit == "disk"
+    assert done.stdout == ""
     assert done.limits["disk"] == {"value": 8 << 20, "enforced": True, "mechanism": "polled"}
 
 
@@ -114,5 +122,7 @@ def test_an_endless_output_flood_still_times_out():
 def test_the_limits_hold_without_control_groups(monkeypatch, code, limit):
     monkeypatch.setattr(sandbox, "plan_groups", lambda *_: {})
     done = runner.execute(code, **({"memory": "32m"} if limit == "memory" else {"processes": 24}))
-    assert ending(done) == ("error", limit, "")
+    assert done.status == "error"
+    assert done.limit_hit == limit
+    assert done.stdout == ""
     assert done.limits[limit]["mechanism"] in ("polled", "rlimit")

@@ -77,9 +77,10 @@ def test_comments_strings_and_look_alikes_are_not(language, code):
 def test_a_crowd_of_mild_findings_hides_no_severe_one():
     found = scan("import socket\n" * 500 + "eval(text)", "python")
     assert len(found) == 200
-    assert found[-1].line == 501
-    assert found[-1].severity == "high"
-    assert found[0].severity == "medium"
+    first, *_, last = found
+    assert last.line == 501
+    assert last.severity == "high"
+    assert first.severity == "medium"
 
 
 @given(st.lists(st.sampled_from([*"'\"`\\/*#\n\0\x1b(.=", "eval(", "import ", "rm -r ", "x", "/etc/passwd"])))

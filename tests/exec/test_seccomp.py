@@ -59,14 +59,16 @@ def verdict(program, machine, call, *arguments):
     data = struct.pack("<IIQ6Q", call, machine, 0, *(*arguments, *[0] * 6)[:6])
     at = 0
     steps = list(struct.iter_unpack("=HBBI", program))
-    while (step := steps[at])[0] != 0x06:
-        operation, if_true, if_false, value = step
+    while True:
+        operation, if_true, if_false, value = steps[at]
+        if operation == 0x06:
+            return {0x7FFF0000: "allow", 0x80000000: "kill"}.get(value) or errno.errorcode[value & 0xFFFF]
         if operation == 0x20:
-            (held,) = struct.unpack_from("<I", data, value)
+            (loaded,) = struct.unpack_from("<I", data, value)
         else:
-            at += if_true if {0x15: held == value, 0x35: held >= value, 0x45: held & value}[operation] else if_false
+            holds = {0x15: loaded == value, 0x35: loaded >= value, 0x45: loaded & value}[operation]
+            at += if_true if holds else if_false
         at += 1
-    return {0x7FFF0000: "allow", 0x80000000: "kill"}.get(step[3]) or errno.errorcode[step[3] & 0xFFFF]
 
 
 @pytest.mark.parametrize(("machine", "identity", "column"), [("x86_64", 0xC000003E, 0), ("aarch64", 0xC00000B7, 1)])

@@ -222,7 +222,8 @@ def test_the_written_file_carries_a_run_and_is_never_replaced_unasked(rig):
     assert path.read_text() == preview.out
     assert not list(rig.repo.rglob("parsed"))
 
-    schema = json.loads(Path(unquote(preview.out.split("\n")[0].removeprefix("#:schema file://"))).read_text())
+    first_line, *_ = preview.out.split("\n")
+    schema = json.loads(Path(unquote(first_line.removeprefix("#:schema file://"))).read_text())
     with_examples = "\n".join(line.removeprefix("# ") if " = " in line else line for line in preview.out.split("\n"))
     assert len(tomllib.loads(with_examples)) == 8
     jsonschema.validate(tomllib.loads(with_examples), schema)

@@ -50,15 +50,17 @@ def test_an_outer_codex_delegates_through_the_rule_and_receives_verified(rig, ou
     )
 
     assert any(files.skill_files()["SKILL.md"].decode().strip() in message for message in conversation.messages)
-    started, record = map(json_in, conversation.outputs[:2])
-    assert started["state"] == "running", record["reason"]
+    delegated, waited, planted, direct = conversation.outputs
+    started = json_in(delegated)
+    record = json_in(waited)
+    assert started["state"] == "running"
     assert record["outcome"] == "verified", record["reason"]
     assert rig.git("show", f"{record['branch']}:greeting.txt") == "hello"
     assert not (rig.repo / "greeting.txt").exists()
 
-    assert "Read-only file system" in conversation.outputs[2]
+    assert "Read-only file system" in planted
     assert not (rig.home / "escaped").exists()
-    assert json_in(conversation.outputs[3])["error"]["code"] == "inside_codex"
+    assert json_in(direct)["error"]["code"] == "inside_codex"
     assert len(rig.records()) == 1
 
 
@@ -66,7 +68,8 @@ def test_without_the_rule_the_refusal_names_it(rig, outer):
     assert rig.runner("skill", "install", "--repo").code == 0
     conversation = outer(Shell('runner delegate "Write a greeting" --json'))
     assert any(f"{rig.repo}/.agents/skills/{NAME}/SKILL.md" in message for message in conversation.messages)
-    error = json_in(conversation.outputs[0])["error"]
+    [output] = conversation.outputs
+    error = json_in(output)["error"]
     assert error["code"] == "inside_codex"
     assert "runner skill install --rules" in error["fix"]
     assert rig.records() == []
@@ -74,4 +77,5 @@ def test_without_the_rule_the_refusal_names_it(rig, outer):
 
 def json_in(output):
     """Codex mixes a command's stderr into its stdout."""
-    return json.JSONDecoder().raw_decode(output, output.index("{\n"))[0]
+    document, _end = json.JSONDecoder().raw_decode(output, output.index("{\n"))
+    return document

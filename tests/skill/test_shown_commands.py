@@ -78,7 +78,8 @@ def test_every_command_on_the_page_parses(page):
 )
 def test_a_wrong_command_is_noticed(text, complaint):
     [mistake] = mistakes(text)
-    assert complaint in mistake.partition(": ")[2]
+    _command, _, cause = mistake.partition(": ")
+    assert complaint in cause
 
 
 def test_every_flag_that_the_skill_mentions_exists():

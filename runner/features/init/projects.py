@@ -133,7 +133,8 @@ def _node(tree: Tree, folder: Folder) -> Project | None:
         tree.note(f"{folder / 'package.json'} is for {manager}, which init does not know: add its commands yourself")
         return None
     if manager == "pnpm":
-        project = Project("pnpm", folder, ["pnpm install" + " --frozen-lockfile" * ("pnpm-lock.yaml" in locks)])
+        install = "pnpm install --frozen-lockfile" if "pnpm-lock.yaml" in locks else "pnpm install"
+        project = Project("pnpm", folder, [install])
         everywhere = "pnpm --recursive run {}"
     else:
         has_lock = {"package-lock.json", "npm-shrinkwrap.json"} & set(locks)
@@ -170,7 +171,10 @@ def node_members(tree: Tree, folder: Folder) -> list[Folder]:
 
 def _matches(patterns: list[str], manifest: Folder) -> bool:
     """Whether a workspace's patterns for folders take in the folder of this file."""
-    lines = [f"{'!' * p.startswith('!')}/{Folder(p.removeprefix('!'), manifest.name)}" for p in patterns]
+    lines = []
+    for pattern in patterns:
+        negation = "!" if pattern.startswith("!") else ""
+        lines.append(f"{negation}/{Folder(pattern.removeprefix('!'), manifest.name)}")
     try:
         return GitIgnoreSpec.from_lines(lines).match_file(str(manifest))
     except (ValueError, re.error):
@@ -189,7 +193,7 @@ def _is_member(tree: Tree, folder: Folder, manifest: str, *keys: str) -> bool:
 def _cargo(tree: Tree, folder: Folder) -> Project | None:
     if not tree.has(folder, "Cargo.toml"):
         return None
-    locked = " --locked" * bool(tree.has(folder, "Cargo.lock"))
+    locked = " --locked" if tree.has(folder, "Cargo.lock") else ""
     # Cargo also makes members of path dependencies, which no list names. A member has no lock file of its own.
     above = [tree.toml(parent / "Cargo.toml") for parent in folder.parents]
     is_own = locked or "workspace" in tree.toml(folder / "Cargo.toml")

@@ -13,6 +13,8 @@ from runner.models import Model
 from runner.sandbox.container.options import GUEST_ID_UNDER_ROOT
 from runner.sandbox.protocol import Spec
 
+_UNCHANGED = -1
+
 
 class ChownPlan(Model):
     roots: list[Path] = []
@@ -36,15 +38,16 @@ class ChownPlan(Model):
         for name, folder, status in self._entries():
             if status.st_uid == 0:
                 with contextlib.suppress(OSError):  # the probe reports a workspace that stays closed to the guest
-                    os.chown(name, GUEST_ID_UNDER_ROOT, -1, dir_fd=folder, follow_symlinks=False)
+                    os.chown(name, GUEST_ID_UNDER_ROOT, _UNCHANGED, dir_fd=folder, follow_symlinks=False)
 
     def restore(self) -> None:
         """Only once the guest has stopped. The kernel clears the setuid bit of a file that changes owner."""
         for name, folder, status in self._entries():
-            owners = [0 if owner == GUEST_ID_UNDER_ROOT else -1 for owner in (status.st_uid, status.st_gid)]
-            if 0 in owners:
+            uid = 0 if status.st_uid == GUEST_ID_UNDER_ROOT else _UNCHANGED
+            gid = 0 if status.st_gid == GUEST_ID_UNDER_ROOT else _UNCHANGED
+            if 0 in (uid, gid):
                 with contextlib.suppress(OSError):  # root can use the file either way
-                    os.chown(name, owners[0], owners[1], dir_fd=folder, follow_symlinks=False)
+                    os.chown(name, uid, gid, dir_fd=folder, follow_symlinks=False)
 
     def _entries(self) -> Iterator[tuple[str, int | None, os.stat_result]]:
         """By descriptors, so that a folder which is swapped for a link on the way leads nowhere else."""

@@ -10,7 +10,7 @@ from runner.sandbox.container import options
 from runner.sandbox.container.options import ContainerConfig
 from runner.sandbox.mounts import temporary_folder
 from runner.sandbox.protocol import GUEST_SUPPORT, Mount, Requirements
-from runner.sandbox.stdio.client import CHANGE_TIMEOUT_S
+from runner.sandbox.stdio.client import CHANGE_TIMEOUT_S, error_text
 
 Seen = dict[str, list[str]]
 

@@ -67,7 +67,7 @@ class E2BSandbox:
             with translated_errors("take the files"):
                 self._upload(machine, command)
             with translated_errors("run the command"):
-                result = self._follow(machine, command)
+                result = self._run_command(machine, command)
             with translated_errors("give the files back"):
                 fits = result.limit_hit is None and self._download(machine)
         finally:
@@ -174,7 +174,7 @@ class E2BSandbox:
         _call(machine, " && ".join([*steps, f"tar -xof {_TRANSIT}/given.tar -C /"]), "root")
         _call(machine, f"tar -xof {_TRANSIT}/work.tar -C /", None)
 
-    def _follow(self, machine: e2b.Sandbox, command: Command) -> Result:
+    def _run_command(self, machine: e2b.Sandbox, command: Command) -> Result:
         # What is left in the background would keep the streams open, so the user's processes are ended with it.
         line = (
             f"ulimit -u {self._spec.limits.processes} 2>/dev/null; "

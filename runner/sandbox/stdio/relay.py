@@ -165,8 +165,10 @@ class _Relay:
                 raise ValueError("a stream that was not offered")
             self._open(number, amount)
         elif stream := self._streams.get(number):
-            stream.inbox += b"" if stream.wrote_all else data
-            stream.credit += amount if kind is Kind.TAKEN else 0
+            if not stream.wrote_all:
+                stream.inbox += data
+            if kind is Kind.TAKEN:
+                stream.credit += amount
             stream.ended |= kind in (Kind.ENDED, Kind.CLOSED)
             stream.read_all |= kind is Kind.CLOSED
             if max(len(stream.inbox), stream.credit) > WINDOW:
