@@ -13,7 +13,8 @@ SOURCE = {"src/app/__init__.py": '__version__ = "1.0"\n'}
 
 
 def built_by(backend, *more):
-    requires = json.dumps([backend.partition(".")[0], *more])
+    package, *_ = backend.split(".")
+    requires = json.dumps([{"poetry": "poetry-core", "pdm": "pdm-backend"}.get(package, package), *more])
     return f'[build-system]\nbuild-backend = "{backend}"\nrequires = {requires}\n'
 
 
@@ -40,12 +41,15 @@ BY_ATTRIBUTE = DYNAMIC + '[tool.setuptools.dynamic]\nversion = {attr = "app.__ve
 UV_LOCK = '[[package]]\nsource = {editable = "."}\n[[package]]\nsource = {registry = "https://example.com/simple"}\n'
 WITH_VERSION = ["/pyproject.toml", "/src/app/__init__.py"]
 PLAIN = {
-    "editable": (python(PROJECT + 'readme = "READ[ME]"', **{"READ[ME]": ""}), ["/pyproject.toml", r"/READ\[ME\]"]),
+    "editable": (
+        python(PROJECT + 'readme = "READ[ME]"', **{"READ[ME]": ""}),
+        ["/pyproject.toml", r"/READ\[ME\]", "/src/app/__init__.py"],
+    ),
     "requirements": (
         {"requirements.txt": "-r deps/base.txt  # shared\nsix==1 \\\n --hash=sha256:ab\n", "deps/base.txt": "idna"},
         ["/requirements.txt", "/deps/base.txt"],
     ),
-    "uv": (python(PROJECT + HATCH, **{"uv.lock": UV_LOCK}), ["/pyproject.toml", "/uv.lock"]),
+    "uv": (python(PROJECT + HATCH, **{"uv.lock": UV_LOCK}), ["/pyproject.toml", "/uv.lock", "/src/app/__init__.py"]),
     "hatch-version": (python(DYNAMIC + HATCH + '[tool.hatch.version]\npath = "src/app/__init__.py"'), WITH_VERSION),
     "flit-version": (python(DYNAMIC + built_by("flit_core.buildapi")), WITH_VERSION),
     "setuptools-version": (python(BY_ATTRIBUTE), WITH_VERSION),
@@ -103,3 +107,32 @@ def test_where_setuptools_discovers_packages_a_new_one_is_an_input_and_the_code_
     result = CommitFiles("", dict.fromkeys([*files, "app/deep/new.py", "NOTES", "second/__init__.py"], "100644"))
     assert set(result.inputs(globs)) == {"pyproject.toml", "second/__init__.py"}
     assert unmatched(globs, list(files)) == []
+
+
+UV = built_by("uv_build")
+POETRY = built_by("poetry.core.masonry.api")
+LAYOUTS = {
+    "uv": (UV, "src/app/__init__.py"),
+    "uv-named": (UV + '[tool.uv.build-backend]\nmodule-name = "a.b"\nmodule-root = ""', "a/b/__init__.py"),
+    "flit": (built_by("flit_core.buildapi"), "app.py"),
+    "poetry": (POETRY, "app/__init__.py"),
+    "poetry-listed": (POETRY + '[tool.poetry]\npackages = [{include = "a", from = "lib"}]', "lib/a/__init__.py"),
+    "hatch": (HATCH, "app/__init__.py"),
+    "hatch-listed": (HATCH + '[tool.hatch.build.targets.wheel]\npackages = ["lib/a"]', "lib/a/__init__.py"),
+    "pdm": (built_by("pdm.backend"), "src/a/__init__.py"),
+    "setuptools-src": ("", "src/a/__init__.py"),
+    "setuptools-listed": ('[tool.setuptools]\npackages = ["a"]\npackage-dir = {"" = "lib"}', "lib/a/__init__.py"),
+    "setuptools-module": ('[tool.setuptools]\npy-modules = ["a"]', "a.py"),
+}
+
+
+@pytest.mark.parametrize("case", LAYOUTS)
+def test_the_file_by_which_the_build_finds_the_package_is_an_input(tmp_path, case):
+    config, marker = LAYOUTS[case]
+    assert inputs_of(tmp_path, {"pyproject.toml": PROJECT + config, marker: ""}) == ["/pyproject.toml", f"/{marker}"]
+
+
+@pytest.mark.parametrize("case", LAYOUTS)
+def test_a_package_that_no_file_marks_gets_no_inputs(tmp_path, case):
+    config, _ = LAYOUTS[case]
+    assert inputs_of(tmp_path, {"pyproject.toml": PROJECT + config, "src/space/part/code.py": ""}) == []

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from runner.features.init.packages import LayoutUnknown, Packages
 from runner.features.init.projects import Project, node_members
 from runner.features.init.tree import Folder, Tree, strings, table
 
@@ -42,7 +43,7 @@ def find_inputs(tree: Tree, projects: list[Project]) -> list[str]:
     try:
         for project in (project for project in projects if project.setup):
             finder.add(project)
-    except _MayBuild:
+    except (_MayBuild, LayoutUnknown):
         return []
     return list(dict.fromkeys([*finder.new_names, *(_anchored(path) for path in finder.files)]))
 
@@ -135,6 +136,8 @@ class _Finder:
         self._take(folder, *strings(project.get("license-files")))
         for field in strings(project.get("dynamic")):
             self._dynamic(folder, manifest, str(backend), field)
+        for marker in Packages(self._tree, folder, manifest).markers(str(backend)):
+            self._require(folder, marker)
         if backend == "setuptools.build_meta":
             self._discovered_packages(folder, table(manifest, "tool", "setuptools"))
 
