@@ -42,7 +42,7 @@ def build(
     deadline = seconds("--timeout", timeout)
     if backend is None:
         configured = Layers.read(None, {}, Path.cwd()).settle(trusted=False).backend
-        backend = configured if configured in images.ENGINES else None
+        backend = configured if configured in images.builders() else None
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     built = images.build(
         images.find_engine(backend),

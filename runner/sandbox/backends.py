@@ -1,28 +1,31 @@
 """The back ends by name, in the order in which they are tried. Each is imported only when it is used."""
 
+from collections.abc import Callable
 from importlib import import_module
 
 from runner.errors import Refusal, RunnerError, UsageError
-from runner.sandbox.protocol import Backend, BackendInfo, NotInstalled, Requirements
+from runner.sandbox.protocol import Backend, BackendInfo, Capabilities, NotInstalled, Requirements
 
 _CLASSES = {
     "bubblewrap": ("runner.sandbox.bubblewrap", "Bubblewrap"),
     "sbx": ("runner.sandbox.sbx", "DockerSandboxes"),
     "docker": ("runner.sandbox.container", "Docker"),
     "podman": ("runner.sandbox.container", "Podman"),
+    "e2b": ("runner.sandbox.e2b", "E2B"),
 }
-NAMES = tuple(_CLASSES)
-# At a third party, so used only by name, and only for snippets.
-_REMOTE = {"e2b": ("runner.sandbox.e2b", "E2B")}
 
 
 def load(name: str) -> Backend:
-    known = _CLASSES | _REMOTE
-    if name not in known:
-        raise UsageError("bad_option", f"there is no back end named {name!r}", f"choose one of: {', '.join(known)}")
-    module, attribute = known[name]
+    if name not in _CLASSES:
+        raise UsageError("bad_option", f"there is no back end named {name!r}", f"choose one of: {', '.join(_CLASSES)}")
+    module, attribute = _CLASSES[name]
     backend: Backend = getattr(import_module(module), attribute)()
     return backend
+
+
+def names_where(is_able: Callable[[Capabilities], bool]) -> list[str]:
+    """It imports every back end, so it is not for the start of a run or a snippet."""
+    return [name for name in _CLASSES if is_able(load(name).capabilities)]
 
 
 def choose(name: str | None, requirements: Requirements) -> BackendInfo:
@@ -32,7 +35,9 @@ def choose(name: str | None, requirements: Requirements) -> BackendInfo:
             raise Refusal("bad_backend", reason, "leave out that option, or --backend")
         return _preflight(name, requirements)
     problems: dict[str, RunnerError] = {}
-    for candidate in (candidate for candidate in NAMES if not _why_unfit(candidate, requirements)):
+    for candidate in _CLASSES:
+        if load(candidate).capabilities.remote or _why_unfit(candidate, requirements):
+            continue
         try:
             info = _preflight(candidate, requirements)
         except UsageError:
@@ -40,14 +45,15 @@ def choose(name: str | None, requirements: Requirements) -> BackendInfo:
         except RunnerError as problem:
             problems[candidate] = problem
             continue
-        passed = [problem for problem in problems.values() if not isinstance(problem, NotInstalled)]
-        info.warnings[:0] = [f"using {candidate}, since {problem}" for problem in passed]
+        broken = [problem for problem in problems.values() if not isinstance(problem, NotInstalled)]
+        info.warnings[:0] = [f"using {candidate}, since {problem}" for problem in broken]
         return info
-    installed = [problem for problem in problems.values() if not isinstance(problem, NotInstalled)]
-    if len(telling := installed or list(problems.values())) == 1:
-        raise telling[0]
+    broken = [problem for problem in problems.values() if not isinstance(problem, NotInstalled)]
+    to_fix = broken or list(problems.values())
+    if len(to_fix) == 1:
+        raise to_fix[0]
     causes = "; ".join(problem.message for problem in problems.values())
-    raise Refusal("no_sandbox", f"no back end works here: {causes}", "\nor: ".join(problem.fix for problem in telling))
+    raise Refusal("no_sandbox", f"no back end works here: {causes}", "\nor: ".join(problem.fix for problem in to_fix))
 
 
 def _preflight(name: str, requirements: Requirements) -> BackendInfo:
@@ -62,14 +68,16 @@ def _preflight(name: str, requirements: Requirements) -> BackendInfo:
 
 
 def _why_unfit(name: str, requirements: Requirements) -> str | None:
-    if name in _REMOTE and not requirements.snippet:
+    can = load(name).capabilities
+    seccomp = requirements.limits.seccomp
+    if can.remote and not requirements.snippet:
         return f"{name} serves only `runner exec`, so that no login and no repository goes to a third party"
-    if requirements.limits.seccomp not in ("default", "unconfined") and name not in ("docker", "podman"):
-        return (
-            f"{name} cannot load the seccomp profile {requirements.limits.seccomp}: only docker and podman read those"
-        )
-    if requirements.backend_auth and name != "sbx":
-        return f"--backend-auth needs sbx, since {name} stores no secret"
-    if requirements.image and name == "bubblewrap":
-        return "--image does not apply to bubblewrap, which runs this machine's own programs"
+    if seccomp not in ("default", "unconfined") and not can.loads_seccomp_profiles:
+        able = " and ".join(names_where(lambda other: other.loads_seccomp_profiles))
+        return f"{name} cannot load the seccomp profile {seccomp}: only {able} read those"
+    if requirements.backend_auth and not can.stores_secret:
+        able = " or ".join(names_where(lambda other: other.stores_secret))
+        return f"--backend-auth needs {able}, since {name} stores no secret"
+    if requirements.image and not can.runs_images:
+        return f"--image does not apply to {name}, which runs this machine's own programs"
     return None

@@ -85,7 +85,7 @@ class Requirements:
     """The programs that ship with the agent."""
     image: str | None = None
     backend_auth: bool = False
-    """The back end is to reach the model with a secret of its own. One that cannot refuses."""
+    """The back end is to reach the model with a secret of its own."""
     inner_sandbox: bool = False
     """The agent's own sandbox is to start in the guest, which takes a user namespace."""
     overlays: bool = False
@@ -98,9 +98,22 @@ class Requirements:
     """Whether any command will have a gateway."""
 
 
+class Capabilities(NamedTuple):
+    """What a back end can do on any machine. What works on this one is for `Backend.preflight` to find."""
+
+    runs_images: bool = False
+    """It takes `Requirements.image`. Otherwise a guest runs this machine's own programs."""
+    builds_images: bool = False
+    loads_seccomp_profiles: bool = False
+    stores_secret: bool = False
+    """It can reach the model with a secret of its own, as `Requirements.backend_auth` asks."""
+    remote: bool = False
+    """The guest is at a third party, and on that party's network. It serves only snippets, and only when named."""
+
+
 @dataclass
 class BackendInfo:
-    """A back end's answer. It is stored with the run, so that recovery builds the same sandbox from any shell."""
+    """What preflight found. It is stored with the run, so that recovery builds the same sandbox from any shell."""
 
     backend: str
     version: str
@@ -213,6 +226,8 @@ class Sandbox(Protocol):
 
 
 class Backend(Protocol):
+    capabilities: Capabilities
+
     def preflight(self, requirements: Requirements) -> BackendInfo:
         """Prove that a sandbox can start here, or raise `Refusal` with the cause and the fix. Leave nothing behind."""
 

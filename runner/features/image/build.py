@@ -11,13 +11,13 @@ from pathlib import Path
 from runner.errors import Refusal, RunnerError, UsageError
 from runner.models import Model
 from runner.process import Sink, supervise
+from runner.sandbox import backends
 from runner.sandbox.container import DEFAULT_IMAGE, IMAGE_REPOSITORY
 from runner.sandbox.container.engine import Engine
 from runner.text import one_line
 from runner.units import format_duration
 
 DEFAULT_BASE = "debian:13-slim"
-ENGINES = ("docker", "podman")
 _PACKAGE = re.compile(r"[A-Za-z0-9][\w.+:=~<>/@-]*")
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@-]*")
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
@@ -59,11 +59,17 @@ class Built(Model):
     """Whether runs use it when no image is named."""
 
 
+def builders() -> list[str]:
+    return backends.names_where(lambda can: can.builds_images)
+
+
 def find_engine(name: str | None) -> Engine:
-    if name and name not in ENGINES:
-        raise UsageError("bad_option", f"images are built for docker or podman, not for {name!r}", "change --backend")
+    able = builders()
+    if name and name not in able:
+        message = f"images are built for {' or '.join(able)}, not for {name!r}"
+        raise UsageError("bad_option", message, "change --backend")
     problems = []
-    for candidate in [name] if name else ENGINES:
+    for candidate in [name] if name else able:
         try:
             return Engine.find(candidate)
         except Refusal as problem:

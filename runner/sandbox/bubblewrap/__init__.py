@@ -14,10 +14,21 @@ from runner.sandbox.bubblewrap.root import HostView
 from runner.sandbox.bubblewrap.sandbox import BubblewrapSandbox
 from runner.sandbox.bubblewrap.toolchains import find_toolchains
 from runner.sandbox.disk import with_common_limits
-from runner.sandbox.protocol import GUEST_WORKSPACE, BackendInfo, Handle, NotInstalled, Requirements, Sandbox, Spec
+from runner.sandbox.protocol import (
+    GUEST_WORKSPACE,
+    BackendInfo,
+    Capabilities,
+    Handle,
+    NotInstalled,
+    Requirements,
+    Sandbox,
+    Spec,
+)
 
 
 class Bubblewrap:
+    capabilities = Capabilities()
+
     def preflight(self, requirements: Requirements) -> BackendInfo:
         if sys.platform != "linux":
             raise NotInstalled("no_sandbox", "bubblewrap needs Linux", "run the runner on Linux")

@@ -10,7 +10,7 @@ from runner.sandbox.container.options import ContainerConfig, guest_ids
 from runner.sandbox.container.sandbox import ContainerSandbox
 from runner.sandbox.container.self_test import run_self_test
 from runner.sandbox.disk import with_common_limits
-from runner.sandbox.protocol import GUEST_WORKSPACE, BackendInfo, Handle, Requirements, Sandbox, Spec
+from runner.sandbox.protocol import GUEST_WORKSPACE, BackendInfo, Capabilities, Handle, Requirements, Sandbox, Spec
 from runner.sandbox.stdio.client import linux_machine
 
 IMAGE_REPOSITORY = "localhost/sandboxed"
@@ -19,6 +19,7 @@ DEFAULT_IMAGE = f"{IMAGE_REPOSITORY}:default"
 
 class _Containers:
     name: str
+    capabilities = Capabilities(runs_images=True, builds_images=True, loads_seccomp_profiles=True)
 
     def preflight(self, requirements: Requirements) -> BackendInfo:
         engine = Engine.find(self.name)

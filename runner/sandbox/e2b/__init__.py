@@ -5,7 +5,16 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from runner.errors import Refusal
-from runner.sandbox.protocol import GUEST_WORKSPACE, BackendInfo, Handle, NotInstalled, Requirements, Sandbox, Spec
+from runner.sandbox.protocol import (
+    GUEST_WORKSPACE,
+    BackendInfo,
+    Capabilities,
+    Handle,
+    NotInstalled,
+    Requirements,
+    Sandbox,
+    Spec,
+)
 from runner.units import MIB
 
 MEMORY_STEP = 128 * MIB
@@ -14,6 +23,8 @@ NOT_ENFORCED = ("no_root_in_guest", "read_only_root", "no_new_privileges", "drop
 
 
 class E2B:
+    capabilities = Capabilities(runs_images=True, remote=True)
+
     def preflight(self, requirements: Requirements) -> BackendInfo:
         """A machine is paid for, so none is started here."""
         try:

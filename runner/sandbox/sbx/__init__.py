@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runner.errors import Refusal
 from runner.sandbox.disk import with_common_limits
-from runner.sandbox.protocol import BackendInfo, Handle, Requirements, Sandbox, Spec
+from runner.sandbox.protocol import BackendInfo, Capabilities, Handle, Requirements, Sandbox, Spec
 from runner.sandbox.sbx.cli import TURN_OFF_SSH, Sbx
 from runner.sandbox.sbx.layout import refuse_colon
 from runner.sandbox.sbx.sandbox import LEAST_MEMORY, SbxConfig, SbxSandbox
@@ -21,6 +21,8 @@ _USE_STORED = "runner start --backend sbx --auth none --backend-auth TASK"
 
 
 class DockerSandboxes:
+    capabilities = Capabilities(runs_images=True, stores_secret=True)
+
     def preflight(self, requirements: Requirements) -> BackendInfo:
         """A VM takes seconds to start, so only the daemon is asked here. The run's own probe proves the rest."""
         sbx, version = Sbx.connect()

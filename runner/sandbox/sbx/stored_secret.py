@@ -21,7 +21,7 @@ _FOR_OAUTH = {
 
 
 def find_provider(config: SbxConfig) -> tuple[dict[str, Any], str]:
-    """Codex's provider table, and its host."""
+    """The provider table for the `codex` kit's secret, and its host."""
     stored = config.sbx.call_json("secret", "ls", "--json").get("secrets") or []
     if not any(secret.get("name") == "openai" for secret in stored):
         raise Refusal("no_backend_secret", "sbx stores no OpenAI secret", STORE_ONE)
