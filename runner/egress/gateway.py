@@ -24,6 +24,7 @@ Resolver = Callable[[str], list[Address]]
 
 _FIRST_PORT = 3128
 _MOST_CONNECTIONS = 256
+_MOST_BLOCKED = 100
 _CONNECT_TIMEOUT_S = 15
 _HOP_HEADERS = (b"host", b"connection", b"proxy-connection", b"proxy-authorization", b"keep-alive", b"upgrade")
 
@@ -52,7 +53,7 @@ class Gateway:
     def __init__(
         self,
         policy: Policy,
-        log: Callable[[Decision], None],
+        log: Callable[[Decision], None] = lambda decision: None,
         *,
         services: Mapping[str, Service] | None = None,
         routes: Routes | None = None,
@@ -70,11 +71,19 @@ class Gateway:
         self._open: set[socket.socket] = set()
         self._slots = threading.BoundedSemaphore(_MOST_CONNECTIONS)
         self._closed = False
+        self._blocked: dict[str, None] = {}
+        self._blocked_lock = threading.Lock()
 
     @property
     def ports(self) -> list[int]:
         """What the back end must offer on the guest's loopback."""
         return [self.proxy_port, *self._forwards, *self._services]
+
+    @property
+    def blocked_hosts(self) -> list[str]:
+        """The first hosts that the rules refused, each once and in order, as ``HOST:PORT``."""
+        with self._blocked_lock:
+            return list(self._blocked)
 
     def environment(self) -> dict[str, str]:
         """Variables that send the guest's tools to the proxy, and leave its own loopback alone."""
@@ -166,6 +175,9 @@ class Gateway:
         try:
             rule, addresses = self.judge(host, port, proxied=proxy is not None)
         except Denied as denial:
+            with self._blocked_lock:
+                if len(self._blocked) < _MOST_BLOCKED:
+                    self._blocked[join_authority(host, port)] = None
             self.log(Decision(host, port, False, str(denial)))
             raise
         if proxy:

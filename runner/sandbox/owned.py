@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.files import private_folder
 from runner.sandbox import backends
-from runner.sandbox.protocol import GUEST_SUPPORT, BackendInfo, Handle, Limits, Mount, Presence, Sandbox, Spec
+from runner.sandbox.protocol import GUEST_SUPPORT, Backend, BackendInfo, Handle, Limits, Mount, Presence, Sandbox, Spec
 
 GUEST_INPUT = f"{GUEST_SUPPORT}/input"
 
@@ -18,7 +18,7 @@ class Started:
     env: dict[str, str]
     """Variables that every command in it needs."""
     input_folder: Path
-    """Seen read-only at `GUEST_INPUT`."""
+    """Seen read-only at `GUEST_INPUT`. An offline sandbox has none."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,9 @@ class OwnedSandbox:
     """Private to this sandbox. Its owner removes it once the sandbox is gone."""
     handle: Handle = field(default_factory=dict)
 
+    def workspace_at(self, source: Path) -> Mount:
+        return Mount(source, self._implementation.workspace_path(source), writable=True)
+
     def start(
         self,
         workspace: Mount,
@@ -37,16 +40,18 @@ class OwnedSandbox:
         *,
         own_files: Path,
         remember: Callable[[Handle], None],
+        offline: bool = False,
     ) -> Started:
-        """``remember`` must journal the handle that it is given."""
-        from runner.egress.upstream import CA_VARIABLES, certificate_bundle
+        """``remember`` must journal the handle that it is given.
 
-        inputs = private_folder(private_folder(self.folder) / "input")
+        An ``offline`` sandbox is spared the certificates and their mount, which would be much of a snippet's time.
+        """
+        inputs = self.folder / "input"
         env = {}
-        if bundle := certificate_bundle():
-            (inputs / "ca.pem").write_bytes(bundle)
-            env = dict.fromkeys(CA_VARIABLES, f"{GUEST_INPUT}/ca.pem")
-        mounts = [*mounts, Mount(source=inputs, target=GUEST_INPUT)]
+        if not offline:
+            private_folder(self.folder)
+            mounts = [*mounts, Mount(source=private_folder(inputs), target=GUEST_INPUT)]
+            env = self._write_certificates(inputs)
         spec = Spec(self.name, self._backend_folder, workspace, mounts, limits, own_files)
         return Started(self._create(spec, remember), spec, env, inputs)
 
@@ -66,6 +71,20 @@ class OwnedSandbox:
         """Whether it is known to be gone."""
         return self._attach().remove() is Presence.GONE
 
+    def _write_certificates(self, inputs: Path) -> dict[str, str]:
+        """Give the guest the authorities that the host trusts, and return the variables that name them."""
+        from runner.egress.upstream import CA_VARIABLES, certificate_bundle
+
+        # A remote guest is not on the network that they are for, and they would tell a third party whose it is.
+        if self._implementation.capabilities.remote or not (bundle := certificate_bundle()):
+            return {}
+        (inputs / "ca.pem").write_bytes(bundle)
+        return dict.fromkeys(CA_VARIABLES, f"{GUEST_INPUT}/ca.pem")
+
+    @property
+    def _implementation(self) -> Backend:
+        return backends.load(self.backend.backend)
+
     @property
     def _backend_folder(self) -> Path:
         return self.folder / "backend"
@@ -73,7 +92,7 @@ class OwnedSandbox:
     def _create(self, spec: Spec, remember: Callable[[Handle], None]) -> Sandbox:
         private_folder(self.folder)
         private_folder(spec.folder)
-        return backends.load(self.backend.backend).create(self.backend, spec, remember)
+        return self._implementation.create(self.backend, spec, remember)
 
     def _attach(self) -> Sandbox:
-        return backends.load(self.backend.backend).attach(self.backend, self.name, self._backend_folder, self.handle)
+        return self._implementation.attach(self.backend, self.name, self._backend_folder, self.handle)

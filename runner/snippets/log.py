@@ -18,8 +18,8 @@ from typing import Any
 
 from runner.errors import RunnerError, UsageError, describe
 from runner.files import private_folder, remove_tree
-from runner.sandbox import backends
-from runner.sandbox.protocol import BackendInfo, Presence
+from runner.sandbox.owned import OwnedSandbox
+from runner.sandbox.protocol import BackendInfo, Handle
 from runner.store.home import Home
 from runner.store.journal import Journal
 from runner.store.liveness import HeldLock, is_held
@@ -27,7 +27,8 @@ from runner.text import some_of
 
 ID_PREFIX = "exec-"
 _LOCK_WAIT_S = 30
-_ONLOOKER_S = 0.2
+_READER_WAIT_S = 0.2
+"""A process that only looks at a lock holds it for a moment."""
 Document = dict[str, Any]
 
 
@@ -56,9 +57,8 @@ class Entry:
     def sandbox_name(self) -> str:
         return f"runner-{self.id}"
 
-    @property
-    def backend_folder(self) -> Path:
-        return self.folder / "backend"
+    def sandbox(self, backend: BackendInfo, handle: Handle | None = None) -> OwnedSandbox:
+        return OwnedSandbox(backend, self.sandbox_name, self.folder, handle or {})
 
     def read(self) -> Document | None:
         """The code and the result. Without a result, the status is `running` or `interrupted`."""
@@ -95,18 +95,19 @@ def discard(entry: Entry) -> None:
             remove()
 
 
+def record_sandbox(journal: Journal, backend: BackendInfo, handle: Handle) -> None:
+    journal.append("sandbox.identified", {"ledger": {"offer": vars(backend), "handle": handle}})
+
+
 def remove_sandbox(entry: Entry, journal: Journal) -> bool:
     """Whether it is confirmed gone. A back end makes nothing before its first handle is in the journal."""
-    ledger = journal.written["ledger"]
-    if "handle" not in ledger:
+    state = journal.written["ledger"]
+    if "handle" not in state:
         return True
     try:
-        info = BackendInfo(**ledger["offer"])
-        backend = backends.load(info.backend)
-        sandbox = backend.attach(info, entry.sandbox_name, entry.backend_folder, ledger["handle"])
+        return entry.sandbox(BackendInfo(**state["offer"]), state["handle"]).remove()
     except (KeyError, TypeError, ValueError, ImportError):  # a damaged journal, or an extra that has been removed
         return False
-    return sandbox.remove() is Presence.GONE
 
 
 def left_behind(entry: Entry) -> RunnerError:
@@ -119,7 +120,7 @@ def recover(entry: Entry, *, abandon: bool = False) -> Document | None:
     """Remove what a killed runner left. ``None`` for a snippet that died before it was logged."""
     with _locked(entry.folder.parent):
         try:
-            lock = HeldLock.take(entry.folder, _ONLOOKER_S)
+            lock = HeldLock.take(entry.folder, _READER_WAIT_S)
         except FileNotFoundError:
             return entry.read()
     if lock is None:

@@ -15,7 +15,9 @@ from runner.snippets import files, log
 
 pytestmark = pytest.mark.promise(10)
 PACKAGE = os.path.dirname(runner.__file__)
-OWNERS = tuple(f"{PACKAGE}/{part}" for part in ("features/snippets", "sandbox/bubblewrap/sandbox", "store/journal"))
+OWNERS = tuple(
+    f"{PACKAGE}/{part}" for part in ("snippets", "sandbox/owned", "sandbox/bubblewrap/sandbox", "store/journal")
+)
 
 
 @contextlib.contextmanager
@@ -45,7 +47,7 @@ def test_an_interrupt_at_any_call_leaves_no_folder_process_or_open_entry(state, 
     with on_each_call(calls.append):
         runner.execute("touch made", "shell", out=tmp_path / "out")
     children = psutil.Process().children(recursive=True)
-    assert any(call.startswith("_Job.close") for call in calls)
+    assert any(call.startswith("Job.close") for call in calls)
     for number, moment in enumerate(dict.fromkeys(calls)):
 
         def interrupt(call, moment=moment):
