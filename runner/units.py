@@ -3,6 +3,8 @@
 import math
 import re
 
+from runner.config.invalid import InvalidValue
+
 KIB = 2**10
 MIB = 2**20
 GIB = 2**30
@@ -21,9 +23,9 @@ def parse_duration(value: object) -> float:
     elif re.fullmatch(f"(?:{_DURATION_PART})+", text):
         seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
     else:
-        raise ValueError(f"{value!r} is not a duration; write it like 90, 45s, 10m or 1h30m")
+        raise InvalidValue(f"{value!r} is not a duration", "write it like 90, 45s, 10m or 1h30m")
     if seconds > _LONGEST_S:
-        raise ValueError(f"{value!r} is longer than ten years; write it like 90, 45s, 10m or 1h30m")
+        raise InvalidValue(f"{value!r} is longer than ten years", "write it like 90, 45s, 10m or 1h30m")
     return seconds
 
 
@@ -31,7 +33,7 @@ def parse_size(value: object) -> int:
     """Bytes in ``512m``, ``2g`` or ``2GiB``. Units are powers of 1,024, as in Docker."""
     match = re.fullmatch(_NUMBER + r"\s*(?:([kmgt])i?)?b?", str(value).strip().lower())
     if not match or len(match[1]) > 18:
-        raise ValueError(f"{value!r} is not a size; write it like 512m or 4g")
+        raise InvalidValue(f"{value!r} is not a size", "write it like 512m or 4g")
     return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
 
 

@@ -11,6 +11,7 @@ from runner.cli.options import seconds
 from runner.cli.output import AsJson, say, say_json, write
 from runner.config.layers import Layers
 from runner.features.image import build as images
+from runner.store.home import Home
 from runner.text import printable
 
 image = typer.Typer(help="Build a guest image for Docker or Podman.", rich_markup_mode=None)
@@ -41,7 +42,7 @@ def build(
     recipe = images.Recipe(base, packages or (), file, context)
     deadline = seconds("--timeout", timeout)
     if backend is None:
-        configured = Layers.read(None, {}, Path.cwd()).settle(trusted=False).backend
+        configured = Layers.read(None, {}, Path.cwd(), Home.current().config_file).settle(trusted=False).backend
         backend = configured if configured in images.builders() else None
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     built = images.build(

@@ -10,12 +10,12 @@ import pytest
 
 from evals import engines
 from runner.agents.codex.host import bundled_package
+from runner.agents.codex.install import find_codex
 from runner.agents.codex.locate import runs_in_any_linux
 from runner.config.settings import Settings
 from runner.errors import Refusal
-from runner.preflight.tools import find_codex
 from runner.sandbox import backends
-from runner.sandbox.protocol import BackendInfo, Limits, Requirements
+from runner.sandbox.protocol import Limits, Requirements
 from runner.store.home import Home
 from runner.units import GIB
 
@@ -74,7 +74,7 @@ def test_a_guest_of_another_architecture_gets_the_same_version_for_its_own(tmp_p
     home = Home(tmp_path / "state")
     other = "x86_64" if platform.machine() == "aarch64" else "aarch64"
     settings = Settings(codex=bundled_package() / "bin/codex")
-    own, version = find_codex(settings, home, None, may_install=False)
+    own, version = find_codex(settings, home.cache, None, may_install=False)
     for machine in (other, platform.machine()):
         name = f"openai_codex_cli_bin-{version}"
         tag = f"py3-none-musllinux_1_1_{machine}"
@@ -88,12 +88,12 @@ def test_a_guest_of_another_architecture_gets_the_same_version_for_its_own(tmp_p
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
 
     def found(machine, may_install):
-        return find_codex(
-            settings, home, BackendInfo(backend="docker", version="1", machine=machine), may_install=may_install
-        )
+        return find_codex(settings, home.cache, machine, may_install=may_install)
 
     assert found(platform.machine(), True) == (own, version)
-    assert not found(other, False)[0].program.exists()
-    assert found(other, True)[0].program.read_text() == other
+    planned, _ = found(other, False)
+    assert not planned.program.exists()
+    installed, _ = found(other, True)
+    assert installed.program.read_text() == other
     with pytest.raises(Refusal, match="no build for a guest on riscv64"):
         found("riscv64", True)

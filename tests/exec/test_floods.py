@@ -1,9 +1,9 @@
 """Snippets that take too much. Each also ends by itself, should its limit fail."""
 
 import pytest
-from runner.sandbox.sandbox import sandbox
 
 import runner
+from runner.sandbox.bubblewrap import sandbox as bubblewrap
 
 ENGINES = pytest.mark.parametrize("backend", ["bubblewrap", "docker"], indirect=True)
 WITH_E2B = pytest.mark.parametrize("backend", ["bubblewrap", "docker", "e2b"], indirect=True)
@@ -120,7 +120,7 @@ def test_an_endless_output_flood_still_times_out():
     ids=["hog", "files in /tmp", "files in /dev/shm", "forks"],
 )
 def test_the_limits_hold_without_control_groups(monkeypatch, code, limit):
-    monkeypatch.setattr(sandbox, "plan_groups", lambda *_: {})
+    monkeypatch.setattr(bubblewrap, "plan_groups", lambda *_: {})
     done = runner.execute(code, **({"memory": "32m"} if limit == "memory" else {"processes": 24}))
     assert done.status == "error"
     assert done.limit_hit == limit
