@@ -111,6 +111,14 @@ class GuestTree:
         with self._parent(path) as (folder, name):
             return os.readlink(name, dir_fd=folder)
 
+    def folder_attribute(self, path: str, name: str) -> bytes | None:
+        """An extended attribute of a folder, where it has that one."""
+        if sys.platform != "linux":
+            return None
+        with contextlib.suppress(OSError), _Cursor(self._open_folder(_parts(path))) as folder:
+            return os.getxattr(folder.descriptor, name)
+        return None
+
     def grant(self, path: str, bits: int) -> None:
         """Add permissions, for a program such as git that opens the path itself. A link is left alone."""
         with self._parent(path) as (folder, name):

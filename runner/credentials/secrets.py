@@ -64,6 +64,9 @@ class Secrets:
         chosen = [value for name, value in variables.items() if _SECRET_NAME.search(name) and len(value) >= _SHORTEST]
         self._hidden = list(dict.fromkeys([*self._hidden, *map(os.fsencode, chosen)]))
 
+    def hides(self, value: str) -> bool:
+        return os.fsencode(value) in self._hidden
+
     def hidden_values(self) -> "Secrets":
         found = Secrets()
         found._marks = self._hidden

@@ -120,9 +120,9 @@ def _read_unseen_ending(run: OpenRun) -> None:
 def _build(run: OpenRun) -> str | None:
     """The result commit. Work that holds the login is quarantined instead."""
     state = run.state
-    mounted = {mount.target for sandbox in run.record.sandboxes if sandbox.role == "agent" for mount in sandbox.mounts}
+    mounts = [mount for sandbox in run.record.sandboxes if sandbox.role == "agent" for mount in sandbox.mounts]
     built = save.build(
-        run.context, run.checkout, squash=state.squash, keep_guest_git=state.keep_guest_git, mounted=mounted
+        run.context, run.checkout, squash=state.squash, keep_guest_git=state.keep_guest_git, mounts=mounts
     )
     if isinstance(built, save.BuiltResult):
         run.take_built(built)

@@ -11,10 +11,10 @@ from runner.outcomes import Outcome, State
 from runner.pipeline.assess import confirm_worktree
 from runner.pipeline.open_run import OpenRun
 from runner.pipeline.phases import evidence, teardown, verdict
+from runner.pipeline.phases.workspace import release_commits
 from runner.pipeline.state import Cause, Obstacle
 from runner.store.reserve import RESERVE_SIZE
 from runner.text import storable
-from runner.workspace import held_commits
 
 
 def tear_down(run: OpenRun) -> None:
@@ -24,7 +24,7 @@ def tear_down(run: OpenRun) -> None:
     if not state.unconfirmed and state.workspace_begun and not state.workspace_settled:
         _settle_workspace(run)
     if not state.unconfirmed:
-        held_commits.let_go(run.context.workspace)
+        release_commits(run.context)
 
 
 def mark_workspace_settled(run: OpenRun, *, is_handed_back: bool) -> None:
@@ -59,6 +59,7 @@ def conclude(run: OpenRun) -> None:
 def make_room(run: OpenRun) -> bool:
     """Whether another try is worth it. Git does not say so when the disk is full, so any failure gets one."""
     teardown.discard_checkouts(run.sandboxes)
+    remove_tree(run.context.paths.private / "transfer")
     return run.context.reserve.release()
 
 

@@ -75,7 +75,9 @@ class Context:
 
     def sync_files(self) -> None:
         """Everything that the runner, git or a guest has written for this run."""
-        sync_disks(self.paths.private, self.workspace.tree, self.workspace.git_dir)
+        # A worktree is on the state folder's disk, and a guest can close it to us.
+        tree = self.workspace.tree
+        sync_disks(self.paths.private, self.workspace.git_dir, tree if self.workspace.in_place else tree.parent)
 
     def learn_secrets(self, login_file: bytes) -> bool:
         """Whether it held a new one. `secrets.save` makes them last."""

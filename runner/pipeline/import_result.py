@@ -17,6 +17,7 @@ from runner.models import RunRecord
 from runner.outcomes import Halt
 from runner.pipeline.open_run import OpenRun
 from runner.pipeline.phases.audit import holds_newer_login
+from runner.pipeline.phases.workspace import hold_commits
 from runner.pipeline.run import make_workspace
 from runner.pipeline.state import RemoteState
 from runner.text import one_line
@@ -28,6 +29,7 @@ from runner.workspace.private_git import write_git_dir
 
 # What only the other machine saw. Everything else in the record is worked out here.
 _WITNESSED = ("handoff", "environment", "checks", "attempts", "versions", "usage", "thread_usage", "setup")
+_SEEN_ONLY_THERE = ("not_saved", "submodule", "rewritten_by_setup")
 _SIGNAL_EXITS = range(129, 193)
 
 
@@ -57,6 +59,7 @@ def send_away(run: OpenRun) -> Login | None:
         context.secrets.save(context.paths.secrets)
         run.record.auth.lineage = lease.account
         run.state.remote.lease_sent_at = time.time()
+    hold_commits(context, context.plan.source.base_commit)
     context.checkpoint("worker.asked")
     return lease
 
@@ -74,7 +77,7 @@ def import_result(run: OpenRun, result: RemoteResult) -> None:
         run.state.attempt.agent_started = True
     remote.commit = result.commit
     remote.setup_changed_files = theirs.setup_changed_files
-    remote.unsaved = [flag for flag in theirs.flagged_files if flag.kind in ("not_saved", "submodule")]
+    remote.unsaved = [flag for flag in theirs.flagged_files if flag.kind in _SEEN_ONLY_THERE]
     run.state.attempt.agent_ended = True
     run.fail(halt)
     run.context.checkpoint("worker.answered")

@@ -91,6 +91,8 @@ class RunState(StoredModel):
     sandboxes: list[SandboxState] = []
     remote: RemoteState | None = None
 
+    steps_are_synced: bool = True
+    """False for a journal whose steps were written without syncing the files that they stand for."""
     attempts: list[AttemptState] = Field(default_factory=lambda: [AttemptState()])
     """The first stands from the start, also in a run that has no agent. A repair appends one."""
     work_ended: bool = False
@@ -117,7 +119,8 @@ class RunState(StoredModel):
         """Format 1 began with the latest attempt's keys at the top level, and none of the earlier ones."""
         if not isinstance(stored, dict) or "attempts" in stored or "agent_started" not in stored:
             return stored
-        return stored | {"attempts": [stored | {"login": stored.get("login") or {}}]}
+        attempt = stored | {"login": stored.get("login") or {}}
+        return stored | {"attempts": [attempt], "steps_are_synced": False}
 
     @property
     def attempt(self) -> AttemptState:

@@ -7,28 +7,18 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from runner.agents import registry
-from runner.agents.protocol import Credentials
 from runner.errors import Refusal, describe
-from runner.files import private_folder, remove_tree
-from runner.guest_tree import GuestTree
-from runner.models import AuthRecord, RunRecord, now
-from runner.outcomes import Outcome, State
+from runner.files import remove_tree
+from runner.models import RunRecord
+from runner.outcomes import Outcome
 from runner.pipeline import closing
 from runner.pipeline.context import Context
 from runner.pipeline.open_run import OpenRun
 from runner.pipeline.phases import audit, evidence, notify
-from runner.pipeline.phases.save.other_work import move_to_kept
-from runner.pipeline.phases.workspace import folder_lock
+from runner.pipeline.phases.workspace import folder_lock, release_commits
 from runner.pipeline.state import Cause
-from runner.store.home import RunPaths
-from runner.store.journal import Journal
-from runner.store.locks import LockQueue
-from runner.store.records import write_record
-from runner.text import storable
-from runner.workspace import guest_git, held_commits, overlays
+from runner.runs.unsaved_files import keep_unsaved
 from runner.workspace.hand_back import is_ours, unregister
-from runner.workspace.loose_files import scrub
 
 
 def abandon(run: OpenRun, last_reason: str | None) -> RunRecord:
@@ -48,59 +38,13 @@ def abandon(run: OpenRun, last_reason: str | None) -> RunRecord:
     if state.workspace_begun and not state.workspace_settled:
         _settle_workspace(run, guests_stopped)
     _remove_sandboxes(run)
-    with _or_warn(context, "the run's refs stay in the repository"):
-        held_commits.let_go(context.workspace)
+    release_commits(context)
     with _or_warn(context, "some logs are lost"):
         evidence.publish(context, run.record.handoff)
     closing.conclude(run)
     record = closing.close(run)
     notify.announce(context, record)
     return record
-
-
-def abandon_damaged(paths: RunPaths) -> RunRecord:
-    """For a run whose plan or journal cannot be read. Only what its id names can be known as its own."""
-    journal = Journal.read(paths.journal)
-    try:
-        record = RunRecord(**journal.written["record"])
-    except ValueError:
-        record = RunRecord(id=paths.id, task="(lost)", auth=AuthRecord(mode="none"), run_dir=str(paths.evidence))
-    credentials = registry.load(record.agent).credentials
-    if _may_hold_a_newer_login(paths, credentials):
-        copy = paths.agent_home / credentials.file_name
-        message = f"run {paths.id} is damaged, and {copy} may be your only working login"
-        raise Refusal("login_unreconciled", message, "put it in place of yours if it is newer, and then delete it")
-    is_quarantine = bool(journal.written["ledger"].get("leak"))
-    if is_quarantine:
-        remove_tree(paths.worktree)
-    elif GuestTree(paths.worktree).is_folder("."):
-        _keep_tree(paths, disarm=True)
-    for folder in (*paths.home.locks.glob("logins/*"), paths.home.locks / "folders"):
-        LockQueue(folder).leave(paths.id)
-    record.state = State.FINISHED
-    record.outcome = Outcome.CREDENTIAL_LEAK if is_quarantine else Outcome.RUNNER_FAILED
-    record.exit_code = record.outcome.exit_code()
-    record.reason = "abandoned: its journal or plan was damaged"
-    record.warnings.append("its sandboxes, and its entry in `git worktree list`, were left alone and may still exist")
-    record.finished_at = now()
-    record.phase = record.worktree = None
-    record.kept_dir = storable(str(paths.kept)) if paths.kept.exists() else None
-    record.next = [f"runner show {paths.id}"]
-    private_folder(paths.evidence)
-    journal.append("closed", {"record": record.model_dump(mode="json")})
-    write_record(paths, record.model_dump(mode="json"))
-    remove_tree(paths.private)
-    return record
-
-
-def _may_hold_a_newer_login(paths: RunPaths, credentials: Credentials) -> bool:
-    if not (copy := audit.guest_copy(paths, credentials, unlock=True)):
-        return False
-    try:
-        theirs = credentials.parse(copy)
-        return theirs.can_refresh and theirs.fingerprint != credentials.read(credentials.host_file()).fingerprint
-    except (ValueError, Refusal):
-        return True
 
 
 @contextlib.contextmanager
@@ -138,7 +82,7 @@ def _decide(run: OpenRun, last_reason: str | None) -> None:
     elif last_reason:
         cause = Cause(outcome=Outcome.RUNNER_FAILED, reason=f"abandoned: {last_reason}")
     else:
-        cause = Cause(outcome=Outcome.CANCELLED, reason="abandoned: the runner was killed before it finished")
+        cause = Cause(outcome=Outcome.CANCELLED, reason="abandoned before it had finished")
     if state.leak and workspace.in_place:
         run.context.warn(f"{workspace.tree} is as the agent left it, and may hold your login")
     state.attempt.cause = cause
@@ -162,46 +106,20 @@ def _settle_workspace(run: OpenRun, guests_stopped: bool) -> None:
         remove_tree(workspace.tree)
         with _or_warn(context, "`git worktree list` still names the worktree"):
             unregister(workspace)
-    if not run.record.result_commit:
+    if workspace.in_place and attempt.agent_started:
+        context.warn(f"the folder as it was before the run is on the branch main of {context.paths.repository}")
+    elif not run.record.result_commit:
         remove_tree(context.paths.repository)
     closing.mark_workspace_settled(run, is_handed_back=False)
 
 
 def _keep_files(run: OpenRun, guests_stopped: bool) -> None:
-    """Those of a guest that may still run are moved, but not read."""
     context = run.context
     state = run.state
-    tree = context.workspace.tree
-    if tree.exists() and guests_stopped:
-        with _or_warn(context, "what the agent wrote in set-up's folders is lost"):
-            overlays.surface(tree, state.overlays)
-        if state.exposed_since:
-            with _or_warn(context, "the kept files may hold your login"):
-                scrub(tree, state.exposed_since, context.secrets.login_only())
-    if tree.exists():
-        _keep_tree(context.paths, disarm=guests_stopped)
-    if guests_stopped:
-        move_to_kept(context, keep_guest_git=state.keep_guest_git if state.attempt.saved else _is_clean_git(context))
-
-
-def _is_clean_git(context: Context) -> bool:
-    with _or_warn(context, "the guest's own commits are kept unsearched, and may hold your login"):
-        if guest_git.holds_secret(context.workspace, context.secrets):
-            context.warn("the guest's own commits held your login, and are dropped")
-            return False
-    return True
-
-
-def _keep_tree(paths: RunPaths, *, disarm: bool) -> None:
-    if disarm:  # so that no shell prompt or editor takes a kept folder for a repository, and obeys its config
-        files = GuestTree(paths.worktree, unlock=True)
-        entries = files.walk(enter=lambda entry: entry.name.lower() != ".git")
-        for path in [entry.path for entry in entries if entry.name.lower() == ".git"]:
-            new_path = f"{path[:-4]}dot-git"
-            while files.exists(new_path):
-                new_path += "~"
-            files.move(path, files, new_path)
-    GuestTree(paths.worktree.parent, unlock=True).move(paths.id, GuestTree(private_folder(paths.kept)), "abandoned")
+    has_unsaved_commits = state.keep_guest_git or not state.attempt.saved
+    secrets = context.secrets.login_only() if guests_stopped else None
+    for warning in keep_unsaved(context.workspace, secrets, with_git=has_unsaved_commits):
+        context.warn(warning)
 
 
 def _remove_sandboxes(run: OpenRun) -> None:

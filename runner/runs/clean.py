@@ -20,6 +20,8 @@ from runner.store.journal import Journal
 from runner.store.liveness import HeldLock
 from runner.store.records import read_record, write_record
 from runner.text import some_of, storable
+from runner.workspace import held_commits
+from runner.workspace.git import GitError
 from runner.workspace.hand_back import ONLY_COPIES, is_ours, is_registered_to_us, unregister
 from runner.workspace.leftovers import is_checked_out, leftovers, refs_holding
 from runner.workspace.places import Workspace
@@ -99,6 +101,8 @@ def _clean_run(paths: RunPaths, options: CleanOptions) -> list[Removal]:
         # Every refusal comes before the first removal.
         steps = list(_steps(paths, record, options))
         if not options.dry_run:
+            if steps or _has_loose_refs(record):
+                _release_commits(paths, record)
             for _, remove in steps:
                 remove()
             if not options.evidence:
@@ -192,6 +196,17 @@ def _note_cleaned(paths: RunPaths, record: RunRecord, options: CleanOptions) -> 
     if any(getattr(record, key) != value for key, value in changes.items()):
         Journal(paths.journal).append("cleaned", {"record": changes})
         write_record(paths, read_record(paths) | changes)
+
+
+def _has_loose_refs(record: RunRecord) -> bool:
+    return record.git_dir is not None and Path(record.git_dir, held_commits.base_ref(record.id)).exists()
+
+
+def _release_commits(paths: RunPaths, record: RunRecord) -> None:
+    """Closing removes these refs, unless the repository was locked or elsewhere then."""
+    if record.git_dir:
+        with contextlib.suppress(GitError):
+            held_commits.let_go(Workspace(Source(kind=record.workspace, git_dir=Path(record.git_dir)), paths))
 
 
 def _discard(folder: Path) -> None:

@@ -38,6 +38,7 @@ def reconcile(paths: RunPaths, *, adopt: bool) -> Reconciled:
         is_repeated = auth.reconciled == ("adopted" if adopt else "discarded")
         if not audit.awaits_decision(paths, run.record, login) and not is_repeated:
             raise nothing
+        context.reserve.release()  # the disk may be full, and nothing else can be done until this is
         audit.audit(context, login, auth)
         backup = _adopt(context, login) if adopt and auth.is_unreconciled else None
         auth.reconciled = "adopted" if adopt else "discarded"

@@ -10,17 +10,18 @@ from runner.files import remove_tree
 from runner.models import RunRecord
 from runner.outcomes import Halt, Outcome, State
 from runner.pipeline.open_run import OpenRun
+from runner.pipeline.phases.save import take_login_out
 from runner.pipeline.run import finish
 from runner.pipeline.state import RunState
 from runner.process import Cancellation, ProcessIdentity
 from runner.progress import Listener
-from runner.runs.abandon import abandon, abandon_damaged
+from runner.runs.abandon import abandon
+from runner.runs.abandon_damaged import abandon_damaged
 from runner.runs.moved_repo import follow_move
 from runner.runs.ownership import discard_unopened, load, locked, sign, typed_record
 from runner.store.home import RunPaths
 from runner.store.journal import Journal
 from runner.store.records import write_record
-from runner.workspace.loose_files import scrub
 
 WayOut = Literal["redact", "abandon"]
 
@@ -60,7 +61,8 @@ def recover(
 def _distrust_unsynced_work(run: OpenRun) -> None:
     """A restart loses what was not synced, and leaves such files empty or old, with nothing to tell them by."""
     attempt = run.state.attempt
-    if attempt.agent_started and not attempt.agent_ended and _has_restarted(run.state):
+    is_on_disk = attempt.agent_ended if run.state.steps_are_synced else attempt.saved
+    if attempt.agent_started and not is_on_disk and _has_restarted(run.state):
         run.fail(
             Halt(Outcome.CANCELLED, "the machine restarted before the agent's work was on the disk", signal.SIGKILL)
         )
@@ -97,7 +99,7 @@ def _redact(run: OpenRun) -> None:
         raise Refusal(
             "nothing_to_redact", f"no credential was found in run {context.id}", f"runner recover {context.id}"
         )
-    scrub(context.workspace.tree, state.exposed_since, context.secrets.login_only())
+    take_login_out(context, state.overlays.values(), state.exposed_since)
     context.warn(f"your login was taken out of {state.leak}; the model's provider may have seen it")
     if not attempt.saved:
         context.warn("the work is saved as one commit, without the guest's own commits, branches and stashes")

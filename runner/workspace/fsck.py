@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 TOO_LONG = "the path is too long for git to open"
 _MOST_TRIES = 64
 # With no value, this attribute stops every git command that reads a file under its pattern. fsck lets it pass.
-_FATAL_ATTRIBUTE = re.compile(rb"^[ \t]*[^#\s].*[ \t]working-tree-encoding(?!\S)", re.MULTILINE)
+_FATAL_ATTRIBUTE = re.compile(rb"^(?![ \t\r]*#).*(?<![-!\w])working-tree-encoding(?![^ \t\r\n\0])", re.MULTILINE)
 
 
 class TreeEntry(NamedTuple):

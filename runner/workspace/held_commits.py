@@ -1,6 +1,6 @@
 """Refs that keep `git gc` away from the commits that an open run builds on."""
 
-from runner.workspace.git import lines
+from runner.workspace.git import GitError, lines
 from runner.workspace.places import Workspace
 
 PREFIX = "refs/runner/"
@@ -17,10 +17,16 @@ def hold(workspace: Workspace, *, base: str, start: str) -> None:
 
 
 def let_go(workspace: Workspace) -> None:
-    if workspace.source.kind == "worktree" and workspace.git_dir.is_dir():
-        # Runs that close side by side take turns at the file of packed refs.
-        options = ("-c", "core.packedRefsTimeout=30000", "update-ref", "--stdin")
+    """Raises `GitError` only if a ref stays."""
+    if workspace.source.kind != "worktree" or not workspace.git_dir.is_dir():
+        return
+    # Runs that close side by side take turns at the file of packed refs.
+    options = ("-c", "core.packedRefsTimeout=3000", "update-ref", "--stdin")
+    try:
         workspace.git.run(*options, stdin=lines(f"delete {ref}" for ref in _refs(workspace)))
+    except GitError:
+        if workspace.git.text("for-each-ref", *_refs(workspace)):
+            raise
 
 
 def _refs(workspace: Workspace) -> list[str]:

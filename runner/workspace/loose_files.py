@@ -6,7 +6,6 @@ import os
 import stat
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from runner.credentials.secrets import REDACTED, Secrets
 from runner.guest_tree import Entry, GuestTree
@@ -32,7 +31,8 @@ def _holds_secret(files: GuestTree, entry: Entry, secrets: Secrets) -> bool:
         return secrets.found_in(os.fsencode(files.read_link(entry.path)))
     if not entry.is_file or entry.stat.st_size > FILE_LIMIT:
         return False
-    with replace(files, unlock=True).open(entry.path) as stream:
+    files.grant(entry.path, stat.S_IRUSR)
+    with files.open(entry.path) as stream:
         return secrets.found_in_stream(stream)
 
 
@@ -43,11 +43,11 @@ def _is_named_by_secret(entry: Entry, secrets: Secrets) -> bool:
     return secrets.found_in(name) or (secrets.found_in(end) and not secrets.found_in(end.removesuffix(name)))
 
 
-def scrub(tree: Path, since: float, secrets: Secrets) -> None:
+def scrub(tree: GuestTree, since: float, secrets: Secrets) -> None:
     """Replace each credential with a marker, in place."""
-    files = GuestTree(tree, unlock=True)
+    files = replace(tree, unlock=True)
     # Deepest first, so that renaming a folder moves nothing that is still to come.
-    for entry in reversed(list(files_with_secrets(GuestTree(tree), since, secrets))):
+    for entry in reversed(list(files_with_secrets(tree, since, secrets))):
         if entry.is_link:
             target = secrets.redact_text(files.read_link(entry.path))
             files.remove(entry.path)

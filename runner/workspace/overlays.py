@@ -1,9 +1,38 @@
 """Bringing what the agent wrote in an overlaid folder into its worktree, where it is saved or kept like the rest."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 
 from runner.guest_tree import GuestTree
+
+
+@dataclass(frozen=True)
+class Overlay:
+    folder: str
+    stored: Path
+    """What set-up made, which the guest saw below its own changes."""
+    scratch: Path
+
+    def shows_stored(self, path: str) -> bool:
+        """Whether the guest still saw the stored file at this path of the overlay."""
+        written = GuestTree(self.scratch / "upper", unlock=True)
+        for folder in map(str, PurePosixPath(path).parents[:-1]):
+            was_removed = written.exists(folder) and not written.is_folder(folder)
+            if was_removed or written.folder_attribute(folder, "user.overlay.opaque") == b"y":
+                return False
+        entry = GuestTree(self.stored).entry(path)
+        return entry is not None and not entry.is_folder and not written.exists(path)
+
+
+def surface_tracked(tree: Path, overlays: Iterable[Overlay], paths: Iterable[str]) -> None:
+    """After `surface`: bring in those of set-up's own files that the guest has put under git."""
+    worktree = GuestTree(tree, unlock=True)
+    by_folder = {overlay.folder: overlay for overlay in overlays}
+    for path in paths:
+        overlay = next((by_folder[str(up)] for up in PurePosixPath(path).parents if str(up) in by_folder), None)
+        if overlay and not worktree.exists(path) and overlay.shows_stored(inside := path[len(overlay.folder) + 1 :]):
+            GuestTree(overlay.stored).copy(inside, worktree, path)
 
 
 def surface(tree: Path, overlays: Mapping[str, Path]) -> None:

@@ -11,6 +11,7 @@ from runner.workspace.fsck import index_info
 from runner.workspace.git import lines
 from runner.workspace.guest_git import staged_files
 from runner.workspace.guest_history import History
+from runner.workspace.overlays import Overlay, surface_tracked
 from runner.workspace.places import Workspace
 from runner.workspace.private_git import write_refs
 from runner.workspace.snapshot import Snapshot, changes, take_snapshot
@@ -51,13 +52,18 @@ def build_result(
     head: str,
     after_setup: str | None,
     submodules: Collection[str],
-    overlaid: Collection[str],
+    overlays: Collection[Overlay],
     message: str,
 ) -> Built:
     """The guest's HEAD, plus one commit if the final tree differs from it."""
     staging = workspace.staging
     staged = [] if workspace.in_place else staged_files(workspace, head)
-    snapshot = snapshot_of(workspace, submodules, head if head != base else None, overlaid, staged)
+    if overlays:
+        committed = changes(staging, base, head)
+        surface_tracked(workspace.tree, overlays, [*staged, *committed])
+    # Where `clean` has taken the stored environment since, a file that the guest committed from it stays as it is.
+    unknown = [overlay.folder for overlay in overlays if not overlay.stored.is_dir()]
+    snapshot = snapshot_of(workspace, submodules, head if head != base else None, unknown, staged)
     for path in staged:
         if path in workspace.source.included and included.is_edited(workspace, path):
             snapshot.unsaved[path] = "it was staged, but no result holds a file from .worktreeinclude"

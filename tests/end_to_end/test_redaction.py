@@ -66,3 +66,12 @@ def test_no_part_of_a_secret_is_left_where_a_quote_is_cut_short(rig):
     secret = "s3cret-" * 60
     record = rig.start(Say(f"It is {secret}"), args=("--env", f"API_TOKEN={secret}"))
     assert record["reason"] == "the final message is not JSON: It is [REDACTED]"
+
+
+def test_a_follow_up_gets_its_conversation_back_whole_and_the_evidence_does_not_hold_the_word(rig):
+    record = rig.start(*STEPS, args=WORD)
+    assert "postgres" not in Path(record["run_dir"], "thread.jsonl").read_text()
+    [conversation] = rig.model.conversations.values()
+    conversation.steps += [Shell("touch more"), hand_off("more")]
+    assert rig.runner("continue", "last", "Go on", *WORD).code == 0
+    assert "> postgres.py" in json.dumps(conversation.request["input"])

@@ -1,6 +1,7 @@
 """Every run can be closed, whatever has become of its repository, its disk or its caller."""
 
 import json
+import os
 import shutil
 import signal
 import sys
@@ -13,6 +14,7 @@ from evals.faults import PROGRAM
 from evals.rig import ROOT
 from runner.features.demo.model import Shell, hand_off
 from runner.process import wait_until
+from runner.store.journal import Journal
 
 pytestmark = pytest.mark.promise(9)
 EDIT = (Shell("echo two > a.txt"), hand_off("a.txt"))
@@ -137,7 +139,8 @@ def test_a_recovery_that_fails_again_names_only_abandon(rig):
 
 @pytest.mark.parametrize("damaged", ["private/*/plan.json", "runs/*/journal.jsonl"])
 def test_a_damaged_run_can_be_abandoned(rig, damaged):
-    run_id = killed_after_the_agent(rig)
+    work = "echo two > a.txt; git commit -qam Kept; cp $CODEX_HOME/auth.json copy.json"
+    run_id = killed_after_the_agent(rig, steps=(Shell(work), hand_off("a.txt")))
     assert wait_until(lambda: not guest_processes(rig), 30)
     [file] = rig.state.glob(damaged)
     file.write_text("{")
@@ -145,7 +148,12 @@ def test_a_damaged_run_can_be_abandoned(rig, damaged):
     record = rig.runner("recover", run_id, "--abandon", "--json").json
     assert record["state"] == "finished"
     assert Path(record["kept_dir"], "abandoned/a.txt").read_text() == "two\n"
+    assert rig.git("--git-dir", f"{record['kept_dir']}/guest-git", "log", "--format=%s").split("\n") == [
+        "Kept",
+        "Add files",
+    ]
     assert holds_no_login(rig)
+    assert rig.git("for-each-ref", "refs/runner") == ""
     assert rig.start(*EDIT)["outcome"] == "unverified"
 
 
@@ -175,3 +183,59 @@ def test_a_changed_login_is_not_dropped_on_a_full_disk(rig):
     assert with_fault(rig, "full", "1", "recover", run_id, "--abandon").code == 3
     assert rig.runner("auth", "reconcile", run_id, "--adopt").code == 0
     assert rig.account.issued[-1]["refresh_token"] in rig.login.read_text()
+
+
+@pytest.mark.promise(3)
+def test_abandon_drops_commits_that_hold_the_login(rig):
+    steps = (Shell("cp $CODEX_HOME/auth.json a.txt; git commit -qam Oops; echo two > a.txt"), hand_off("a.txt"))
+    record = rig.runner("recover", killed_after_the_agent(rig, steps=steps), "--abandon", "--json").json
+    assert [path.name for path in Path(record["kept_dir"]).iterdir()] == ["abandoned"]
+    assert "the guest's own commits held your login, and are dropped" in record["warnings"]
+
+
+@pytest.mark.promise(3)
+def test_a_quarantine_is_deleted_though_its_journal_is_damaged(rig):
+    record = rig.start(Shell("cp $CODEX_HOME/auth.json a.txt"), hand_off("a.txt"))
+    Path(record["run_dir"], "journal.jsonl").write_text("{")
+    record = rig.runner("recover", record["id"], "--abandon", "--json").json
+    assert record["outcome"] == "credential_leak"
+    assert record["kept_dir"] is None
+
+
+def test_abandon_keeps_the_commits_of_a_guest_that_cannot_be_confirmed_as_stopped(rig):
+    steps = (Shell("echo two > a.txt; git commit -qam Kept"), hand_off("a.txt"))
+    run_id = killed_after_the_agent(rig, steps=steps)
+    [init] = rig.state.glob("private/*/*/backend/init.json")
+    [sandbox] = Journal.read(rig.state / "runs" / run_id / "journal.jsonl").written["ledger"]["sandboxes"]
+    init.write_text("{")
+    record = rig.runner("recover", run_id, "--abandon", "--json").json
+    for group in filter(os.path.exists, sandbox["handle"]["cgroups"]):
+        os.rmdir(group)
+    assert rig.git("--git-dir", f"{record['kept_dir']}/guest-git", "show", "HEAD:a.txt") == "two"
+
+
+def test_abandon_keeps_the_only_copy_of_what_an_agent_overwrote_in_place(rig):
+    folder = rig.folder / "plain"
+    folder.mkdir()
+    (folder / "a.txt").write_text("the only copy\n")
+    run_id = killed_after_the_agent(rig, "--workspace", folder)
+    record = rig.runner("recover", run_id, "--abandon", "--json").json
+    assert rig.git("--git-dir", record["git_dir"], "show", "main:a.txt") == "the only copy"
+
+
+def test_a_stale_lock_in_the_repository_costs_no_verdict_and_clean_removes_the_refs(rig):
+    lock = rig.repo / ".git/packed-refs.lock"
+    lock.touch()
+    record = rig.start(*EDIT, args=CHECK)
+    assert record["outcome"] == "verified"
+    lock.unlink()
+    assert rig.runner("clean").code == 0
+    assert rig.git("for-each-ref", "refs/runner") == ""
+
+
+@pytest.mark.parametrize("line", [r"*\rworking-tree-encoding", r"* working-tree-encoding\0x"])
+def test_attributes_that_would_stop_git_are_kept_out_however_they_are_spelled(rig, line):
+    work = f"echo two > a.txt; printf '{line}\\n' > .gitattributes"
+    record = rig.start(Shell(work), hand_off("a.txt"), args=("--verify", "grep -q two a.txt"))
+    assert record["outcome"] == "verified"
+    assert record["changed_files"] == ["a.txt"]

@@ -127,3 +127,32 @@ def test_work_that_cannot_be_saved_on_a_full_disk_is_kept_by_abandon(rig):
     assert record["state"] == "finished"
     assert Path(record["kept_dir"], "abandoned/a.txt").read_text() == "two\n"
     assert not any(rig.state.glob("private/*"))
+
+
+def test_after_a_cut_in_prepare_an_environment_is_whole_or_absent(rig, disk):
+    stored = []
+    for moment in cuts_of(rig, disk, "prepare", "--trusted", "--setup", "mkdir build && echo ready > build/dep"):
+        recovered(rig, moment)
+        stored = list(rig.state.glob("cache/environments/*"))
+        assert all((folder / "files/build/dep").read_text() == "ready\n" for folder in stored), moment
+    assert stored
+
+
+def test_after_a_cut_in_clean_the_next_one_finishes(rig, disk):
+    rig.start(*EDIT)
+    moments = []
+    for moment in cuts_of(rig, disk, "clean"):
+        moments.append(moment)
+        assert rig.runner("clean", "--json").json["refused"] == [], moment
+        assert list(leftovers(rig)) == [], moment
+    assert moments
+
+
+@pytest.mark.promise(11)
+def test_a_changed_login_can_be_reconciled_on_a_full_disk(rig):
+    rig.account.log_in(rig.codex_home, lifetime_s=60)
+    rig.model.script(*EDIT)
+    rig.run(*PROGRAM, "after", "agent.ended", "start", "--trusted", "Edit", env={"PYTHONPATH": str(ROOT)})
+    rig.run("sh", "-c", "cat /dev/zero > filler; sync -f .; cat /dev/zero >> filler", cwd=rig.folder)
+    assert rig.runner("auth", "reconcile", "last", "--adopt").code == 0
+    assert rig.account.issued[-1]["refresh_token"] in rig.login.read_text()

@@ -44,10 +44,10 @@ def test_a_run_killed_after_its_agent_ended_is_saved_and_checked(rig, restore, n
 
 
 def test_a_run_from_before_a_reboot_is_closed_with_its_work(rig, restore):
-    """Its outcome is left open: nothing vouches that its files reached the disk."""
+    """The release did not sync before its steps, so nothing vouches that the files reached the disk."""
     restore("killed_before_saving", rebooted=True)
     [record] = answer(rig, "recover")
-    assert record["state"] == "finished"
+    assert record["outcome"] == "cancelled"
     assert_whole_task_is_saved(rig, record)
     assert_nothing_is_left(rig)
 

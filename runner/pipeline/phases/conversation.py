@@ -1,6 +1,6 @@
 """Phase: opening the agent's conversation, anew or where an earlier turn left it."""
 
-import shutil
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from runner.pipeline.guests.sandboxes import Guest
 from runner.pipeline.phases.repair import Feedback
 from runner.pipeline.phases.workspace import Checkout
 from runner.units import MIB
+from runner.workspace import included
 from runner.workspace.snapshot import FILE_LIMIT
 
 CONVERSATION_LOG = "thread.jsonl"
@@ -57,8 +58,22 @@ def keep(context: Context, conversation_id: str | None) -> None:
     home = GuestTree(context.paths.agent_home, unlock=True)
     path = conversation_id and context.agent.find_conversation(home, conversation_id)
     if path and (entry := home.entry(path)) and entry.stat.st_size <= _LIMIT:
-        with home.open(path) as source, context.log(CONVERSATION_LOG).open("wb") as target:
-            shutil.copyfileobj(source, target)
+        content = home.read(path, _LIMIT) or b""
+        for marker, value in _markers(context).items():
+            content = content.replace(value, marker)
+        context.log(CONVERSATION_LOG).write_bytes(content)
+
+
+def _markers(context: Context) -> dict[bytes, bytes]:
+    """The log is evidence, and holds no secret value. A later turn that is given the same variable gets it back."""
+    variables = context.plan.variables | included.variables(context.workspace)
+    secret = {name: value for name, value in variables.items() if context.secrets.hides(value)}
+    longest_first = sorted(secret, key=lambda name: -len(secret[name]))
+    return {f"[REDACTED:{name}]".encode(): _in_json(secret[name]) for name in longest_first}
+
+
+def _in_json(value: str) -> bytes:
+    return json.dumps(value, ensure_ascii=False)[1:-1].encode(errors="replace")
 
 
 def _restore(context: Context, conversation_id: str | None, stored: Path) -> str | None:
@@ -67,5 +82,7 @@ def _restore(context: Context, conversation_id: str | None, stored: Path) -> str
     if not (path and content):
         context.warn("the earlier conversation was not kept, so a new one starts from its files and its task")
         return None
+    for marker, value in _markers(context).items():
+        content = content.replace(marker, value)
     GuestTree(context.paths.agent_home).write(path, context.secrets.login_only().redact(content))
     return conversation_id

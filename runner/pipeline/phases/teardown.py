@@ -33,7 +33,7 @@ def hand_back_workspace(
     if workspace.in_place:
         folder_lock(context).leave(context.id)
         return
-    move_to_kept(context, keep_guest_git=keep_guest_git)
+    move_to_kept(workspace, keep_guest_git=keep_guest_git)
     hand_back(workspace, commit, unsaved=attempt.unsaved, submodules=submodules, edited=attempt.edited_submodules)
     if not is_registered_to_us(workspace):
         context.warn("git no longer lists the worktree, so its folder holds plain files; the branch has the result")

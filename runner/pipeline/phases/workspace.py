@@ -9,6 +9,7 @@ from runner.store.locks import LockQueue
 from runner.text import some_of
 from runner.workspace import held_commits, included
 from runner.workspace.create import create, create_staging, submodules_of
+from runner.workspace.git import GitError
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def make(context: Context) -> Checkout:
     context.enter("workspace")
     source = context.plan.source
     branch = source.branch_for(context.plan.task, context.id)
-    _hold_commits(context, source.base_commit)
+    hold_commits(context, source.base_commit)
     checkout = _for_agent(context, branch) if context.plan.kind == "task" else _without_files(context, branch)
     if source.included:
         context.secrets.hide_variables(included.variables(context.workspace))
@@ -65,7 +66,7 @@ def _for_agent(context: Context, branch: str) -> Checkout:
     created = create(workspace)
     is_snapshot = workspace.source.kind == "worktree" and created.base_commit != workspace.source.base_commit
     if is_snapshot:
-        _hold_commits(context, created.base_commit)
+        hold_commits(context, created.base_commit)
     absent = list(created.absent)
     if parent and parent.left_behind and not workspace.in_place:
         absent.append(f"edits that run {parent.id} could not save are absent: {some_of(parent.left_behind)}")
@@ -79,7 +80,18 @@ def _for_agent(context: Context, branch: str) -> Checkout:
     )
 
 
-def _hold_commits(context: Context, start: str | None) -> None:
+def hold_commits(context: Context, start: str | None) -> None:
+    """A repository that cannot be written, as for `runner check`, is no reason to stop."""
     parent = context.plan.parent
     if start and context.plan.source.kind == "worktree":
-        held_commits.hold(context.workspace, base=parent.base_commit if parent else start, start=start)
+        try:
+            held_commits.hold(context.workspace, base=parent.base_commit if parent else start, start=start)
+        except GitError as error:
+            context.warn(f"the base is not kept from `git gc` while the run is open: {error.message}")
+
+
+def release_commits(context: Context) -> None:
+    try:
+        held_commits.let_go(context.workspace)
+    except GitError as error:
+        context.warn(f"the refs under {held_commits.PREFIX}{context.id} stay until `runner clean`: {error.message}")

@@ -1,8 +1,12 @@
 """Phase: saving the guest's work. Nothing reaches the user's repository before it has been searched for the login."""
 
 import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from runner.guest_tree import GuestTree
+from runner.models import MountRecord
 from runner.pipeline.context import Context
 from runner.pipeline.phases import evidence
 from runner.pipeline.phases.save import other_work
@@ -12,7 +16,7 @@ from runner.text import one_line
 from runner.workspace import overlays, result
 from runner.workspace.branch import adopt_branch, deliver, point_branch
 from runner.workspace.guest_history import History, take_history
-from runner.workspace.loose_files import files_with_secrets
+from runner.workspace.loose_files import files_with_secrets, scrub
 from runner.workspace.private_git import remove_torn_objects
 from runner.workspace.snapshot import Change, changes
 
@@ -33,14 +37,15 @@ class Quarantined:
 
 
 def build(
-    context: Context, checkout: Checkout, *, squash: bool, keep_guest_git: bool, mounted: set[str]
+    context: Context, checkout: Checkout, *, squash: bool, keep_guest_git: bool, mounts: Sequence[MountRecord]
 ) -> BuiltResult | Quarantined:
-    """``squash`` leaves out the guest's own commits. ``mounted`` has the paths that its sandbox's mounts covered."""
+    """``squash`` leaves out the guest's own commits. ``mounts`` are those of its sandbox."""
     workspace = context.workspace
     remove_torn_objects(workspace.staging_dir)
     overlays.surface(workspace.tree, checkout.overlays)
     files_only = workspace.in_place or squash
     history = History(checkout.start) if files_only else take_history(workspace, checkout.start, checkout.branch)
+    sources = {mount.target: mount.source for mount in mounts}
     first_line, _, _ = context.plan.task.partition("\n")
     built = result.build_result(
         workspace,
@@ -48,14 +53,17 @@ def build(
         head=history.head,
         after_setup=checkout.after_setup,
         submodules=checkout.submodules,
-        overlaid=checkout.overlays,
+        overlays=[
+            overlays.Overlay(folder, Path(sources[f"{checkout.path_in_guest}/{folder}"]), scratch)
+            for folder, scratch in checkout.overlays.items()
+        ],
         message=f"{one_line(first_line, 72)}\n\nSandboxed-Run: {context.id}\n",
     )
     changed = changes(workspace.staging, checkout.base, built.commit)
     if leak := _leak_in_work(context, checkout, built, changed):
         return Quarantined(leak)
     others = other_work.keep(context, history, built.commit, checkout.start, keep_guest_git=keep_guest_git)
-    return BuiltResult(built.commit, describe(context, checkout, built, changed, others.flags, mounted), others)
+    return BuiltResult(built.commit, describe(context, checkout, built, changed, others.flags, set(sources)), others)
 
 
 def find_branch(context: Context, checkout: Checkout, name: str, commit: str) -> str | None:
@@ -73,6 +81,13 @@ def leak_outside_commits(context: Context, exposed_since: float) -> str | None:
     if found := next(files_with_secrets(context.workspace.files, exposed_since, context.secrets), None):
         return f"{context.secrets.safe_name(found.path)}, a file that is in no commit"
     return evidence.log_with_secret(context)
+
+
+def take_login_out(context: Context, scratch_folders: Iterable[Path], exposed_since: float) -> None:
+    """Of the guest's files, and of what it wrote in overlays, from which saving would bring it back."""
+    uppers = (GuestTree(scratch / "upper", unlock=True) for scratch in scratch_folders)
+    for files in (context.workspace.files, *uppers):
+        scrub(files, exposed_since, context.secrets.login_only())
 
 
 def _leak_in_work(context: Context, checkout: Checkout, built: result.Built, changed: dict[str, Change]) -> str | None:

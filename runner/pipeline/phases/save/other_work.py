@@ -1,21 +1,25 @@
 """What the guest's git directory holds beyond the result: other branches, stashes, and commits that were refused."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from runner.files import private_folder, remove_tree, replacing
 from runner.guest_tree import GuestTree
 from runner.pipeline.context import Context
+from runner.store.home import RunPaths
 from runner.text import some_of, storable
 from runner.workspace import guest_git, result
 from runner.workspace.fsck import refused_among
 from runner.workspace.git import GitError
 from runner.workspace.guest_history import History
+from runner.workspace.places import Workspace
+from runner.workspace.private_git import write_git_dir
 from runner.workspace.snapshot import changes
 
 _BUNDLE = "guest-refs.bundle"
+_AUTOSTASHES = "autostash"
 
 
 @dataclass
@@ -30,7 +34,7 @@ class OtherWork:
 
 def keep(context: Context, history: History, commit: str, start: str, *, keep_guest_git: bool) -> OtherWork:
     """``keep_guest_git`` is an earlier attempt's choice."""
-    remove_tree(_autostashes(context))
+    remove_tree(context.paths.private / _AUTOSTASHES)
     others = result.unmerged_refs(context.workspace, history, commit, start)
     if leak := _leak(context, history, others, start):
         return OtherWork(keep_guest_git=keep_guest_git, leak=leak)
@@ -51,25 +55,32 @@ def keep(context: Context, history: History, commit: str, start: str, *, keep_gu
     return work
 
 
-def move_to_kept(context: Context, *, keep_guest_git: bool) -> None:
-    """Move to `kept_dir` what `keep` has chosen. The directory's config and hooks are of no use, and unsafe."""
-    private = GuestTree(context.paths.private, unlock=True)
-    guest = context.workspace.guest_git_files
-    if keep_guest_git and private.is_folder(guest.root.name):
-        for name in ("config", "config.worktree", "hooks", "commondir", "modules"):
-            guest.remove(name)
-        private.move(guest.root.name, _kept(context), "guest-git")
-    if _autostashes(context).is_dir():
-        private.move(_autostashes(context).name, _kept(context), "autostash")
+def move_to_kept(workspace: Workspace, *, keep_guest_git: bool) -> None:
+    """Move to `kept_dir` what `keep` has chosen."""
+    private = GuestTree(workspace.paths.private, unlock=True)
+    name = workspace.guest_git_dir.name
+    if keep_guest_git and private.is_folder(name):
+        _make_safe_to_read(workspace)
+        private.move(name, kept_files(workspace.paths), "guest-git")
+    if private.is_folder(_AUTOSTASHES):
+        private.move(_AUTOSTASHES, kept_files(workspace.paths), "autostash")
 
 
-def _kept(context: Context) -> GuestTree:
-    private_folder(context.paths.kept.parent)
-    return GuestTree(private_folder(context.paths.kept))
+def kept_files(paths: RunPaths) -> GuestTree:
+    private_folder(paths.kept.parent)
+    return GuestTree(private_folder(paths.kept))
 
 
-def _autostashes(context: Context) -> Path:
-    return context.paths.private / "autostash"
+def _make_safe_to_read(workspace: Workspace) -> None:
+    """The guest's config and hooks are unsafe, and it borrows objects from a path that only the guest had."""
+    guest = workspace.guest_git_files
+    for name in ("config", "config.worktree", "hooks", "commondir", "modules", "objects/info"):
+        guest.remove(name)
+    ours = GuestTree(workspace.paths.private / "kept-git-files")
+    with contextlib.suppress(OSError):  # on a full disk, or with a link for `objects`, its files are kept all the same
+        write_git_dir(ours.root, workspace.source, borrows=[workspace.git_dir / "objects"], bare=True)
+        for name in ("config", "objects/info/alternates"):
+            ours.move(name, guest, name)
 
 
 def _leak(context: Context, history: History, others: dict[str, str], start: str) -> str | None:
@@ -109,7 +120,7 @@ def _write_autostashes(context: Context, others: dict[str, str]) -> dict[str, st
     stashes = (stash for name, stash in others.items() if name.startswith(guest_git.AUTOSTASHES))
     for number, stash in enumerate(stashes):
         name = f"{number}.patch"
-        with replacing(private_folder(_autostashes(context)) / name) as patch:
+        with replacing(private_folder(context.paths.private / _AUTOSTASHES) / name) as patch:
             result.write_patch(context.workspace, f"{stash}^", stash, patch.write)
         reason = f"a stopped rebase or merge holds edits to it: see autostash/{name} in kept_dir"
         flags |= dict.fromkeys(changes(context.workspace.staging, f"{stash}^", stash), reason)
