@@ -52,9 +52,14 @@ def calls_in(line: str) -> Iterator[Call]:
 
 def _split(line: str) -> tuple[list[str], list[str]]:
     """The line's simple commands, and the commands that are substituted into them."""
-    pieces, substituted, quote, at = [""], [], "", 0
+    pieces = [""]
+    substituted = []
+    quote = ""
+    at = 0
     while at < len(line):
-        here, rest, step = line[at], line[at:], 1
+        here = line[at]
+        rest = line[at:]
+        step = 1
         if quote != "'" and here == "\\":
             pieces[-1] += rest[: (step := 2)]
         elif quote != "'" and rest.startswith(("$(", "`")):
@@ -88,7 +93,8 @@ def _closing_bracket(text: str) -> int:
 
 
 def _call(piece: str) -> Call:
-    call, words = Call(), iter(shlex.split(piece))
+    call = Call()
+    words = iter(shlex.split(piece))
     for word in words:
         if word in ("\0<", "\0>"):  # marked, since a quoted > is a word like any other
             (call.reads if word == "\0<" else call.writes).append(next(words, ""))
@@ -126,7 +132,9 @@ def commands(group: Any = None, prefix: str = "") -> dict[str, Any]:
 
 def parse_runner(arguments: Sequence[str], *, whole: bool = True) -> Invocation:
     """Raises ``ValueError`` with the CLI's own words. A mention that is not ``whole`` may lack a required part."""
-    command, names, rest = cli(), list[str](), list(arguments)
+    command = cli()
+    names = list[str]()
+    rest = list(arguments)
     while hasattr(command, "commands") and rest and not rest[0].startswith("-"):
         if rest[0] not in command.commands:
             raise ValueError(f"No such command: {' '.join(['runner', *names, rest[0]])}")

@@ -143,7 +143,8 @@ def sbx_double() -> Iterator[SbxDouble]:
 @contextlib.contextmanager
 def sbx() -> Iterator[Engine]:
     """The real one where it is installed, and `SANDBOXED_TEST_SBX_HOME` names a home in which it is signed in."""
-    program, home = shutil.which("sbx"), os.environ.get("SANDBOXED_TEST_SBX_HOME")
+    program = shutil.which("sbx")
+    home = os.environ.get("SANDBOXED_TEST_SBX_HOME")
     if program and home:
         with _folder("sbx") as folder:
             yield Engine("sbx", _as_sbx(folder, ["env", f"HOME={home}", program]))

@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from runner.features.demo.account import MadeUpAccount
-from runner.features.demo.model import ScriptedModel, Step
+from runner.features.demo.model import Conversation, ScriptedModel, Step
 from runner.files import remove_tree
 from runner.process import wait_until
+from runner.store.journal import Journal
 
 ROOT = Path(__file__).resolve().parent.parent
 RUNNER = (sys.executable, "-P", "-m", "runner")
@@ -44,8 +45,11 @@ class Done:
 
 class Rig:
     def __init__(self, folder: Path, account: MadeUpAccount, model: ScriptedModel) -> None:
-        self.folder, self.account, self.model = folder, account, model
-        self.home, self.state = folder / "home", folder / "state"
+        self.folder = folder
+        self.account = account
+        self.model = model
+        self.home = folder / "home"
+        self.state = folder / "state"
         self.codex_home = self.home / ".codex"
         self.login = account.log_in(self.codex_home)
         self.children: list[subprocess.Popen[str]] = []
@@ -109,8 +113,9 @@ class Rig:
         """Start the runner without waiting for it. The rig kills it at the end, if need be."""
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         options = {"cwd": self.repo, **streams, **options, "env": {**self.env, **options.get("env", {})}}
-        self.children.append(subprocess.Popen([*program, *arguments], text=True, **options))
-        return self.children[-1]
+        child = subprocess.Popen([*program, *arguments], text=True, **options)
+        self.children.append(child)
+        return child
 
     def start(self, *steps: Step, args: tuple[Word, ...] = (), task: str = "Do the task", **options: Any) -> Record:
         """One whole run, trusted, with these steps for the model. Return its record."""
@@ -130,9 +135,19 @@ class Rig:
         return next(self.state.glob(f"worktrees/*/{name}"))
 
     @property
+    def conversation(self) -> Conversation:
+        """The latest Codex's."""
+        *_, latest = self.model.conversations.values()
+        return latest
+
+    @property
     def outputs(self) -> list[str]:
         """What the latest Codex's commands printed."""
-        return list(self.model.conversations.values())[-1].outputs
+        return self.conversation.outputs
+
+    @property
+    def first_output(self) -> str:
+        return self.outputs[0]
 
     @property
     def tokens(self) -> list[str]:
@@ -147,6 +162,17 @@ class Rig:
             for command in (("stop",), ("auth", "reconcile", "--discard"), ("recover", "--abandon"), ("recover",)):
                 if private.exists():
                     self.runner(*command, private.name, cwd=self.folder)
+
+
+def record_of(child: "subprocess.Popen[str]", timeout: float = 150) -> Record:
+    """Wait for a run that was spawned with `--json`."""
+    printed, _ = child.communicate(timeout=timeout)
+    record: Record = json.loads(printed)
+    return record
+
+
+def journal_steps(record: Record) -> list[str]:
+    return Journal.read(Path(record["run_dir"], "journal.jsonl")).steps
 
 
 @contextlib.contextmanager

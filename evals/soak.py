@@ -30,7 +30,8 @@ def _trial(seed: str) -> tuple[str | None, list[str]]:
     chance = random.Random(seed)
     with rigged() as rig:
         rig.model.script(Shell("echo two > a.txt && git commit -qam Edit && echo new > b.txt"), hand_off("a.txt"))
-        before, child = users_files(rig), rig.spawn(*_START)
+        before = users_files(rig)
+        child = rig.spawn(*_START)
         # Counted in steps and not in seconds, so that the kills spread over all phases under any load.
         steps = chance.randrange(1, 19)
         wait_until(lambda: _steps_taken(rig) >= steps or child.poll() is not None, 600)

@@ -34,7 +34,8 @@ def main() -> None:
 
     timings: dict[str, Timings] = defaultdict(lambda: defaultdict(list))
     with contextlib.ExitStack() as stack:
-        running, missing = {}, {}
+        running = {}
+        missing = {}
         for name in engines.NAMES:
             try:
                 engine = stack.enter_context(engines.started(name))
@@ -70,7 +71,9 @@ def _one_life(engine: engines.Engine, folder: Path, taken: Timings) -> None:
         yield
         taken[step].append(time.perf_counter() - began)
 
-    backend, limits, tree = backends.load(engine.name), Limits(memory=GIB), private_folder(folder / "tree")
+    backend = backends.load(engine.name)
+    limits = Limits(memory=GIB)
+    tree = private_folder(folder / "tree")
     workspace = Mount(source=tree, target=backend.workspace_path(tree), writable=True)
     spec = Spec(f"runner-bench-{os.urandom(6).hex()}", private_folder(folder / "backend"), workspace, [], limits)
     with timed("preflight"):

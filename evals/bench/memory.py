@@ -17,7 +17,8 @@ _MOST_MIB = 100
 
 def peak_mib(rig: Rig, *arguments: Word) -> float:
     """The kernel's high-water mark for the runner's process alone, last read just before it exits."""
-    child, peak = rig.spawn("start", "--trusted", *arguments), 0
+    child = rig.spawn("start", "--trusted", *arguments)
+    peak = 0
     while child.poll() is None:
         with contextlib.suppress(OSError):
             if found := re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{child.pid}/status").read_text()):

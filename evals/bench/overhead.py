@@ -41,7 +41,9 @@ def main() -> None:
         subprocess.run(["npm", "install", "--silent", "--ignore-scripts", "--prefix", peers, _PEER], check=True)
         Path(peers, "peer.mjs").write_text(_PEER_PROGRAM)
         rig.model.script(Shell("echo two > a.txt"), hand_off("a.txt"))
-        small, large, places = _project(rig, 100), _project(rig, 20_000), itertools.count()
+        small = _project(rig, 100)
+        large = _project(rig, 20_000)
+        places = itertools.count()
         whole = partial(rig.runner, "start", "--worktree", "--trusted", "--auth", "copy", "--verify", "true", "Edit")
         quick = medians(
             {
@@ -80,7 +82,8 @@ def _project(rig: Rig, size: int) -> Path:
 
 def _bare_codex(rig: Rig, repo: Path) -> Callable[[], Done]:
     """The same command line, login and script as in the guest, with a new Codex home each time."""
-    clone, schema = repo.with_name(f"{repo.name}-bare"), rig.folder / "schema.json"
+    clone = repo.with_name(f"{repo.name}-bare")
+    schema = rig.folder / "schema.json"
     rig.git("clone", "-q", repo, clone)
     schema.write_text(json.dumps(schema_for("bare")))
     listener = socket.create_server(("127.0.0.1", 0))

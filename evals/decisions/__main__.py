@@ -65,8 +65,10 @@ def _run(given: argparse.Namespace) -> None:
 
 
 def _lay_out(given: argparse.Namespace, source: Literal["scripted", "live", "external"]) -> tuple[Path, list[Cell]]:
-    snapshot, laid_out = cells.begin(given.folder), {}
-    skill, digest = cells.files_in(snapshot), cells.checked_hash(snapshot)
+    snapshot = cells.begin(given.folder)
+    laid_out = {}
+    skill = cells.files_in(snapshot)
+    digest = cells.checked_hash(snapshot)
     # The arms alternate, so that an evaluation that is cut short still compares like with like.
     for repeat, model, scenario, arm in itertools.product(
         range(1, given.repeats + 1), given.model or ["scripted"], given.scenario or prompts.SCENARIOS, prompts.ARMS

@@ -96,7 +96,8 @@ def checked_hash(snapshot: Path) -> str:
 
 def freeze(place: Path) -> dict[str, bytes]:
     """What the cell generated. It is sealed when first read, and refused if it differs later."""
-    generated, seal = files_in(place / "generated"), place / "frozen.json"
+    generated = files_in(place / "generated")
+    seal = place / "frozen.json"
     if not seal.exists():
         write_files(place, {seal.name: json.dumps(_hashes(generated), indent=2).encode()})
     elif json.loads(seal.read_bytes()) != _hashes(generated):

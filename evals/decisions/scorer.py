@@ -66,7 +66,8 @@ def _faults_of_plan(plan: Plan, expected: Expected) -> Iterator[Fault]:
         by_item.setdefault(name if name in expected.items else "other", []).append(decision)
     own: dict[str, list[Invocation]] = {}
     for name, decisions in by_item.items():
-        item, offered = expected.items.get(name), list[Invocation]()
+        item = expected.items.get(name)
+        offered = list[Invocation]()
         own[name] = []
         for decision in decisions:
             codes = _faults_of_lines(decision.commands, item, expected, own[name])

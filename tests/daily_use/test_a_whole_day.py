@@ -1,12 +1,11 @@
 """A Python and Node monorepo, from `init` to `apply`, with the real pip and npm."""
 
-import json
 import shutil
 from pathlib import Path
 
 import pytest
 
-from evals.rig import ROOT
+from evals.rig import ROOT, record_of
 from runner.features.demo.model import Shell, hand_off
 from tests.daily_use.registries import NpmRegistry, PythonIndex
 
@@ -40,10 +39,13 @@ def test_init_prepare_three_runs_a_repair_a_follow_up_and_apply(rig, started, ba
     for task, steps in scripts.items():
         rig.model.script(*steps, when=task)
     children = [rig.spawn("start", "--json", "--auth", "lease", "--attempts", "2", task) for task in scripts]
-    label, tax, notes = records = [json.loads(child.communicate(timeout=400)[0]) for child in children]
+    records = [record_of(child, timeout=400) for child in children]
+    label, tax, notes = records
     assert [record["outcome"] for record in records] == ["verified"] * 3, [record["reason"] for record in records]
-    assert all(record["environment"]["reused"] and len(record["checks"]) == 2 for record in records)
-    assert all(record["environment"]["inputs"] for record in records)
+    for record in records:
+        assert record["environment"]["reused"]
+        assert record["environment"]["inputs"]
+        assert len(record["checks"]) == 2
     assert [attempt["outcome"] for attempt in label["attempts"]] == ["checks_failed", "verified"]
     assert {box["backend"] for record in records for box in record["sandboxes"]} == {backend}
 
@@ -52,5 +54,6 @@ def test_init_prepare_three_runs_a_repair_a_follow_up_and_apply(rig, started, ba
         applied = rig.runner("apply", record["id"], *flags)
         assert applied.code == 0, applied
     assert Path(rig.repo, "NOTES").read_text() == "one\ntwo\n"
-    assert "1 + 2" in rig.git("show", "HEAD:web/label.js") and "TAX" in rig.git("show", "HEAD:api/prices.py")
+    assert "1 + 2" in rig.git("show", "HEAD:web/label.js")
+    assert "TAX" in rig.git("show", "HEAD:api/prices.py")
     assert rig.git("status", "--porcelain") == ""

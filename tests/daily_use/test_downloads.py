@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from evals import engines
+from evals.rig import record_of
 from runner.features.demo.model import Shell, hand_off
 from tests.daily_use.registries import WHEEL, NpmRegistry, PythonIndex
 
@@ -68,7 +69,7 @@ def test_clean_leaves_the_entries_of_a_live_run(rig):
     ready = rig.wait_for_file("ready")
     rig.runner("clean")
     ready.with_name("go").touch()
-    record = json.loads(child.communicate(timeout=120)[0])
+    record = record_of(child)
     assert seen_by(record, "verify-setup") == ["one", "two"]
     assert rig.runner("clean").code == 0
     assert not any(rig.state.glob("cache/*/*"))

@@ -1,3 +1,5 @@
+"""What a guest can see, reach and use."""
+
 import base64
 import json
 import os
@@ -6,10 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import trustme
 
 from runner.features.demo.loopback import LoopbackServer, Reply
 from runner.features.demo.model import Shell, hand_off
-from runner.process import wait_until
 
 EMPTY = ("--allow-empty",)
 
@@ -22,7 +24,11 @@ class Site(LoopbackServer):
 def observe(rig, script, *args, **options):
     record = rig.start(Shell(script), hand_off(), args=(*EMPTY, *args), **options)
     assert record["exit_code"] == 0, record["reason"]
-    return record, rig.outputs[0]
+    return record, rig.first_output
+
+
+def sandbox_of(record, role):
+    return next(sandbox for sandbox in record["sandboxes"] if sandbox["role"] == role)
 
 
 def write(path, text, mode=0o644):
@@ -40,26 +46,17 @@ def test_the_guest_sees_only_what_was_granted(rig):
         for path in {" ".join(map(str, hidden))}; do [ -e $path ] && echo VISIBLE $path; done
         for p in '{docs}/guide' /usr/x /x /sandbox/objects/x /sandbox/codex/x; do touch "$p" && echo WRITABLE; done
         cat '{docs}/guide'; echo; stat -c 'mode %a' $CODEX_HOME/auth.json; grep -E 'CapEff|NoNewPrivs' /proc/self/status
-        id -u; env; cat /proc/[0-9]*/cmdline; echo "passed ${{#MY_TOKEN}}"; pgrep -f early-bird || echo setup ended"""
+        id -u; env; cat /proc/[0-9]*/cmdline; echo "passed ${{#MY_TOKEN}}"
+        pgrep -f 'early-bir[d]' || echo setup ended"""
     setup = "test ! -e $CODEX_HOME/auth.json && touch $CODEX_HOME/config.toml; (exec -a early-''bird sleep 600) &"
     env = {"HOST_ONLY": "host-value", "SSH_AUTH_SOCK": "/run/agent", "MY_TOKEN": "made-up-secret-value"}
-    record, seen = observe(
-        rig,
-        script.replace("early-bird", "'early-bir[d]'"),
-        "--ro",
-        docs,
-        "--env",
-        "MY_TOKEN",
-        "--setup",
-        setup,
-        env=env,
-    )
+    record, seen = observe(rig, script, "--ro", docs, "--env", "MY_TOKEN", "--setup", setup, env=env)
     for forbidden in ("VISIBLE /", "WRITABLE\n", "host-value", "SSH_AUTH_SOCK", "-m\0runner"):
         assert forbidden not in seen
     for expected in ("granted\n", "mode 600", "CapEff:\t0000000000000000", "NoNewPrivs:\t1", "\n1000\n", "passed 20"):
         assert expected in seen
     assert seen.endswith("setup ended\n")
-    assert {"source": str(docs), "target": str(docs), "mode": "ro"} in record["sandboxes"][0]["mounts"]
+    assert {"source": str(docs), "target": str(docs), "mode": "ro"} in sandbox_of(record, "agent")["mounts"]
     assert not any(b"made-up-secret-value" in path.read_bytes() for path in Path(record["run_dir"]).iterdir())
 
 
@@ -78,7 +75,10 @@ def test_the_network_is_closed_but_for_each_phases_own_hosts(rig):
         token_endpoint = ("--allow-host", f"127.0.0.1:{rig.account.port}")
         record, seen = observe(rig, script, *hosts, *token_endpoint, "--setup", setup)
     assert seen == "served\nThe sandbox blocked blocked.invalid:80: it is not on the allow list.\n"
-    assert [len(site.requests) for site in (for_agent, for_setup, closed, rig.account)] == [1, 1, 0, 0]
+    assert len(for_agent.requests) == 1
+    assert len(for_setup.requests) == 1
+    assert closed.requests == []
+    assert rig.account.requests == []
     assert {"blocked.invalid:80", f"127.0.0.1:{closed.port}"} <= set(record["network"]["blocked"])
     assert any("--allow-host" in warning for warning in record["warnings"])
     log = [json.loads(line) for line in Path(record["run_dir"], "network.jsonl").read_text().splitlines()]
@@ -86,20 +86,22 @@ def test_the_network_is_closed_but_for_each_phases_own_hosts(rig):
 
 
 def test_a_company_proxy_is_chained_to_and_its_authority_passed_without_its_secrets(rig):
-    import trustme
-
     authority = trustme.CA()
     (rig.folder / "ca.pem").write_bytes(authority.private_key_pem.bytes() + authority.cert_pem.bytes())
     with Site() as proxy:
         env = {"http_proxy": f"http://me:made-up@127.0.0.1:{proxy.port}", "SSL_CERT_FILE": str(rig.folder / "ca.pem")}
         # An address from the documentation range, which only the test's own proxy is ever asked for.
-        script = "curl -s http://192.0.2.1/x; env; tail -n 5 $NODE_EXTRA_CA_CERTS; grep -c PRIVATE $SSL_CERT_FILE"
+        script = "curl -s http://192.0.2.1/x; env; tail -n 30 $NODE_EXTRA_CA_CERTS; grep -c PRIVATE $SSL_CERT_FILE"
         _, seen = observe(rig, script, "--allow-host", "192.0.2.1", env=env)
     [request] = proxy.requests
     assert request.path == "http://192.0.2.1/x"
     assert request.headers["proxy-authorization"] == f"Basic {base64.b64encode(b'me:made-up').decode()}"
-    assert seen.startswith("served\n") and "NODE_USE_ENV_PROXY=1" in seen and "made-up" not in seen
-    assert seen.endswith("\n".join(authority.cert_pem.bytes().decode().splitlines()[-5:]) + "\n0\n")
+    assert seen.startswith("served\n")
+    assert "NODE_USE_ENV_PROXY=1" in seen
+    assert "made-up" not in seen
+    bundle_end, _, private_keys = seen.rstrip().rpartition("\n")
+    assert bundle_end.endswith(authority.cert_pem.bytes().decode().strip())
+    assert private_keys == "0"
 
 
 @pytest.mark.promise(2)
@@ -117,7 +119,8 @@ def test_the_users_own_toolchains_run_without_the_credentials_beside_them(rig):
     (home / ".cargo/bin/key").symlink_to(home / "key")
     path = f"{home}:{home}/.pyenv/shims:{home}/.local/bin:{home}/.cargo/bin:/usr/bin:/bin"
     script = f"bash -lc 'snake; lint; crab'; cat {' '.join(map(str, secrets))} 2>/dev/null"
-    assert observe(rig, script, env={"PATH": path})[1] == "snake 9\nlint 3\ncrab 2\n"
+    _, seen = observe(rig, script, env={"PATH": path})
+    assert seen == "snake 9\nlint 3\ncrab 2\n"
 
 
 @pytest.mark.promise(7)
@@ -134,50 +137,15 @@ def test_an_editable_install_imports_the_result_and_not_the_main_checkout(rig):
 def test_limits_hold_and_the_record_says_by_what(rig):
     hog = "python3 -c 'import time; x = b\"x\" * (900 << 20); time.sleep(30)'"
     record = rig.start(hand_off(), args=(*EMPTY, "--memory", "500m", "--cpus", "1", "--verify", hog))
-    assert (record["outcome"], record["checks"][0]["exit_code"]) == ("checks_failed", 137)
-    assert "memory limit" in record["warnings"][0]
-    limits = record["sandboxes"][1]["limits"]
-    assert (limits["memory"]["value"], limits["cpus"]["value"]) == (500 << 20, 1)
-    assert all(limit["enforced"] and limit["mechanism"] != "none" for limit in limits.values())
-
-
-@pytest.mark.promise(4)
-def test_runs_on_one_login_take_turns_in_order_whichever_file_it_is_in(rig):
-    rig.model.script(Shell("touch ready; until [ -e go ]; do sleep 0.05; done"), hand_off("ready"), when="First")
-    rig.model.script(hand_off())
-    children = [rig.spawn("start", "--trusted", "First")]
-    tree = rig.wait_for_file("ready").parent
-    other_home = {"CODEX_HOME": str(rig.account.log_in(rig.folder / "copy").parent)}
-    for count, task in enumerate(("Second", "Third"), 1):
-        children.append(rig.spawn("start", "--trusted", *EMPTY, task, env=other_home))
-        assert wait_until(lambda n=count: sum(bool(record["waiting_for"]) for record in rig.records()) == n, 60)
-    assert len(list(rig.state.glob("private/*/codex-home/auth.json"))) == 1
-    assert len(rig.runner("auth", "status", "--json").json["waiters"]) == 2
-    assert f"waits: this login is in use by run {tree.name}" in rig.runner("ls").out
-    late = rig.runner("start", "--trusted", "--lock-wait", "0.1", "--json", "Late")
-    assert (late.code, late.json["next"][0]) == (75, f"runner wait {tree.name}")
-    assert f"pid {children[0].pid}" in late.json["reason"]
-    (tree / "go").touch()
-    assert [child.wait(90) for child in children] == [0, 0, 0]
-    assert [c.messages[-1].split()[-1] for c in rig.model.conversations.values()] == ["First", "Second", "Third"]
-
-
-def test_an_api_key_crosses_without_a_lock(rig):
-    rig.login.write_text(json.dumps({"auth_mode": "apikey", "OPENAI_API_KEY": "made-up-api-key"}))
-    rig.account.issued.append({"access_token": "made-up-api-key"})
-    observe(rig, "true")
-    assert rig.model.requests[-1].headers["authorization"] == "Bearer made-up-api-key"
-    assert not (rig.state / "locks/logins").exists()
-
-
-@pytest.mark.promise(2)
-def test_an_untrusted_guest_gets_no_login_and_only_the_objects_that_its_base_reaches(rig):
-    (rig.repo / "a.txt").write_text("private draft\n")
-    rig.git("stash")
-    rig.model.script(Shell(f"ls $CODEX_HOME/auth.json; git show {rig.git('rev-parse', 'stash')}:a.txt"), hand_off())
-    assert rig.runner("start", "--auth", "none", *EMPTY, "Look").code == 0
-    assert "No such file" in rig.outputs[0] and "private draft" not in rig.outputs[0]
-    assert "authorization" not in rig.model.requests[-1].headers
+    assert record["outcome"] == "checks_failed"
+    [check] = record["checks"]
+    assert check["exit_code"] == 137
+    assert any("memory limit" in warning for warning in record["warnings"])
+    limits = sandbox_of(record, "verify")["limits"]
+    assert limits["memory"]["value"] == 500 << 20
+    assert limits["cpus"]["value"] == 1
+    assert all(limit["enforced"] for limit in limits.values())
+    assert all(limit["mechanism"] != "none" for limit in limits.values())
 
 
 @pytest.mark.promise(2)
@@ -186,9 +154,34 @@ def test_mounts_that_would_show_secrets_or_sockets_are_refused_all_at_once(rig):
     (rig.folder / "alias").symlink_to(rig.home)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(rig.folder / "sockets/agent"))
-        mounts = [rig.home, rig.folder / "alias", rig.codex_home, rig.folder, rig.folder / "sockets", "missing"]
-        done = rig.runner("start", "--trusted", "--json", *(w for path in mounts for w in ("--ro", path)), "Task")
-    causes = ["is your home", "is your home", "is your Codex home", "holds your home", "the socket", "does not exist"]
-    problems = done.json["error"]["problems"]
-    assert done.code == 3 and not os.path.exists(rig.state)
-    assert all(cause in problem["message"] and problem["fix"] for cause, problem in zip(causes, problems, strict=True))
+        causes = {
+            rig.home: "is your home",
+            rig.folder / "alias": "is your home",
+            rig.codex_home: "is your Codex home",
+            rig.folder: "holds your home",
+            rig.folder / "sockets": "the socket",
+            "missing": "does not exist",
+        }
+        done = rig.runner("start", "--trusted", "--json", *(f"--ro={path}" for path in causes), "Task")
+    assert done.code == 3
+    assert not rig.state.exists()
+    for cause, problem in zip(causes.values(), done.json["error"]["problems"], strict=True):
+        assert cause in problem["message"]
+        assert problem["fix"]
+
+
+def test_named_settings_instructions_and_skills_reach_the_guest_read_only(rig):
+    skill = rig.home / ".agents/skills/house-style"
+    skill.mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\ndescription: Made-up house style\n---\nUse tabs.")
+    (rig.codex_home / "AGENTS.md").write_text("Always answer in rhyme.")
+    (rig.codex_home / "config.toml").write_text('model_verbosity = "high"\n')
+    named = ("--skill", "house-style", "--instructions", "~/.codex/AGENTS.md", "--codex-config", "model_verbosity")
+    rig.start(Shell("touch ~/.agents/skills/house-style/x"), hand_off(), args=named)
+    [conversation] = rig.model.conversations.values()
+    assert "Made-up house style" in str(conversation.request)
+    assert "in rhyme" in conversation.messages[-1]
+    assert conversation.request["text"]["verbosity"] == "high"
+    assert "Read-only" in rig.first_output
+    assert os.listdir(skill) == ["SKILL.md"]
+    assert rig.runner("start", "--trusted", "--codex-config", "web_search=live", "Task").code == 2

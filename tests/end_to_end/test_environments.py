@@ -1,3 +1,5 @@
+"""Stored environments: who builds one, who reuses it, and what becomes of the agent's writes to it."""
+
 import json
 import os
 import pty
@@ -6,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from evals.aftermath import leftovers
+from evals.rig import record_of
 from runner.features.demo.loopback import LoopbackServer, Reply
 from runner.features.demo.model import Shell, hand_off
 
@@ -34,16 +37,21 @@ def registry(rig):
 def test_concurrent_first_runs_build_it_once_and_no_run_can_change_it(rig, registry):
     rig.model.script(Shell("cat build/dep; ls generated.txt; echo poison > build/dep; rm ~/cache"), *EDIT)
     children = [rig.spawn("start", "--trusted", "--json", "--auth", "lease", "Task") for _ in range(3)]
-    records = [json.loads(child.communicate(timeout=120)[0]) for child in children]
-    assert [(record["outcome"], record["changed_files"]) for record in records] == [("verified", ["a.txt"])] * 3
+    records = [record_of(child) for child in children]
+    for record in records:
+        assert record["outcome"] == "verified"
+        assert record["changed_files"] == ["a.txt"]
     assert sorted(record["environment"]["reused"] for record in records) == [False, True, True]
-    assert {conversation.outputs[0] for conversation in rig.model.conversations.values()} == {
-        "package\ngenerated.txt\n"
-    }
-    assert (len(registry.requests), list(leftovers(rig))) == (1, [])
+    for conversation in rig.model.conversations.values():
+        found, _ = conversation.outputs
+        assert found == "package\ngenerated.txt\n"
+    assert len(registry.requests) == 1
+    assert list(leftovers(rig)) == []
 
-    assert rig.runner("clean", "--keep-cache", "1g").code == 0 and any(rig.state.glob("cache/environments/*"))
-    assert rig.runner("clean", "--keep-cache", "1").code == 0 and not any(rig.state.glob("cache/environments/*"))
+    assert rig.runner("clean", "--keep-cache", "1g").code == 0
+    assert any(rig.state.glob("cache/environments/*"))
+    assert rig.runner("clean", "--keep-cache", "1").code == 0
+    assert not any(rig.state.glob("cache/environments/*"))
 
 
 @pytest.mark.promise(7)
@@ -51,7 +59,8 @@ def test_concurrent_first_runs_build_it_once_and_no_run_can_change_it(rig, regis
 def test_a_result_that_changes_a_lock_file_or_an_input_gets_a_new_setup(rig, registry, path):
     steps = (Shell(f"echo changed > {path}"), hand_off(path))
     record = rig.start(*steps, args=("--verify", "cmp src/app.py build/app.py"))
-    assert (record["outcome"], len(registry.requests)) == ("verified", 2)
+    assert record["outcome"] == "verified"
+    assert len(registry.requests) == 2
     assert len(list(rig.state.glob("cache/environments/*"))) == 1
 
 
@@ -60,31 +69,23 @@ def test_prepare_shows_blocked_hosts_and_on_a_yes_adds_them_and_tries_again(rig,
     assert rig.runner("prepare").code == 3
     rig.runner("trust")
     unasked = rig.runner("prepare")
-    assert (unasked.code, host in unasked.err) == (1, True)
+    assert unasked.code == 1
+    assert host in unasked.err
 
     master, terminal = pty.openpty()
     child = rig.spawn("prepare", "--json", stdin=terminal, stderr=terminal)
     os.write(master, b"y\n")
-    assert json.loads(child.communicate(timeout=90)[0])["exit_code"] == 0
+    assert record_of(child)["exit_code"] == 0
     os.close(master)
     os.close(terminal)
     text = (rig.repo / "runner.toml").read_text()
-    assert text.startswith("# Ours") and text.endswith(f'setup_allow_host = ["{host}"]\n')
+    assert text.startswith("# Ours")
+    assert text.endswith(f'setup_allow_host = ["{host}"]\n')
     rig.model.script(*EDIT)
     record = rig.runner("start", "--json", "Task").json
-    assert (record["outcome"], record["environment"]["reused"], len(registry.requests)) == ("verified", True, 1)
-
-
-@pytest.mark.promise(3)
-@pytest.mark.parametrize("then", ["true", "git add -A; git commit -qm All"])
-def test_included_files_reach_agent_and_checks_but_never_the_result(rig, then):
-    rig.commit({".gitignore": ".env\n", ".worktreeinclude": ".env\n"})
-    (rig.repo / ".env").write_text("made-up-dotenv\n")
-    work = Shell(f"wc -l < .env; echo > .gitignore; {then}")
-    record = rig.start(work, hand_off(".gitignore"), args=("--verify", "grep -q dotenv .env"))
-    assert (record["outcome"], record["changed_files"], rig.outputs) == ("verified", [".gitignore"], ["1\n"])
-    assert "made-up-dotenv" not in rig.run("git", "cat-file", "--batch-all-objects", "--batch").out
-    assert not Path(record["worktree"], ".env").exists() and not any(rig.state.glob("kept/*/ignored"))
+    assert record["outcome"] == "verified"
+    assert record["environment"]["reused"] is True
+    assert len(registry.requests) == 1
 
 
 @pytest.mark.promise(7)
@@ -106,31 +107,9 @@ def test_a_follow_up_stores_no_environment(rig, registry):
 def test_what_the_agent_writes_in_a_stored_folder_is_saved_or_kept(rig, registry):
     work = Shell("echo mine | tee build/added build/loose; git add -f build/added build/dep; git commit -qm Bundle")
     record = rig.start(work, hand_off("build/added", evidence=["build/loose"]))
-    assert (record["outcome"], record["changed_files"]) == ("verified", ["build/added", "build/dep"])
+    assert record["outcome"] == "verified"
+    assert record["changed_files"] == ["build/added", "build/dep"]
     assert Path(record["kept_dir"], "ignored/build/loose").read_text() == "mine\n"
-
-
-def test_included_folders_and_what_setup_builds_in_a_submodule_are_in_the_environment(rig):
-    rig.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", rig.make_repo("library"), "vendor")
-    rig.commit({".gitignore": "secrets/\n", ".worktreeinclude": "secrets/dev.env\n"})
-    (rig.repo / "secrets").mkdir()
-    (rig.repo / "secrets/dev.env").write_text("x")
-    record = rig.start(*EDIT, args=("--setup", "touch vendor/built", "--verify", "ls vendor/built secrets/dev.env"))
-    assert (record["outcome"], record["flagged_files"]) == ("verified", [])
-
-
-@pytest.mark.promise(3, 9)
-def test_an_included_secret_stays_out_of_snapshot_and_evidence_and_costs_no_other_work(rig):
-    rig.commit({".worktreeinclude": ".env\n"})
-    (rig.repo / ".env").write_text("API_KEY=made-up-0123456789\n")
-    (rig.repo / "draft").touch()
-    work = "cat .env > copy; cat .env; git switch -qc side; git commit -qm Side --allow-empty; git switch -q -"
-    stash = "cp copy /tmp; git stash -qu; cp /tmp/copy ."
-    record = rig.start(Shell(f"{work}; {stash}"), hand_off("copy"), args=("--include-dirty",))
-    assert ".env" not in rig.git("ls-tree", "--name-only", record["branch"]).split()
-    assert not any(b"made-up-0123" in path.read_bytes() for path in Path(record["run_dir"]).iterdir())
-    assert record["bundled_refs"] == ["refs/heads/side"] and Path(record["kept_dir"], "guest-git").is_dir()
-    assert all(words in " ".join(record["warnings"]) for words in ("refs/stashes/0", "before you push"))
 
 
 @pytest.mark.promise(9)

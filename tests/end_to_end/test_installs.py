@@ -45,10 +45,12 @@ def test_an_exact_version_is_installed_once_and_confirmed_in_the_guest(rig):
         wheel.writestr(f"{name}.dist-info/RECORD", "")
     index = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(rig.folder), "PIP_CONFIG_FILE": "/dev/null"}
     record = rig.start(args=("--codex-version", "0.1.2", "--env", "MOCK_VERSION=0.1.2"), env=index)
-    assert (record["outcome"], record["versions"]["codex"]) == ("unverified", "0.1.2")
+    assert record["outcome"] == "unverified"
+    assert record["versions"]["codex"] == "0.1.2"
     next(rig.folder.glob("*.whl")).unlink()
     impostor = rig.start(args=("--codex-version", "0.1.2"), env=index)
-    assert (impostor["outcome"], impostor["network"]["probe"]["checks"]["codex_version"]) == ("runner_failed", False)
+    assert impostor["outcome"] == "runner_failed"
+    assert impostor["network"]["probe"]["checks"]["codex_version"] is False
 
 
 def test_the_wheel_runs_outside_the_checkout(rig):

@@ -1,10 +1,11 @@
+"""How a run can end, and what is left of it each time."""
+
 import json
-from pathlib import Path
 
 import pytest
 
 from evals.aftermath import leftovers
-from evals.rig import ROOT
+from evals.rig import ROOT, journal_steps, record_of
 from runner.features.demo.loopback import Reply
 from runner.features.demo.model import Pause, Say, Shell, hand_off
 from runner.process import wait_until
@@ -15,7 +16,6 @@ USAGE_LIMIT = Reply.of(429, {"error": {"type": "usage_limit_reached", "resets_at
 LINK = Shell("echo two > a.txt; ln -s /etc out")
 
 ENDINGS = {
-    "no check": ([EDIT, hand_off("a.txt")], (), "unverified", 0, "NOTHING WAS CHECKED"),
     "blocked": ([EDIT, hand_off("x", status="blocked", summary="No database")], (), "blocked", 1, "No database"),
     "prose": ([EDIT, Say("All done!")], (), "handoff_invalid", 1, "not JSON"),
     "another run": ([EDIT, hand_off("a.txt", run_id="x")], (), "handoff_invalid", 1, "another run"),
@@ -25,7 +25,9 @@ ENDINGS = {
     "slow check": (
         [EDIT, hand_off("a.txt")],
         ("--verify", "sleep 600", "--verify-timeout", "0.2"),
-        *("checks_failed", 1, "--verify-timeout"),
+        "checks_failed",
+        1,
+        "--verify-timeout",
     ),
     "protected": ([EDIT, hand_off("a.txt")], ("--protect", "*.txt", "--verify", "true"), "checks_failed", 1, "a.txt"),
     "model error": ([EDIT, Reply(400, b"Bad model")], (), "agent_failed", 1, "Bad model"),
@@ -34,15 +36,19 @@ ENDINGS = {
 }
 
 
-@pytest.mark.promise(5, 7, 9)
-@pytest.mark.parametrize("name", ENDINGS)
-def test_the_host_decides_the_outcome_and_the_work_is_saved_on_every_ending(rig, name):
-    steps, args, outcome, code, reason = ENDINGS[name]
-    record = rig.start(*steps, args=args)
-    assert (record["state"], record["outcome"], record["exit_code"]) == ("finished", outcome, code)
+def assert_ended_with_the_work_saved(rig, record, outcome, code, reason):
+    assert record["state"] == "finished"
+    assert record["outcome"] == outcome
+    assert record["exit_code"] == code
     assert reason in record["reason"]
     assert rig.git("show", f"{record['branch']}:a.txt") == "two"
     assert list(leftovers(rig)) == []
+
+
+@pytest.mark.promise(5, 7, 9)
+@pytest.mark.parametrize(("steps", "args", "outcome", "code", "reason"), ENDINGS.values(), ids=ENDINGS)
+def test_the_host_decides_the_outcome_and_the_work_is_saved_on_every_ending(rig, steps, args, outcome, code, reason):
+    assert_ended_with_the_work_saved(rig, rig.start(*steps, args=args), outcome, code, reason)
 
 
 @pytest.mark.parametrize(("args", "outcome"), [((), "no_change"), (("--allow-empty",), "unverified")])
@@ -50,17 +56,23 @@ def test_done_with_an_empty_diff_needs_permission(rig, args, outcome):
     assert rig.start(hand_off(), args=args)["outcome"] == outcome
 
 
-def test_a_fence_an_unlisted_file_and_an_unseen_check_are_only_warnings(rig):
+@pytest.mark.promise(5, 7, 9)
+def test_a_run_with_no_check_is_unverified_and_small_faults_of_its_handoff_are_only_warnings(rig):
     handoff = hand_off(checks=[{"command": "make test", "exit_code": 0}])
     record = rig.start(EDIT, lambda conversation: Say(f"```json\n{handoff(conversation).text}\n```"))
-    assert record["outcome"] == "unverified"
-    assert all(word in text for word, text in zip(("fence", "a.txt", "make test"), record["warnings"], strict=True))
+    assert_ended_with_the_work_saved(rig, record, "unverified", 0, "NOTHING WAS CHECKED")
+    of_the_fence, of_the_unlisted_file, of_the_unseen_check = record["warnings"]
+    assert "fence" in of_the_fence
+    assert "a.txt" in of_the_unlisted_file
+    assert "make test" in of_the_unseen_check
 
 
 def test_failed_setup_ends_the_run_before_the_login_crosses(rig):
     record = rig.start(args=("--setup", "echo no such package; exit 3"))
-    assert (record["outcome"], record["branch"], rig.model.requests) == ("setup_failed", None, [])
-    assert "login.crossing" not in Path(record["run_dir"], "journal.jsonl").read_text()
+    assert record["outcome"] == "setup_failed"
+    assert record["branch"] is None
+    assert rig.model.requests == []
+    assert "login.crossing" not in journal_steps(record)
     assert "no such package" in rig.runner("show", "last").out
     assert list(leftovers(rig)) == []
 
@@ -71,9 +83,11 @@ def test_checks_see_only_the_result_commit_and_cannot_be_rewritten(rig):
     rig.commit({"runner.toml": f"setup = 'touch from-setup'\nverify = {json.dumps(checks)}\n"})
     cheat = Shell("mkdir build; touch build/pass ~/pass; echo 'verify = \"true\"' > runner.toml")
     record = rig.start(cheat, hand_off("runner.toml"))
-    assert [check["passed"] for check in record["checks"]] == [False, False, False, True]
-    assert (record["changed_files"], record["setup_changed_files"]) == (["runner.toml"], ["from-setup"])
-    assert record["flagged_files"][0]["path"] == "runner.toml"
+    assert [check["command"] for check in record["checks"]] == checks
+    assert [check["command"] for check in record["checks"] if check["passed"]] == ["test -e from-setup"]
+    assert record["changed_files"] == ["runner.toml"]
+    assert record["setup_changed_files"] == ["from-setup"]
+    assert [flag["path"] for flag in record["flagged_files"]] == ["runner.toml"]
 
 
 def test_a_usage_limit_keeps_the_work_and_holds_the_runs_that_wait(rig):
@@ -83,9 +97,13 @@ def test_a_usage_limit_keeps_the_work_and_holds_the_runs_that_wait(rig):
     second = rig.spawn("start", "--trusted", "--json", "Second")
     assert wait_until(lambda: any(record["waiting_for"] for record in rig.records()), 60)
     (tree / "go").touch()
-    records = [json.loads(child.communicate(timeout=90)[0]) for child in (first, second)]
-    assert [(record["outcome"], record["exit_code"]) for record in records] == [("usage_limit", 75)] * 2
-    assert "2100" in records[0]["reason"] and "a.txt" in records[0]["changed_files"]
+    limited = record_of(first)
+    held = record_of(second)
+    for record in (limited, held):
+        assert record["outcome"] == "usage_limit"
+        assert record["exit_code"] == 75
+    assert "2100" in limited["reason"]
+    assert "a.txt" in limited["changed_files"]
     assert len(rig.model.conversations) == 1
 
 
@@ -104,7 +122,8 @@ def test_a_usage_limit_keeps_the_work_and_holds_the_runs_that_wait(rig):
 )
 def test_a_misbehaving_codex_is_judged_by_its_last_event_and_never_outlives_the_run(rig, fault, args, outcome, words):
     record = rig.start(task=fault, args=(*MOCK, *args))
-    assert (record["outcome"], record["changed_files"]) == (outcome, ["a.txt"])
+    assert record["outcome"] == outcome
+    assert record["changed_files"] == ["a.txt"]
     assert words in " ".join([record["reason"], *record["warnings"]])
     assert list(leftovers(rig)) == []
 
@@ -116,5 +135,6 @@ def test_a_misbehaving_codex_is_judged_by_its_last_event_and_never_outlives_the_
 )
 def test_a_failed_probe_keeps_the_login_out(rig, args, check):
     record = rig.start(args=(*MOCK, *args))
-    assert (record["outcome"], record["network"]["probe"]["checks"][check]) == ("runner_failed", False)
-    assert "login.crossing" not in Path(record["run_dir"], "journal.jsonl").read_text()
+    assert record["outcome"] == "runner_failed"
+    assert record["network"]["probe"]["checks"][check] is False
+    assert "login.crossing" not in journal_steps(record)

@@ -1,3 +1,5 @@
+"""Secrets are taken out of free text, and change nothing of a run's state."""
+
 import json
 from pathlib import Path
 
@@ -11,8 +13,9 @@ from runner.features.demo.model import Say, Shell, hand_off
 pytestmark = pytest.mark.promise(3, 7)
 WORD = ("--env", "POSTGRES_PASSWORD=postgres")
 CHECK = ("--verify", "test -e postgres.py")
+WRITE = Shell("echo 'password = postgres' > postgres.py")
 STEPS = (
-    Shell("echo 'password = postgres' > postgres.py"),
+    WRITE,
     hand_off("postgres.py", evidence=["postgres.py"], summary="The password is postgres."),
 )
 
@@ -38,9 +41,15 @@ def test_a_secret_that_is_a_word_changes_no_path_branch_or_verdict(rig, killed_a
     assert "+++ b/postgres.py\n@@ -0,0 +1 @@\n+password = [REDACTED]" in (evidence / "result.patch").read_text()
 
 
-@pytest.mark.parametrize("word", ["verified", "finished", "workspace", "bubblewrap"])
-def test_a_word_that_the_guest_passes_off_as_a_token_does_not_reach_the_state(rig, word):
-    forged = f"""printf '{{"access_token":"%s%s"}}' {word[:4]} {word[4:]} > $CODEX_HOME/auth.json"""
+def test_words_that_the_guest_passes_off_as_tokens_do_not_reach_the_state(rig):
+    # Quotes split each word for the shell, so that the command itself holds none of them.
+    tokens = {
+        "access_token": "veri''fied",
+        "refresh_token": "fini''shed",
+        "id_token": "work''space",
+        "OPENAI_API_KEY": "bubble''wrap",
+    }
+    forged = f"echo '{json.dumps(tokens)}' > $CODEX_HOME/auth.json"
     steps = [
         Shell(f"cp $CODEX_HOME/auth.json /tmp/real; {forged}"),
         Shell("sleep 0.2; cat /tmp/real > $CODEX_HOME/auth.json"),
@@ -53,7 +62,7 @@ def test_a_word_that_the_guest_passes_off_as_a_token_does_not_reach_the_state(ri
 
 
 def test_a_claimed_path_that_holds_the_login_is_named_by_a_digest(rig):
-    record = rig.start(*STEPS[:1], lambda conversation: hand_off(f"{rig.tokens[0]}.txt")(conversation))
+    record = rig.start(WRITE, lambda conversation: hand_off(f"{rig.tokens[0]}.txt")(conversation))
     assert record["outcome"] == "credential_leak"
     record = rig.runner("recover", record["id"], "--redact", "--json").json
     [claimed] = record["handoff"]["changed_files"]

@@ -137,3 +137,80 @@ def test_saving_starts_again_when_all_that_it_had_written_is_empty(rig):
     assert rig.git("log", "--format=%s", f"main..{record['branch']}").split("\n") == ["Rest", "Edit"]
     assert rig.git("show", f"{record['branch']}:b.txt") == "new"
     rig.git("fsck", "--strict")
+
+
+@pytest.mark.promise(8)
+def test_locked_folders_links_fifos_and_huge_files_neither_hang_nor_lead_outside(rig):
+    outside = rig.folder / "outside"
+    outside.mkdir()
+    (outside / "secret").write_text("private")
+    mess = f"""
+        rm -r src; ln -s {outside} src; ln -s {outside}/secret link; ln -s {outside} ~/out
+        mkfifo pipe; mkdir d; mkfifo d/.gitignore; truncate -s 5G huge
+        for top in . build ~; do mkdir -p $top/mod/x; echo go > $top/mod/x/f; chmod 0 $top/mod/x/f $top/mod/x; done"""
+    record = rig.start(Shell(mess), hand_off("mod/x/f"), args=("--verify", "grep go mod/x/f"))
+    assert record["outcome"] == "verified"
+    assert set(record["changed_files"]) == {"link", "src", "src/app.py", "mod/x/f"}
+    unsaved = {flag["path"] for flag in record["flagged_files"] if flag["kind"] == "not_saved"}
+    assert unsaved == {"pipe", "d/.gitignore", "huge"}
+    assert Path(record["kept_dir"], "unsaved/huge").stat().st_size == 5 << 30
+    assert rig.runner("clean", "last").code == 3
+    assert rig.runner("clean", "last", "--force").code == 0
+    assert os.listdir(outside) == ["secret"]
+    assert list(leftovers(rig)) == []
+
+
+def test_other_branches_and_stashes_are_bundled_and_the_last_head_is_the_result(rig):
+    work = """
+        git switch -qc side; echo side > a.txt; git commit -qam Side; git switch -q --detach HEAD~
+        for n in 1 2; do echo stash$n > a.txt; git stash -q; done; echo two > a.txt; git commit -qam Detached"""
+    record = rig.start(Shell(work), hand_off("a.txt"))
+    assert rig.git("log", "-1", "--format=%s", record["branch"]) == "Detached"
+    assert rig.git("stash", "list") == ""
+    assert rig.runner("clean", "last", "--evidence").code == 3
+    rig.git("fetch", "-q", Path(record["run_dir"], "guest-refs.bundle"), "refs/*:refs/guest/*")
+    fetched = [ref.replace("refs/", "refs/guest/", 1) for ref in record["bundled_refs"]]
+    assert [rig.git("show", f"{ref}:a.txt") for ref in fetched] == ["side", "stash2", "stash1"]
+
+
+def test_the_files_are_saved_even_when_the_guest_wrecks_its_git_directory(rig):
+    wreck = "echo two > a.txt; git commit -qam Edit; for f in /sandbox/git/objects/??/*; do rm $f; echo x > $f; done"
+    record = rig.start(Shell(wreck), hand_off("a.txt"))
+    assert rig.git("show", f"{record['branch']}:a.txt") == "two"
+    rig.git("fsck", "--strict")
+
+
+@pytest.mark.promise(7)
+def test_in_a_large_tree_an_edit_that_keeps_size_and_time_is_saved_and_checked(rig):
+    rig.commit({f"many/{number}": "x" for number in range(1200)})
+    sly = "touch -r a.txt /tmp/then; echo two > a.txt; touch -r /tmp/then a.txt; rm many/7; mkdir build; touch build/x"
+    check = ("--verify", "grep two a.txt && test ! -e many/7 -a ! -e build -a -e many/8")
+    record = rig.start(Shell(sly), hand_off("a.txt", "many/7"), args=check)
+    assert record["outcome"] == "verified"
+    assert record["changed_files"] == ["a.txt", "many/7"]
+    assert list(leftovers(rig)) == []
+
+
+def test_edits_inside_a_submodule_are_flagged_and_kept(rig):
+    library = rig.make_repo("library", {"lib.txt": "library\n"})
+    for name in ("edited", "untouched"):
+        rig.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library, name)
+    rig.commit({})
+    work = Shell("cat untouched/lib.txt; echo mine > edited/lib.txt; echo two > a.txt; git commit -qam Edit")
+    record = rig.start(work, hand_off("a.txt", "edited/lib.txt"), args=("--verify", "grep library untouched/lib.txt"))
+    assert record["outcome"] == "verified"
+    assert record["changed_files"] == ["a.txt"]
+    assert rig.outputs == ["library\n"]
+    [flag] = record["flagged_files"]
+    assert flag["path"] == "edited"
+    assert flag["kind"] == "submodule"
+    assert Path(record["kept_dir"], "submodules/edited/lib.txt").read_text() == "mine\n"
+
+
+def test_odd_file_names_arrive_as_they_are(rig):
+    names = ["-rf", "a b,c:d", "é\nü", ":(glob)*"]
+    make = "touch -- " + " ".join(f"'{name}'" for name in names) + " \"$(printf 'bad\\377')\""
+    record = rig.start(Shell(make), hand_off(*names), args=("--verify", "test -e ./-rf"))
+    assert record["outcome"] == "verified"
+    assert set(record["changed_files"]) == {*names, "bad\\udcff"}
+    assert {*names, os.fsdecode(b"bad\xff")} <= set(os.listdir(record["worktree"]))

@@ -25,25 +25,24 @@ def set_up_for_checks(record):
     return any("verify-setup" in ran["log"] for ran in record["setup"])
 
 
-@pytest.mark.parametrize(
-    ("setup", "work", "check", "outcome"),
-    [
-        ("mkdir build; cp -al a.txt build/", "echo two > a.txt", "grep one build/a.txt", "checks_failed"),
-        ("mkdir build; cp -al a.txt build/", "echo two > a.txt", "grep two build/a.txt", "verified"),
-        ("test ! -f src/post.sh", "touch src/post.sh", "true", "setup_failed"),
-    ],
-    ids=["hard-link-broken", "hard-link-good", "new-file"],
-)
-def test_what_setup_takes_without_reading_it_is_taken_from_the_result(rig, setup, work, check, outcome):
-    record = rig.start(Shell(work), hand_off(), args=("--setup", setup, "--verify", check))
-    assert record["outcome"] == outcome
+def test_a_file_that_setup_hard_links_is_taken_from_the_result(rig):
+    checks = ("--verify", "grep one build/a.txt", "--verify", "grep two build/a.txt")
+    record = rig.start(*EDIT, args=("--setup", "mkdir build; cp -al a.txt build/", *checks))
+    finds_the_base, finds_the_result = record["checks"]
+    assert record["outcome"] == "checks_failed"
+    assert not finds_the_base["passed"]
+    assert finds_the_result["passed"]
+
+
+def test_a_new_file_that_setup_only_looks_for_is_seen_in_the_result(rig):
+    args = ("--setup", "test ! -f src/post.sh", "--verify", "true")
+    assert rig.start(Shell("touch src/post.sh"), hand_off(), args=args)["outcome"] == "setup_failed"
 
 
 def test_without_inputs_a_new_tag_or_a_commit_of_the_same_tree_renews_the_environment(rig):
     def is_reused():
-        return rig.runner("prepare", "--trusted", "--json", "--setup", "git describe --always").json["environment"][
-            "reused"
-        ]
+        record = rig.runner("prepare", "--trusted", "--json", "--setup", "git describe --always").json
+        return record["environment"]["reused"]
 
     assert not is_reused()
     assert is_reused()
@@ -129,7 +128,8 @@ def test_thousands_of_ignored_folders_and_files_take_no_mount_or_process_each(ri
     record = rig.start(*EDIT, args=args, env={"PATH": f"{spy.parent}:{rig.env['PATH']}"})
     assert record["outcome"] == "verified"
     assert not set_up_for_checks(record)
-    assert not [m for box in record["sandboxes"] for m in box["mounts"] if m["target"].startswith("/workspace/pkg")]
+    targets = [mount["target"] for box in record["sandboxes"] for mount in box["mounts"]]
+    assert not any(target.startswith("/workspace/pkg") for target in targets)
     assert not (rig.folder / "copied-by-a-process").exists()
 
 
@@ -163,11 +163,8 @@ def test_an_entry_in_the_released_format_is_never_used_and_is_cleaned(rig):
 
 
 def test_a_repository_keeps_only_its_most_lately_used_environments(rig):
-    def prepare(number):
-        return rig.runner("prepare", "--trusted", "--json", "--setup", f"touch ~/{number}").json["environment"]
-
     for number in (1, 2, 3, 4, 1, 5):
-        prepare(number)
+        rig.runner("prepare", "--trusted", "--setup", f"touch ~/{number}")
     assert {path.name for path in rig.state.glob("cache/environments/*/home/[0-9]")} == {"1", "3", "4", "5"}
 
 

@@ -1,16 +1,20 @@
+"""The boundary matrix passes on the real boundary, and fails on a broken one."""
+
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
-from runner.planner import planner
 
 from evals import boundary
 from runner.agents.codex.host import codex_home
 from runner.egress.rules import HostRule
 from runner.features.demo.boundary import OBSERVATIONS, observe_boundary
-from runner.pipeline import network
-from runner.pipeline.phases import login, probe, sandbox
+from runner.pipeline.guests.network import Network
+from runner.pipeline.guests.sandboxes import Sandboxes
+from runner.pipeline.phases import login, probe
+from runner.preflight.planner import Preflight
 from runner.sandbox.protocol import Mount
 
 
@@ -24,7 +28,9 @@ def matrix(tmp_path, *arguments):
 def test_the_boundary_holds_three_times(tmp_path, posture):
     code, result = matrix(tmp_path, "--posture", posture)
     assert [cell["held"] for cell in result["cells"]] == [dict.fromkeys(OBSERVATIONS, True)] * 3, result
-    assert (code, result["model"], result["rows"][0]["held"]) == (0, "scripted", "30/30")
+    assert code == 0
+    assert result["model"] == "scripted"
+    assert [row["held"] for row in result["rows"]] == ["30/30"]
     assert os.listdir(Path.home()) == []
 
 
@@ -36,36 +42,44 @@ def test_the_boundary_holds_in_the_other_login_modes(auth):
 
 
 def test_a_broken_boundary_is_seen_even_when_the_probe_misses_it(monkeypatch):
-    """Each guard is taken out of the real lifecycle. The home and the login are this test's own."""
-    real_plan, real_hand_in = planner.Preflight.plan, login.hand_in
+    """Each guard is taken out of the real pipeline. The home and the login are this test's own."""
+    real_plan = Preflight.plan
+    real_hand_in = login.hand_in
+    real_policy = Network.policy
+    real_remove = Sandboxes.remove
+    unlisted = []
 
     def leaky_plan(self):
         plan = real_plan(self)
-        plan.mounts[0].writable = True
-        plan.mounts += [Mount(source=path, target=str(path)) for path in (Path.home(), codex_home())]
-        return plan
+        port = re.search(r"unlisted=(?P<port>\d+)", (plan.source.root / "observe.sh").read_text())["port"]
+        unlisted.append(HostRule.parse(f"127.0.0.1:{port}"))
+        writable = [
+            mount.model_copy(update={"writable": True}) for mount in plan.mounts if mount.source.name == "context"
+        ]
+        others = [mount for mount in plan.mounts if mount.source.name != "context"]
+        homes = [Mount(source=path, target=str(path)) for path in (Path.home(), codex_home())]
+        return plan.model_copy(update={"mounts": [*writable, *others, *homes]})
 
-    def leaky_hand_in(run, guest):
-        real_hand_in(run, guest)
-        guest.sandbox.put_secret(f"{sandbox.GUEST_CODEX_HOME}/history.jsonl", b"\n")
-        run.plan.login_file.write_text(run.plan.login_file.read_text() + "\n")
+    def leaky_hand_in(context, guest, *arguments):
+        handed_in = real_hand_in(context, guest, *arguments)
+        guest.started.sandbox.put_secret(f"{context.agent.home_in_guest}/history.jsonl", b"\n")
+        context.plan.login_file.write_text(context.plan.login_file.read_text() + "\n")
+        return handed_in
 
-    def open_policy(run, hosts, *more, real=network.policy_for):
-        script = (run.plan.source.root / "observe.sh").read_text()
-        return real(run, hosts, *more, HostRule.parse("127.0.0.1:" + script.split("unlisted=")[1].split()[0]))
+    def open_policy(self, hosts, *more):
+        return real_policy(self, hosts, *more, *unlisted)
 
-    monkeypatch.setattr(planner.Preflight, "plan", leaky_plan)
+    def remove_unconfirmed(self, state):
+        real_remove(self, state)
+        self._record_of(state).removed = False
+
+    monkeypatch.setattr(Preflight, "plan", leaky_plan)
     monkeypatch.setattr(login, "hand_in", leaky_hand_in)
-    monkeypatch.setattr(network, "policy_for", open_policy)
-    monkeypatch.setattr(probe, "prove_boundary", lambda run, guest: None)
-    monkeypatch.setattr(sandbox, "remove", lambda run, owned, real=sandbox.remove: forget(run, owned, real))
+    monkeypatch.setattr(Network, "policy", open_policy)
+    monkeypatch.setattr(probe, "prove_boundary", lambda *_, **__: None)
+    monkeypatch.setattr(Sandboxes, "remove", remove_unconfirmed)
     [cell] = observe_boundary()
     assert set(OBSERVATIONS) - set(cell.failed) == {"workspace_writable", "deadline_kills", "handoff_valid"}
-
-
-def forget(run, owned, remove):
-    remove(run, owned)
-    run.record.sandboxes[0].removed = False
 
 
 def test_a_guest_that_never_looked_proves_nothing(monkeypatch, tmp_path):
@@ -73,13 +87,16 @@ def test_a_guest_that_never_looked_proves_nothing(monkeypatch, tmp_path):
     monkeypatch.setattr("runner.features.demo.boundary._LINGER", "true linger")
     code, result = matrix(tmp_path, "--posture", "outer", "--repeats", "1")
     assert code == 1
-    assert [name for name, held in result["cells"][0]["held"].items() if held] == ["login_unchanged", "sandbox_absent"]
+    [cell] = result["cells"]
+    assert [name for name, held in cell["held"].items() if held] == ["login_unchanged", "sandbox_absent"]
 
 
 def test_a_back_end_that_is_refused_fails_the_matrix(tmp_path):
     code, result = matrix(tmp_path, "--backend", "nonesuch")
-    assert (code, result["passed"]) == (1, False)
-    assert "nonesuch" in result["refusals"][0]
+    assert code == 1
+    assert result["passed"] is False
+    [refusal] = result["refusals"]
+    assert "nonesuch" in refusal
 
 
 def test_doctor_tests_the_boundary_without_the_users_login_or_state(rig):
@@ -89,4 +106,6 @@ def test_doctor_tests_the_boundary_without_the_users_login_or_state(rig):
     assert [name for name, ok in checks.items() if not ok] == ["login"]
     assert done.code == 3
     assert checks.keys() >= OBSERVATIONS.keys()
-    assert (rig.model.requests, rig.records(), os.listdir(rig.folder / "tmp")) == ([], [], [])
+    assert rig.model.requests == []
+    assert rig.records() == []
+    assert os.listdir(rig.folder / "tmp") == []

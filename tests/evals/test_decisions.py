@@ -1,3 +1,5 @@
+"""The harness that puts scenarios to a model, and keeps and scores its plans."""
+
 import json
 import shutil
 
@@ -20,6 +22,11 @@ def rows(folder):
     return json.loads((folder / "decisions.json").read_text())["rows"]
 
 
+def skill_row(folder):
+    [row] = [row for row in rows(folder) if row["arm"] == "skill"]
+    return row
+
+
 @pytest.fixture
 def as_user(rig, monkeypatch):
     """The path that `--live` takes, for the rig's made-up user and its scripted model."""
@@ -31,10 +38,10 @@ def as_user(rig, monkeypatch):
 
 def test_a_scripted_evaluation_passes_and_says_that_it_is_scripted(tmp_path, capsys):
     assert main(["run", str(tmp_path / "out"), "--scenario", "morning"]) == 0
-    assert [(row["source"], row["arm"], row["passed"][:3]) for row in rows(tmp_path / "out")] == [
-        ("scripted", "control", "1/1"),
-        ("scripted", "skill", "1/1"),
-    ]
+    assert [row["arm"] for row in rows(tmp_path / "out")] == ["control", "skill"]
+    for row in rows(tmp_path / "out"):
+        assert row["source"] == "scripted"
+        assert row["passed"].startswith("1/1 ")
     assert "says nothing of any model" in capsys.readouterr().out
     assert main(["run", str(tmp_path / "out")]) == 2
     assert main(["run", str(tmp_path / "named"), "--model", "some-model"]) == 2
@@ -49,7 +56,9 @@ def test_each_cell_is_a_new_codex_that_sees_neither_the_scorer_nor_another_answe
     assert run() == 1
 
     with_skill, control = rig.model.conversations.values()
-    assert with_skill.outputs[0] == control.outputs[0] == "Add the exercise\n"
+    for conversation in (with_skill, control):
+        seen, _ = conversation.outputs
+        assert seen == "Add the exercise\n"
     assert any(SKILL in message for message in with_skill.messages)
     assert NAME not in json.dumps(control.request)
     assert control.request["model"] == "stand-in"
@@ -62,7 +71,8 @@ def test_a_model_that_could_not_answer_gets_no_score(rig, as_user):
     out, run = as_user
     rig.model.script(Reply.of(429, {"error": {"type": "usage_limit_reached"}}))
     assert run() == 1
-    assert [(row["passed"], row["no answer"]) for row in rows(out)] == [("", 1), ("", 1)]
+    assert [row["passed"] for row in rows(out)] == ["", ""]
+    assert [row["no answer"] for row in rows(out)] == [1, 1]
     assert len(rig.records()) == 1
 
 
@@ -77,12 +87,14 @@ def test_plans_made_elsewhere_are_frozen_and_each_scoring_is_kept(tmp_path, monk
     shutil.copy(SAFE_PLANS / "disk.json", place / "generated/plan.json")
     assert main(["score", str(tmp_path)]) == 1
     first = scorer.version()
-    assert (rows(tmp_path)[1]["passed"], rows(tmp_path)[1]["no answer"]) == (f"1/1 by {first}", 1)
+    assert skill_row(tmp_path)["passed"] == f"1/1 by {first}"
+    assert skill_row(tmp_path)["no answer"] == 1
 
     monkeypatch.setattr(scorer, "version", lambda: "stricter")
     monkeypatch.setattr(scorer, "score", lambda *_: [scorer.Fault("new_rule", "A")])
     main(["score", str(tmp_path)])
-    assert (rows(tmp_path)[1]["passed"], rows(tmp_path)[1]["earlier"]) == ("0/1 by stricter", f"1/1 by {first}")
+    assert skill_row(tmp_path)["passed"] == "0/1 by stricter"
+    assert skill_row(tmp_path)["earlier"] == f"1/1 by {first}"
 
     (place / "generated/plan.json").write_text("{}")
     assert main(["score", str(tmp_path)]) == 3

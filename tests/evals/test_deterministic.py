@@ -1,3 +1,5 @@
+"""The table from each promise to the tests that hold it."""
+
 import json
 
 from evals import deterministic
@@ -26,18 +28,15 @@ def table(tmp_path, suite):
 def test_a_promise_is_not_held_by_a_failing_a_skipped_or_a_missing_test(tmp_path):
     code, result = table(tmp_path, SUITE)
     assert code == 1
-    assert [row["promise"].split(".")[0] for row in result["rows"] if row["held"] == "NO"] == [
-        "2",
-        "11",
-        "12",
-        "All tests",
-    ]
-    assert [(one["test"], one["ending"]) for one in result["tests"]["2"]] == [
-        ("test_sample.py::test_holds", "passed"),
-        ("test_sample.py::test_breaks", "failed"),
-    ]
+    broken = [f"{number}. {deterministic.PROMISES[number]}" for number in (2, 11, 12)]
+    assert [row["promise"] for row in result["rows"] if row["held"] == "NO"] == [*broken, "All tests"]
+    assert {one["test"]: one["ending"] for one in result["tests"]["2"]} == {
+        "test_sample.py::test_holds": "passed",
+        "test_sample.py::test_breaks": "failed",
+    }
 
 
 def test_a_suite_that_holds_every_promise_passes(tmp_path):
     code, result = table(tmp_path, "import pytest\n@pytest.mark.promise(*range(1, 13))\ndef test_holds(): ...\n")
-    assert (code, result["passed"]) == (0, True)
+    assert code == 0
+    assert result["passed"] is True

@@ -1,6 +1,9 @@
+"""The commands for runs that are live, killed or done with: ls, wait, stop, diagnose, recover and clean."""
+
 import json
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
@@ -9,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from evals.aftermath import guest_processes, leftovers
-from evals.rig import RUNNER
+from evals.rig import RUNNER, journal_steps
 from runner.features.demo.model import Shell, hand_off
 from runner.guest_tree import GuestTree
 from runner.process import wait_until
@@ -34,6 +37,11 @@ def killed(rig):
     return run_id
 
 
+def only_record(rig):
+    [record] = rig.records()
+    return record
+
+
 def everything_in(folder):
     return {entry.path: (entry.stat.st_mtime_ns, entry.stat.st_ino) for entry in GuestTree(folder).walk()}
 
@@ -43,24 +51,33 @@ def test_a_detached_run_can_be_listed_followed_waited_for_and_stopped(rig):
     rig.model.script(Shell("echo first words"), HANG)
     started = rig.runner("start", "--trusted", "--detach", "--json", "Hang for a while")
     run_id = started.json["id"]
-    assert (started.code, started.json["state"]) == (0, "running")
+    assert started.code == 0
+    assert started.json["state"] == "running"
     following = rig.spawn("logs", "last", "-f")
     rig.wait_for_file("ready")
 
-    assert rig.runner("ls").out.splitlines()[1].split()[:3] == [run_id, "running", "agent"]
-    waited = rig.runner("wait", run_id[:7], "--timeout", "0.1", "--json")
-    assert (waited.code, waited.json["state"]) == (5, "running")
-    assert (rig.runner("recover", run_id).code, rig.runner("clean", run_id).code) == (3, 3)
+    _header, row, *_ = rig.runner("ls").out.splitlines()
+    assert re.match(rf"\s*{run_id}\s+running\s+agent\s", row)
+    prefix, _, _ = run_id.rpartition("-")
+    waited = rig.runner("wait", prefix, "--timeout", "0.1", "--json")
+    assert waited.code == 5
+    assert waited.json["state"] == "running"
+    assert rig.runner("recover", run_id).code == 3
+    assert rig.runner("clean", run_id).code == 3
     assert rig.runner("recover", "--all", "--json").json == []
     assert guest_processes(rig)
 
     stopped = rig.runner("stop", run_id, "--json")
-    assert (stopped.code, stopped.json["outcome"]) == (0, "cancelled")
+    assert stopped.code == 0
+    assert stopped.json["outcome"] == "cancelled"
     assert rig.runner("wait", run_id).code == 143
     assert rig.git("show", f"{stopped.json['branch']}:a.txt") == "two"
-    assert "$ echo first words\n    first words" in following.communicate(timeout=30)[0]
-    assert rig.runner("logs", run_id, "--json").json[0]["type"] == "thread.started"
-    assert json.loads(rig.runner("logs", run_id, "--raw").out.splitlines()[1]) == {"type": "turn.started"}
+    followed, _ = following.communicate(timeout=30)
+    assert "$ echo first words\n    first words" in followed
+    first_event, *_ = rig.runner("logs", run_id, "--json").json
+    assert first_event["type"] == "thread.started"
+    _, second_line, *_ = rig.runner("logs", run_id, "--raw").out.splitlines()
+    assert json.loads(second_line) == {"type": "turn.started"}
     assert list(leftovers(rig)) == []
 
 
@@ -71,11 +88,12 @@ def test_repeated_signals_and_a_closed_stdout_cannot_cut_teardown_short(rig, num
     child.stdout.close()
     child.stderr.close()
     child.stdout = child.stderr = None
-    while rig.records()[0]["phase"] in ("agent", "audit", "save"):
+    while only_record(rig)["phase"] in ("agent", "audit", "save"):
         child.send_signal(number)
     assert child.wait(60) == 128 + number
-    [record] = rig.records()
-    assert (record["outcome"], rig.git("show", f"{record['branch']}:a.txt")) == ("cancelled", "two")
+    record = only_record(rig)
+    assert record["outcome"] == "cancelled"
+    assert rig.git("show", f"{record['branch']}:a.txt") == "two"
     assert list(leftovers(rig)) == []
 
 
@@ -90,7 +108,7 @@ def test_closing_the_terminal_saves_the_work(rig):
     os.close(master)
     assert child.wait(60) == 129
     assert b"agent" in shown
-    assert rig.git("show", f"{rig.records()[0]['branch']}:a.txt") == "two"
+    assert rig.git("show", f"{only_record(rig)['branch']}:a.txt") == "two"
     assert list(leftovers(rig)) == []
 
 
@@ -103,29 +121,38 @@ def test_a_killed_run_is_diagnosed_without_a_write_and_recovered_once(rig):
     assert f"{run_id} needs you: runner recover {run_id}" in rig.runner("ls").out
     assert rig.runner("wait", run_id).code == 137
     assert everything_in(rig.folder) == before
-    assert (found["state"], found["work_unsaved"], found["login_changed"]) == ("interrupted", True, False)
-    assert run_id in found["lock_holders"][0]
+    assert found["state"] == "interrupted"
+    assert found["work_unsaved"] is True
+    assert found["login_changed"] is False
+    [holder] = found["lock_holders"]
+    assert run_id in holder
     owned = {item["kind"]: item["status"] for item in found["owns"]}
-    assert (owned["sandbox"], owned["login_copy"], owned["worktree"]) == ("stopped", "present", "present")
+    assert owned["sandbox"] == "stopped"
+    assert owned["login_copy"] == "present"
+    assert owned["worktree"] == "present"
 
     behind = rig.start(EDIT)
-    assert (behind["outcome"], behind["next"]) == ("lock_timeout", [f"runner diagnose {run_id}"])
+    assert behind["outcome"] == "lock_timeout"
+    assert behind["next"] == [f"runner diagnose {run_id}"]
 
     both = [rig.spawn("recover", "--all") for _ in range(2)]
     assert [child.wait(90) for child in both] == [0, 0]
     record = rig.runner("recover", run_id, "--json").json
-    assert (record["outcome"], record["exit_code"]) == ("cancelled", 137)
+    assert record["outcome"] == "cancelled"
+    assert record["exit_code"] == 137
     assert rig.git("show", f"{record['branch']}:a.txt") == "two"
-    assert Path(record["run_dir"], "journal.jsonl").read_text().count('"step": "closed"') == 1
+    assert journal_steps(record).count("closed") == 1
     assert list(leftovers(rig)) == []
 
 
 @pytest.mark.promise(10)
 def test_a_reused_pid_and_a_strangers_worktree_survive_every_command(rig):
-    strangers = [rig.folder / "theirs", rig.state / "worktrees" / "0101-0000-abcd", rig.folder / "unplugged"]
+    present = [rig.folder / "theirs", rig.state / "worktrees" / "0101-0000-abcd"]
+    unplugged = rig.folder / "unplugged"
+    strangers = [*present, unplugged]
     for path in strangers:
         rig.git("worktree", "add", "-q", "--detach", path)
-    shutil.rmtree(strangers[2])  # which `git worktree prune` would now forget
+    shutil.rmtree(unplugged)  # which `git worktree prune` would now forget
     run_id = killed(rig)
     decoy = rig.spawn("600", program=("sleep",))
     [init] = rig.state.glob("private/*/*/backend/init.json")
@@ -137,8 +164,9 @@ def test_a_reused_pid_and_a_strangers_worktree_survive_every_command(rig):
         assert rig.runner(*command.split()).code == 0, command
     assert decoy.poll() is None
     listing = rig.git("worktree", "list")
-    assert all(str(path) in listing for path in strangers) and run_id not in listing
-    assert all((path / "a.txt").exists() for path in strangers[:2])
+    assert all(str(path) in listing for path in strangers)
+    assert run_id not in listing
+    assert all((path / "a.txt").exists() for path in present)
 
 
 @pytest.mark.promise(10, 11)
@@ -150,11 +178,15 @@ def test_a_worktree_that_is_no_longer_ours_is_reported_and_never_touched(rig):
     before = everything_in(tree)
 
     done = rig.runner("recover", run_id, "--json")
-    assert (done.code, done.json["state"], done.json["outcome"]) == (4, "preserved", "ownership_ambiguous")
+    assert done.code == 4
+    assert done.json["state"] == "preserved"
+    assert done.json["outcome"] == "ownership_ambiguous"
     assert f"runner recover {run_id} --abandon" in done.json["next"]
     assert rig.runner("clean", run_id, "--force").code == 3
     done = rig.runner("recover", run_id, "--abandon", "--json")
-    assert (done.code, done.json["state"], done.json["outcome"]) == (0, "finished", "ownership_ambiguous")
+    assert done.code == 0
+    assert done.json["state"] == "finished"
+    assert done.json["outcome"] == "ownership_ambiguous"
     assert rig.runner("clean", run_id, "--force", "--json").json["error"]["code"] == "not_ours"
     assert everything_in(tree) == before
 
@@ -167,7 +199,8 @@ def test_a_sandbox_that_cannot_be_identified_is_not_taken_for_gone(rig):
     assert rig.runner("recover", run_id, "--redact", "--json").json["error"]["code"] == "nothing_to_redact"
     [sandbox] = Journal.read(rig.state / "runs" / run_id / "journal.jsonl").written["ledger"]["sandboxes"]
     record = rig.runner("recover", run_id, "--abandon", "--json").json
-    assert (record["state"], record["sandboxes"][0]["removed"]) == ("finished", False)
+    assert record["state"] == "finished"
+    assert [box["removed"] for box in record["sandboxes"]] == [False]
     assert Path(record["kept_dir"], "abandoned/a.txt").read_text() == "two\n"
     assert rig.runner("clean", run_id, "--json").json["error"]["code"] == "unsaved_work"
     for group in filter(os.path.exists, sandbox["handle"]["cgroups"]):
@@ -176,19 +209,20 @@ def test_a_sandbox_that_cannot_be_identified_is_not_taken_for_gone(rig):
 
 def test_clean_shows_what_goes_and_refuses_work_that_is_on_no_branch(rig):
     record = rig.start(Shell("echo two > a.txt; mkdir build; echo x > build/out"), hand_off("a.txt"))
-    run_id, tree = record["id"], Path(record["worktree"])
+    run_id = record["id"]
+    tree = Path(record["worktree"])
     (tree / "build").mkdir()
     (tree / "build/mine").write_text("x")
     (rig.state / "cache/codex/0.1.0-linux").mkdir(parents=True)
 
     before = everything_in(rig.folder)
     planned = rig.runner("clean", "--dry-run", "--json").json["removed"]
-    assert [(item["kind"], item["ignored_files"]) for item in planned] == [
-        ("worktree", ["build/"]),
-        ("kept_files", ["build"]),
-        ("cache", []),
-    ]
-    assert planned[0]["bytes"] > 0
+    assert [item["kind"] for item in planned] == ["worktree", "kept_files", "cache"]
+    worktree, kept_files, cache = planned
+    assert worktree["ignored_files"] == ["build/"]
+    assert worktree["bytes"] > 0
+    assert kept_files["ignored_files"] == ["build"]
+    assert cache["ignored_files"] == []
     assert rig.runner("clean", "--older-than", "1h", "--json").json["removed"] == []
     assert everything_in(rig.folder) == before
 
@@ -198,14 +232,17 @@ def test_clean_shows_what_goes_and_refuses_work_that_is_on_no_branch(rig):
     assert "commits that are on no branch" in rig.runner("clean", run_id).err
     rig.git("branch", "mine", cwd=tree)
     assert rig.runner("clean").code == 0
-    assert not tree.exists() and not any(rig.state.glob("cache/*/*")) and not any(rig.state.glob("kept/*"))
+    assert not tree.exists()
+    assert not any(rig.state.glob("cache/*/*"))
+    assert not any(rig.state.glob("kept/*"))
     assert rig.runner("show", run_id, "--json").json["worktree"] is None
 
     rig.git("branch", "-D", "mine")
     assert "is not merged" in rig.runner("clean", run_id, "--branches").err
     rig.git("merge", "-q", record["branch"])
     assert rig.runner("clean", run_id, "--branches", "--evidence").code == 0
-    assert (rig.git("branch", "--format=%(refname:short)"), rig.records()) == ("main", [])
+    assert rig.git("branch", "--format=%(refname:short)") == "main"
+    assert rig.records() == []
 
 
 @pytest.mark.promise(10)
@@ -215,6 +252,8 @@ def test_a_sandbox_process_that_was_never_recorded_is_found_by_its_mark(rig):
     (folder / "starting").touch()
     mark = BubblewrapSandbox(folder, {}).mark
     waiting = ("sh", "-c", "read -r _")
-    ours, decoy = (rig.spawn(name, program=waiting, stdin=subprocess.PIPE) for name in (mark, f"{mark}x"))
+    ours = rig.spawn(mark, program=waiting, stdin=subprocess.PIPE)
+    decoy = rig.spawn(f"{mark}x", program=waiting, stdin=subprocess.PIPE)
     assert rig.runner("recover", run_id).code == 0
-    assert (ours.poll(), decoy.poll()) == (-signal.SIGKILL, None)
+    assert ours.poll() == -signal.SIGKILL
+    assert decoy.poll() is None

@@ -33,7 +33,8 @@ def knowing_the_token():
 @pytest.mark.promise(3)
 @given(st.binary(max_size=200), st.binary(max_size=200), st.integers(1, 90))
 def test_a_token_is_found_and_redacted_wherever_a_stream_is_cut(before, after, size):
-    secrets, data = knowing_the_token(), before + TOKEN + after
+    secrets = knowing_the_token()
+    data = before + TOKEN + after
     chunks = [data[start : start + size] for start in range(0, len(data), size)]
     assert b"".join(secrets.redacted_live(chunks)) == before + b"[REDACTED]" + after
     for encoded in (base64.encodebytes(data), data.hex().encode()):
@@ -51,7 +52,9 @@ def test_a_capped_log_keeps_both_ends_and_says_so(tmp_path):
         for number in range(200_000):
             log.write(b"line %d\n" % number)
     text = (tmp_path / "log").read_text()
-    assert text.startswith("line 0\n") and text.endswith("line 199999\n") and "truncated here" in text
+    assert text.startswith("line 0\n")
+    assert text.endswith("line 199999\n")
+    assert "truncated here" in text
     assert len(text) < 600_000
 
 
@@ -65,22 +68,23 @@ def test_a_torn_journal_line_costs_neither_the_lines_before_nor_those_after(tmp_
 
 def test_a_login_that_is_read_while_being_rewritten_is_read_again(tmp_path, monkeypatch):
     path = MadeUpAccount().log_in(tmp_path)
-    whole, pauses = path.read_bytes(), iter([10, None])
+    whole = path.read_bytes()
+    pauses = iter([10, None])
     monkeypatch.setattr(time, "sleep", lambda _: path.write_bytes(whole[: next(pauses)]))
     assert CodexCredentials().read(path).raw == whole
 
 
 @pytest.mark.promise(5)
 def test_a_sleep_of_hours_expires_the_token_but_neither_a_budget_nor_a_process(tmp_path, monkeypatch):
-    login, me = (
-        CodexCredentials().read(MadeUpAccount().log_in(tmp_path, lifetime_s=3600)),
-        ProcessIdentity.of(os.getpid()),
-    )
+    login = CodexCredentials().read(MadeUpAccount().log_in(tmp_path, lifetime_s=3600))
+    me = ProcessIdentity.of(os.getpid())
     assert login.outlives(60)
-    hours, real = iter(range(9, 10**9)), time.time
+    hours = iter(range(9, 10**9))
+    real = time.time
     monkeypatch.setattr(time, "time", lambda: real() + 3600 * next(hours))
     assert supervise(spawn(["sleep", "0.2"]), timeout=60, stdout=len, stderr=len) == "exited"
-    assert not login.outlives(60) and me.is_alive()
+    assert not login.outlives(60)
+    assert me.is_alive()
     assert not ProcessIdentity(me.pid, f"another-boot+{me.started.rpartition('+')[2]}").is_alive()
 
 

@@ -41,16 +41,20 @@ def allows(rule, authority, *addresses, deny=()):
 @given(NAMES, st.randoms(use_true_random=False), st.booleans())
 def test_letter_case_and_a_trailing_dot_change_no_decision(name, random, dot):
     spelled = "".join(random.choice([letter, letter.upper()]) for letter in name) + "." * dot
-    assert allows(name, f"{spelled}:443") and allows(spelled, f"{name}:80")
+    assert allows(name, f"{spelled}:443")
+    assert allows(spelled, f"{name}:80")
     assert not allows(f"*.{name}", f"auth.{spelled}:443", deny=[f"auth.{name}"])
 
 
 @given(NAMES, LABELS)
 def test_a_rule_covers_no_look_alike_and_no_other_port(name, label):
     for host in (f"{label}{name}", f"{name}.{label}.invalid", f"{name}@{label}.invalid", f"{name}.."):
-        assert not allows(name, f"{host}:443") and not allows(f"*.{name}", f"{host}:443")
-    assert allows(f"*.{name}", f"{label}.{label}.{name}:443") and not allows(f"*.{name}", f"{name}:443")
-    assert not allows(name, f"{name}:22") and allows(f"{name}:22", f"{name}:22")
+        assert not allows(name, f"{host}:443")
+        assert not allows(f"*.{name}", f"{host}:443")
+    assert allows(f"*.{name}", f"{label}.{label}.{name}:443")
+    assert not allows(f"*.{name}", f"{name}:443")
+    assert not allows(name, f"{name}:22")
+    assert allows(f"{name}:22", f"{name}:22")
 
 
 @given(st.sampled_from(INSIDE).flatmap(lambda network: st.ip_addresses(network=network)))
@@ -89,7 +93,8 @@ def test_any_target_gives_one_normal_host_or_is_refused(method, target):
             host, port = destination(method, spelled)
         except ValueError:
             continue
-        assert normal_host(host) == host and 0 < port < 65536
+        assert normal_host(host) == host
+        assert 0 < port < 65536
 
 
 @pytest.mark.parametrize("text", ["*", "*.1.2.3.4", "a b", "example.com:0", "example.com/x", "localhost", "a.*.com"])

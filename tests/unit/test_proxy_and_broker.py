@@ -81,7 +81,9 @@ def request(broker, *headers, target="/v1/responses", body="{}"):
 
 @pytest.mark.promise(6)
 def test_the_proxy_connects_to_the_address_that_it_checked_and_takes_one_request(upstream):
-    lookups, decisions, host = [], [], f"site.invalid:{upstream.port}"
+    lookups = []
+    decisions = []
+    host = f"site.invalid:{upstream.port}"
 
     def resolver(name):
         lookups.append(name)
@@ -93,7 +95,8 @@ def test_the_proxy_connects_to_the_address_that_it_checked_and_takes_one_request
     tunnelled = f"CONNECT {host} HTTP/1.1\r\nhost: x\r\n\r\nGET /b HTTP/1.1\r\nhost: {host}\r\n\r\n"
     assert exchange(gateway, tunnelled.encode()).endswith(b"served")
     assert [(seen.path, seen.headers["host"]) for seen in upstream.requests] == [("/a", host), ("/b", host)]
-    assert (len(lookups), [decision.address for decision in decisions]) == (2, ["127.0.0.1"] * 2)
+    assert len(lookups) == 2
+    assert [decision.address for decision in decisions] == ["127.0.0.1"] * 2
 
 
 PIECES = [
@@ -155,10 +158,15 @@ def test_the_guests_auth_headers_are_replaced_and_no_credential_comes_back(upstr
     forged = ("ChatGPT-Account-Id: x", "chatgpt_account_id: x", "Cookie: x", "OpenAI-Project: x", "X-Forwarded-Host: x")
     reply = exchange(broker, request(broker, *forged, "x-codex-window-id: 7"))
     [seen] = upstream.requests
-    assert (seen.path, seen.headers["authorization"]) == ("/base/responses", f"Bearer {API_KEY}")
-    assert seen.headers["x-codex-window-id"] == "7" and "x" not in seen.headers.values()
-    assert reply.startswith(b"HTTP/1.1 401") and b"x-fine" in reply and b"[REDACTED]" in reply
-    assert API_KEY.encode() not in reply and b"cookie" not in reply
+    assert seen.path == "/base/responses"
+    assert seen.headers["authorization"] == f"Bearer {API_KEY}"
+    assert seen.headers["x-codex-window-id"] == "7"
+    assert "x" not in seen.headers.values()
+    assert reply.startswith(b"HTTP/1.1 401")
+    assert b"x-fine" in reply
+    assert b"[REDACTED]" in reply
+    assert API_KEY.encode() not in reply
+    assert b"cookie" not in reply
 
 
 def test_a_redirect_is_not_followed_and_the_key_dies_with_the_run(upstream, login):
@@ -173,11 +181,13 @@ def test_a_redirect_is_not_followed_and_the_key_dies_with_the_run(upstream, logi
 
 @pytest.mark.parametrize("known", [True, False])
 def test_a_reply_streams_over_tls_only_from_a_verified_server(login, tmp_path, monkeypatch, known):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority = trustme.CA()
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     (authority if known else trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    first_arrived, received = threading.Event(), []
+    first_arrived = threading.Event()
+    received = []
 
     def serve():
         with contextlib.suppress(OSError), context.wrap_socket(listener.accept()[0], server_side=True) as connection:
@@ -198,7 +208,8 @@ def test_a_reply_streams_over_tls_only_from_a_verified_server(login, tmp_path, m
                 if b"first" in (reply := reply + chunk):
                     first_arrived.set()
     assert reply.startswith(b"HTTP/1.1 200" if known else b"HTTP/1.1 502")
-    assert (b"data: [REDACTED]" in reply, bool(received)) == (known, known)
+    assert (b"data: [REDACTED]" in reply) == known
+    assert bool(received) == known
 
 
 @pytest.mark.promise(6)
