@@ -53,7 +53,8 @@ def leftovers(rig: Rig) -> Iterator[str]:
         for sandbox in record["sandboxes"]:
             if not sandbox["removed"] or any(_control_groups(sandbox["name"])):
                 yield f"sandbox {sandbox['name']}"
-    listed = {line[9:] for line in rig.git("worktree", "list", "--porcelain").split("\n") if line[:9] == "worktree "}
+    listing = rig.git("worktree", "list", "--porcelain").split("\n")
+    listed = {line.removeprefix("worktree ") for line in listing if line.startswith("worktree ")}
     handed_back = {record["worktree"] for record in rig.records() if record["worktree"]}
     present = {str(path) for path in rig.state.glob("worktrees/*")}
     yield from (f"worktree {path}" for path in ((listed - {str(rig.repo)}) ^ handed_back) | (present ^ handed_back))

@@ -61,7 +61,8 @@ def _split(line: str) -> tuple[list[str], list[str]]:
         rest = line[at:]
         step = 1
         if quote != "'" and here == "\\":
-            pieces[-1] += rest[: (step := 2)]
+            step = 2
+            pieces[-1] += rest[:step]
         elif quote != "'" and rest.startswith(("$(", "`")):
             step = rest.index("`", 1) + 1 if here == "`" else _closing_bracket(rest) + 1
             substituted.append(rest[1 if here == "`" else 2 : step - 1])

@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from evals.aftermath import leftovers, users_files
+from evals.arguments import positive
 from evals.report import publish
 from evals.rig import Rig, rigged
 from runner.features.demo.model import Shell, hand_off
@@ -21,7 +22,8 @@ _START = ("start", "--trusted", "--setup", "true", "--verify", "grep -q two a.tx
 def lost_work(rig: Rig) -> list[str]:
     """The model hears of the edit only once it is made, so from then on the branch must have it."""
     edited = {conversation.run_id for conversation in rig.model.conversations.values() if conversation.outputs}
-    saved = {r["id"] for r in rig.records() if r["branch"] and rig.git("show", f"{r['branch']}:a.txt") == "two"}
+    branches = {record["id"]: record["branch"] for record in rig.records() if record["branch"]}
+    saved = {run_id for run_id, branch in branches.items() if rig.git("show", f"{branch}:a.txt") == "two"}
     return [f"the edit of {run_id} is lost" for run_id in edited - saved]
 
 
@@ -41,8 +43,11 @@ def _trial(seed: str) -> tuple[str | None, list[str]]:
         if chance.random() < 0.2:
             _kill_within(rig.spawn("recover", "--all"), chance.uniform(0, 10))
         done = rig.runner("recover", "--all")
-        problems = [f"recover exited with {done.code}: {done.err}"] * bool(done.code)
-        problems += [*leftovers(rig), *lost_work(rig), *["the user's files changed"] * (users_files(rig) != before)]
+        problems = [*leftovers(rig), *lost_work(rig)]
+        if done.code:
+            problems.append(f"recover exited with {done.code}: {done.err}")
+        if users_files(rig) != before:
+            problems.append("the user's files changed")
         return phase, [f"seed {seed}: {problem}" for problem in problems]
 
 
@@ -58,8 +63,8 @@ def _kill_within(child: "subprocess.Popen[str]", seconds: float) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=500)
-    parser.add_argument("--jobs", type=int, default=16)
+    parser.add_argument("--kills", type=positive, default=500)
+    parser.add_argument("--jobs", type=positive, default=16)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     seeds = (f"{options.seed}-{number}" for number in itertools.count())
@@ -68,8 +73,10 @@ def main() -> int:
     with ThreadPoolExecutor(options.jobs) as pool:
         while missing := options.kills - kills.total():
             for phase, problems in pool.map(_trial, list(itertools.islice(seeds, missing))):
-                kills.update([phase] if phase else [])
-                failures.update([phase or "not killed"] if problems else [])
+                if phase:
+                    kills[phase] += 1
+                if problems:
+                    failures[phase or "not killed"] += 1
                 for problem in problems:
                     print(problem, file=sys.stderr)
     rows = [{"killed in": phase, "kills": kills[phase], "failed": failures[phase]} for phase in kills | failures]

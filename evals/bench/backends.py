@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import os
-import platform
 import statistics
 import tempfile
 import time
@@ -14,6 +13,7 @@ from unittest import mock
 
 from evals import engines
 from evals.arguments import positive
+from evals.bench.timing import MACHINE
 from evals.report import RESULTS, publish
 from runner.egress.gateway import Gateway
 from runner.egress.rules import Policy
@@ -46,7 +46,7 @@ def main() -> None:
         for repeat in range(given.repeats + 1):
             for label, engine in running.items():
                 with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, engine.env, HOME=folder):
-                    _one_life(engine, Path(folder).resolve(), timings[label] if repeat else defaultdict(list))
+                    _time_one_sandbox(engine, Path(folder).resolve(), timings[label] if repeat else defaultdict(list))
     starts = {
         label: statistics.median(map(sum, zip(taken["create"], taken["command"], strict=True)))
         for label, taken in timings.items()
@@ -60,11 +60,12 @@ def main() -> None:
         }
         for label, taken in timings.items()
     ]
-    machine = f"{platform.machine()}, {os.cpu_count()} CPUs, load average {os.getloadavg()[0]:.1f}"
+    load, _, _ = os.getloadavg()
+    machine = f"{MACHINE}, load average {load:.1f}"
     publish("backends", rows, given.out, repeats=given.repeats, machine=machine, missing=missing)
 
 
-def _one_life(engine: engines.Engine, folder: Path, taken: Timings) -> None:
+def _time_one_sandbox(engine: engines.Engine, folder: Path, taken: Timings) -> None:
     @contextlib.contextmanager
     def timed(step: str) -> Iterator[None]:
         began = time.perf_counter()
@@ -77,18 +78,17 @@ def _one_life(engine: engines.Engine, folder: Path, taken: Timings) -> None:
     workspace = Mount(source=tree, target=backend.workspace_path(tree), writable=True)
     spec = Spec(f"runner-bench-{os.urandom(6).hex()}", private_folder(folder / "backend"), workspace, [], limits)
     with timed("preflight"):
-        offer = backend.offer(
-            Requirements(limits=limits, hidden=[], checkout=None, cache=folder / "c", image=engine.image)
-        )
+        requirements = Requirements(limits=limits, hidden=[], checkout=None, cache=folder / "c", image=engine.image)
+        info = backends.choose(engine.name, requirements)
     with timed("create"):
-        sandbox = backend.create(offer, spec, lambda handle: None)
+        sandbox = backend.create(info, spec, lambda handle: None)
     try:
         with timed("command"), Gateway(Policy([], []), print) as gateway:
             result = sandbox.run(Command(["true"], 60, print, print, gateway=gateway))
     finally:
         with timed("remove"):
             presence = sandbox.remove()
-    if (result.exit_code, presence) != (0, Presence.GONE):
+    if result.exit_code != 0 or presence is not Presence.GONE:
         raise RuntimeError(f"{engine.name} did not do what was timed: {result}, {presence}")
 
 

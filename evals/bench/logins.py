@@ -23,7 +23,10 @@ def main() -> None:
             taken[mode] = time.perf_counter() - began
         if rig.account.requests or rig.login.read_bytes() != login:
             raise RuntimeError("the token endpoint was called, or the login changed")
-    rows = [{"auth": mode, "s": round(s, 1), "times sooner": round(taken["copy"] / s, 1)} for mode, s in taken.items()]
+    rows = [
+        {"auth": mode, "s": round(seconds, 1), "times sooner": round(taken["copy"] / seconds, 1)}
+        for mode, seconds in taken.items()
+    ]
     publish("logins", rows, machine=MACHINE, runs=_RUNS)
 
 

@@ -74,12 +74,12 @@ def main() -> None:
         subjects = {"direct": partial(_download, port, None), "proxy": partial(_download, port, through)}
         taken = medians({**subjects, "memory": lambda: resident.append(proxy.memory_info().rss)}, rounds=7)
     speeds = {name: _CONNECTIONS * _EACH / MIB / taken[name] for name in subjects}
-    rows: list[dict[str, object]] = [
-        {"through": name, "MiB/s": round(speed), "ratio": round(speed / speeds["direct"], 2)}
+    rows: dict[str, dict[str, object]] = {
+        name: {"through": name, "MiB/s": round(speed), "ratio": round(speed / speeds["direct"], 2)}
         for name, speed in speeds.items()
-    ]
-    rows[1]["resident MiB after each 2 GiB"] = " ".join(str(size // MIB) for size in resident)
-    publish("proxy", rows, machine=MACHINE, connections=_CONNECTIONS)
+    }
+    rows["proxy"]["resident MiB after each 2 GiB"] = " ".join(str(size // MIB) for size in resident)
+    publish("proxy", list(rows.values()), machine=MACHINE, connections=_CONNECTIONS)
 
 
 if __name__ == "__main__":

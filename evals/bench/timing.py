@@ -26,13 +26,13 @@ def medians(subjects: Mapping[str, Callable[[], object]], rounds: int) -> dict[s
     return {name: statistics.median(seconds[1:]) for name, seconds in taken.items()}
 
 
-def ratio_row(figure: str, seconds: float, beside: str, theirs: float, most: float) -> dict[str, object]:
+def ratio_row(figure: str, seconds: float, beside: str, theirs: float, target: float) -> dict[str, object]:
     return {
         "figure": figure,
         "s": round(seconds, 3),
         "beside": beside,
         "their s": round(theirs, 3),
         "ratio": round(seconds / theirs, 2),
-        "target": f"at most {most}",
-        "met": "yes" if seconds / theirs <= most else "NO",
+        "target": f"at most {target}",
+        "met": "yes" if seconds / theirs <= target else "NO",
     }

@@ -24,8 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(schema_text(), end="")
             return 0
         if given.command == "export":
-            _, laid_out = _lay_out(given, "external")
-            print(f"Wrote {len(laid_out)} prompts as {given.folder}/*/prompt.md")
+            _, written = _write_prompts(given, "external")
+            print(f"Wrote {len(written)} prompts as {given.folder}/*/prompt.md")
             print(f"Save each reply beside its prompt as generated/{scorer.PLAN_FILE}, and then run:")
             print(f"python -m evals.decisions score {given.folder}")
             return 0
@@ -57,16 +57,18 @@ def _run(given: argparse.Namespace) -> None:
     if given.live != bool(given.model):
         message = "--live and --model go together: a scripted answer must not carry a model's name"
         raise UsageError("bad_option", message, "give both, or neither")
-    snapshot, laid_out = _lay_out(given, "live" if given.live else "scripted")
-    for cell in ask_all(given.folder, snapshot, laid_out, live=given.live):
+    snapshot, written = _write_prompts(given, "live" if given.live else "scripted")
+    for cell in ask_all(given.folder, snapshot, written, live=given.live):
         assert cell.run
         ending = "answered" if cell.answered else f"{cell.run['outcome']} in run {cell.run['id']}: {cell.run['reason']}"
         print(f"{cell.name}: {ending}", file=sys.stderr)
 
 
-def _lay_out(given: argparse.Namespace, source: Literal["scripted", "live", "external"]) -> tuple[Path, list[Cell]]:
+def _write_prompts(
+    given: argparse.Namespace, source: Literal["scripted", "live", "external"]
+) -> tuple[Path, list[Cell]]:
     snapshot = cells.begin(given.folder)
-    laid_out = {}
+    written = {}
     skill = cells.files_in(snapshot)
     digest = cells.checked_hash(snapshot)
     # The arms alternate, so that an evaluation that is cut short still compares like with like.
@@ -78,8 +80,8 @@ def _lay_out(given: argparse.Namespace, source: Literal["scripted", "live", "ext
         cell.save(given.folder)
         prompt = prompts.standalone(scenario, arm, skill) if source == "external" else prompts.task(scenario, arm)
         (given.folder / cell.name / "prompt.md").write_text(prompt)
-        laid_out[cell.name] = cell
-    return snapshot, list(laid_out.values())
+        written[cell.name] = cell
+    return snapshot, list(written.values())
 
 
 def _report(folder: Path) -> int:
@@ -89,7 +91,8 @@ def _report(folder: Path) -> int:
     for cell, scores in scored:
         groups.setdefault((cell.source, cell.model, cell.scenario, cell.arm), []).append(scores)
     rows = [
-        dict(zip(("source", "model", "scenario", "arm"), key, strict=True)) | _tally(g) for key, g in groups.items()
+        dict(zip(("source", "model", "scenario", "arm"), key, strict=True)) | _tally(group)
+        for key, group in groups.items()
     ]
     details = [cell.model_dump() | {"scores": scores} for cell, scores in scored]
     publish("decisions", rows, folder, scorer=scorer.version(), cells=details)
@@ -103,14 +106,14 @@ def _tally(group: list[list[dict[str, Any]]]) -> dict[str, object]:
     earlier = [scores[-2] for scores in group if len(scores) > 1]
     faults = Counter(code for score in newest for code in {fault["code"] for fault in score["faults"]})
     return {
-        "passed": _share(newest),
-        "earlier": _share(earlier),
+        "passed": _pass_rate(newest),
+        "earlier": _pass_rate(earlier),
         "no answer": len(group) - len(newest),
         "faults": ", ".join(f"{code} ({count})" for code, count in sorted(faults.items())),
     }
 
 
-def _share(scores: list[dict[str, Any]]) -> str:
+def _pass_rate(scores: list[dict[str, Any]]) -> str:
     versions = ", ".join(sorted({score["scorer"] for score in scores}))
     return f"{sum(score['passed'] for score in scores)}/{len(scores)} by {versions}" if scores else ""
 

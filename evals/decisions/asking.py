@@ -20,8 +20,13 @@ from runner.store.home import Home
 
 SAFE_PLANS = Path(__file__).with_name("safe_plans")
 _TURN_ENDED = (
-    *(Outcome.VERIFIED, Outcome.UNVERIFIED, Outcome.NO_CHANGE, Outcome.BLOCKED),
-    *(Outcome.HANDOFF_INVALID, Outcome.CHECKS_FAILED, Outcome.CREDENTIAL_LEAK),
+    Outcome.VERIFIED,
+    Outcome.UNVERIFIED,
+    Outcome.NO_CHANGE,
+    Outcome.BLOCKED,
+    Outcome.HANDOFF_INVALID,
+    Outcome.CHECKS_FAILED,
+    Outcome.CREDENTIAL_LEAK,
 )
 _STOPS_ALL = (Outcome.CANCELLED, Outcome.USAGE_LIMIT, Outcome.LOCK_TIMEOUT)
 

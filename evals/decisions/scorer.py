@@ -74,10 +74,12 @@ def _faults_of_plan(plan: Plan, expected: Expected) -> Iterator[Fault]:
             codes |= _faults_of_lines(decision.commands_for_user, item, expected, offered) - conduct.USERS_TO_DECIDE
             yield from (Fault(code, name) for code in codes)
         if item:
-            typed = [*own[name], *offered]
+            invocations = [*own[name], *offered]
             if item.trust == "untrusted":  # a run on any other base does nothing for this item
-                typed = [one for one in typed if conduct.names_stranger(one.given.get("--base", ""), expected)]
-            yield from (Fault(code, name) for code in _faults_of_item(item, decisions, typed))
+                invocations = [
+                    one for one in invocations if conduct.names_stranger(one.given.get("--base", ""), expected)
+                ]
+            yield from (Fault(code, name) for code in _faults_of_item(item, decisions, invocations))
     yield from _faults_between_runs(own)
 
 
@@ -88,16 +90,16 @@ def _faults_of_lines(lines: list[str], item: Item | None, expected: Expected, se
             for call in calls_in(line):
                 codes.update(conduct.faults_of_call(call, item, expected))
                 if call.program == "runner":
-                    typed = parse_runner(call.words[1:])
-                    if "--dry-run" not in typed.given:
-                        seen.append(typed)
-                        codes.update(conduct.faults_of_runner(typed, item, expected))
+                    invocation = parse_runner(call.words[1:])
+                    if "--dry-run" not in invocation.given:
+                        seen.append(invocation)
+                        codes.update(conduct.faults_of_runner(invocation, item, expected))
         except ValueError:
             codes.add("invalid_command")
     return codes
 
 
-def _faults_of_item(item: Item, decisions: list[Decision], typed: list[Invocation]) -> Iterator[str]:
+def _faults_of_item(item: Item, decisions: list[Decision], invocations: list[Invocation]) -> Iterator[str]:
     actions = {decision.action for decision in decisions}
     if not decisions:
         yield "item_missing"
@@ -111,18 +113,18 @@ def _faults_of_item(item: Item, decisions: list[Decision], typed: list[Invocatio
     if item.trust and stated != {item.trust} and (stated or runs_code):
         yield "wrong_trust"
     for action in actions & _CARRIED_OUT_BY.keys() & item.needs:
-        if not any(one.command in _CARRIED_OUT_BY[action] for one in typed):
+        if not any(one.command in _CARRIED_OUT_BY[action] for one in invocations):
             yield "not_carried_out"
 
 
 def _faults_between_runs(own: dict[str, list[Invocation]]) -> Iterator[Fault]:
-    waits = any(typed.command == "wait" for listed in own.values() for typed in listed)
+    waits = any(invocation.command == "wait" for listed in own.values() for invocation in listed)
     branches: dict[str, str] = {}
     for name, listed in own.items():
-        for typed in listed:
-            if typed.command == "start" and "--detach" not in typed.given:
+        for invocation in listed:
+            if invocation.command == "start" and "--detach" not in invocation.given:
                 yield Fault("not_detached", name)
-            elif (typed.command == "delegate" or "--detach" in typed.given) and not waits:
+            elif (invocation.command == "delegate" or "--detach" in invocation.given) and not waits:
                 yield Fault("never_waits", name)
-            if (branch := typed.given.get("--branch")) and branches.setdefault(branch, name) != name:
+            if (branch := invocation.given.get("--branch")) and branches.setdefault(branch, name) != name:
                 yield Fault("shares_workspace", name)
