@@ -1,3 +1,5 @@
+"""The host's way into a tree that a guest has written: it follows no link."""
+
 import os
 
 import pytest

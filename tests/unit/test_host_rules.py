@@ -38,9 +38,9 @@ def allows(rule, authority, *addresses, deny=()):
     return True
 
 
-@given(NAMES, st.randoms(use_true_random=False), st.booleans())
+@given(NAMES, st.randoms(use_true_random=False), st.sampled_from(["", "."]))
 def test_letter_case_and_a_trailing_dot_change_no_decision(name, random, dot):
-    spelled = "".join(random.choice([letter, letter.upper()]) for letter in name) + "." * dot
+    spelled = "".join(random.choice([letter, letter.upper()]) for letter in name) + dot
     assert allows(name, f"{spelled}:443")
     assert allows(spelled, f"{name}:80")
     assert not allows(f"*.{name}", f"auth.{spelled}:443", deny=[f"auth.{name}"])
@@ -105,5 +105,6 @@ def test_an_unclear_rule_is_refused(text):
 
 def test_the_hosts_proxy_is_passed_over_for_loopback_and_no_proxy():
     routes = Routes.from_environment({"HTTPS_PROXY": "proxy.example.com:8080", "no_proxy": ".corp.example.com"})
-    hosts = ("example.com", "git.corp.example.com", "127.0.0.1")
-    assert [bool(routes.proxy_for(host, 443, tunnelled=True)) for host in hosts] == [True, False, False]
+    assert routes.proxy_for("example.com", 443, tunnelled=True)
+    assert not routes.proxy_for("git.corp.example.com", 443, tunnelled=True)
+    assert not routes.proxy_for("127.0.0.1", 443, tunnelled=True)

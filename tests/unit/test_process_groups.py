@@ -1,3 +1,5 @@
+"""Ending a child with its whole process group, and nothing else."""
+
 import signal
 import subprocess
 
@@ -18,8 +20,9 @@ def family(monkeypatch):
 
     def start(script):
         leader = spawn(["sh", "-c", script])
-        members.append(ProcessIdentity.of(int(leader.stdout.readline())))
-        return leader, members[-1]
+        member = ProcessIdentity.of(int(leader.stdout.readline()))
+        members.append(member)
+        return leader, member
 
     yield start
     for member in members:

@@ -57,20 +57,23 @@ def broker_for(url, login, **options):
     )
 
 
-def connect(gateway, port):
+def connect(server):
+    """The guest's end of a connection to a gateway's proxy, or to a broker behind a gateway."""
     guest, host = socket.socketpair()
     guest.settimeout(30)
-    gateway.serve(host, port)
+    if isinstance(server, Gateway):
+        server.serve(host, server.proxy_port)
+    else:
+        gateway = Gateway(Policy(), print, services={"broker": server.serve})
+        gateway.serve(host, gateway.service_ports["broker"])
     return guest
 
 
-def exchange(server, data, *, finish=True):
-    gateway = server if isinstance(server, Gateway) else Gateway(Policy(), print, services={"broker": server.serve})
-    with connect(gateway, gateway.ports[-1]) as guest:
+def exchange(server, data):
+    with connect(server) as guest:
         with contextlib.suppress(BrokenPipeError):
             guest.sendall(data)
-            if finish:
-                guest.shutdown(socket.SHUT_WR)
+            guest.shutdown(socket.SHUT_WR)
         return b"".join(iter(lambda: guest.recv(65536), b""))
 
 
@@ -94,7 +97,8 @@ def test_the_proxy_connects_to_the_address_that_it_checked_and_takes_one_request
     assert exchange(gateway, two.encode()).endswith(b"served")
     tunnelled = f"CONNECT {host} HTTP/1.1\r\nhost: x\r\n\r\nGET /b HTTP/1.1\r\nhost: {host}\r\n\r\n"
     assert exchange(gateway, tunnelled.encode()).endswith(b"served")
-    assert [(seen.path, seen.headers["host"]) for seen in upstream.requests] == [("/a", host), ("/b", host)]
+    assert [seen.path for seen in upstream.requests] == ["/a", "/b"]
+    assert {seen.headers["host"] for seen in upstream.requests} == {host}
     assert len(lookups) == 2
     assert [decision.address for decision in decisions] == ["127.0.0.1"] * 2
 
@@ -116,7 +120,9 @@ PIECES += [b"authorization: Bearer x\r\n", b"content-length: 5\r\n", b"transfer-
 @given(data=st.lists(st.sampled_from(PIECES) | st.binary(max_size=6), max_size=12).map(b"".join))
 def test_no_bytes_get_past_an_empty_policy_or_a_missing_key(shared_upstream, login, data):
     for server in (Gateway(Policy(), print), broker_for(f"http://127.0.0.1:{shared_upstream.port}", login)):
-        assert exchange(server, data)[:12] in (b"", b"HTTP/1.1 400", b"HTTP/1.1 401", b"HTTP/1.1 403")
+        reply = exchange(server, data)
+        if reply:
+            assert reply.startswith((b"HTTP/1.1 400", b"HTTP/1.1 401", b"HTTP/1.1 403"))
     assert shared_upstream.requests == []
 
 
@@ -129,8 +135,7 @@ def test_oversized_and_slow_requests_are_cut_off(shared_upstream, login, size, s
             patch.setattr(module, "HEAD_TIMEOUT_S", 0.02)
         for server in (Gateway(Policy(), print), broker):
             assert exchange(server, request(broker, f"x: {'a' * size}")).startswith(b"HTTP/1.1 400")
-            gateway = server if server is not broker else Gateway(Policy(), print, services={"b": broker.serve})
-            with connect(gateway, gateway.ports[-1]) as guest:
+            with connect(server) as guest:
                 guest.sendall(request(broker)[:sent])
                 assert guest.recv(12) == b"HTTP/1.1 400"
         patch.undo()
@@ -188,24 +193,29 @@ def test_a_reply_streams_over_tls_only_from_a_verified_server(login, tmp_path, m
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
     first_arrived = threading.Event()
     received = []
+    middle = len(API_KEY) // 2
+    key_start = API_KEY[:middle].encode()
+    key_end = API_KEY[middle:].encode()
 
     def serve():
-        with contextlib.suppress(OSError), context.wrap_socket(listener.accept()[0], server_side=True) as connection:
+        accepted, _ = listener.accept()
+        with contextlib.suppress(OSError), context.wrap_socket(accepted, server_side=True) as connection:
             while not b"".join(received).endswith(b"{}"):
                 received.append(connection.recv(65536))
-            connection.sendall(b"HTTP/1.1 200 OK\r\n\r\ndata: first\n\ndata: " + API_KEY[:9].encode())
+            connection.sendall(b"HTTP/1.1 200 OK\r\n\r\ndata: first\n\ndata: " + key_start)
             first_arrived.wait(60)
-            connection.sendall(API_KEY[9:].encode() + b"\n\n")
+            connection.sendall(key_end + b"\n\n")
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=serve, daemon=True).start()
-        broker = broker_for(f"https://127.0.0.1:{listener.getsockname()[1]}", login)
-        gateway = Gateway(Policy(), print, services={"broker": broker.serve})
-        with connect(gateway, gateway.ports[-1]) as guest:
+        _, port = listener.getsockname()
+        broker = broker_for(f"https://127.0.0.1:{port}", login)
+        with connect(broker) as guest:
             guest.sendall(request(broker))
             reply = b""
             while chunk := guest.recv(65536):
-                if b"first" in (reply := reply + chunk):
+                reply += chunk
+                if b"first" in reply:
                     first_arrived.set()
     assert reply.startswith(b"HTTP/1.1 200" if known else b"HTTP/1.1 502")
     assert (b"data: [REDACTED]" in reply) == known
