@@ -28,7 +28,8 @@ def _fire(where: object) -> None:
 
 
 def _kill_at(moment: str, target: str) -> None:
-    append, steps = Journal.append, itertools.count(1)
+    append = Journal.append
+    steps = itertools.count(1)
 
     def dying(journal: Journal, step: str, state: Snapshot) -> None:
         is_target = target in (str(next(steps)), step)
@@ -42,7 +43,8 @@ def _kill_at(moment: str, target: str) -> None:
 
 
 def _fill_disk_at(target: int) -> None:
-    writes, state = itertools.count(1), os.environ["RUNNER_HOME"]
+    writes = itertools.count(1)
+    state = os.environ["RUNNER_HOME"]
 
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
         path = str(arguments[0]) if event == "open" else ""

@@ -23,7 +23,7 @@ _NOT_FROM_GUEST = frozenset(
 _NOT_FROM_GUEST_PREFIXES = (b"proxy-", b"x-forwarded-", b"x-http-method", b"x-method-")
 _NOT_TO_GUEST = frozenset(b"authorization set-cookie www-authenticate proxy-authenticate location alt-svc".split())
 
-# Codex carries these out itself, inside the sandbox. Every other kind runs on the server, past all network rules.
+# The agent carries these out itself, inside the sandbox. Every other kind runs on the server, past all network rules.
 _LOCAL_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch")
 # These refer to what the account has stored.
 _STORED_STATE = ("previous_response_id", "conversation", "prompt", "background")

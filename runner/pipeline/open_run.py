@@ -69,6 +69,7 @@ class OpenRun:
         self.state.submodules = dict(checkout.submodules)
         self.state.absent = list(checkout.absent)
         self.state.guest_workspace = checkout.path_in_guest
+        self.state.subfolder = self.context.plan.source.subfolder
         self.state.overlays = dict(checkout.overlays)
         self.state.after_setup = checkout.after_setup
 

@@ -85,6 +85,8 @@ class RunState(StoredModel):
     submodules: dict[str, str] = {}
     """Each one's state before the agent."""
     guest_workspace: str = ""
+    subfolder: str = ""
+    """Where the agent started. With `guest_workspace`, a report can tell what its claims mean once the plan is gone."""
     overlays: dict[str, Path] = {}
     """The worktree's overlaid folders, each with where the agent's changes to it go."""
     after_setup: str | None = None

@@ -93,7 +93,9 @@ def _clean_run(paths: RunPaths, options: CleanOptions) -> list[Removal]:
         return []
     if record.state is not State.FINISHED or paths.private.exists():
         fix = f"runner {'wait' if record.state is State.RUNNING else 'diagnose'} {paths.id}"
-        raise Refusal("not_finished", f"run {paths.id} is {record.state.replace('finished', 'closing')}", fix)
+        raise Refusal(
+            "not_finished", f"run {paths.id} is {'closing' if record.state is State.FINISHED else record.state}", fix
+        )
     with contextlib.nullcontext() if options.dry_run else locked(paths):
         if not options.dry_run and new_place(read_record(paths), Path.cwd()):
             follow_move(paths, Path.cwd())
@@ -106,7 +108,7 @@ def _clean_run(paths: RunPaths, options: CleanOptions) -> list[Removal]:
             for _, remove in steps:
                 remove()
             if not options.evidence:
-                _note_cleaned(paths, record, options)
+                _record_cleaned(paths, record, options)
     return [removal for removal, _ in steps]
 
 
@@ -152,7 +154,8 @@ def _steps(paths: RunPaths, record: RunRecord, options: CleanOptions) -> Iterato
 
 def _check_worktree(workspace: Workspace, options: CleanOptions) -> list[str]:
     """The ignored files that would go with it."""
-    paths, tree = workspace.paths, workspace.paths.worktree
+    paths = workspace.paths
+    tree = workspace.paths.worktree
     if not is_ours(workspace):
         raise Refusal("not_ours", f"{tree} is no longer this run's worktree", "remove it yourself, if you want it gone")
     if not is_registered_to_us(workspace):
@@ -183,7 +186,7 @@ def _only_copy(paths: RunPaths, message: str, flags: str = "--force") -> Refusal
     return Refusal("unsaved_work", message, f"save what you need, or give it up: runner clean {paths.id} {flags}")
 
 
-def _note_cleaned(paths: RunPaths, record: RunRecord, options: CleanOptions) -> None:
+def _record_cleaned(paths: RunPaths, record: RunRecord, options: CleanOptions) -> None:
     """By what is gone now, since a `clean` that was killed may have removed some of it."""
     changes: dict[str, object] = {
         "kept_dir": None,

@@ -60,7 +60,9 @@ def diagnose(paths: RunPaths) -> Diagnosis:
         try:
             _look_at_open_run(load(paths), found)
         except RunnerError as error:
-            found.reason, found.work_unsaved, found.next = error.message, paths.worktree.exists(), [error.fix]
+            found.reason = error.message
+            found.work_unsaved = paths.worktree.exists()
+            found.next = [error.fix]
     if record.get("branch") and record.get("git_dir"):
         tip = Git.at(Path(record["git_dir"])).attempt("rev-parse", "--verify", f"refs/heads/{record['branch']}")
         found.owns.append(Owned(kind="branch", name=record["branch"], status="present" if tip else "gone"))

@@ -1,6 +1,6 @@
 """The journal: one synced JSON line a step, from which the whole state of a run can be rebuilt.
 
-Each line holds the fields of the record and of the ledger that changed at that step.
+Each line holds the fields that changed at that step: those of the record, and under `ledger` those of the run's state.
 """
 
 import json

@@ -25,7 +25,8 @@ class CappedLog:
         self.cut = 0
 
     def write(self, chunk: bytes) -> None:
-        head, rest = chunk[: self._room], chunk[self._room :]
+        head = chunk[: self._room]
+        rest = chunk[self._room :]
         if head:
             if b"\n" in head:
                 self._last_line_end = self._stream.tell() + head.rindex(b"\n") + 1

@@ -19,7 +19,8 @@ SHARDS = 3
 
 def with_fault(rig, kind, number, *arguments):
     done = rig.run(*PROGRAM, kind, str(number), *arguments, env={"PYTHONPATH": str(ROOT)})
-    assert "Traceback" not in done.err and "internal_error" not in done.err, done
+    assert "Traceback" not in done.err, done
+    assert "internal_error" not in done.err, done
     return next((line for line in done.err.splitlines() if FIRED in line), None)
 
 
@@ -32,7 +33,8 @@ def assert_recovers(rig, before, fault):
     finished = any(not conversation.steps for conversation in rig.model.conversations.values())
     for record in rig.records():
         if finished:
-            assert (record["outcome"], record["changed_files"]) == ("verified", ["a.txt", "b.txt"]), (fault, record)
+            assert record["outcome"] == "verified", (fault, record)
+            assert record["changed_files"] == ["a.txt", "b.txt"], fault
             assert rig.git("status", "--porcelain", cwd=record["worktree"]) == ""
             assert rig.git("branch", "--format=%(refname:short)").split() == ["main", record["branch"]]
         else:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from runner.egress.gateway import Decision, Gateway, Service
-from runner.egress.rules import HostRule, Policy, join_authority
+from runner.egress.rules import HostRule, Policy
 from runner.egress.upstream import Routes
 from runner.models import NetworkRecord, now
 from runner.pipeline.context import Context
@@ -15,7 +15,6 @@ from runner.store.logs import LOG_LIMIT
 from runner.text import some_of
 
 NETWORK_LOG = "network.jsonl"
-_MOST_BLOCKED = 100
 
 
 class Network:
@@ -38,14 +37,11 @@ class Network:
         services: Mapping[str, Service] | None = None,
         watch: Callable[[Decision], None] = lambda decision: None,
     ) -> Iterator[Gateway]:
-        blocked: dict[str, None] = {}
         lock = threading.Lock()
 
         def log(decision: Decision) -> None:
             with lock:
                 watch(decision)
-                if not (decision.allowed or decision.brokered) and len(blocked) < _MOST_BLOCKED:
-                    blocked[join_authority(decision.host, decision.port)] = None
                 if not stream.closed and stream.tell() < LOG_LIMIT:
                     line = {"at": now().isoformat(), "phase": phase, **asdict(decision)}
                     stream.write(json.dumps(line).encode() + b"\n")
@@ -53,14 +49,15 @@ class Network:
                         stream.write(b'{"truncated": true}\n')
 
         with self._context.log(NETWORK_LOG).open("ab", buffering=0) as stream:
+            gateway = Gateway(policy, log, services=services, routes=Routes.from_environment())
             try:
-                with Gateway(policy, log, services=services, routes=Routes.from_environment()) as opened:
-                    yield opened
+                with gateway:
+                    yield gateway
             finally:
                 with lock:
                     stream.close()
                     if phase != "probe":
-                        self._report_blocked(phase, list(blocked))
+                        self._report_blocked(phase, gateway.blocked_hosts)
 
     def _report_blocked(self, phase: str, blocked: list[str]) -> None:
         warn = self._context.warn

@@ -27,7 +27,8 @@ _SLACK_EXCERPT = 550
 
 def announce(context: Context, record: RunRecord) -> None:
     """Never raises, and never changes the verdict."""
-    url, verdict = context.settings.notify, {"state": record.state, "outcome": record.outcome}
+    url = context.settings.notify
+    verdict = {"state": record.state, "outcome": record.outcome}
     if not url or receipt_of(context.paths) == verdict | {"problem": None}:  # `recover` can reach one verdict twice
         return
     try:
@@ -56,7 +57,8 @@ def message_for(url: str, form: str, record: RunRecord) -> dict[str, Any]:
 
 def _for_slack(record: RunRecord) -> dict[str, Any]:
     """Slack finds mentions and links in `text` and in `mrkdwn`, so other people's words go in neither."""
-    headline, changed = f"{record.outcome or record.state}: run {record.id}", record.changed_files
+    headline = f"{record.outcome or record.state}: run {record.id}"
+    changed = record.changed_files
     lines = {
         "Task": record.task,
         "Why": record.reason,
@@ -98,12 +100,14 @@ def _post(url: str, body: bytes, deadline_s: float) -> str | None:
     import urllib3
     from urllib3 import exceptions
 
-    parts, deadline = urlsplit(url), time.monotonic() + deadline_s
+    parts = urlsplit(url)
+    deadline = time.monotonic() + deadline_s
     headers = {"content-type": "application/json", "user-agent": "sandboxed-runner"}
     if parts.username:
         headers |= urllib3.make_headers(basic_auth=f"{unquote(parts.username)}:{unquote(parts.password or '')}")
     target = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
-    problem, asked_pause = None, 0.0
+    problem = None
+    asked_pause = 0.0
     with Routes.from_environment().pool_for(target) as pool:
         # urllib3's own retries would log the URL.
         for pause in _PAUSES_S:
@@ -127,7 +131,8 @@ def _post(url: str, body: bytes, deadline_s: float) -> str | None:
                 reply.close()
                 if reply.status // 100 == 2:
                     return None
-                problem, asked = f"the answer was HTTP {reply.status}", reply.headers.get("retry-after", "")
+                problem = f"the answer was HTTP {reply.status}"
+                asked = reply.headers.get("retry-after", "")
                 if reply.status != 429 and reply.status < 500:
                     break
                 asked_pause = float(asked) if asked.isdecimal() else 0
