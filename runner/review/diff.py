@@ -49,5 +49,5 @@ def _from_git(result: StoredResult, binary: bool) -> bytes:
     with tempfile.TemporaryDirectory(prefix="runner-diff-") as folder:
         write_git_dir(Path(folder), source, borrows=[result.git_dir / "objects"], bare=True)
         options = ["--patch", "--find-renames", *(["--binary"] if binary else [])]
-        git = Git.at(Path(folder), isolated=True)
+        git = Git.at(Path(folder))
         return git.run("-c", "core.quotePath=false", "diff-tree", *options, result.base, result.commit)

@@ -102,13 +102,17 @@ def fill_submodules(git: Git, own_checkout: Path | None, scratch: Path) -> dict[
 def _fill(own: Path, commit: str, folder: Path, scratch: Path) -> bool:
     if not (own / ".git").exists():
         return False
-    objects = Git(own, own / ".git").attempt("rev-parse", "--path-format=absolute", "--git-path", "objects")
+    objects = (
+        Git(own, own / ".git")
+        .with_user_config()
+        .attempt("rev-parse", "--path-format=absolute", "--git-path", "objects")
+    )
     if not objects:
         return False
     git_dir = scratch / hashlib.sha256(bytes(folder)).hexdigest()[:16]
     object_format = "sha256" if len(commit) == 64 else "sha1"
     write_git_dir(git_dir, Source(kind="scratch", object_format=object_format), borrows=[objects])
-    git = Git.at(git_dir, isolated=True).on(folder, git_dir / "index")
+    git = Git.at(git_dir).on(folder, git_dir / "index")
     try:
         _read_tree(git, commit)
     except GitError:

@@ -109,9 +109,9 @@ def _uncommitted_tree(workspace: Workspace, root: Path) -> str:
 
 
 def _snapshot_folder(workspace: Workspace) -> Created:
-    git = Git.at(workspace.git_dir, isolated=True).on(workspace.tree, workspace.base_index)
+    git = Git.at(workspace.git_dir).on(workspace.tree, workspace.base_index)
     # What the folder's own repository tracks counts even where an ignore rule covers it.
-    tracked = Git(workspace.tree).fields("ls-files", "-z") if workspace.source.git_dir else []
+    tracked = Git(workspace.tree).with_user_config().fields("ls-files", "-z") if workspace.source.git_dir else []
     snapshot = take_snapshot(git, base_index=None, also=tracked, owned=False)
     git.run("read-tree", "--reset", "-i", snapshot.tree)  # an empty folder has left no index so far
     return Created(_keep_as_base(workspace, snapshot.tree, "The folder before the run"))

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 from runner.files import remove_tree
@@ -34,8 +33,8 @@ def filters_of(workspace: Workspace, paths: Collection[str], *indexes: Path) -> 
     arguments = ("-c", "core.attributesFile=global-attributes", "check-attr", "--cached", "-z", "--stdin", "filter")
     found: dict[str, str] = {}
     for index in indexes:
-        git = replace(Git.at(folder, isolated=True), index=index)
-        fields = os.fsdecode(git.run(*arguments, stdin=nul_joined(paths))).split("\0")[:-1]
+        git = Git.at(folder).with_index(index)
+        fields = git.fields(*arguments, stdin=nul_joined(paths))
         found |= {path: name for path, name in zip(fields[::3], fields[2::3], strict=True) if name not in _NO_FILTER}
     return found
 

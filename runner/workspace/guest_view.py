@@ -97,7 +97,7 @@ def _without_config(workspace: Workspace, git_dir: Path, target: str) -> list[Mo
     for config in ("config", *(f"{module.path}/config" for module in files.entries("modules"))):
         if files.is_file(config):
             options = ("--file", git_dir / config, "--no-includes", "--list", "-z")
-            listing = Git(Path("/"), isolated=True).fields("config", *options)
+            listing = Git(Path("/")).fields("config", *options)
             kept = [re.fullmatch(_NEEDED_CONFIG, entry) for entry in listing]
             mask = workspace.paths.private / "masks" / str(len(os.listdir(workspace.paths.private / "masks")))
             mask.write_text("".join(f"[{match[1]}]\n\t{match[2]} = {match[3]}\n" for match in kept if match))

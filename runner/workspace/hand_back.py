@@ -120,7 +120,7 @@ def _register(workspace: Workspace, commit: str, index: Path) -> None:
         (registration / "info").mkdir(exist_ok=True)
         write_atomically(registration / "info/sparse-checkout", patterns.encode(), mode=0o666)
     if (registration / "reftable").is_dir():
-        Git.at(registration).run("update-ref", "--no-deref", "HEAD", commit)
+        Git.at(registration).with_user_config().run("update-ref", "--no-deref", "HEAD", commit)
     else:
         write_atomically(registration / "HEAD", f"{commit}\n".encode(), mode=0o666)
     # Drafted outside the tree, where a kill would leave it among the guest's files.

@@ -19,7 +19,7 @@ class Leftovers:
 
 def leftovers(workspace: Workspace) -> Leftovers:
     # The result's `.gitattributes` is the guest's, and could name any filter of the user's.
-    git = without_filters(Git(workspace.tree, workspace.registration, workspace.tree))
+    git = without_filters(Git(workspace.tree, workspace.registration, workspace.tree).with_user_config())
     options = ("--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignored", "--ignore-submodules=none")
     entries = git.fields("status", *options)
     return Leftovers(

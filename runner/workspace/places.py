@@ -1,6 +1,6 @@
 """One run's git directories and trees."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from runner.guest_tree import GuestTree
@@ -35,7 +35,7 @@ class Workspace:
 
     @property
     def git(self) -> Git:
-        return replace(Git.at(self.git_dir), env=self.source.identity)
+        return Git.at(self.git_dir).with_user_config().with_env(self.source.identity)
 
     @property
     def registration(self) -> Path:
@@ -49,7 +49,7 @@ class Workspace:
 
     @property
     def staging(self) -> Git:
-        return replace(Git.at(self.staging_dir, isolated=True), env=self.source.identity)
+        return Git.at(self.staging_dir).with_env(self.source.identity)
 
     @property
     def base_index(self) -> Path:
@@ -74,6 +74,6 @@ class Workspace:
 
     def commit(self, git: Git, tree: str, parent: str | None, message: str) -> str:
         parents = ("-p", parent) if parent else ()
-        return replace(git, env=self.source.identity).text(
+        return git.with_env(self.source.identity).text(
             "-c", "i18n.commitEncoding=UTF-8", "commit-tree", "--no-gpg-sign", tree, *parents, stdin=message.encode()
         )

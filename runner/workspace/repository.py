@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -26,7 +25,7 @@ class Repository:
 
     @classmethod
     def find(cls, folder: Path) -> "Repository":
-        git = Git(folder)
+        git = Git(folder).with_user_config()
         try:
             kind = git.text("rev-parse", "--is-inside-work-tree", "--show-object-format", "--show-cdup").split("\n")
             # Git prints paths unquoted, one to a line, so a path that holds a line feed needs a call to itself.
@@ -51,7 +50,7 @@ class Repository:
 
     @property
     def git(self) -> Git:
-        return Git(self.root, self.git_dir, self.checkout)
+        return Git(self.root, self.git_dir, self.checkout).with_user_config()
 
     @cached_property
     def config(self) -> dict[str, str]:
@@ -131,7 +130,7 @@ class Repository:
 
 def read_config(git: Git) -> dict[str, str]:
     fields = git.fields("config", "--list", "--show-scope", "-z")
-    # The gate's own overrides are no part of the user's config.
+    # The runner's own overrides are no part of the user's config.
     entries = (entry for scope, entry in zip(fields[::2], fields[1::2], strict=True) if scope != "command")
     pairs = (entry.partition("\n") for entry in entries)
     return {key: value for key, _, value in pairs}
@@ -139,24 +138,17 @@ def read_config(git: Git) -> dict[str, str]:
 
 def without_filters(git: Git) -> Git:
     keys = ("clean", "process", "required")
-    return _with_config(git, {f"filter.{name}.{key}": "" for name in _filter_names(git) for key in keys})
+    return git.with_config({f"filter.{name}.{key}": "" for name in _filter_names(git) for key in keys})
 
 
 def with_filters_required(git: Git) -> Git:
     """Otherwise git stores a file as it is when its filter fails, though it may be one to encrypt."""
-    return _with_config(git, {f"filter.{name}.required": "true" for name in _filter_names(git, "clean|process")})
+    return git.with_config({f"filter.{name}.required": "true" for name in _filter_names(git, "clean|process")})
 
 
 def _filter_names(git: Git, keys: str = r"\w+") -> set[str]:
     matches = (re.fullmatch(rf"filter\.(.+)\.({keys})", key) for key in read_config(git))
     return {match[1] for match in matches if match}
-
-
-def _with_config(git: Git, config: Mapping[str, str]) -> Git:
-    env = {**git.env, "GIT_CONFIG_COUNT": str(len(config))}
-    for number, (key, value) in enumerate(config.items()):
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return replace(git, env=env)
 
 
 def _text_of(path: Path) -> str:

@@ -43,7 +43,7 @@ class Source(Model):
 
     @classmethod
     def of(cls, repository: Repository | None, **known: Any) -> "Source":
-        config = repository.config if repository else read_config(Git(Path("/")))
+        config = repository.config if repository else read_config(Git(Path("/")).with_user_config())
         known |= {f"user_{key}": config[f"user.{key}"] for key in ("name", "email") if config.get(f"user.{key}")}
         if repository:
             known |= {"excludes": repository.excludes(), "hooks_path": config.get("core.hookspath")}

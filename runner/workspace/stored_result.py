@@ -32,7 +32,7 @@ class StoredResult:
     def exists(self) -> bool:
         """False once the repository has moved, or git has collected the commit of a deleted branch."""
         commits = (f"{commit}^{{commit}}" for commit in (self.base, self.commit))
-        return Git.at(self.git_dir).attempt("rev-parse", *commits) is not None
+        return Git.at(self.git_dir).with_user_config().attempt("rev-parse", *commits) is not None
 
 
 def not_finished(record: RunRecord) -> Refusal:

@@ -34,7 +34,7 @@ class TrialMerge:
         if (attributes := repository.common_dir / "info/attributes").is_file():
             shutil.copyfile(attributes, git_dir / "info/attributes")
         tree.mkdir()
-        self.git = Git(tree, git_dir, tree, isolated=True, env=source.identity)
+        self.git = Git(tree, git_dir, tree, env=source.identity)
 
     def merge(self, base: str, ours: str, theirs: str) -> Merged:
         """Put the changes from ``base`` to ``theirs`` on ``ours``, however the three are related."""

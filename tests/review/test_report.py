@@ -213,7 +213,7 @@ def test_stat_counts_as_git_does_also_once_the_commit_is_gone(run):
 
     moved = shutil.copytree(record["run_dir"], rig.state / "runs/0101-0000-bbbb")
     (moved / "record.json").write_text(json.dumps(record | {"git_dir": str(rig.folder / "absent")}))
-    later = rig.runner("diff", moved.name, "--stat")
+    later = rig.runner("diff", moved.name, "--stat", cwd=rig.folder)
     assert later.out == text
     assert "result.patch" in later.err
 

@@ -12,7 +12,7 @@ def test_an_edit_in_the_second_of_the_checkout_is_seen_although_size_and_time_ar
     rig.commit({f"many/{number}": "x" for number in range(1200)})
     tree, index = rig.folder / "tree", rig.folder / "index"
     tree.mkdir()
-    git = Git.at(rig.repo / ".git", isolated=True)
+    git = Git.at(rig.repo / ".git")
     git.on(tree, index).run("read-tree", "--reset", "-u", "HEAD")
     (tree / "a.txt").unlink()
     time.sleep(1.02 - time.time() % 1)  # so that all that follows falls in one second

@@ -16,7 +16,6 @@ from pathlib import Path
 from runner.guest_tree import GuestTree
 from runner.review.apply.swap import folders_above
 from runner.units import MIB
-from runner.workspace.as_user import UsersGit
 from runner.workspace.git import Git, nul_joined
 from runner.workspace.private_git import write_git_dir, write_refs
 from runner.workspace.repository import Repository
@@ -46,16 +45,16 @@ _OWN_SETTINGS = {
 
 
 class CommitTree:
-    def __init__(self, repository: Repository, users_git: UsersGit, folder: Path) -> None:
+    def __init__(self, repository: Repository, users_git: Git, folder: Path) -> None:
         self._repository = repository
         self._users_git = users_git
         self._theirs = GuestTree(repository.root)
         self._tree = GuestTree(folder / (repository.root.name or "checkout"))
         self._git_dir = self._tree.root / ".git"
         self._has_files = False
-        self.git = replace(users_git, checkout=self._tree.root)
+        self.git = replace(users_git, cwd=self._tree.root)
         """Runs hooks, and signs."""
-        self.plumbing = Git(self._tree.root, self._git_dir, self._tree.root)
+        self.plumbing = Git(self._tree.root, self._git_dir, self._tree.root).with_user_config()
 
     def create(self, branch: str, onto: str, hooks: Path) -> None:
         repository = self._repository
@@ -97,7 +96,7 @@ class CommitTree:
         git = self.git.without_hooks()
         git.run("update-index", "-q", "--ignore-submodules", "--refresh")
         edited = git.run("diff-files", "--name-only", "--ignore-submodules=all", "-z")
-        git.run("update-index", "--assume-unchanged", "-z", "--stdin", stdin=os.fsencode(edited))
+        git.run("update-index", "--assume-unchanged", "-z", "--stdin", stdin=edited)
 
     def route_to(self, hooks: Path) -> Path:
         """A path to the checkout's own hooks, by a link at the same depth here.
@@ -154,13 +153,13 @@ class CommitTree:
     def _write_config(self, hooks: Path) -> None:
         """All that holds in the checkout is written out, since an `includeIf` would not match this folder."""
         root = self._repository.root
-        fields = self._users_git.run("config", "--list", "--show-scope", "-z").split("\0")[:-1]
+        fields = self._users_git.fields("config", "--list", "--show-scope", "-z")
         settings: list[tuple[str, str]] = [("lfs.storage", str(self._repository.common_dir / "lfs"))]
         for scope, entry in zip(fields[::2], fields[1::2], strict=True):
             key, has_value, value = entry.partition("\n")
             if scope == "command":
                 if key == "core.hookspath":  # from the environment, which outranks any file
-                    self.git = self.git.with_config(f"core.hooksPath={hooks}")
+                    self.git = self.git.with_config({"core.hooksPath": str(hooks)})
             elif key == "lfs.storage":
                 settings.append((key, str(self._repository.common_dir / value)))
             elif _NAMES_A_SIGNING_FILE.fullmatch(key) and _is_file_in(root, key, value):

@@ -11,8 +11,7 @@ from runner.review.apply.filters import Filters, turned_off
 from runner.review.apply.hooks import HOOKS, Influence
 from runner.review.apply.steps import Step, Steps
 from runner.text import one_line, some_of
-from runner.workspace.as_user import UsersGit
-from runner.workspace.git import GitError
+from runner.workspace.git import Git, GitError
 from runner.workspace.repository import Repository
 from runner.workspace.snapshot import Change, changes
 from runner.workspace.trial_merge import hand_over
@@ -24,7 +23,7 @@ _RUN_BY_COMMIT = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-index-
 
 class Committer:
     def __init__(
-        self, repository: Repository, git: UsersGit, steps: Steps, *, hooks: bool, on_line: Callable[[str], None]
+        self, repository: Repository, git: Git, steps: Steps, *, hooks: bool, on_line: Callable[[str], None]
     ) -> None:
         _check_identity(git)
         self._repository = repository
@@ -33,7 +32,7 @@ class Committer:
         self._filters = Filters(repository, git, [step.paths for step in steps.steps], [steps.onto, steps.original])
         self._warnings: list[str] = []
 
-        folder = self._hooks_folder = repository.root / git.run("rev-parse", "--git-path", "hooks")
+        folder = self._hooks_folder = repository.root / git.text("rev-parse", "--git-path", "hooks")
         unsafe = Influence(repository, steps.touched).on_hooks(folder) if hooks else dict.fromkeys(HOOKS, "")
         self._hooks = {
             name: folder / name for name in HOOKS if name not in unsafe and os.access(folder / name, os.X_OK)
@@ -44,14 +43,14 @@ class Committer:
             "read that file before your next git command"
             for name in self.skipped_hooks
         ]
-        self._git = git.with_config(*turned_off(self._filters.skipped))
+        self._git = git.with_config(turned_off(self._filters.skipped))
 
     @property
     def warnings(self) -> list[str]:
         return list(dict.fromkeys([*self._filters.warnings, *self._warnings]))
 
     @property
-    def git(self) -> UsersGit:
+    def git(self) -> Git:
         """For writing files and refs in the user's checkout, with no filter or hook that the result has a hand in."""
         return self._git if "reference-transaction" in self._hooks else self._git.without_hooks()
 
@@ -75,7 +74,7 @@ class Committer:
     def run_post_commit(self) -> None:
         if hook := self._hooks.get("post-commit"):
             # An alias gets what git gives a hook. `git hook run` needs git 2.36.
-            git = self._git.with_config(f"alias.runner-post-commit=!{shlex.quote(str(hook))} >&2")
+            git = self._git.with_config({"alias.runner-post-commit": f"!{shlex.quote(str(hook))} >&2"})
             try:
                 git.run("runner-post-commit", on_line=self._on_line)
             except GitError:
@@ -107,7 +106,7 @@ class Committer:
             raise RunnerError("commit_failed", message, "set RUNNER_HOME to another folder, or pass --no-hooks")
 
 
-def _check_identity(git: UsersGit) -> None:
+def _check_identity(git: Git) -> None:
     try:
         for role in ("AUTHOR", "COMMITTER"):
             git.run("var", f"GIT_{role}_IDENT")

@@ -15,7 +15,6 @@ from pathlib import Path
 from runner.errors import Refusal
 from runner.review.apply.hooks import Influence
 from runner.text import one_line
-from runner.workspace.as_user import UsersGit
 from runner.workspace.git import Git, GitError, lines, nul_joined
 from runner.workspace.repository import Repository
 from runner.workspace.snapshot import Change, changes
@@ -30,9 +29,10 @@ def filter_names(git: Git, paths: Iterable[str], *options: str) -> dict[str, str
     return {path: name for path, name in zip(answer[::3], answer[2::3], strict=True) if name not in _NO_FILTER}
 
 
-def turned_off(names: Iterable[str]) -> list[str]:
+def turned_off(names: Iterable[str]) -> dict[str, str]:
     """Settings under which these filters do not run."""
-    return [f"filter.{name}.{key}" for name in names for key in ("clean=", "smudge=", "process=", "required=false")]
+    off = {"clean": "", "smudge": "", "process": "", "required": "false"}
+    return {f"filter.{name}.{key}": value for name in names for key, value in off.items()}
 
 
 def configured_filters(repository: Repository) -> set[str]:
@@ -61,9 +61,7 @@ def unfiltered_twins(repository: Repository, head: str, since: str, result: str)
 
 
 class Filters:
-    def __init__(
-        self, repository: Repository, git: UsersGit, steps: list[dict[str, Change]], history: list[str]
-    ) -> None:
+    def __init__(self, repository: Repository, git: Git, steps: list[dict[str, Change]], history: list[str]) -> None:
         """``history`` names the user's own commits, whose blobs have been through the filters already."""
         touched = {path for changed in steps for path in changed}
         self._repository = repository
@@ -109,10 +107,10 @@ class Filters:
         if not self._can(name, "clean"):
             return blob
         # Git stores the bytes as they are when a filter that is not required fails.
-        git = self._git.with_config(f"filter.{name}.required=true", "core.safecrlf=false")
+        git = self._git.with_config({f"filter.{name}.required": "true", "core.safecrlf": "false"})
         content = self._repository.git.run("cat-file", "blob", blob)
         try:
-            return git.run("hash-object", "-w", "--stdin", f"--path={path}", stdin=content)
+            return git.text("hash-object", "-w", "--stdin", f"--path={path}", stdin=content)
         except GitError as error:
             message = f"your filter {name} failed on {one_line(path)}: {error.message}"
             raise GitError(error.code, message, "make `git add` work for such a file, and apply it again") from None
@@ -165,7 +163,7 @@ class Filters:
         # A file that is older than its pattern was never filtered, and smudging leaves it as it is.
         smudged = _smudged_digest(self._repository, blob, path)
         if smudged == hashlib.sha256().digest():  # git-crypt also makes nothing of a raw file that is short
-            return name if self._git.run("hash-object", "--stdin", f"--path={path}") == blob else None
+            return name if self._git.text("hash-object", "--stdin", f"--path={path}") == blob else None
         return None if smudged == _digest(self._repository, blob) else name
 
 
@@ -177,7 +175,7 @@ def _digest(repository: Repository, blob: str) -> bytes:
 
 def _smudged_digest(repository: Repository, blob: str, path: str) -> bytes | None:
     digest = hashlib.sha256()
-    git = UsersGit(repository.root).without_hooks().with_config("core.autocrlf=false")
+    git = Git(repository.root).as_user().without_hooks().with_config({"core.autocrlf": "false"})
     try:
         git.run("cat-file", "--filters", f"--path={path}", blob, sink=digest.update)
     except GitError:

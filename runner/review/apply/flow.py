@@ -21,8 +21,7 @@ from runner.review.apply.settle import Settled, settle
 from runner.review.apply.steps import Steps, squashed_message, starting_point, work_out
 from runner.store.home import Home
 from runner.text import counted, one_line, some_of, storable
-from runner.workspace.as_user import UsersGit
-from runner.workspace.git import GitError, git_version
+from runner.workspace.git import Git, GitError, git_version
 from runner.workspace.snapshot import changes
 from runner.workspace.stored_result import StoredResult, not_finished
 
@@ -127,7 +126,9 @@ def _commit(
     cancellation: Cancellation,
 ) -> None:
     repository = checkout.repository
-    git = UsersGit(checkout.root, interactive=options.interactive, should_stop=lambda: bool(cancellation.signal_number))
+    git = Git(checkout.root).as_user(
+        interactive=options.interactive, should_stop=lambda: bool(cancellation.signal_number)
+    )
     journal = ApplyJournal.begin(repository, applied.id, checkout.branch, checkout.head)
     failure = None
     try:

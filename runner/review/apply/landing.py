@@ -17,13 +17,12 @@ from runner.review.apply.index_lock import IndexLock
 from runner.review.apply.journal import ApplyJournal, Stage
 from runner.review.apply.settle import OLD_INDEX
 from runner.review.apply.swap import FileSwap, fingerprints, folders_above
-from runner.workspace.as_user import UsersGit
-from runner.workspace.git import GitError, lines, nul_joined
+from runner.workspace.git import Git, GitError, lines, nul_joined
 from runner.workspace.snapshot import Change, changes
 from runner.workspace.trial_merge import index_entries
 
 
-def land(checkout: Checkout, journal: ApplyJournal, git: UsersGit, commit: str, on_line: Callable[[str], None]) -> None:
+def land(checkout: Checkout, journal: ApplyJournal, git: Git, commit: str, on_line: Callable[[str], None]) -> None:
     repository = checkout.repository
     state = journal.state
     state.new_commit = commit
@@ -61,12 +60,12 @@ def land(checkout: Checkout, journal: ApplyJournal, git: UsersGit, commit: str, 
     _move_branch(checkout, journal, git, on_line)
 
 
-def _write_files(checkout: Checkout, git: UsersGit, commit: str, changed: dict[str, Change], folder: Path) -> None:
+def _write_files(checkout: Checkout, git: Git, commit: str, changed: dict[str, Change], folder: Path) -> None:
     """Bring the draft index to ``commit``, and write the files that change with it into ``folder``."""
     repository = checkout.repository
     # To git a missing file is an unedited one, so in an empty folder it writes just what changes, sparse or not.
-    elsewhere = replace(git, checkout=folder, git_dir=repository.git_dir)
-    unfiltered = elsewhere.with_config(*turned_off(configured_filters(repository)))
+    elsewhere = replace(git, cwd=folder, work_tree=folder, git_dir=repository.git_dir)
+    unfiltered = elsewhere.with_config(turned_off(configured_filters(repository)))
     unfiltered.run("read-tree", "-m", "-u", checkout.head, commit)
     # Filters run in the checkout, where their programs are.
     if filtered := filter_names(repository.git, (path for path in changed if os.path.isfile(folder / path))):
@@ -76,7 +75,7 @@ def _write_files(checkout: Checkout, git: UsersGit, commit: str, changed: dict[s
         git.run("update-index", "-z", "--index-info", stdin=entries)
 
 
-def _move_branch(checkout: Checkout, journal: ApplyJournal, git: UsersGit, on_line: Callable[[str], None]) -> None:
+def _move_branch(checkout: Checkout, journal: ApplyJournal, git: Git, on_line: Callable[[str], None]) -> None:
     state = journal.state
 
     def record_start(pid: int) -> None:
