@@ -1,6 +1,5 @@
 """File operations that survive a crash. A guest's files are reached through `GuestTree`."""
 
-import codecs
 import contextlib
 import os
 import sys
@@ -55,11 +54,12 @@ def read_named(name: str, most: int, error_code: str) -> bytes:
 
 def decode_as_saved(data: bytes, name: str) -> str:
     """Text as editors and shells save it: UTF-8, or UTF-16 with its mark, and any line ending."""
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    import webencodings
+
     try:
-        text = data.decode(encoding)
+        text, _ = webencodings.decode(data, webencodings.UTF8, errors="strict")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError("bad_encoding", f"{name} is not UTF-8 text (line {line})", "save it as UTF-8") from None
     if "\0" in text:
         raise UsageError("bad_encoding", f"{name} holds NUL bytes, so it is not text", "save it as UTF-8")

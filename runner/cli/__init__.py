@@ -2,7 +2,9 @@
 
 import atexit
 import gc
+import io
 import os
+import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -12,6 +14,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every installed package
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does
     from runner.cli.app import dispatch
 
     dispatch(arguments)

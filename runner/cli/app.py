@@ -4,45 +4,69 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated, NoReturn
+from typing import Annotated, NamedTuple, NoReturn
 
 import typer
 
 import runner
+from runner.cli.help import GroupedCommands, GroupedFlags
 from runner.cli.output import print_error, say
 from runner.errors import RunnerError, UsageError, describe
 
-# Each is a function, or a group, of this name in that module. Only the one that was typed is imported,
-# so the lines of `runner --help` stand here.
-_COMMANDS = {
-    "start": ("start", "Take one task to a verified branch."),
-    "continue": ("follow_up", "Send a result back with another task."),
-    "check": ("check", "Run checks on a stranger's code, with no login."),
-    "demo": ("demo", "Try a whole run, with no account."),
-    "doctor": ("doctor", "Check everything that a run needs."),
-    "init": ("init", "Write runner.toml for this project."),
-    "trust": ("trust", "Let this repository's code run beside your login."),
-    "prepare": ("prepare", "Run the set-up once, for later runs."),
-    "ls": ("runs", "List runs."),
-    "show": ("runs", "Show a run's verdict."),
-    "logs": ("logs", "Print what a run did."),
-    "wait": ("control", "Wait for a run, and exit with its code."),
-    "stop": ("control", "Stop a run, and save its work."),
-    "diff": ("diff", "Print a result's changes."),
-    "report": ("report", "Write a review, as text, Markdown or HTML."),
-    "apply": ("apply", "Bring a result onto your branch."),
-    "diagnose": ("recovery", "Say what a run owns, and what to type next."),
-    "recover": ("recovery", "Finish an interrupted run."),
-    "clean": ("clean", "Remove worktrees and caches."),
-    "auth": ("auth", "Look at, refresh or reconcile your login."),
-    "exec": ("exec", "Run one snippet in a sandbox."),
-    "executions": ("exec", "Look up the snippets that were run."),
-    "batch": ("batch", "Run a file of tasks, here or on a cluster."),
-    "serve": ("serve", "Take tasks over HTTP."),
-    "delegate": ("delegate", "Start a run: the narrow entry for Codex."),
-    "skill": ("skill", "Install the skill that teaches Codex to delegate."),
-    "image": ("image", "Build a guest image."),
+
+class _Command(NamedTuple):
+    """A function, or a group, of the command's name in ``module``."""
+
+    module: str
+    summary: str
+
+
+# Only the command that was typed is imported, so the lines of `runner --help` are here.
+_GROUPS = {
+    "Get started": {
+        "demo": _Command("demo", "Try a whole run, with no account."),
+        "init": _Command("init", "Write runner.toml for this project."),
+        "trust": _Command("trust", "Allow this repository's code to run with your login."),
+        "doctor": _Command("doctor", "Check everything that a run needs."),
+    },
+    "Run a task": {
+        "start": _Command("start", "Give Codex a task, and get back a checked branch."),
+        "continue": _Command("follow_up", "Give Codex another task on top of a result."),
+        "check": _Command("check", "Run checks on a stranger's code, with no login."),
+        "prepare": _Command("prepare", "Run the set-up once, for later runs."),
+    },
+    "Follow a run": {
+        "ls": _Command("runs", "List runs."),
+        "show": _Command("runs", "Show a run's verdict."),
+        "logs": _Command("logs", "Print what a run did."),
+        "wait": _Command("control", "Wait for a run, and exit with its code."),
+        "stop": _Command("control", "Stop a run, and save its work."),
+    },
+    "Review a result": {
+        "diff": _Command("diff", "Print a result's changes."),
+        "report": _Command("report", "Write a review, as text, Markdown or HTML."),
+        "apply": _Command("apply", "Commit a result on your branch."),
+    },
+    "Automate": {
+        "batch": _Command("batch", "Run a file of tasks, here or on a cluster."),
+        "serve": _Command("serve", "Take tasks over HTTP."),
+        "skill": _Command("skill", "Install the skill that teaches Codex to delegate."),
+        "delegate": _Command("delegate", "Start a run from inside Codex."),
+    },
+    "Run a snippet": {
+        "exec": _Command("exec", "Run one snippet in a sandbox."),
+        "executions": _Command("exec", "Look up the snippets that were run."),
+    },
+    "Repair and maintain": {
+        "diagnose": _Command("recovery", "Explain a stuck run, and say what to type next."),
+        "recover": _Command("recovery", "Finish an interrupted run."),
+        "clean": _Command("clean", "Remove worktrees and caches."),
+        "auth": _Command("auth", "Show, refresh or reconcile your login."),
+        "image": _Command("image", "Build an image for the sandbox."),
+    },
 }
+_COMMANDS = {name: command for commands in _GROUPS.values() for name, command in commands.items()}
+_HEADINGS = {name: heading for heading, commands in _GROUPS.items() for name in commands}
 
 
 def _show_version(wanted: bool) -> None:
@@ -70,22 +94,22 @@ def build(only: str | None = None) -> typer.Typer:
     """The whole command line, or as much as is needed when its first word is ``only``."""
     app = typer.Typer(
         name="runner",
+        cls=GroupedCommands,
         callback=_root,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     for name in [only] if only and only in _COMMANDS else _COMMANDS:
-        home, summary = _COMMANDS[name]
         if only not in (None, name):
-            app.command(name, help=summary)(_listed_only)
+            app.command(name, help=_COMMANDS[name].summary, rich_help_panel=_HEADINGS[name])(_listed_only)
             continue
-        module = import_module(f"runner.cli.{home}")
+        module = import_module(f"runner.cli.{_COMMANDS[name].module}")
         command = getattr(module, f"{name}_", None) or getattr(module, name)  # `continue` is a keyword
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
+            app.add_typer(command, name=name, rich_help_panel=_HEADINGS[name])
         else:
-            app.command(name)(command)
+            app.command(name, cls=GroupedFlags, rich_help_panel=_HEADINGS[name])(command)
     return app
 
 
@@ -95,12 +119,6 @@ def dispatch(arguments: Sequence[str] | None) -> NoReturn:
     # While the shell asks for completions, the command line is in a variable.
     typed = (os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS") or "").split()[1:]
     try:
-        if words[0] == "exec":  # a snippet takes less time than typer's parser does to load
-            from runner.cli.exec import exec_
-            from runner.cli.plain import values_of
-
-            if (values := values_of(exec_, words[1:])) is not None:
-                sys.exit(exec_(**values))
         app = build((typed if "_RUNNER_COMPLETE" in os.environ and typed else words)[0])
         sys.exit(app(words, prog_name="runner", standalone_mode=False) or 0)
     except (typer.Abort, KeyboardInterrupt):

@@ -1,4 +1,4 @@
-"""`runner exec` and `runner executions`. Nothing here may load the models: most snippets end sooner than they load."""
+"""`runner exec` and `runner executions`. Mind what is imported here: most snippets end sooner than a package loads."""
 
 import sys
 from collections.abc import Iterator
@@ -6,37 +6,22 @@ from typing import Annotated, Any
 
 import typer
 
+from runner.cli.options import Flags, option, with_flags
 from runner.cli.output import AsJson, is_terminal, say, say_json, say_rows, say_table, write
 from runner.errors import UsageError
+from runner.snippets.settings import SnippetOptions
 from runner.text import counted, one_line, printable
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
-
-
+@with_flags(SnippetOptions, SnippetOptions.model_fields)
 def exec_(
+    flags: Flags,
     file: Annotated[str, typer.Argument(metavar="FILE", help="The code; - is standard input.", show_default=False)],
-    lang: Annotated[str | None, _option("NAME", "python, javascript, typescript or shell. Default: by suffix.")] = None,
-    task_id: Annotated[str | None, _option("TEXT", "Your own id, under which it is logged.")] = None,
-    scan: Annotated[str | None, _option("MODE", "On risky code: warn, block or off. Default: warn.")] = None,
-    files: Annotated[
-        list[str] | None, _option("PATH", "Put this in the working folder, read-only. Repeatable.", "--file")
+    lang: Annotated[
+        str | None,
+        option(metavar="NAME", help="python, javascript, typescript or shell. Default: from the file's name."),
     ] = None,
-    ro: Annotated[list[str] | None, _option("PATH", "Show this at its host path, read-only. Repeatable.")] = None,
-    out: Annotated[str | None, _option("DIR", "Copy the files that it makes into this new or empty folder.")] = None,
-    allow_host: Annotated[list[str] | None, _option("HOST[:PORT]", "A host that it may reach. Repeatable.")] = None,
-    timeout: Annotated[str | None, _option("TIME", "Wall clock. Default: 30s.")] = None,
-    cpu_time: Annotated[str | None, _option("TIME", "CPU time of each process. Default: no limit of its own.")] = None,
-    memory: Annotated[str | None, _option("SIZE", "Memory. Default: 512m.")] = None,
-    cpus: Annotated[str | None, _option("N", "How many CPUs it may use. Default: all.")] = None,
-    processes: Annotated[str | None, _option("N", "Processes and threads. Default: 256.")] = None,
-    disk: Annotated[str | None, _option("SIZE", "All that it writes to disk. Default: 256m.")] = None,
-    file_size: Annotated[str | None, _option("SIZE", "Each file that it writes. Default: as --disk.")] = None,
-    max_output: Annotated[str | None, _option("SIZE", "What is kept of each stream. Default: 1m.")] = None,
-    policy: Annotated[str | None, _option("FILE", "A YAML policy file.")] = None,
-    backend: Annotated[str | None, _option("NAME", "bubblewrap, sbx, docker, podman or e2b.")] = None,
-    image: Annotated[str | None, _option("NAME", "The guest's image, or a template of sbx or E2B.")] = None,
+    task_id: Annotated[str | None, option(metavar="TEXT", help="An id of your own to log it under.")] = None,
     as_json: AsJson = False,
 ) -> int:
     """Run one snippet in a fresh sandbox, with no login and no network.
@@ -52,12 +37,7 @@ def exec_(
     language = languages.of_file(file) if lang is None else languages.named(lang)
     code = _read_code(file)
     with cancelled_by_signals(cancellation := Cancellation()):
-        execution = execute(
-            code, language.name, task_id=task_id, filename=file, cancellation=cancellation,
-            scan=scan, files=files, ro=ro, out=out, allow_host=allow_host or None,
-            timeout=timeout, cpu_time=cpu_time, memory=memory, cpus=cpus, processes=processes,
-            disk=disk, file_size=file_size, max_output=max_output, policy=policy, backend=backend, image=image,
-        )  # fmt: skip
+        execution = execute(code, language.name, task_id=task_id, filename=file, cancellation=cancellation, **flags)
     result = execution.as_json()
     if as_json:
         say_json(result)
@@ -68,7 +48,12 @@ def exec_(
         for label, text in _remarks(result):
             say(f" {text}", lead=f"{label}:", colour="yellow", err=True)
         if execution.files:
-            say(f" {counted(len(execution.files), 'file')} in {out}", lead="collected:", colour="cyan", err=True)
+            say(
+                f" {counted(len(execution.files), 'file')} in {flags['out']}",
+                lead="collected:",
+                colour="cyan",
+                err=True,
+            )
         if execution.reason:
             say(f" {execution.reason} ({execution.execution_id})", lead=f"{execution.status}:", colour="red", err=True)
     return 128 + cancellation.signal_number if cancellation.signal_number else execution.command_exit_code()
@@ -78,7 +63,7 @@ def executions(
     execution: Annotated[
         str | None, typer.Argument(metavar="ID", help="Show this one, with its code.", show_default=False)
     ] = None,
-    task_id: Annotated[str | None, _option("TEXT", "List only those of this task.")] = None,
+    task_id: Annotated[str | None, option(metavar="TEXT", help="List only those of this task.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Look up the snippets that `runner exec` has logged."""
@@ -132,5 +117,6 @@ def _remarks(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _row(record: dict[str, Any]) -> list[str]:
-    when, task = record["timestamp"][:19].replace("T", " "), one_line(record["task_id"] or "", 30)
+    when = record["timestamp"][:19].replace("T", " ")
+    task = one_line(record["task_id"] or "", 30)
     return [record["execution_id"], when, record["status"], task, one_line(record["code"], 40)]

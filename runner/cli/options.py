@@ -1,35 +1,47 @@
-"""The flags that several commands share. Those that are also settings come from the settings' model."""
+"""The flags that several commands share. Those that are also settings come from their declarations."""
 
-import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
+from pydantic import BaseModel
 
-from runner.config.declaration import Command
-from runner.config.settings import DECLARATIONS, Settings, flag_for, keys_for
+from runner.config.declaration import Command, declarations_of
+from runner.config.help_groups import HelpGroup
+from runner.config.invalid import InvalidValue
+from runner.config.settings import Settings, keys_for
 from runner.errors import UsageError
-from runner.units import format_duration, parse_duration, parse_size
+from runner.units import format_duration, format_size, parse_duration, parse_size
 
 Flags = dict[str, Any]
+_Decorator = Callable[[Callable[..., int]], Callable[..., int]]
+_Amount = TypeVar("_Amount")
 
-Task = Annotated[str | None, typer.Argument(metavar="TASK", help="What Codex is to do.", show_default=False)]
-TaskFile = Annotated[str | None, typer.Option(metavar="FILE", help="Read the task from a file; - is standard input.")]
-Worktree = Annotated[bool, typer.Option("--worktree", help="Work in a new worktree and branch. This is the default.")]
-Base = Annotated[str | None, typer.Option(metavar="REF", help="The commit to start from. Default: HEAD.")]
-Branch = Annotated[str | None, typer.Option(metavar="NAME", help="The result's branch, which must not exist yet.")]
-IncludeDirty = Annotated[bool, typer.Option("--include-dirty", help="Start from a snapshot of your uncommitted work.")]
-Folder = Annotated[
-    Path | None, typer.Option("--workspace", metavar="DIR", help="The agent edits this folder in place.")
+
+def option(*names: str, metavar: str | None = None, help: str, group: HelpGroup = HelpGroup.MAIN) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=group, show_default=False)
+
+
+_source = functools.partial(option, group=HelpGroup.SOURCE)
+_login = functools.partial(option, group=HelpGroup.LOGIN)
+
+Task = Annotated[str | None, typer.Argument(metavar="TASK", help="What Codex should do.", show_default=False)]
+TaskFile = Annotated[str | None, option(metavar="FILE", help="Read the task from a file; - is standard input.")]
+Worktree = Annotated[bool, _source("--worktree", help="Work in a new worktree and branch. This is the default.")]
+Base = Annotated[str | None, _source(metavar="REF", help="The commit to start from. Default: HEAD.")]
+Branch = Annotated[str | None, _source(metavar="NAME", help="The result's branch, which must not exist yet.")]
+IncludeDirty = Annotated[bool, _source("--include-dirty", help="Start from a snapshot of your uncommitted work.")]
+Folder = Annotated[Path | None, _source("--workspace", metavar="DIR", help="Let the agent edit this folder in place.")]
+Scratch = Annotated[bool, _source("--scratch", help="Start from an empty folder.")]
+Trusted = Annotated[bool, _login("--trusted", help="Trust this code with your login, for this run.")]
+Untrusted = Annotated[
+    bool, _login("--untrusted", help="Treat the code as a stranger's: it gets no login, variable or configured mount.")
 ]
-Scratch = Annotated[bool, typer.Option("--scratch", help="Start from an empty folder.")]
-Trusted = Annotated[bool, typer.Option("--trusted", help="Trust this code with your login, for this run.")]
-Untrusted = Annotated[bool, typer.Option("--untrusted", help="This is a stranger's code: it gets nothing of yours.")]
-Detach = Annotated[bool, typer.Option("--detach", help="Return once preflight has passed.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the effective plan, and create nothing.")]
+Detach = Annotated[bool, option("--detach", help="Run in the background, and print the run's id.")]
+DryRun = Annotated[bool, option("--dry-run", help="Print the settings that would be used, and run nothing.")]
 
 SETUP_KEYS = (
     *("setup", "setup_inputs", "setup_allow_host", "setup_timeout", "ro", "memory", "cpus", "disk"),
@@ -37,12 +49,12 @@ SETUP_KEYS = (
 )
 
 
-def with_settings(
-    name: Command = "start", only: Collection[str] = ()
-) -> Callable[[Callable[..., int]], Callable[..., int]]:
+def with_settings(name: Command = "start", only: Collection[str] = ()) -> _Decorator:
     """Give a command the flags that are declared for it. It receives those that were typed as ``flags``."""
-    keys = list(only) or keys_for(name)
+    return with_flags(Settings, only or keys_for(name))
 
+
+def with_flags(model: type[BaseModel], keys: Collection[str]) -> _Decorator:
     def decorate(command: Callable[..., int]) -> Callable[..., int]:
         @functools.wraps(command)
         def wrapper(**values: Any) -> int:
@@ -50,7 +62,7 @@ def with_settings(
             return command(flags={key: value for key, value in typed.items() if value not in (None, [])}, **values)
 
         own = [p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(command).parameters.values()]
-        parameters = [p for p in own if p.name != "flags"] + [_parameter(key) for key in keys]
+        parameters = [_parameter(model, key) for key in keys] + [p for p in own if p.name != "flags"]
         wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return wrapper
@@ -58,37 +70,42 @@ def with_settings(
     return decorate
 
 
-def _parameter(key: str) -> inspect.Parameter:
-    field = Settings.model_fields[key]
-    flag = flag_for(key).removeprefix("--")
-    metavar = DECLARATIONS[key].metavar
-    text = field.description or ""
+def _parameter(model: type[BaseModel], key: str) -> inspect.Parameter:
+    """Every value is taken as text, since the model judges it."""
+    declared = declarations_of(model)[key]
+    default = model.model_fields[key].default
+    flag = declared.flag_for(key)
     annotation: Any
-    if isinstance(field.default, bool):
-        annotation = Annotated[bool | None, typer.Option(f"--{flag}/--no-{flag}", help=text, show_default=False)]
-    elif isinstance(field.default, list):
-        annotation = Annotated[list[str] | None, typer.Option(f"--{flag}", metavar=metavar, help=f"{text} Repeatable.")]
+    if isinstance(default, bool):
+        both = f"{flag}/--no-{flag.removeprefix('--')}"
+        annotation = Annotated[bool | None, option(both, help=declared.help, group=declared.group)]
+    elif isinstance(default, list):
+        text = f"{declared.help} Repeatable."
+        annotation = Annotated[
+            list[str] | None, option(flag, metavar=declared.metavar, help=text, group=declared.group)
+        ]
     else:
-        if field.default is not None:
-            text += f" Default: {format_duration(field.default) if metavar == 'TIME' else field.default}."
-        annotation = Annotated[str | None, typer.Option(f"--{flag}", metavar=metavar, help=text)]
+        text = declared.help if default is None else f"{declared.help} Default: {_shown(default, declared.metavar)}."
+        annotation = Annotated[str | None, option(flag, metavar=declared.metavar, help=text, group=declared.group)]
     return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
+def _shown(default: Any, metavar: str) -> str:
+    if metavar == "TIME":
+        return format_duration(default)
+    return format_size(default) if metavar == "SIZE" else str(default)
+
+
 def seconds(flag: str, text: str) -> float:
-    with _explaining(flag):
-        return parse_duration(text)
+    return _parsed(flag, text, parse_duration)
 
 
 def size(flag: str, text: str) -> int:
-    with _explaining(flag):
-        return parse_size(text)
+    return _parsed(flag, text, parse_size)
 
 
-@contextlib.contextmanager
-def _explaining(flag: str) -> Iterator[None]:
+def _parsed(flag: str, text: str, parse: Callable[[str], _Amount]) -> _Amount:
     try:
-        yield
-    except ValueError as error:
-        cause, _, fix = str(error).rpartition("; ")
-        raise UsageError("bad_option", f"{flag}: {cause}", fix) from None
+        return parse(text)
+    except InvalidValue as invalid:
+        raise UsageError("bad_option", f"{flag}: {invalid.cause}", invalid.fix) from None

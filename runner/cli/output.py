@@ -24,7 +24,7 @@ def run_argument(text: str) -> Any:
     return typer.Argument(metavar="ID", help=text, autocompletion=complete_run_id)
 
 
-RunId = Annotated[str, run_argument("A run's id, a unique start of it, or `last`.")]
+RunId = Annotated[str, run_argument("A run's id, the first characters of it, or `last`.")]
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -48,9 +48,9 @@ def write(text: str, stream: TextIO | None) -> bool:
     if stream is None:
         return False
     try:
-        stream.write(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
-        stream.flush()
+        print(text, end="", file=stream, flush=True)
     except OSError:
+        # Python flushes once more as it exits, and a failure then would become the exit code.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return False
     return True

@@ -1,6 +1,7 @@
 """What a setting declares about itself: its trust, its commands and its help."""
 
 import enum
+import functools
 import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from runner.config.help_groups import HelpGroup
 
-Command = Literal["start", "continue", "doctor", "batch", "serve", "check", "prepare", "apply", "auth refresh", "exec"]
+Command = Literal["start", "continue", "doctor", "batch", "serve", "check", "prepare", "apply", "auth refresh"]
 TASK_COMMANDS: tuple[Command, ...] = ("start", "continue", "doctor", "batch", "serve")
 
 
@@ -40,17 +41,25 @@ class Declaration:
     is_path: Callable[[str], bool] | None = None
     """Whether a value names a file or a folder."""
 
+    def flag_for(self, key: str) -> str:
+        return self.flag or f"--{key.replace('_', '-')}"
+
     def with_absolute_paths(self, value: Any, folder: Path) -> Any:
         if isinstance(value, list):
             return [self.with_absolute_paths(item, folder) for item in value]
         if value and self.is_path and self.is_path(value):
-            return os.path.normpath(folder / os.path.expanduser(value))
+            return os.path.abspath(folder / os.path.expanduser(value))
         return value
 
     def as_field(self, default: Any) -> Any:
         field: Any = Field(default, description=self.help)
         field.metadata.append(self)
         return field
+
+
+def always(value: str) -> bool:
+    """For ``is_path``."""
+    return True
 
 
 def setting(
@@ -68,6 +77,7 @@ def setting(
     return Declaration(help, trust, (*TASK_COMMANDS, *also), group, metavar, flag, is_path).as_field(default)
 
 
+@functools.cache
 def declarations_of(model: type[BaseModel]) -> dict[str, Declaration]:
     """By key. A field that declares nothing gets the strictest trust."""
     return {

@@ -1,4 +1,4 @@
-"""Reading config files as plain tables. It loads no model, so that `runner exec` starts quickly."""
+"""Reading config files as plain tables."""
 
 import os
 from pathlib import Path

@@ -1,10 +1,8 @@
-"""The settings as keyword arguments, for type checkers."""
+"""The settings as keyword arguments, for type checkers. `make schemas` writes this file from settings.py."""
 
 import os
 from collections.abc import Sequence
-from typing import TypedDict
-
-from runner.config.values import AuthMode, Guard, NotifyFormat, Posture
+from typing import Literal, TypedDict
 
 StrPath = str | os.PathLike[str]
 
@@ -24,7 +22,7 @@ class Options(TypedDict, total=False):
     instructions: Sequence[StrPath]
     skill: Sequence[StrPath]
     model_url: str
-    auth: AuthMode
+    auth: Literal["copy", "lease", "broker", "none"]
     max_requests: int
     backend_auth: bool
     lock_wait: float | str
@@ -43,12 +41,12 @@ class Options(TypedDict, total=False):
     disk: int | str
     policy: StrPath
     seccomp: StrPath
-    require: Sequence[Guard]
+    require: Sequence[Literal["read_only_root", "no_new_privileges", "drop_capabilities", "seccomp"]]
     region: Sequence[str]
     backend: str
     image: str
-    posture: Posture
+    posture: Literal["outer", "workspace-write"]
     codex: StrPath
     codex_version: str
     notify: str
-    notify_format: NotifyFormat
+    notify_format: Literal["auto", "slack", "json"]

@@ -5,25 +5,20 @@ To add one: declare it here, use it, give it a line in docs/reference/config.md,
 
 from typing import Annotated
 
-from pydantic import ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from runner.config import values
-from runner.config.declaration import Command, Trust, declarations_of, setting
+from runner.config.declaration import Command, Declaration, Trust, always, declarations_of, setting
 from runner.config.help_groups import HelpGroup
 from runner.config.values import AuthMode as AuthMode
 from runner.config.values import Guard as Guard
 from runner.config.values import Posture as Posture
 from runner.config.values import Text as Text
 from runner.config.values import Texts as Texts
-from runner.models import Model
 
 # `apply` is here for `apply --verify`, which also carries these settings over from the run that it applies.
 _RUN_SETUP: tuple[Command, ...] = ("check", "prepare", "apply")
 _RUN_CHECKS: tuple[Command, ...] = ("check", "apply")
-
-
-def _always(value: str) -> bool:
-    return True
 
 
 def _has_slash(value: str) -> bool:
@@ -35,10 +30,10 @@ def _is_profile_file(value: str) -> bool:
 
 
 # fmt: off
-class Settings(Model):
+class Settings(BaseModel):
     """The keys of `runner.toml`. Each is also a flag of `runner start`."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, title="runner.toml")
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, title="runner.toml")
 
     model: Text | None = setting(
         None, "The model. Default: the one in your Codex config.",
@@ -63,7 +58,7 @@ class Settings(Model):
 
     ro: Texts = setting(
         [], "A file or folder to mount read-only, at the same path as on the host.",
-        trust=Trust.PRIVATE, also=_RUN_SETUP, group=HelpGroup.ACCESS, metavar="PATH", is_path=_always,
+        trust=Trust.PRIVATE, also=_RUN_SETUP, group=HelpGroup.ACCESS, metavar="PATH", is_path=always,
     )
     allow_host: Texts = setting(
         [], "A host that the agent and the checks may reach. `*.example.com` covers subdomains.",
@@ -79,7 +74,7 @@ class Settings(Model):
     )
     instructions: Texts = setting(
         [], "A file of instructions for the agent, such as ~/.codex/AGENTS.md.",
-        trust=Trust.PRIVATE, group=HelpGroup.AGENT, metavar="PATH", is_path=_always,
+        trust=Trust.PRIVATE, group=HelpGroup.AGENT, metavar="PATH", is_path=always,
     )
     skill: Texts = setting(
         [], "One of your Codex skills to give the agent, by name or folder.",
@@ -164,7 +159,7 @@ class Settings(Model):
 
     policy: Text | None = setting(
         None, "A YAML policy file. Only flags override it.",
-        trust=Trust.NEEDS_TRUST, also=_RUN_SETUP, group=HelpGroup.SANDBOX, metavar="FILE", is_path=_always,
+        trust=Trust.NEEDS_TRUST, also=_RUN_SETUP, group=HelpGroup.SANDBOX, metavar="FILE", is_path=always,
     )
     seccomp: Text = setting(
         "default", "The system call filter: default, unconfined, or a JSON profile's path for Docker and Podman.",
@@ -235,5 +230,4 @@ def paths_in(settings: Settings) -> list[tuple[str, str]]:
 
 
 def flag_for(key: str) -> str:
-    declared = DECLARATIONS.get(key)
-    return (declared and declared.flag) or f"--{key.replace('_', '-')}"
+    return DECLARATIONS.get(key, Declaration(help="")).flag_for(key)

@@ -1,38 +1,127 @@
-"""The terms on which a snippet runs: what was asked for, over a policy, over the defaults.
-
-Of the user's settings only `backend`, `image` and `policy` count. The rest are meant for an agent, and would give a
-snippet its mounts, variables and hosts.
-"""
+"""A snippet's settings: what was asked for, over a policy, over the user's config, over the defaults."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypedDict, cast
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, cast
 
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+
+from runner.config import values
+from runner.config.declaration import Declaration, always
 from runner.config.files import read_table
+from runner.config.help_groups import HelpGroup
+from runner.config.invalid import InvalidValue
+from runner.config.layers import policy_settings
+from runner.config.settings import DECLARATIONS
+from runner.config.validation import validated, variable_for
 from runner.errors import UsageError
 from runner.sandbox.protocol import Limits
 from runner.store.home import Home
-from runner.units import GIB, MIB, parse_duration, parse_size
+from runner.units import GIB, MIB, parse_size
 
 StrPath = str | os.PathLike[str]
-_DEFAULTS = {"timeout": 30, "memory": 512 * MIB, "processes": 256, "disk": 256 * MIB, "max_output": MIB, "scan": "warn"}
-_SCAN_MODES = ("warn", "block", "off")
+_YEAR_S = 365 * 86400
 _MOST_BYTES = 2**20 * GIB
-_AMOUNTS: dict[str, tuple[Callable[[Any], float], float, float, str]] = {
-    "timeout": (parse_duration, 0.001, 86400 * 365, "10s or 2m"),
-    "cpu_time": (parse_duration, 0.001, 86400 * 365, "10s or 2m"),
-    "memory": (parse_size, 16 * MIB, _MOST_BYTES, "512m or 4g"),
-    "disk": (parse_size, MIB, _MOST_BYTES, "100m or 5g"),
-    "file_size": (parse_size, 1, _MOST_BYTES, "10m"),
-    "max_output": (parse_size, 1, GIB, "64k or 1m"),
-    "cpus": (float, 0.01, 4096, "1 or 0.5"),
-    "processes": (int, 8, 2**20, "64"),
+
+
+@dataclass(frozen=True)
+class _Inherited:
+    """Most of what is set for an agent is kept from snippets, which would get its mounts, variables and hosts."""
+
+    from_config: bool
+
+
+_FROM_SERVE = _Inherited(from_config=False)
+_FROM_SERVE_AND_CONFIG = _Inherited(from_config=True)
+
+
+def _shared(key: str, default: Any, help: str | None = None) -> Any:
+    """A setting that runs have too."""
+    declared = DECLARATIONS[key]
+    return replace(declared, help=help or declared.help).as_field(default)
+
+
+def _limit(default: Any, help: str, metavar: str) -> Any:
+    return Declaration(help, group=HelpGroup.LIMITS, metavar=metavar).as_field(default)
+
+
+def _scan_mode(mode: str) -> str:
+    if mode not in ("warn", "block", "off"):
+        raise InvalidValue(f"{mode!r} is not a mode", "write warn, block or off")
+    return mode
+
+
+def _between(least: float, most: float, example: str) -> AfterValidator:
+    def check(amount: float) -> float:
+        if not least <= amount <= most:
+            cause = "is too little" if amount < least else "is too much"
+            raise InvalidValue(f"{str(amount).removesuffix('.0')} {cause}", f"write it like {example}")
+        return amount
+
+    return AfterValidator(check)
+
+
+_Seconds = Annotated[values.Duration, _between(0.001, _YEAR_S, "10s or 2m")]
+_Bytes = Annotated[int, BeforeValidator(parse_size), _between(1, _MOST_BYTES, "10m")]
+_NOT_HUGE = _between(1, _MOST_BYTES, "512m or 4g")
+
+
+class SnippetOptions(BaseModel):
+    """The flags of `runner exec`."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    scan: Annotated[str, AfterValidator(_scan_mode)] = Declaration(
+        "What to do about risky code: warn, block or off.", group=HelpGroup.MAIN, metavar="MODE"
+    ).as_field("warn")
+    files: values.Texts = Declaration(
+        "A file to put in the working folder, read-only.",
+        group=HelpGroup.ACCESS,
+        metavar="PATH",
+        flag="--file",
+        is_path=always,
+    ).as_field([])
+    out: values.Text | None = Declaration(
+        "Copy the files that it makes into this new or empty folder.",
+        group=HelpGroup.MAIN,
+        metavar="DIR",
+        is_path=always,
+    ).as_field(None)
+    ro: values.Texts = _shared("ro", [])
+    allow_host: values.Texts = _shared("allow_host", [], "A host that it may reach.")
+    timeout: _Seconds = _shared("timeout", 30, "The time limit.")
+    cpu_time: _Seconds | None = _limit(None, "The CPU time of each process. Default: no limit of its own.", "TIME")
+    memory: Annotated[values.Memory, _NOT_HUGE, _FROM_SERVE] = _shared("memory", 512 * MIB, "The memory limit.")
+    cpus: Annotated[values.Cpus | None, _FROM_SERVE] = _shared("cpus", None)
+    processes: Annotated[int, _between(8, 2**20, "64")] = _limit(
+        256, "How many processes and threads it may have.", "N"
+    )
+    disk: Annotated[values.Disk, _NOT_HUGE] = _shared("disk", 256 * MIB, "How much it may write to disk.")
+    file_size: _Bytes | None = _limit(None, "The largest file that it may write. Default: the same as --disk.", "SIZE")
+    max_output: Annotated[_Bytes, _between(1, GIB, "64k or 1m")] = _limit(
+        MIB, "How much of stdout, and of stderr, is kept.", "SIZE"
+    )
+    policy: Annotated[values.Text | None, _FROM_SERVE_AND_CONFIG] = _shared("policy", None)
+    backend: Annotated[str | None, _FROM_SERVE_AND_CONFIG] = _shared(
+        "backend", None, "bubblewrap, sbx, docker, podman or e2b."
+    )
+    image: Annotated[str | None, _FROM_SERVE_AND_CONFIG] = _shared(
+        "image", None, "A container image, or an sbx or E2B template."
+    )
+
+
+_INHERITED = {
+    key: item
+    for key, field in SnippetOptions.model_fields.items()
+    for item in field.metadata
+    if isinstance(item, _Inherited)
 }
 
 
 class Options(TypedDict, total=False):
-    """The flags of `runner exec`. A duration is seconds or text such as ``"2m"``, a size bytes or ``"512m"``."""
+    """The same, as keyword arguments. A duration is seconds or text such as ``"2m"``, a size bytes or ``"512m"``."""
 
     timeout: float | str | None
     cpu_time: float | str | None
@@ -68,85 +157,52 @@ class SnippetSettings(NamedTuple):
 
 
 def settle(options: Options, home: Home | None = None) -> SnippetSettings:
-    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
-        fix = f"the options are: {', '.join(Options.__annotations__)}"
+    if unknown := sorted(options.keys() - SnippetOptions.model_fields.keys()):
+        fix = f"the options are: {', '.join(SnippetOptions.model_fields)}"
         raise UsageError("bad_option", f"there is no option named {unknown[0]!r}", fix)
-    typed: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-    typed |= {key: _amount(key, value) for key, value in typed.items() if key in _AMOUNTS}
+    typed = validated(
+        SnippetOptions, {key: value for key, value in options.items() if value is not None}, "flag", Path()
+    )
     configured = _configured((home or Home.current()).config_file)
-    given = configured | _policy(typed.get("policy", configured.get("policy"))) | typed
-    chosen: dict[str, Any] = _DEFAULTS | given
-    if chosen["scan"] not in _SCAN_MODES:
-        raise UsageError("bad_option", f"--scan: {chosen['scan']!r} is no mode", "write warn, block or off")
+    policy = policy_settings((configured | typed).get("policy"))
+    given = configured | policy | typed
+    chosen = SnippetOptions().model_copy(
+        update={key: given[key] for key in SnippetOptions.model_fields if key in given}
+    )
     limits = Limits(
-        memory=chosen["memory"],
-        processes=chosen["processes"],
-        cpus=chosen.get("cpus"),
-        disk=chosen["disk"],
+        memory=chosen.memory,
+        processes=chosen.processes,
+        cpus=chosen.cpus,
+        disk=chosen.disk,
         required=[name for name in ("memory", "cpus", "processes") if name in given],
-        seccomp=chosen.get("seccomp", "default"),
-        guards=chosen.get("require", []),
-        regions=chosen.get("region", []),
+        seccomp=policy.get("seccomp", "default"),
+        guards=policy.get("require", []),
+        regions=policy.get("region", []),
     )
     return SnippetSettings(
         limits=limits,
-        timeout=chosen["timeout"],
-        cpu_time=chosen.get("cpu_time"),
-        file_size=min(chosen.get("file_size", chosen["disk"]), chosen["disk"]),
-        max_output=chosen["max_output"],
-        scan=chosen["scan"],
-        files=list(dict.fromkeys(_path("--file", path) for path in _listed(chosen.get("files")))),
-        ro=list(dict.fromkeys(_path("--ro", path) for path in _listed(chosen.get("ro")))),
-        out=_path("--out", chosen["out"]) if "out" in chosen else None,
-        allow_host=_listed(chosen.get("allow_host")),
-        backend=chosen.get("backend"),
-        image=chosen.get("image"),
+        timeout=chosen.timeout,
+        cpu_time=chosen.cpu_time,
+        file_size=min(chosen.file_size or chosen.disk, chosen.disk),
+        max_output=chosen.max_output,
+        scan=chosen.scan,
+        files=[Path(path) for path in dict.fromkeys(chosen.files)],
+        ro=[Path(path) for path in dict.fromkeys(chosen.ro)],
+        out=Path(chosen.out) if chosen.out else None,
+        allow_host=chosen.allow_host,
+        backend=chosen.backend,
+        image=chosen.image,
     )
 
 
-def _amount(key: str, value: object) -> float:
-    parse, least, most, example = _AMOUNTS[key]
-    try:
-        amount = parse(str(value))
-        cause = None if least <= amount <= most else "is too little" if amount < least else "is too much"
-    except ValueError:
-        amount, cause = 0, "cannot be read"
-    if cause:
-        raise UsageError("bad_option", f"--{key.replace('_', '-')}: {value!r} {cause}", f"write it like {example}")
-    return amount
+def from_serve(flags: Mapping[str, Any]) -> Options:
+    """Those flags of `runner serve` that hold for its snippets too."""
+    return cast(Options, {key: flags[key] for key in _INHERITED if key in flags})
 
 
 def _configured(file: Path) -> dict[str, Any]:
-    found = {}
-    table = read_table(file)
-    for key in ("backend", "image", "policy"):
-        if value := os.environ.get(f"RUNNER_{key.upper()}"):
-            found[key] = value
-        elif key in table:
-            if not isinstance(table[key], str):
-                raise UsageError("bad_config", f"{key} in {file} is not text", "put it in quotes")
-            found[key] = file.parent / os.path.expanduser(table[key]) if key == "policy" else table[key]
-    return found
-
-
-def _policy(path: StrPath | None) -> dict[str, Any]:
-    if path is None:
-        return {}
-    from runner.config.policy import read_policy
-
-    return read_policy(_path("--policy", path))
-
-
-def _listed(value: Any) -> list[Any]:
-    return [value] if isinstance(value, str | os.PathLike) else list(value or ())
-
-
-def _path(flag: str, path: StrPath) -> Path:
-    if not os.fspath(path) or "\0" in os.fspath(path):
-        raise UsageError("bad_option", f"{flag}: {path!r} is no path", "give a path, or leave it out")
-    return Path(os.path.abspath(os.path.expanduser(path)))
-
-
-def from_serve(flags: dict[str, Any]) -> Options:
-    """Those flags of `runner serve` that hold for its snippets too."""
-    return cast(Options, {key: flags[key] for key in ("backend", "image", "policy", "memory", "cpus") if key in flags})
+    keys = [key for key, inherited in _INHERITED.items() if inherited.from_config]
+    in_variables = {key: text for key in keys if (text := os.environ.get(variable_for(key)))}
+    in_file = {key: value for key, value in read_table(file).items() if key in keys and key not in in_variables}
+    from_file = validated(SnippetOptions, in_file, file, file.parent)
+    return from_file | validated(SnippetOptions, in_variables, "environment", Path())

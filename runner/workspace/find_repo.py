@@ -1,21 +1,36 @@
-"""The repository that a folder is in, from its files alone: enough to sort runs by, and quicker than loading git."""
+"""Which repository a folder is in: enough to sort runs by."""
 
 import os
+import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
-from runner.guest_tree import GuestTree
-
-
-def find_without_git(folder: Path) -> tuple[Path, Path] | None:
-    """The checkout or bare clone, and the git directory that all its worktrees share."""
-    for root in (folder.resolve(), *folder.resolve().parents):
-        for git_dir in (_followed(root, ".git", "gitdir: ") or root / ".git", root):
-            shared = _followed(git_dir, "commondir", "") or git_dir
-            if os.path.isfile(git_dir / "HEAD") and os.path.isdir(shared / "objects"):
-                return root, shared.resolve()
-    return None
+_TIMEOUT_S = 10
 
 
-def _followed(folder: Path, name: str, prefix: str) -> Path | None:
-    pointer = GuestTree(Path(os.path.realpath(folder))).read(name, 8192)
-    return folder / os.fsdecode(pointer).removeprefix(prefix).removesuffix("\n") if pointer else None
+class RepoLocation(NamedTuple):
+    root: Path
+    """The checkout, or the git directory where there is none."""
+    git_dir: Path
+    """The one that all its worktrees share."""
+
+
+def find_repo(folder: Path) -> RepoLocation | None:
+    git_dir = _ask_git(folder, "--git-common-dir")
+    if git_dir is None:
+        return None
+    return RepoLocation(_ask_git(folder, "--show-toplevel") or git_dir, git_dir)
+
+
+def _ask_git(folder: Path, question: str) -> Path | None:
+    # Not through `Git`, since loading GitPython would make `runner ls` a third slower. `rev-parse` runs no hook.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    command = ["git", "rev-parse", "--path-format=absolute", question]
+    try:
+        answer = subprocess.check_output(command, cwd=folder, env=env, stderr=subprocess.DEVNULL, timeout=_TIMEOUT_S)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return Path(os.fsdecode(answer).removesuffix("\n")).resolve()
+
+
+find_without_git = find_repo

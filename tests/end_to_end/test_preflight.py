@@ -11,8 +11,11 @@ def refusal(rig, *args, code=3, **options):
     before = users_files(rig)
     done = rig.runner("start", "--json", *args, **options)
     error = done.json["error"]
-    assert (done.code, bool(error["fix"]), "Traceback" in done.err) == (code, True, False), done
-    assert users_files(rig) == before and not (rig.state / "runs").exists()
+    assert done.code == code, done
+    assert error["fix"]
+    assert "Traceback" not in done.err
+    assert users_files(rig) == before
+    assert not (rig.state / "runs").exists()
     return error
 
 
@@ -44,10 +47,8 @@ def test_every_problem_is_reported_at_once_each_with_its_fix(rig):
     assert {problem["code"] for problem in problems if problem["fix"]} == codes
     assert "made-up-but-torn" not in json.dumps(problems)
     doctor = rig.runner("doctor", "--json")
-    assert (doctor.code, [check["name"] for check in doctor.json["checks"] if not check["ok"]]) == (
-        3,
-        ["trust", "login"],
-    )
+    assert doctor.code == 3
+    assert [check["name"] for check in doctor.json["checks"] if not check["ok"]] == ["trust", "login"]
 
 
 def test_a_missing_commit_repository_or_git_is_named(rig):
@@ -61,12 +62,14 @@ def test_a_login_in_the_keyring_is_named_with_the_command_for_a_file(rig):
     rig.login.unlink()
     (rig.codex_home / "config.toml").write_text('cli_auth_credentials_store = "keyring"\n')
     error = refusal(rig, "--trusted", "Task")
-    assert (error["code"], error["fix"]) == ("login_in_keyring", "codex -c cli_auth_credentials_store=file login")
+    assert error["code"] == "login_in_keyring"
+    assert error["fix"] == "codex -c cli_auth_credentials_store=file login"
 
 
 @pytest.mark.promise(3)
 def test_a_credential_in_the_task_is_refused(rig):
-    assert refusal(rig, "--trusted", f"Use {rig.tokens[2]}")["code"] == "credential_in_request"
+    token = json.loads(rig.login.read_text())["tokens"]["refresh_token"]
+    assert refusal(rig, "--trusted", f"Use {token}")["code"] == "credential_in_request"
 
 
 @pytest.mark.promise(3)
@@ -98,7 +101,8 @@ def test_a_strangers_base_is_refused_even_in_a_trusted_repository(rig):
     rig.git("config", "branch.their-fix.remote", "fork")
     rig.git("config", "branch.their-fix.merge", "refs/heads/fix")
     assert "was not there" in refusal(rig, "Task")["message"]
-    assert plan(rig, "--trusted")["trusted"] and not plan(rig, "--auth", "none")["trusted"]
+    assert plan(rig, "--trusted")["trusted"]
+    assert not plan(rig, "--auth", "none")["trusted"]
 
 
 @pytest.mark.promise(2)
@@ -106,12 +110,10 @@ def test_a_repository_widens_reach_only_while_it_is_trusted_on_those_terms(rig):
     config = rig.repo / "runner.toml"
     config.write_text('verify = "make test"\ntimeout = "9h"\nidle_timeout = 5\nallow_host = ["example.com"]\n')
     settings = plan(rig, "--auth", "none")["settings"]
-    assert [settings[key] for key in ("verify", "timeout", "idle_timeout", "allow_host")] == [
-        ["make test"],
-        1800,
-        5,
-        [],
-    ]
+    assert settings["verify"] == ["make test"]
+    assert settings["timeout"] == 1800
+    assert settings["idle_timeout"] == 5
+    assert settings["allow_host"] == []
     rig.runner("trust")
     config.write_text(config.read_text().replace("make test", "pytest"))
     assert plan(rig)["settings"]["allow_host"] == ["example.com"]

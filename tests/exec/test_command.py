@@ -1,17 +1,11 @@
-import functools
 import json
+import os
 import signal
 import sys
 from pathlib import Path
 
 import pytest
-import typer
-from hypothesis import given
-from hypothesis import strategies as st
 
-from runner.cli.app import build
-from runner.cli.exec import exec_
-from runner.cli.plain import values_of
 from runner.process import wait_until
 from runner.store.journal import Journal
 
@@ -21,7 +15,8 @@ LINGER = b"touch began; sleep 60"
 def linger(rig, has_begun):
     (rig.repo / "linger.sh").write_bytes(LINGER)
     child = rig.spawn("exec", "linger.sh", "--timeout", "60", "--task-id", "long", "--json")
-    assert wait_until(lambda: has_begun() or child.poll() is not None, 60) and child.poll() is None
+    assert wait_until(lambda: has_begun() or child.poll() is not None, 60)
+    assert child.poll() is None
     return child
 
 
@@ -29,34 +24,66 @@ def began(rig):
     return lambda: any(rig.state.glob("snippets/open/*/scratch/began"))
 
 
-def test_output_and_exit_codes(rig):
+@pytest.fixture
+def failing_snippet(rig):
     (rig.repo / "a.PY").write_bytes("import sys\r\nprint('é', eval('1'))\r\nsys.exit('\\x1b[2J')\r\n".encode("utf-16"))
-    done = rig.runner("exec", "a.PY", "--task-id", "7")
-    assert (done.code, done.out) == (1, "é 1\n")
-    assert done.err.startswith("\\x1b[2J\nscan: line 2, high: runs text as code: eval\nerror: it exited with 1 (exec-")
-    blocked = rig.runner("exec", "a.PY", "--scan", "block", "--json")
-    assert (blocked.code, blocked.json["status"]) == (3, "blocked")
-    assert rig.runner("exec", "-", "--lang", "sh", "--timeout", "0.2", stdin=b"sleep 20").code == 124
-    unknown = rig.runner("exec", "-", "--json")
-    assert (unknown.code, unknown.json["error"]["code"]) == (2, "bad_language")
+    return "a.PY"
 
+
+def test_a_snippets_output_and_exit_code_are_passed_on(rig, failing_snippet):
+    done = rig.runner("exec", failing_snippet)
+    assert done.code == 1
+    assert done.out == "é 1\n"
+    assert done.err.startswith("\\x1b[2J\nscan: line 2, high: runs text as code: eval\nerror: it exited with 1 (exec-")
+
+
+def test_a_blocked_snippet_exits_with_3(rig, failing_snippet):
+    done = rig.runner("exec", failing_snippet, "--scan", "block", "--json")
+    assert done.code == 3
+    assert done.json["status"] == "blocked"
+
+
+def test_standard_input_needs_a_language(rig):
+    done = rig.runner("exec", "-", "--json")
+    assert done.code == 2
+    assert done.json["error"]["code"] == "bad_language"
+
+
+def test_snippets_are_listed_and_found_by_task_or_by_the_start_of_their_id(rig, failing_snippet):
+    rig.runner("exec", failing_snippet, "--task-id", "7")
+    assert rig.runner("exec", "-", "--lang", "sh", "--timeout", "0.2", stdin=b"sleep 20").code == 124
     (record,) = rig.runner("executions", "--task-id", "7", "--json").json
     assert "print('é', eval('1'))" in rig.runner("executions", record["execution_id"][:-2]).out
-    assert len(rig.runner("executions").out.splitlines()) == 4
+    _header, *rows = rig.runner("executions").out.splitlines()
+    assert len(rows) == 2
 
 
-def test_the_command_loads_no_heavy_package(rig):
-    done = rig.run(sys.executable, "-P", "-X", "importtime", "-m", "runner", "exec", "-", "--lang", "sh")
+def packages_loaded_by(rig, *words):
+    done = rig.run(sys.executable, "-P", "-X", "importtime", "-m", "runner", *words)
+    assert done.code == 0
     loaded = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
-    assert (done.code, "typer" in loaded) == (0, True)
-    assert not loaded & {"pydantic", "git", "rich", "yaml", "h11", "jsonschema", "e2b"}
+    assert "typer" in loaded
+    return loaded
+
+
+def test_exec_loads_no_package_that_it_does_not_need(rig):
+    loaded = packages_loaded_by(rig, "exec", "-", "--lang", "sh")
+    assert not loaded & {"git", "rich", "yaml", "h11", "jsonschema", "e2b"}
+
+
+@pytest.mark.parametrize("word", ["--help", "ls"])
+def test_help_and_ls_load_no_heavy_package(rig, word):
+    assert not packages_loaded_by(rig, word) & {"pydantic", "git", "rich", "yaml"}
 
 
 def test_ctrl_c_ends_the_snippet_and_leaves_nothing(rig):
     child = linger(rig, began(rig))
     child.send_signal(signal.SIGINT)
-    result = json.loads(child.communicate(timeout=30)[0])
-    assert (child.returncode, result["status"], result["reason"]) == (130, "error", "it was cancelled")
+    out, _ = child.communicate(timeout=30)
+    result = json.loads(out)
+    assert child.returncode == 130
+    assert result["status"] == "error"
+    assert result["reason"] == "it was cancelled"
     assert not list(rig.state.glob("snippets/open/*"))
 
 
@@ -73,38 +100,23 @@ def test_recover_removes_what_a_killed_runner_left_and_spares_a_live_one(rig, ba
     assert "is not closed" in rig.runner("diagnose").out
 
     done = rig.runner("recover", "--json")
-    assert (done.code, done.json) == (0, [])
+    assert done.code == 0
+    assert done.json == []
     (log,) = rig.state.glob("snippets/log/*")
     written = Journal.read(log).written
-    assert (written["record"]["code"], written["record"]["reason"]) == (LINGER.decode(), "its runner was killed")
+    assert written["record"]["code"] == LINGER.decode()
+    assert written["record"]["reason"] == "its runner was killed"
     assert not [group for group in written["ledger"]["handle"].get("cgroups", []) if Path(group).exists()]
     assert not list(rig.state.glob("snippets/open/*"))
 
 
-WORDS = [
-    "a.py",
-    "-",
-    "--",
-    "--json",
-    "--json=1",
-    "--file",
-    "--files",
-    "--ro=x=y",
-    "--task-id",
-    "--lang=",
-    "",
-    "-x",
-    "\udcff",
-]
+def test_a_file_whose_name_is_not_utf_8_can_be_run_and_given(rig):
+    script, data = (os.fsdecode(name) for name in (b"caf\xe9.sh", b"caf\xe9.txt"))
+    (rig.repo / script).write_text("cat caf*.txt")
+    (rig.repo / data).write_text("given")
+    assert rig.runner("exec", script, "--file", data).out == "given"
 
 
-@given(st.lists(st.sampled_from(WORDS), max_size=5))
-def test_the_quick_reader_agrees_with_typer_or_leaves_the_line_to_it(words):
-    if (quick := values_of(exec_, words)) is not None:
-        theirs = typers_command().make_context("exec", list(words)).params
-        assert {name: value for name, value in theirs.items() if value not in (None, False, (), [])} == quick
-
-
-@functools.cache
-def typers_command():
-    return typer.main.get_command(build("exec")).commands["exec"]
+def test_text_that_the_terminal_cannot_show_is_escaped(rig):
+    done = rig.runner("exec", "-", "--lang", "sh", stdin="echo é".encode(), env={"PYTHONIOENCODING": "ascii"})
+    assert done.out == "\\xe9\n"

@@ -56,6 +56,21 @@ def test_every_key_becomes_a_setting(policy, encoding):
     }
 
 
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        ("sandbox: {network: }", {"allow_host": [], "setup_allow_host": []}),
+        ("sandbox: {security: {read_only_root: false}}", {}),
+        ("sandbox: {security: {seccomp_profile: Unconfined}}", {"seccomp": "unconfined"}),
+        ("sandbox: {security: {drop_capabilities: none}}", {}),
+        ("sandbox: {provider: Podman, region: }", {"backend": "podman"}),
+        ("sandbox: {region: []}", {"region": []}),
+    ],
+)
+def test_a_policy_sets_only_what_it_names(policy, text, settings):
+    assert read_policy(policy(text)) == settings
+
+
 @ENGINES
 @pytest.mark.promise(6, 12)
 def test_a_snippet_runs_under_every_key(backend, policy, monkeypatch):
@@ -63,11 +78,14 @@ def test_a_snippet_runs_under_every_key(backend, policy, monkeypatch):
     with echo_server() as (allowed, _), echo_server() as (closed, reached):
         code = f"{reach(allowed, closed)} curl -so /dev/null http://unlisted.invalid/; {GUARDS}"
         done = runner.execute(code, "shell", policy=policy(whole(backend.name, allowed)))
-    assert (done.backend, done.stdout, reached) == (backend.name, f"reached {allowed}\n{GUARDED}\n", [])
+    assert done.backend == backend.name
+    assert done.stdout == f"reached {allowed}\n{GUARDED}\n"
+    assert reached == []
     assert done.blocked_hosts == ["unlisted.invalid:80"]
     held = {name: done.limits[name]["value"] for name in ("memory", "disk", "timeout") if done.limits[name]["enforced"]}
     assert held == {"memory": 2 * GIB, "disk": 5 * GIB, "timeout": 300}
-    assert done.limits["cpus"]["enforced"] and "region" in done.not_enforced
+    assert done.limits["cpus"]["enforced"]
+    assert "region" in done.not_enforced
 
 
 @ENGINES
@@ -79,10 +97,13 @@ def test_a_task_runs_under_every_key(backend, policy, rig):
         arguments = ("--policy", policy(whole(backend.name, allowed)), "--verify", "grep two a.txt")
         work = Shell(f"{reach(allowed, closed)} {GUARDS}; echo two >a.txt")
         record = rig.start(work, hand_off("a.txt"), args=arguments)
-    assert (record["outcome"], record["deadlines"]["timeout"]) == ("verified", 300)
-    assert rig.outputs[0].strip().endswith(f"reached {allowed}\n{GUARDED}")
+    assert record["outcome"] == "verified"
+    assert record["deadlines"]["timeout"] == 300
+    [output] = rig.outputs
+    assert output.strip().endswith(f"reached {allowed}\n{GUARDED}")
     for sandbox in record["sandboxes"]:
-        assert (sandbox["backend"], sandbox["limits"]["memory"]["value"]) == (backend.name, 2 * GIB)
+        assert sandbox["backend"] == backend.name
+        assert sandbox["limits"]["memory"]["value"] == 2 * GIB
         assert sandbox["limits"]["disk"] == {"value": 5 * GIB, "enforced": True, "mechanism": "polled"}
         assert "region" in sandbox["not_enforced"]
 
@@ -93,7 +114,8 @@ def test_an_agent_that_fills_its_disk_is_stopped_and_its_work_is_kept(rig, polic
     record = rig.start(
         fill, hand_off("a.txt"), args=("--policy", policy("sandbox: {resource_limits: {max_disk: 40m}}"))
     )
-    assert (record["outcome"], record["changed_files"]) == ("agent_failed", ["a.txt"])
+    assert record["outcome"] == "agent_failed"
+    assert record["changed_files"] == ["a.txt"]
     assert "disk limit" in record["reason"]
 
 
@@ -120,12 +142,14 @@ def test_a_guard_that_a_back_end_lacks_is_refused_by_name(policy, e2b, tmp_path)
 def test_only_a_flag_beats_a_policy_and_a_repository_may_not_name_one(policy, tmp_path, monkeypatch):
     monkeypatch.setenv("RUNNER_POLICY", str(policy("sandbox: {resource_limits: {max_cpu: 1, max_memory: 1g}}")))
     monkeypatch.setenv("RUNNER_MEMORY", "8g")
-    settings = Layers.read(tmp_path, {"cpus": 3}, tmp_path).settle(trusted=False)
-    assert (settings.memory, settings.cpus) == (GIB, 3)
-    assert [runner.execute("", memory=m).limits["memory"]["value"] for m in (None, "2g")] == [GIB, 2 * GIB]
+    settings = Layers.read(tmp_path, {"cpus": 3}, tmp_path, tmp_path / "config.toml").settle(trusted=False)
+    assert settings.memory == GIB
+    assert settings.cpus == 3
+    assert runner.execute("").limits["memory"]["value"] == GIB
+    assert runner.execute("", memory="2g").limits["memory"]["value"] == 2 * GIB
     (tmp_path / "runner.toml").write_text("policy = 'policy.yaml'")
     with pytest.raises(runner.UsageError, match="may not name a policy"):
-        Layers.read(tmp_path, {}, tmp_path)
+        Layers.read(tmp_path, {}, tmp_path, tmp_path / "config.toml")
 
 
 @pytest.mark.parametrize(
@@ -140,7 +164,7 @@ def test_only_a_flag_beats_a_policy_and_a_repository_may_not_name_one(policy, tm
         ("sandbox: {max_cpu: 1}", "move it under sandbox.resource_limits"),
         ("provider: docker", "move it under sandbox"),
         ("sandbox: {resource_limits: {max_memory: 2048}}", "max_memory: 2048 bytes is too little"),
-        ("sandbox: {resource_limits: {max_cpu: yes}}", "max_cpu is not an amount"),
+        ("sandbox: {resource_limits: {max_cpu: yes}}", "max_cpu: it is not an amount"),
         ("sandbox: {resource_limits: {max_cpu: many}}", "max_cpu: .* not 'many'"),
         ("sandbox: {resource_limits: {max_execution_time: -1}}", "not a duration"),
         ("sandbox: {network: {allow_outbound: true}}", "allowed_domains"),
@@ -150,9 +174,14 @@ def test_only_a_flag_beats_a_policy_and_a_repository_may_not_name_one(policy, tm
         ("sandbox:\n  region: a\n  region: b", "line 3: region is set twice"),
         ("sandbox:\n\tregion: a", "line 2"),
         ("sandbox: !!python/object/apply:os.getpid []", "line 1"),
-        ("sandbox: {resource_limits: {max_disk: }}", "max_disk has no value"),
+        ("sandbox: {resource_limits: {max_disk: }}", "max_disk: it has no value"),
         ("sandbox: [a]", "not a table"),
         ("# nothing", "sets nothing"),
+        ("sandbox: {region: }", "sets nothing"),
+        ("[a]", "the top level is not a table"),
+        ("sandbox: {1: a}", "sandbox.1 is not a known key"),
+        ("sandbox: {region: [1]}", "sandbox.region: .* not 1"),
+        ("sandbox: {provider: &a [*a]}", "nested values"),
     ],
 )
 def test_a_bad_policy_is_refused_by_name(policy, text, said):

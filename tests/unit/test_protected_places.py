@@ -12,8 +12,8 @@ from runner.config.settings import Settings
 from runner.errors import Refusal
 from runner.features.skill import delegation, rule
 from runner.preflight import grants
-from runner.preflight import source as origin
 from runner.preflight.request import Request
+from runner.preflight.source import find_project, find_source
 from runner.sandbox.bubblewrap.toolchains import find_toolchains
 from runner.store.home import Home
 from runner.store.locks import LockRequest, Queue
@@ -104,7 +104,7 @@ def test_the_state_folder_may_not_be_in_the_repository(users, alias):
     request = Request("Do it", users / "project")
     home = Home(alias / "project/not made yet")
     with pytest.raises(Refusal, match="is in the repository"):
-        origin.find_source(request, origin.find_project(request, home), home)
+        find_source(request, find_project(request, home), home)
 
 
 def test_toolchains_take_neither_the_home_folder_nor_the_users_data(alias):

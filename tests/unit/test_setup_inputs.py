@@ -7,7 +7,7 @@ from runner.errors import UsageError
 @pytest.fixture
 def layers(tmp_path):
     (tmp_path / "runner.toml").write_text('setup = "npm ci"\nsetup_inputs = "package-lock.json"\n')
-    return lambda **flags: Layers.read(tmp_path, flags, tmp_path)
+    return lambda **flags: Layers.read(tmp_path, flags, tmp_path, tmp_path / "config.toml")
 
 
 def test_inputs_need_no_more_trust_than_their_commands(layers):

@@ -76,7 +76,7 @@ def test_trust_that_was_stored_for_an_ordinary_file_still_holds(project, encodin
     stored = trust.grant(Home.current(), project.key, {".worktreeinclude": [".env ", "!café/*"]}, {})
     lines = ["# Secrets", ".env ", "", "  ", "\t", "!café/*"]
     (project.folder / ".worktreeinclude").write_bytes(ending.join(lines).encode(encoding))
-    assert stored.changed_terms(project.terms()) == []
+    assert stored.changed_terms(project.terms(Home.current())) == []
 
 
 def test_lines_that_end_in_cr_alone_get_a_warning(rig):

@@ -1,0 +1,33 @@
+import pytest
+
+from runner.workspace.find_repo import find_repo
+
+
+def test_a_subfolder_belongs_to_its_checkout(rig):
+    (rig.repo / "sub").mkdir()
+    found = find_repo(rig.repo / "sub")
+    assert found.root == rig.repo
+    assert found.git_dir == rig.repo / ".git"
+
+
+@pytest.mark.parametrize("name", ["other", "two\nlines\n"])
+def test_a_worktree_shares_the_git_directory(rig, name):
+    rig.git("worktree", "add", "-q", "--detach", rig.folder / name)
+    found = find_repo(rig.folder / name)
+    assert found.root == rig.folder / name
+    assert found.git_dir == rig.repo / ".git"
+
+
+def test_a_bare_clone_is_its_own_root(rig):
+    rig.git("clone", "-q", "--bare", rig.repo, rig.folder / "bare.git")
+    assert find_repo(rig.folder / "bare.git").root == rig.folder / "bare.git"
+
+
+def test_an_inherited_variable_puts_no_folder_in_a_repository(rig, monkeypatch):
+    monkeypatch.setenv("GIT_DIR", str(rig.repo / ".git"))
+    assert find_repo(rig.home) is None
+
+
+def test_without_git_no_folder_is_in_a_repository(rig, monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    assert find_repo(rig.repo) is None
