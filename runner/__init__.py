@@ -7,24 +7,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runner.api import start
+    from runner.api import RunHandle, Runner, start
     from runner.errors import Refusal, RunnerError, UsageError
     from runner.models import RunRecord
     from runner.outcomes import Outcome, State
     from runner.process import Cancellation
     from runner.progress import Event
+    from runner.review.apply import Applied
+    from runner.runs.clean import Cleaned
     from runner.snippets.log import executions
     from runner.snippets.result import Execution
     from runner.snippets.run import execute
 
 __version__ = "0.1.0"
 __all__ = [
+    "Applied",
     "Cancellation",
+    "Cleaned",
     "Event",
     "Execution",
     "Outcome",
     "Refusal",
+    "RunHandle",
     "RunRecord",
+    "Runner",
     "RunnerError",
     "State",
     "UsageError",
@@ -34,13 +40,17 @@ __all__ = [
 ]
 
 # Resolved on first use, so that `runner --help` does not pay for pydantic and GitPython.
-_HOMES = {
+_MODULES = {
+    "Applied": "runner.review.apply",
     "Cancellation": "runner.process",
+    "Cleaned": "runner.runs.clean",
     "Event": "runner.progress",
     "Execution": "runner.snippets.result",
     "Outcome": "runner.outcomes",
     "Refusal": "runner.errors",
+    "RunHandle": "runner.api",
     "RunRecord": "runner.models",
+    "Runner": "runner.api",
     "RunnerError": "runner.errors",
     "State": "runner.outcomes",
     "UsageError": "runner.errors",
@@ -52,6 +62,6 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'runner' has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name]), name)
+        return getattr(import_module(_MODULES[name]), name)

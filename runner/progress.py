@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+EventKind = Literal["opened", "phase", "waiting", "command", "warning"]
+
 
 @dataclass(frozen=True)
 class Event:
@@ -15,7 +17,7 @@ class Event:
     """
 
     run_id: str
-    kind: Literal["opened", "phase", "waiting", "command", "warning"]
+    kind: EventKind
     text: str = ""
 
 

@@ -20,12 +20,12 @@ from runner.store.home import Home
 from runner.store.locks import LockRequest
 from runner.units import format_duration
 
-auth = typer.Typer(help="Look at your login, refresh it, or settle a copy that changed.", rich_markup_mode=None)
+auth = typer.Typer(help="Look at your login, refresh it, or decide on a copy that changed.", rich_markup_mode=None)
 
 
 @auth.command()
 def status(as_json: AsJson = False) -> None:
-    """Show the login's lineage, expiry and lock, and no token."""
+    """Show the login's account, expiry and lock, and no token."""
     _show_status(Home.current(), as_json=as_json)
 
 
@@ -36,7 +36,7 @@ def reconcile(
     discard: Annotated[bool, typer.Option("--discard", help="Drop the guest's copy.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Settle a login that changed in a guest."""
+    """Keep or drop a login that changed in a sandbox."""
     if adopt == discard:
         raise UsageError(
             "bad_option", "reconcile takes one of --adopt and --discard", "--adopt keeps a refreshed login"
@@ -56,11 +56,12 @@ def reconcile(
 
 
 @auth.command()
-@options.with_settings(only=("codex", "lock_wait"))
+@options.with_settings("auth refresh")
 def refresh(flags: options.Flags, as_json: AsJson = False) -> int:
     """Have your own Codex refresh the login, under the lock."""
     # No repository has a say in which program is handed the real login.
-    home, settings = Home.current(), Layers.read(None, flags, Path.cwd()).settle(trusted=False)
+    home = Home.current()
+    settings = Layers.read(None, flags, Path.cwd(), home.config_file).settle(trusted=False)
     refreshing.refresh(
         home,
         registry.load(),
@@ -98,7 +99,7 @@ def _show_status(home: Home, *, as_json: bool) -> None:
     if as_json:
         say_json(document)
         return
-    rows = [("login", f"{document['kind'] or 'none'}, in {path}"), ("lineage", str(document["lineage"] or "none"))]
+    rows = [("login", f"{document['kind'] or 'none'}, in {path}"), ("account", str(document["lineage"] or "none"))]
     if expiry is not None:
         left = expiry - time.time()
         rows.append(

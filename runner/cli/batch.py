@@ -18,7 +18,7 @@ from runner.errors import RunnerError
 from runner.outcomes import Outcome, State
 from runner.process import cancelled_by_signals
 from runner.store.home import Home
-from runner.store.records import read_record
+from runner.store.records import load_record
 from runner.text import counted, one_line
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from runner.features.batch.launch import Launch
 
 
-@options.with_settings()
+@options.with_settings("batch")
 def batch(
     flags: options.Flags,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="TOML with [[tasks]], or JSON Lines.")],
@@ -50,13 +50,14 @@ def batch(
     Example:
       runner batch tasks.toml --jobs 4 --auth lease --verify "pytest -q"
     """
+    from runner.api import Runner
     from runner.cli.trust import ask_for_trust
     from runner.features.batch.launch import BatchRequest, Launch
     from runner.features.batch.progress import Options
 
     typed = Options(flags=flags, base=base, untrusted=untrusted, jobs=jobs, ray=ray)
-    chosen = BatchRequest(file, Path.cwd(), typed, trusted, resume, restart, dry_run)
-    launch = Launch(Home.current(), chosen, None if dry_run else ask_for_trust)
+    chosen = BatchRequest(file, typed, trusted, resume, restart, dry_run)
+    launch = Launch(Runner(), chosen, None if dry_run else ask_for_trust)
     if dry_run:
         _show_plans(launch, as_json=as_json)
         return 0
@@ -74,7 +75,10 @@ def batch(
     else:
         _say_results(begun)
     path = f"./{file}" if str(file).startswith("-") else str(file)
-    _say_ending(begun, shlex.join(["runner", "batch", path, "--resume", *["--trusted"] * trusted]), err=as_json)
+    resume_command = ["runner", "batch", path, "--resume"]
+    if trusted:
+        resume_command.append("--trusted")
+    _say_ending(begun, shlex.join(resume_command), err=as_json)
     return begun.exit_code
 
 
@@ -93,10 +97,9 @@ def _show_plans(launch: "Launch", *, as_json: bool) -> None:
 
 
 def _announce(batch: "Batch") -> None:
-
     done = sum(row.done for row in batch.rows)
-    already = f", {done} of them finished already" * bool(done)
-    pace = f", {batch.jobs} at a time" * bool(batch.plans)
+    already = f", {done} of them finished already" if done else ""
+    pace = f", {batch.jobs} at a time" if batch.plans else ""
     say(f" {counted(len(batch.rows), 'task')}{already}{pace}", lead="batch:", err=True)
     if len(batch.plans) > 1 and next(iter(batch.plans.values())).takes_turns(batch.home):
         say("  with --auth copy the runs will take turns at the login; --auth lease runs them side by side", err=True)
@@ -129,9 +132,10 @@ def _progress(batch: "Batch") -> Iterator[Callable[["Row"], None]]:
     def table() -> Text:
         running = [row for row in batch.rows if row.status == State.RUNNING][: max(console.height - 4, 1)]
         lines = [f"{row.run_id}  {_phase(batch.home, row):<15}  {row.task.title}" for row in running]
-        stopping = "stopping, and saving the work so far: " * bool(batch.stop_signal.cancellation.signal_number)
+        stopping = "stopping, and saving the work so far: " if batch.stop_signal.cancellation.signal_number else ""
         text = Text.assemble(*(f"{line}\n" for line in lines), (stopping + _tally(batch), "bold"))
-        text.no_wrap, text.overflow = True, "ellipsis"
+        text.no_wrap = True
+        text.overflow = "ellipsis"
         return text
 
     def on_change(row: "Row") -> None:
@@ -150,16 +154,18 @@ def _progress(batch: "Batch") -> Iterator[Callable[["Row"], None]]:
 
 def _phase(home: Home, row: "Row") -> str:
     try:
-        record = read_record(home.run(str(row.run_id)))
+        record = load_record(home.run(str(row.run_id)))
     except RunnerError:
         return "starting"
-    return "waiting" if record["waiting_for"] else one_line(record["phase"] or "")
+    return "waiting" if record.waiting_for else one_line(record.phase or "")
 
 
 def _say_records(batch: "Batch") -> None:
     """One array, written a record at a time."""
     for number, row in enumerate(batch.rows):
-        text = textwrap.indent(json.dumps(batch.result(row), indent=2), "  ")
+        result = batch.result(row)
+        document = {"error": result.as_json()} if isinstance(result, RunnerError) else result.model_dump(mode="json")
+        text = textwrap.indent(json.dumps(document, indent=2), "  ")
         write((",\n" if number else "[\n") + text, sys.stdout)
     write("\n]\n", sys.stdout)
 
@@ -167,16 +173,21 @@ def _say_records(batch: "Batch") -> None:
 def _say_results(batch: "Batch") -> None:
     rows = []
     for row in batch.rows:
-        record = batch.result(row)
-        rows.append([row.task.title, record.get("id", ""), row.status, one_line(record.get("branch") or "")])
+        result = batch.result(row)
+        if isinstance(result, RunnerError):
+            rows.append([row.task.title, "", row.status, ""])
+        else:
+            rows.append([row.task.title, result.id, row.status, one_line(result.branch or "")])
     say_table(["TASK", "ID", "OUTCOME", "BRANCH"], rows)
 
 
 def _say_ending(batch: "Batch", resume: str, *, err: bool) -> None:
     say(f" {_tally(batch)}", lead="batch:", colour="red" if batch.exit_code else "green", err=err)
-    rows, hold = [], batch.stop_signal.hold
-    if hold:
-        rows += [("held", one_line(hold.message, 700)), *[("next", hold.fix)] * bool(hold.fix)]
+    rows = []
+    if hold := batch.stop_signal.hold:
+        rows.append(("held", one_line(hold.message, 700)))
+        if hold.fix:
+            rows.append(("next", hold.fix))
     to_decide = [row for row in batch.rows if row.exit_code == Outcome.CREDENTIAL_LEAK.exit_code() and not row.done]
     failed = [row for row in batch.rows if row.exit_code and row.done]
     rows += [("next", f"runner show {row.run_id}") for row in (*to_decide, *failed)][:5]

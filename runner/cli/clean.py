@@ -4,11 +4,9 @@ from typing import Annotated
 
 import typer
 
+from runner.api import Runner
 from runner.cli.options import seconds, size
 from runner.cli.output import AsJson, run_argument, say, say_json
-from runner.errors import Refusal
-from runner.runs import clean as cleanup
-from runner.store.home import Home
 from runner.text import one_line, some_of
 from runner.units import format_size
 
@@ -24,13 +22,15 @@ def clean(
     as_json: AsJson = False,
 ) -> int:
     """Remove finished runs' worktrees, and caches. Evidence and branches stay."""
-    home = Home.current()
-    chosen = cleanup.CleanOptions(
-        dry_run, seconds("--older-than", older_than), size("--keep-cache", keep_cache), evidence, branches, force
+    cleaned = Runner().clean(
+        run or None,
+        older_than=seconds("--older-than", older_than),
+        keep_cache=size("--keep-cache", keep_cache),
+        evidence=evidence,
+        branches=branches,
+        force=force,
+        dry_run=dry_run,
     )
-    cleaned = cleanup.clean(home, home.find(run) if run else None, chosen)
-    if run and cleaned.refused:
-        raise Refusal(**cleaned.refused[0].model_dump(exclude={"run_id"}))
     if as_json:
         say_json(cleaned.model_dump(mode="json"))
         return 0

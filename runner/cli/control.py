@@ -1,16 +1,15 @@
 """`runner wait` and `runner stop`."""
 
+import os
 from typing import Annotated
 
 import typer
 
+from runner.api import RunHandle, Runner
 from runner.cli.options import seconds
 from runner.cli.output import AsJson, RunId
-from runner.cli.summary import exit_code_of, report
-from runner.outcomes import STILL_RUNNING_EXIT
-from runner.runs.control import request_stop, wait_for
-from runner.store.home import Home
-from runner.store.records import read_record
+from runner.cli.summary import show_result
+from runner.outcomes import STILL_RUNNING_EXIT, State
 
 _STOP_WAIT_S = 120
 
@@ -21,17 +20,17 @@ def wait(
     as_json: AsJson = False,
 ) -> int:
     """Wait for a run's end, and exit with its code."""
-    paths = Home.current().find(run)
-    wait_for(paths, None if timeout is None else seconds("--timeout", timeout))
-    record = read_record(paths)
-    report(record, as_json=as_json)
-    return exit_code_of(record)
+    limit = None if timeout is None else seconds("--timeout", timeout)
+    return show_result(_handle(run).wait(limit, recover=False), as_json=as_json)
 
 
 def stop(run: RunId, as_json: AsJson = False) -> int:
     """Stop a run. Its work so far is saved to its branch."""
-    paths = Home.current().find(run)
-    request_stop(paths)
-    ended = wait_for(paths, _STOP_WAIT_S)
-    report(read_record(paths), as_json=as_json)
-    return 0 if ended else STILL_RUNNING_EXIT
+    record = _handle(run).stop(_STOP_WAIT_S, recover=False)
+    show_result(record, as_json=as_json)
+    return STILL_RUNNING_EXIT if record.state is State.RUNNING else 0
+
+
+def _handle(run: str) -> RunHandle:
+    # These commands need no repository, and must work in a folder that has been removed.
+    return Runner(repo=os.sep).handle(run)

@@ -1,15 +1,14 @@
 """`runner delegate`. Codex's rule gives a model every option here, so none may widen reach or grant trust."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from runner.api import Runner
 from runner.cli import options
 from runner.cli.output import AsJson
-from runner.cli.start import launch
+from runner.cli.start import run_plan
 from runner.features.skill.delegation import plan_delegation
-from runner.store.home import Home
 
 _TASK_FILE = "Read the task from a regular file in the repository."
 _VERIFY = "A check to run at the repository's root, after those in runner.toml. Repeatable."
@@ -31,8 +30,8 @@ def delegate(
     Example:
       runner delegate "fix the flaky date test" --verify "pytest -q" --json
     """
-    home = Home.current()
+    runner = Runner()
     plan = plan_delegation(
-        home, Path.cwd(), task=task, task_file=task_file, base=base, include_dirty=include_dirty, checks=verify or []
+        runner, task=task, task_file=task_file, base=base, include_dirty=include_dirty, checks=verify or []
     )
-    return launch(home, plan, detached=True, as_json=as_json)
+    return run_plan(runner, plan, detached=True, as_json=as_json)

@@ -1,17 +1,15 @@
 """`runner continue`."""
 
+from runner.api import Runner
 from runner.cli import options
 from runner.cli.output import AsJson, RunId
-from runner.cli.runs import find_run
-from runner.cli.start import launch
+from runner.cli.start import run_plan
 from runner.cli.trust import ask_for_trust
 from runner.config.task import read_task
-from runner.preflight.planner import Preflight
 from runner.runs.follow_up import follow_up
-from runner.store.home import Home
 
 
-@options.with_settings()
+@options.with_settings("continue")
 def continue_(
     flags: options.Flags,
     run: RunId,
@@ -27,7 +25,7 @@ def continue_(
 
     The flags of that run hold again, unless you type others.
     """
-    home = Home.current()
-    request = follow_up(find_run(run), read_task(task, task_file), flags, branch=branch, trusted=trusted)
-    plan = Preflight(request, home, ask=None if dry_run else ask_for_trust, may_install=not dry_run).plan()
-    return launch(home, plan, detached=detached, dry_run=dry_run, as_json=as_json)
+    runner = Runner()
+    request = follow_up(runner.home, runner.get(run), read_task(task, task_file), flags, branch, trusted)
+    plan = runner.plan(request, ask=None if dry_run else ask_for_trust, may_install=not dry_run)
+    return run_plan(runner, plan, detached=detached, dry_run=dry_run, as_json=as_json)

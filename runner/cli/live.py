@@ -21,7 +21,10 @@ def progress(*, plain: bool = False) -> Iterator[Listener]:
     from rich.spinner import Spinner
     from rich.text import Text
 
-    began, phase, detail, spinner = time.monotonic(), "starting", "", Spinner("dots")
+    began = time.monotonic()
+    phase = "starting"
+    detail = ""
+    spinner = Spinner("dots")
     console = Console(stderr=True)
 
     def line() -> Spinner:
@@ -33,7 +36,8 @@ def progress(*, plain: bool = False) -> Iterator[Listener]:
     def on_event(event: Event) -> None:
         nonlocal phase, detail
         if event.kind == "phase":
-            phase, detail = event.text, ""
+            phase = event.text
+            detail = ""
         elif event.kind == "command":
             detail = f"$ {one_line(event.text)}"
         else:

@@ -13,7 +13,7 @@ from runner.agents.protocol import Agent
 from runner.cli.output import AsJson, RunId, write
 from runner.runs.logs import read_logs
 from runner.store.home import Home
-from runner.store.records import read_record
+from runner.store.records import load_record
 from runner.text import printable
 
 _OUTPUT_LINES = 12
@@ -27,7 +27,7 @@ def logs(
 ) -> None:
     """Print what set-up, the agent and the checks did."""
     paths = Home.current().find(run)
-    agent = registry.load(read_record(paths).get("agent", registry.DEFAULT))
+    agent = registry.load(load_record(paths).agent)
     lines = read_logs(paths, agent, follow=follow)
     for text in _array(_events(lines)) if as_json else _events(lines) if raw else _readable(lines, agent):
         if not write(printable(text) + "\n", sys.stdout):
@@ -49,7 +49,8 @@ def _readable(lines: Iterator[tuple[str, bytes]], agent: Agent) -> Iterator[str]
     current = None
     for name, line in lines:
         if name != current:
-            yield f"== {(current := name)}"
+            current = name
+            yield f"== {name}"
         document = parse_line(line) if name.endswith(".jsonl") else None
         # Indented, so that no guest can pass its words off as a heading.
         for text in _describe(event_of(document, agent)) if document else [line.decode(errors="replace").rstrip()]:

@@ -5,19 +5,18 @@ from typing import Annotated
 
 import typer
 
+from runner.api import Runner
+from runner.api.recovery import Recovery, applies_to_recover
 from runner.cli.live import progress
 from runner.cli.output import AsJson, print_error, run_argument, say, say_json, say_rows
-from runner.cli.runs import belongs_here
-from runner.cli.summary import report
+from runner.cli.summary import show_result
 from runner.errors import RunnerError, UsageError
+from runner.models import RunRecord
 from runner.outcomes import Outcome, State
 from runner.process import Cancellation, cancelled_by_signals
-from runner.review.apply.recovery import Interrupted, interrupted_applies, recover_apply
 from runner.runs import diagnose as diagnosis
-from runner.runs import recover as recovery
 from runner.snippets import log as snippets
-from runner.store.home import Home, RunPaths
-from runner.store.records import Document, read_record
+from runner.store.home import Home
 from runner.text import one_line
 
 OptionalId = Annotated[str | None, run_argument("A run. Default: those that are not closed.")]
@@ -26,9 +25,10 @@ _PRESERVED_EXIT = Outcome.AUTH_CHANGED.exit_code()
 
 def diagnose(run: OptionalId = None, as_json: AsJson = False) -> None:
     """Say what a run owns and what to type next. It changes nothing."""
-    home = Home.current()
+    runner = Runner()
+    home = runner.home
     found = [diagnosis.diagnose(paths) for paths in ([home.find(run)] if run else map(home.run, home.open_run_ids()))]
-    applies = _interrupted_applies(home, run)
+    applies = applies_to_recover(runner, run or None)
     if as_json:
         documents = [one.model_dump(mode="json") for one in found]
         say_json(documents[0] if run else documents)
@@ -51,47 +51,29 @@ def recover(
     as_json: AsJson = False,
 ) -> int:
     """Finish an interrupted run: save its work, judge it, tear it down."""
-    if run and everywhere:
-        raise UsageError("bad_option", "an ID and --all exclude each other", "give one of them")
-    if (redact or abandon) and (not run or redact == abandon):
-        raise UsageError("bad_option", "--redact and --abandon each decide one run", "give an ID and one of them")
-    home, records = Home.current(), []
+    runner = Runner()
+    recovery = Recovery(runner, run or None, everywhere=everywhere, redact=redact, abandon=abandon)
     if run and run.startswith(snippets.ID_PREFIX):
-        return _recover_snippet(home, run, redact=redact, abandon=abandon, as_json=as_json)
-    left = [] if run else snippets.unclosed(home)
-    failed = False in list(map(_close, left))
-    applies = _interrupted_applies(home, run)
-    for interrupted in applies:
-        if run or everywhere or interrupted.is_here:
-            failed |= not _settle_apply(home, interrupted)
-        else:
-            say(f"{interrupted}: runner recover --all", err=True)
-    way_out: recovery.WayOut | None = "redact" if redact else "abandon" if abandon else None
-    cancellation = Cancellation()
-    with cancelled_by_signals(cancellation):
-        for paths in [home.find(run)] if run else _open_runs(home, everywhere):
-            if cancellation.signal_number:
-                break
-            try:
-                with progress() as listener:
-                    record = recovery.recover(paths, way_out, listener, cancellation)
-            except RunnerError as error:
-                if run:
-                    raise
-                if error.code == "run_is_live":
-                    say(f"{error.message}, and was left alone", err=True)
-                else:
-                    print_error(error, as_json=False)
-                    failed = True
-                continue
-            if record is None:
-                say(f"run {paths.id} had not begun, and its folder was removed", err=True)
-            else:
-                records.append(record.model_dump(mode="json"))
-    if records or as_json or not (left or applies):
+        return _recover_snippet(runner.home, run, redact=redact, abandon=abandon, as_json=as_json)
+    others = list(map(_announce, recovery.snippets_and_applies()))
+    with cancelled_by_signals(cancellation := Cancellation()):
+        results = list(map(_announce, recovery.runs(cancellation, progress)))
+    records = [result for result in results if isinstance(result, RunRecord)]
+    if records or as_json or not others:
         _report_all(records, one=bool(run), as_json=as_json)
-    states = {record["state"] for record in records}
-    return _PRESERVED_EXIT if State.PRESERVED in states else int(failed or State.INTERRUPTED in states)
+    states = {record.state for record in records}
+    if State.PRESERVED in states:
+        return _PRESERVED_EXIT
+    has_failed = any(isinstance(result, RunnerError) for result in (*others, *results))
+    return 1 if has_failed or State.INTERRUPTED in states else 0
+
+
+def _announce(result: RunRecord | str | RunnerError) -> RunRecord | str | RunnerError:
+    if isinstance(result, RunnerError):
+        print_error(result, as_json=False)
+    elif isinstance(result, str):
+        say(result, err=True)
+    return result
 
 
 def _recover_snippet(home: Home, name: str, *, redact: bool, abandon: bool, as_json: bool) -> int:
@@ -106,51 +88,13 @@ def _recover_snippet(home: Home, name: str, *, redact: bool, abandon: bool, as_j
     return 0
 
 
-def _close(entry: snippets.Entry) -> bool:
-    """A snippet belongs to no repository and holds no work, so it is closed from anywhere."""
-    try:
-        snippets.recover(entry)
-    except RunnerError as error:
-        if error.code == "run_is_live":
-            return True  # it was only just starting
-        print_error(error, as_json=False)
-        return False
-    say(f"snippet {entry.id} was interrupted, and all that it owned is removed", err=True)
-    return True
-
-
-def _interrupted_applies(home: Home, run: str | None) -> list[Interrupted]:
-    return [one for one in interrupted_applies(home) if not run or one.run_id == home.find(run).id]
-
-
-def _settle_apply(home: Home, interrupted: Interrupted) -> bool:
-    try:
-        say(recover_apply(home, interrupted), err=True)
-    except RunnerError as error:
-        print_error(error, as_json=False)
-        return False
-    return True
-
-
-def _open_runs(home: Home, everywhere: bool) -> Iterator[RunPaths]:
-    is_here = None if everywhere else belongs_here()
-    for paths in map(home.run, home.open_run_ids()):
-        try:
-            elsewhere = is_here and not is_here(read_record(paths))
-        except RunnerError:
-            elsewhere = False
-        if elsewhere:
-            say(f"run {paths.id} belongs elsewhere: runner recover --all", err=True)
-        else:
-            yield paths
-
-
-def _report_all(records: list[Document], *, one: bool, as_json: bool) -> None:
+def _report_all(records: list[RunRecord], *, one: bool, as_json: bool) -> None:
     if as_json:
-        say_json(next(iter(records), None) if one else records)
+        documents = [record.model_dump(mode="json") for record in records]
+        say_json(next(iter(documents), None) if one else documents)
         return
     for record in records:
-        report(record, as_json=False)
+        show_result(record, as_json=False)
     if not records:
         say("Nothing to recover.")
 
@@ -163,5 +107,10 @@ def _diagnosis_rows(found: diagnosis.Diagnosis) -> Iterator[tuple[str, str]]:
     yield from (("owns", f"{owned.status:<8} {owned.kind.replace('_', ' ')} {owned.name}") for owned in found.owns)
     yield from (("lock", holder) for holder in found.lock_holders or ["not held"])
     yield "login", "CHANGED in the guest, and not reconciled" if found.login_changed else "nothing to reconcile"
-    yield "work", "NOT SAVED to a branch yet" if found.work_unsaved else "nothing unsaved"
+    if found.work_unsaved:
+        yield "work", "NOT SAVED to a branch yet"
+    elif any(owned.kind == "kept_files" and owned.status == "present" for owned in found.owns):
+        yield "work", "the kept files are on no branch"
+    else:
+        yield "work", "nothing unsaved"
     yield from (("next", command) for command in found.next)

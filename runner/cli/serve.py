@@ -5,11 +5,11 @@ import os
 import time
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
-import runner
+from runner.api import Runner
 from runner.cli import options
 from runner.cli.output import AsJson, say, say_json, say_rows
 from runner.cli.trust import ask_for_trust
@@ -17,16 +17,10 @@ from runner.egress.rules import is_loopback, join_authority
 from runner.errors import Refusal, UsageError
 from runner.features.webhook.access import TOKEN_VARIABLE, find_token
 from runner.features.webhook.dispatch import Dispatcher
-from runner.features.webhook.service import Borrowed, Bounds, ReportFormat, Service
+from runner.features.webhook.service import Bounds, Service
 from runner.features.webhook.tickets import Tickets, folder_for
-from runner.preflight.planner import Preflight
 from runner.preflight.request import Request
-from runner.review.report.content import report_of
-from runner.review.report.markdown import as_markdown
-from runner.review.report.page import as_html
 from runner.snippets import settings
-from runner.snippets.result import Execution
-from runner.store.home import Home
 from runner.store.records import Document
 from runner.text import counted, one_line, storable
 
@@ -41,11 +35,8 @@ ExecTimeout = Annotated[
 ]
 Trusted = Annotated[bool, typer.Option("--trusted", help="Trust whatever code the base holds, now and later.")]
 
-# The mounts, variables and hosts that were given for the agent are not for snippets.
-_FOR_SNIPPETS = ("backend", "image", "policy", "memory", "cpus")
 
-
-@options.with_settings()
+@options.with_settings("serve")
 def serve(
     flags: options.Flags,
     host: Host = "127.0.0.1",
@@ -78,22 +69,23 @@ def serve(
     snippet_limit = None if exec_timeout is None else options.seconds("--exec-timeout", exec_timeout)
     if 0 in (body_limit, snippet_limit):
         raise UsageError("bad_option", f"{'--exec-timeout' if body_limit else '--max-body'} is 0", "give more")
-    home = Home.current()
-    template = Request("(to come)", Path.cwd(), flags, base, scratch=scratch, trusted=trusted, untrusted=untrusted)
-    plan = Preflight(template, home, ask=ask_for_trust).plan()
+    runner = Runner()
+    home = runner.home
+    template = Request("(to come)", runner.repo, flags, base, scratch=scratch, trusted=trusted, untrusted=untrusted)
+    plan = runner.plan(template, ask=ask_for_trust)
     warnings = list(plan.warnings)
     if jobs > 1 and plan.takes_turns(home):
         jobs = 1
         warnings.append("with --auth copy, runs take turns at the login; for --jobs, give --auth lease or broker")
-    for_snippets = cast(settings.Options, {key: flags[key] for key in _FOR_SNIPPETS if key in flags})
-    snippet_limit = settings.settle(for_snippets | {"timeout": snippet_limit}).timeout
+    for_snippets = settings.from_serve(flags)
+    snippet_limit = settings.settle(for_snippets | {"timeout": snippet_limit}, home).timeout
     bounds = Bounds(jobs, max_queue, body_limit, os.cpu_count() or 1, snippet_limit)
 
     folder = folder_for(home, plan.source.root)
     tickets = Tickets(home, folder, max_queue)
     token, token_path = find_token(token_file, folder)
-    dispatcher = Dispatcher(home, tickets, template, _log)
-    service = Service(home, tickets, dispatcher, _borrowed(for_snippets), bounds, _log)
+    dispatcher = Dispatcher(runner, tickets, template, _log)
+    service = Service(runner, tickets, dispatcher, for_snippets, bounds, _log)
     with contextlib.closing(listen(host, port)) as listener:
         address, port = listener.getsockname()[:2]
         if not is_loopback(address):
@@ -110,16 +102,6 @@ def serve(
     if left := len(tickets.all_open()):
         _log(f"stopped with {counted(left, 'task')} open: runs go on, and the queue waits for the next start")
     return 0
-
-
-def _borrowed(for_snippets: settings.Options) -> Borrowed:
-    def draw_report(record: Document, evidence: Path, form: ReportFormat) -> str:
-        return (as_html if form == "html" else as_markdown)(report_of(record, evidence))
-
-    def run_snippet(code: str, language: str, task_id: str | None, timeout: float) -> Document:
-        return runner.execute(code, language, task_id=task_id, **for_snippets | {"timeout": timeout}).as_json()
-
-    return Borrowed(draw_report, run_snippet, Execution)
 
 
 def _greet(facts: Document, *, as_json: bool) -> None:

@@ -1,8 +1,12 @@
-"""A run on one screen: the verdict first, and what to type next last."""
+"""A run on one screen: the verdict first, and what to type next last.
+
+It works on plain JSON, so that `runner show` imports no model.
+"""
 
 import signal
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runner.cli.output import say, say_json, say_rows
 from runner.outcomes import STILL_RUNNING_EXIT, Outcome, State
@@ -10,6 +14,9 @@ from runner.store.logs import tail_of
 from runner.store.records import Document
 from runner.text import counted, one_line, some_of
 from runner.units import format_duration
+
+if TYPE_CHECKING:
+    from runner.models import RunRecord
 
 _MOST_LINES = 5
 
@@ -21,6 +28,13 @@ def report(record: Document, *, as_json: bool) -> None:
     say_verdict(record)
     say_rows(_rows(record))
     say_rows(("next", command) for command in record["next"])
+
+
+def show_result(record: "RunRecord", *, as_json: bool) -> int:
+    """Print the record, and return the code to exit with."""
+    document = record.model_dump(mode="json")
+    report(document, as_json=as_json)
+    return exit_code_of(document)
 
 
 def say_verdict(record: Document) -> None:
@@ -66,15 +80,21 @@ def _rows(record: Document) -> Iterator[tuple[str, str]]:
     yield from _capped("warnings", record["warnings"], 400)
     if record["worktree"]:
         yield "worktree", one_line(record["worktree"], 4096)
+    if kept_dir := record.get("kept_dir"):
+        yield "kept", one_line(kept_dir, 4096)
     yield "evidence", one_line(record["run_dir"], 4096)
 
 
 def _environment(environment: Document) -> str:
-    how = "reused" if environment["reused"] else "stored"
-    if inputs := environment.get("inputs"):
-        link = "by" if environment["reused"] else "for reuse by"
-        return one_line(f"{how} {link} setup_inputs: {some_of(inputs)}")
-    return how
+    inputs = environment.get("inputs")
+    if not inputs:
+        return "reused" if environment["reused"] else "stored"
+    for_checks = environment.get("reused_for_checks")
+    if environment["reused"]:
+        how = "reused, also for the checks, by" if for_checks else "reused by"
+    else:
+        how = "stored, and reused for the checks by" if for_checks else "stored for reuse by"
+    return one_line(f"{how} setup_inputs: {some_of(inputs)}")
 
 
 def _capped(label: str, lines: list[str], width: int = 160) -> Iterator[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""Adding the hosts that set-up was kept from to `runner.toml`."""
+"""Adding the hosts that were blocked during set-up to `runner.toml`."""
 
 import stat
 from collections.abc import Sequence
@@ -33,14 +33,14 @@ def allow_setup_hosts(home: Home, folder: Path, hosts: Sequence[str]) -> None:
 
     project = Project.at(folder)
     granted = trust.recorded(home, project.key)
-    terms = project.terms()
+    terms = project.terms(home)
     path = (project.folder / REPOSITORY_FILE).resolve()
     document = tomlkit.parse(decode_as_saved(path.read_bytes(), str(path)) if path.exists() else "")
     key = dashed if (dashed := _KEY.replace("_", "-")) in document else _KEY
     if isinstance(listed := document.get(key), list):
         listed.extend(hosts)
     else:
-        inherited = Layers.read(project.folder, {}, folder).settle(trusted=True).setup_allow_host
+        inherited = Layers.read(project.folder, {}, folder, home.config_file).settle(trusted=True).setup_allow_host
         document[key] = [*inherited, *hosts]
     mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o644
     write_atomically(path, tomlkit.dumps(document).encode(), mode=mode)

@@ -14,6 +14,7 @@ from runner.preflight.request import ParentRun, SavedFlags
 from runner.sandbox.protocol import BackendInfo, Limits, Mount
 from runner.store.home import Home
 from runner.store.journal import FORMAT
+from runner.text import some_of
 from runner.workspace.source import Source
 
 
@@ -59,6 +60,49 @@ class Plan(StoredModel):
         mode = self.login_mode(home)
         return mode.takes_turns and mode.read().can_refresh
 
+    def without_task(self) -> "Plan":
+        """What the tasks of a batch share. It was made for the words of all of them."""
+        return self.model_copy(update={"task": ""})
+
+    def for_batch_task(self, task: str, name: str | None, run_id: str, jobs: int) -> "Plan":
+        """One task's plan, from the shared one, in a batch that runs ``jobs`` at a time."""
+        settings = self.settings
+        if settings.auth == "copy":  # the batch's own runs ahead of this one come on top of --lock-wait
+            settings = settings.model_copy(update={"lock_wait": settings.lock_wait + (jobs - 1) * settings.timeout})
+        source = self.source.model_copy(update={"branch": self.source.branch_for(name or task, run_id)})
+        return self.model_copy(update={"task": task, "run_id": run_id, "source": source, "settings": settings})
+
+    def without_included_files(self) -> "Plan":
+        """For workers, to which only commits travel."""
+        if not self.source.included:
+            return self
+        warning = f"workers get no files from .worktreeinclude: {some_of(list(self.source.included))}"
+        source = self.source.model_copy(update={"included": {}})
+        return self.model_copy(update={"source": source, "warnings": [*self.warnings, warning]})
+
+    def on_worker(
+        self,
+        *,
+        git_dir: Path,
+        backend: BackendInfo,
+        installation: Installation,
+        limits: Limits,
+        login_file: Path,
+        versions: dict[str, str],
+    ) -> "Plan":
+        """With what another machine has in place of this one's. Every choice stays the user's."""
+        return self.model_copy(
+            update={
+                "source": self.source.model_copy(update={"root": git_dir, "git_dir": git_dir}),
+                "backend": backend,
+                "installation": installation,
+                "limits": limits,
+                "login_file": login_file,
+                "versions": versions,
+                "warnings": list(backend.warnings),
+            }
+        )
+
     def shown(self) -> dict[str, Any]:
         """The plan without any value that could be secret."""
         shown = self.model_dump(
@@ -71,5 +115,5 @@ class Plan(StoredModel):
             "backend": self.backend.backend,
             "codex": self.installation and str(self.installation.program),
         }
-        place = self.source.model_dump(mode="json", include={"kind", "root", "base_commit", "branch", "subfolder"})
-        return {**shown, "workspace": place}
+        source = self.source.model_dump(mode="json", include={"kind", "root", "base_commit", "branch", "subfolder"})
+        return {**shown, "workspace": source}

@@ -9,6 +9,7 @@ from pydantic import Field
 from runner.agents import registry
 from runner.errors import Refusal, UsageError
 from runner.models import Kind, Model, StoredModel, Usage
+from runner.text import storable
 
 SAVED_FLAGS_FILE = "typed.json"
 
@@ -93,6 +94,14 @@ class Request:
     """For a queue, which must write the id down before the run opens."""
     becomes_last: bool = True
     """False for a run that is only a step of another command, which `last` should not come to mean."""
+
+    @classmethod
+    def to_prepare(cls, cwd: Path, flags: dict[str, Any], base: str | None, *, trusted: bool) -> "Request":
+        return cls("Prepare the environment", cwd, flags | {"reuse_setup": True}, base, trusted=trusted, kind="prepare")
+
+    @classmethod
+    def to_check(cls, cwd: Path, flags: dict[str, Any], base: str) -> "Request":
+        return cls(storable(f"Check {base}"), cwd, flags, base, untrusted=True, kind="check")
 
     def __post_init__(self) -> None:
         if self.trusted and self.untrusted:

@@ -1,19 +1,13 @@
-"""Waiting for a run that another process owns, and asking it to stop."""
+"""Asking a run that another process owns to stop."""
 
-import math
 import signal
 
 from runner.pipeline.state import RunState
-from runner.process import ProcessIdentity, wait_until
+from runner.process import ProcessIdentity
 from runner.runs.ownership import load, locked
 from runner.store.home import RunPaths
 from runner.store.journal import Journal
 from runner.store.records import is_live
-
-
-def wait_for(paths: RunPaths, timeout: float | None) -> bool:
-    """Whether the run's owner has let go of it."""
-    return wait_until(lambda: not is_live(paths), math.inf if timeout is None else timeout)
 
 
 def request_stop(paths: RunPaths) -> None:

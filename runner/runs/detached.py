@@ -1,4 +1,7 @@
-"""Running a plan in a process of its own, which outlives the terminal."""
+"""The process in which a run, or its recovery, outlives whoever asked for it. The supervisor starts it.
+
+It reads its job on stdin. It answers on stdout as soon as it owns the run, and then lets go of all three streams.
+"""
 
 import json
 import os
@@ -7,50 +10,46 @@ from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.preflight.plan import Plan
-from runner.process import spawn
+from runner.process import Cancellation, cancelled_by_signals
 from runner.progress import Event
-from runner.runs.supervisor import execute_plan
-from runner.store.home import Home, RunPaths
-from runner.text import one_line
-
-_TIMEOUT_S = 120
+from runner.runs import supervisor
+from runner.store.home import Home
 
 
-def detach(home: Home, plan: Plan) -> RunPaths:
-    """Return as soon as the run exists."""
-    # -P and the root folder keep a package named `runner` in the user's project from being imported.
-    child = spawn([sys.executable, "-P", "-m", __name__, home.root], cwd="/")
-    out, err = child.communicate(json.dumps(plan.model_dump(mode="json")).encode(), timeout=_TIMEOUT_S)
-    if not out:
-        raise RunnerError("not_started", f"the run did not start: {one_line(err[-300:].decode(errors='replace'), 300)}")
-    answer = json.loads(out)
-    if "error" in answer:
-        raise RunnerError(**answer["error"])
-    return home.run(answer["id"])
+class _Caller:
+    def __init__(self) -> None:
+        self._is_answered = False
 
+    def on_event(self, event: Event) -> None:
+        self.answer({"id": event.run_id})
 
-def _answer_and_let_go(answer: dict[str, object]) -> None:
-    try:
-        os.write(1, json.dumps(answer).encode())
-    finally:
-        nothing = os.open(os.devnull, os.O_RDWR)
-        for descriptor in (0, 1, 2):
-            os.dup2(nothing, descriptor)
-
-
-def _on_event(event: Event) -> None:
-    if event.kind == "opened":
-        _answer_and_let_go({"id": event.run_id})
+    def answer(self, answer: dict[str, object]) -> None:
+        if self._is_answered:
+            return
+        self._is_answered = True
+        try:
+            os.write(1, json.dumps(answer).encode())
+        finally:
+            nothing = os.open(os.devnull, os.O_RDWR)
+            for descriptor in (0, 1, 2):
+                os.dup2(nothing, descriptor)
 
 
 def _main() -> None:
-    plan = Plan(**json.load(sys.stdin.buffer))
+    home = Home(Path(sys.argv[1]))
+    job = json.load(sys.stdin.buffer)
     if os.fork():  # so that the caller has no child to reap, however long it lives
         os._exit(0)
+    caller = _Caller()
     try:
-        execute_plan(Home(Path(sys.argv[1])), plan, _on_event)
+        with cancelled_by_signals(cancellation := Cancellation()):
+            if "plan" in job:
+                supervisor.execute_plan(home, Plan(**job["plan"]), caller.on_event, cancellation)
+            else:
+                supervisor.recover(home.run(job["recover"]), None, caller.on_event, cancellation)
+                caller.answer({"id": job["recover"]})
     except RunnerError as error:
-        _answer_and_let_go({"error": RunnerError.as_json(error)})
+        caller.answer({"error": RunnerError.as_json(error)})
 
 
 if __name__ == "__main__":

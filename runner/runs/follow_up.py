@@ -4,32 +4,33 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import Refusal
+from runner.models import RunRecord
 from runner.outcomes import State
 from runner.preflight.request import ParentRun, Request, SavedFlags
-from runner.runs.ownership import typed_record
-from runner.store.home import RunPaths
+from runner.store.home import Home
 
 
-def follow_up(paths: RunPaths, task: str, flags: dict[str, Any], *, branch: str | None, trusted: bool) -> Request:
+def follow_up(
+    home: Home, record: RunRecord, task: str, flags: dict[str, Any], branch: str | None, trusted: bool
+) -> Request:
     """What was typed for the earlier run holds again, unless ``flags`` replace it. Config files are read anew."""
-    record = typed_record(paths)
     if record.state is not State.FINISHED:
         fix = f"runner {'wait' if record.state is State.RUNNING else 'diagnose'} {record.id}"
         raise Refusal("not_finished", f"run {record.id} is {record.state}", fix)
     if record.kind != "task" or not (record.result_commit and record.base_commit):
         raise Refusal("no_result", f"run {record.id} left no work to go on from", 'runner start "your task"')
-    home = Path(str(record.git_dir if record.workspace == "scratch" else record.repo))
-    if not home.is_dir():
-        raise Refusal("no_result", f"{home}, which held the result of run {record.id}, is gone", "runner ls --all")
-    saved = SavedFlags.read(paths.evidence)
-    cwd = home / saved.subfolder
+    root = Path(str(record.git_dir if record.workspace == "scratch" else record.repo))
+    if not root.is_dir():
+        raise Refusal("no_result", f"{root}, which held the result of run {record.id}, is gone", "runner ls --all")
+    saved = SavedFlags.read(home.run(record.id).evidence)
+    cwd = root / saved.subfolder
     return Request(
         task,
-        cwd if cwd.is_dir() else home,
+        cwd if cwd.is_dir() else root,
         saved.again(flags, trusted=record.trusted or trusted),
         branch=branch,
         agent=record.agent,
-        workspace=home if record.workspace == "directory" else None,
+        workspace=root if record.workspace == "directory" else None,
         scratch=record.workspace == "scratch",
         trusted=trusted,
         trusted_config=saved.trusted_config,

@@ -38,11 +38,11 @@ def read_logs(paths: RunPaths, agent: Agent, *, follow: bool) -> Iterator[tuple[
                 with contextlib.suppress(FileNotFoundError):
                     for name in filter(pattern.fullmatch, os.listdir(folder)):
                         if name not in streams:
-                            _learn(paths, agent, secrets)
+                            learn_secrets(paths, agent, secrets)
                             streams[name] = stack.enter_context((folder / name).open("rb"))
             for name in sorted(streams, key=position):
                 while lines := _whole_lines(streams[name], live):
-                    _learn(paths, agent, secrets)
+                    learn_secrets(paths, agent, secrets)
                     yield from ((name, secrets.redact(line)) for line in lines)
             if not (follow and live):
                 return
@@ -57,7 +57,8 @@ def _whole_lines(stream: BinaryIO, live: bool) -> list[bytes]:
     return lines
 
 
-def _learn(paths: RunPaths, agent: Agent, secrets: Secrets) -> None:
+def learn_secrets(paths: RunPaths, agent: Agent, secrets: Secrets) -> None:
+    """Add all that the run's guest has held so far, which a log that is still raw may show."""
     with contextlib.suppress(FileNotFoundError):
         secrets.merge(paths.secrets)
     secrets.add(agent.credentials.secrets_in(guest_copy(paths, agent.credentials)))

@@ -1,19 +1,201 @@
-"""Starting a run."""
+"""Launching runs, waiting for them, recovering those whose process died, and knowing when no more should start.
 
+The library, the command line, batches, the webhook and Ray's workers all do these things here.
+"""
+
+import contextlib
+import json
+import math
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from runner.credentials.account_lock import AccountLock
+from runner.errors import Refusal, RunnerError
 from runner.models import RunRecord
+from runner.outcomes import Outcome, State
+from runner.pipeline.open_run import OpenRun
 from runner.pipeline.run import execute
+from runner.preflight.login import check_login
 from runner.preflight.plan import Plan
-from runner.process import Cancellation, cancelled_by_signals
+from runner.process import Cancellation, cancelled_by_signals, spawn, wait_until
 from runner.progress import Listener
-from runner.runs.ownership import opened
-from runner.store.home import Home
+from runner.runs import events, ownership
+from runner.runs import recover as recovery
+from runner.runs.control import request_stop
+from runner.store.home import Home, RunPaths
+from runner.store.records import is_live, load_record
+from runner.text import one_line
+from runner.units import format_duration
+
+WORKER_LOST = "worker_lost"
+WORKER_UNFIT = "worker_unfit"
+"""The values of `reason_code` for a run that failed through no fault of its task."""
+
+HOLDING_OUTCOMES = (Outcome.USAGE_LIMIT, Outcome.LOCK_TIMEOUT, Outcome.AUTH_CHANGED)
+"""The login is of no use for now, so every further run would end in the same way."""
+
+_ANSWER_S = 180  # longer than a run's lock is waited for
+
+
+@contextlib.contextmanager
+def open_run(home: Home, plan: Plan, listener: Listener | None, cancellation: Cancellation) -> Iterator[OpenRun]:
+    """A new run that this process owns. Its events are stored."""
+    with ownership.opened(home, plan, events.storing(home, listener), cancellation) as run:
+        yield run
 
 
 def execute_plan(
     home: Home, plan: Plan, listener: Listener | None = None, cancellation: Cancellation | None = None
 ) -> RunRecord:
+    """Run it in this process. Without a ``cancellation``, signals cancel it."""
     if cancellation is None:
         with cancelled_by_signals(cancellation := Cancellation()):
             return execute_plan(home, plan, listener, cancellation)
-    with opened(home, plan, listener, cancellation) as run:
+    with open_run(home, plan, listener, cancellation) as run:
         return execute(run)
+
+
+def launch(home: Home, plan: Plan) -> RunPaths:
+    """Run it in a process of its own, which outlives this one. Return as soon as the run exists."""
+    try:
+        return home.run(_start_process(home, {"plan": plan.model_dump(mode="json")}))
+    except RunnerError:
+        # A queue that was killed can leave a process behind that opens the run after all.
+        if plan.run_id and exists(home.run(plan.run_id)):
+            return home.run(plan.run_id)
+        raise
+
+
+def exists(paths: RunPaths) -> bool:
+    return paths.evidence.exists() or paths.private.exists()
+
+
+def has_begun(paths: RunPaths) -> bool:
+    """Whether the run has a record. One that died before that is removed, so that its id can be launched again."""
+    try:
+        load_record(paths)
+    except RunnerError as error:
+        if error.code != "not_opened":
+            return exists(paths)
+        with contextlib.suppress(Refusal):  # it is alive
+            ownership.discard_unopened(paths)
+        return False
+    return True
+
+
+def stop(paths: RunPaths) -> None:
+    """Ask the run to save its work and end, and return at once."""
+    try:
+        request_stop(paths)
+    except Refusal:  # it was interrupted, and its recovery has just begun
+        request_stop(paths)
+
+
+def wait(
+    paths: RunPaths,
+    timeout: float = math.inf,
+    *,
+    may_recover: bool = True,
+    cancellation: Cancellation | None = None,
+    give_up: Callable[[], object] = lambda: False,
+    on_recovery: Callable[[], object] = lambda: None,
+) -> RunRecord | None:
+    """The record once the run has ended, or as it stands after ``timeout`` or ``give_up``.
+
+    A run whose process has died is recovered, once, and in a process of its own, so that this call can always be
+    left. ``cancellation`` stops the run. ``None`` stands for a run that died before it began, and is gone.
+    """
+    deadline = time.monotonic() + timeout
+
+    def is_cancelled() -> bool:
+        return bool(cancellation and cancellation.signal_number)
+
+    def wait_for_owner() -> bool:
+        wait_until(lambda: not is_live(paths) or give_up() or is_cancelled(), deadline - time.monotonic())
+        if is_cancelled() and is_live(paths):
+            stop(paths)
+            wait_until(lambda: not is_live(paths) or give_up(), deadline - time.monotonic())
+        return not (is_live(paths) or give_up())
+
+    if wait_for_owner() and may_recover and needs_recovery(paths):
+        on_recovery()
+        try:
+            _start_process(paths.home, {"recover": paths.id})
+        except RunnerError as error:
+            if error.code != "run_is_live":  # otherwise somebody else recovers it
+                raise
+        wait_for_owner()
+    return load_record(paths) if exists(paths) else None
+
+
+def needs_recovery(paths: RunPaths) -> bool:
+    """Whether nobody owns the run, though it is neither closed nor waiting for the user's decision."""
+    if is_live(paths) or not paths.private.exists():
+        return False
+    return not paths.record.exists() or load_record(paths).state is not State.PRESERVED
+
+
+def recover(
+    paths: RunPaths,
+    way_out: recovery.WayOut | None = None,
+    listener: Listener | None = None,
+    cancellation: Cancellation | None = None,
+) -> RunRecord | None:
+    """Recover it in this process. ``None`` stands for a run that died before it began. A live one raises `Refusal`."""
+    return recovery.recover(paths, way_out, events.storing(paths.home, listener), cancellation)
+
+
+def close_abandoned_runs(home: Home) -> None:
+    """Save the work of runs that nobody waits for any more, and run none of their checks."""
+    without_checks = Cancellation()
+    without_checks.cancel()
+    for paths in map(home.run, home.open_run_ids()):
+        with contextlib.suppress(RunnerError):
+            if needs_recovery(paths):
+                recover(paths, cancellation=without_checks)
+
+
+def hold_after(record: RunRecord) -> RunnerError | None:
+    """Why a queue should start nothing after this run. The error's code is the outcome."""
+    if record.outcome is None or record.outcome not in HOLDING_OUTCOMES:
+        return None
+    if record.outcome is Outcome.AUTH_CHANGED and record.worker:
+        return None  # a worker has a lease, which cannot have been refreshed, and so closes the login to nobody
+    fix = "" if record.outcome is Outcome.USAGE_LIMIT else next(iter(record.next), "")
+    return RunnerError(record.outcome.value, f"run {record.id} ended as {record.outcome}: {record.reason}", fix)
+
+
+def require_fresh_login(home: Home, plan: Plan) -> None:
+    """A queue can outlast the token that preflight saw."""
+    mode = plan.login_mode(home)
+    if mode.uses_login:
+        check_login(mode, mode.read(), plan.settings)
+
+
+def require_free_login(home: Home, plan: Plan) -> None:
+    """A run would wait only so long for the login, and end as `lock_timeout`. A queue can wait for ever."""
+    auth = plan.settings.auth
+    for request in AccountLock(home, plan.account).requests() if plan.account else ():
+        if request.owner and (auth == "copy" or (auth == "lease" and not request.is_alive())):
+            fix = f"runner {'wait' if request.is_alive() else 'diagnose'} {request.name}"
+            raise Refusal("login_in_use", f"the login is held by {request.describe()}", fix)
+
+
+def _start_process(home: Home, job: dict[str, Any]) -> str:
+    """Hand ``job`` to `detached`, and return the run's id once that process owns the run."""
+    # -P and the root folder keep a package named `runner` in the user's project from being imported.
+    child = spawn([sys.executable, "-P", "-m", "runner.runs.detached", home.root], cwd="/")
+    try:
+        out, err = child.communicate(json.dumps(job).encode(), timeout=_ANSWER_S)
+    except subprocess.TimeoutExpired:
+        message = f"the run's process gave no answer in {format_duration(_ANSWER_S)}"
+        raise RunnerError("not_started", message, "runner ls shows whether it starts after all") from None
+    if not out:
+        raise RunnerError("not_started", f"the run did not start: {one_line(err[-300:].decode(errors='replace'), 300)}")
+    answer = json.loads(out)
+    if "error" in answer:
+        raise RunnerError(**answer["error"])
+    return str(answer["id"])

@@ -14,6 +14,7 @@ from runner.outcomes import State
 from runner.store.home import Home, RunPaths
 from runner.store.journal import Journal, check_format
 from runner.store.liveness import is_held
+from runner.text import storable
 
 if TYPE_CHECKING:
     from runner.models import RunRecord
@@ -30,7 +31,7 @@ def load_record(paths: RunPaths) -> "RunRecord":
     """The record. A run whose owner has died is shown as interrupted."""
     from runner.models import RunRecord
 
-    document = read_record(paths)
+    document = read_record(paths) | {"run_dir": storable(str(paths.evidence))}  # the state folder may have moved
     try:
         return RunRecord(**document)
     except ValueError:

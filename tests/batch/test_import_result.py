@@ -4,15 +4,15 @@ import json
 
 import pytest
 
-from runner.features.batch.executors import StopSignal
 from runner.features.cluster import bundle, worker
-from runner.features.cluster.remote_run import send_out
+from runner.features.cluster.remote_run import run_on_worker
 from runner.features.cluster.wire import PACK, Order, frame, unframe
 from runner.features.demo.model import Shell, hand_off
 from runner.preflight.planner import Preflight
 from runner.preflight.request import Request
 from runner.runs.ownership import opened
 from runner.runs.recover import recover
+from runner.runs.stop_signal import StopSignal
 from runner.store.home import Home
 from runner.store.records import read_record
 
@@ -46,11 +46,11 @@ def send(rig, monkeypatch):
         def submit(lease):
             sent = plan.model_copy(update={"settings": plan.settings.model_copy(update=theirs)})
             order = Order(plan=sent, lease=lease, repository="copy", shallow=None)
-            frames = worker.carry_out(order, lambda: bundle.pack(home, plan.source, [plan.source.base_commit]))
+            frames = worker.execute(order, lambda: bundle.pack(home, plan.source, [plan.source.base_commit]))
             return Frames(change([frame("started", node="n", host="worker.example.com"), *frames]))
 
         with opened(home, plan, None, (stop_signal := StopSignal()).cancellation) as run:
-            send_out(run, submit, stop_signal)
+            run_on_worker(run, submit, stop_signal)
         return read_record(run.context.paths)
 
     return send

@@ -5,21 +5,20 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from runner.errors import RunnerError, describe
-from runner.features.batch.executors import WORKER_LOST, WORKER_UNFIT, Executor, StopSignal, see_through
-from runner.features.batch.planning import plan_for
+from runner.features.batch.executors import Executor
 from runner.features.batch.progress import Latest, Progress
 from runner.features.batch.tasks import Task
+from runner.models import RunRecord
 from runner.outcomes import Outcome, State
-from runner.preflight.login import check_login
 from runner.preflight.plan import Plan
-from runner.store.home import Home, RunPaths
-from runner.store.records import Document, read_record
+from runner.runs import supervisor
+from runner.runs.stop_signal import StopSignal
+from runner.store.home import Home
+from runner.store.records import load_record
 
 _MOST_RUNS_ON_LOST_WORKERS = 3
 # The task had no fair try, so a resume gives it a new run.
 _CUT_SHORT = (Outcome.CANCELLED, Outcome.USAGE_LIMIT, Outcome.LOCK_TIMEOUT)
-# The login is of no use for now, so every further task would end in the same way.
-_HOLDING = (Outcome.USAGE_LIMIT, Outcome.LOCK_TIMEOUT, Outcome.AUTH_CHANGED)
 _TRY_LATER = Outcome.USAGE_LIMIT.exit_code()
 _PRESERVED = Outcome.AUTH_CHANGED.exit_code()
 
@@ -44,7 +43,9 @@ def rows_of(tasks: list[Task], progress: Progress | None) -> list[Row]:
         if progress and (latest := progress.latest(row.task.key)):
             row.run_id = latest.id
             if latest.outcome:
-                row.status, row.exit_code, row.done = latest.outcome, latest.exit_code, True
+                row.status = latest.outcome
+                row.exit_code = latest.exit_code
+                row.done = True
     return rows
 
 
@@ -54,7 +55,7 @@ class Batch:
     rows: list[Row]
     plans: dict[str, Plan]
     progress: Progress
-    place: Executor
+    executor: Executor
     jobs: int
     stop_signal: StopSignal
 
@@ -64,94 +65,91 @@ class Batch:
         due = sorted((row for row in self.rows if not row.done), key=lambda row: not self._is_open(row))
         with ThreadPoolExecutor(self.jobs) as pool:
             for row in due:
-                pool.submit(self._take, row, on_change)
+                pool.submit(self._run_task, row, on_change)
 
-    def result(self, row: Row) -> Document:
+    def result(self, row: Row) -> RunRecord | RunnerError:
         """The task's record, or the error that stands for a task with no run."""
         try:
             if row.run_id and self.home.run(row.run_id).evidence.exists():
-                return read_record(self.home.run(row.run_id))
+                return load_record(self.home.run(row.run_id))
         except RunnerError as error:
-            return {"error": error.as_json()}
+            return error
         if row.done:
             message = f"run {row.run_id} ended as {row.status}, and its record has been removed since"
-            return {"error": RunnerError("record_removed", message).as_json()}
+            return RunnerError("record_removed", message)
         why = self.stop_signal.hold.message if self.stop_signal.hold else "the batch was stopped"
-        return {"error": RunnerError("not_started", f"{row.task.place} waits: {why}", "add --resume").as_json()}
+        return RunnerError("not_started", f"{row.task.location} waits: {why}", "add --resume")
 
     @property
     def exit_code(self) -> int:
-        codes, hold = {row.exit_code for row in self.rows}, self.stop_signal.hold
+        codes = {row.exit_code for row in self.rows}
+        hold = self.stop_signal.hold
         if codes == {0}:
             return 0
         if number := self.stop_signal.cancellation.signal_number:
             return 128 + number
         if _PRESERVED in codes:
             return _PRESERVED
-        return _TRY_LATER if hold and hold.code in (*_HOLDING, "token_too_short") else 1
+        return _TRY_LATER if hold and hold.code in (*supervisor.HOLDING_OUTCOMES, "token_too_short") else 1
 
     def _is_open(self, row: Row) -> bool:
         return bool(row.run_id and self.home.run(row.run_id).private.exists())
 
-    def _take(self, row: Row, on_change: Callable[[Row], None]) -> None:
+    def _run_task(self, row: Row, on_change: Callable[[Row], None]) -> None:
         try:
             if self._needs_run(row, on_change):
                 for _ in range(_MOST_RUNS_ON_LOST_WORKERS):
-                    if self.stop_signal.applied or not _worker_failed(self._run(row, on_change)):
+                    if self.stop_signal.is_set or not _worker_failed(self._run_once(row, on_change)):
                         break
         except Exception as error:
             # A task's own failure is an outcome. This is the machine's, and would meet the next task too.
             known = error if isinstance(error, RunnerError) else RunnerError("system_error", describe(error))
-            self.stop_signal.hold = self.stop_signal.hold or known
+            self.stop_signal.hold_for(known)
             row.status = State.INTERRUPTED.value if self._is_open(row) else "waiting"
 
     def _needs_run(self, row: Row, on_change: Callable[[Row], None]) -> bool:
+        """It waits for the run that an earlier batch left."""
         if not row.run_id:
             return True
-        paths = self.home.run(row.run_id)
-        if exists := paths.evidence.exists() or paths.private.exists():
-            row.status = State.RUNNING.value
-            see_through(paths, self.stop_signal.cancellation)
-        if not (exists and paths.evidence.exists()):  # recovery removes a run that died before it began
+        row.status = State.RUNNING.value
+        record = supervisor.wait(self.home.run(row.run_id), cancellation=self.stop_signal.cancellation)
+        if record is None:
             row.status = "waiting"
             return True
-        record = self._take_in(row, paths, on_change)
-        if record["state"] != State.FINISHED:
-            self._hold_after(record)
-        return record["state"] == State.FINISHED and not row.done
+        self._update_row(row, record, on_change)
+        if record.state is not State.FINISHED:
+            self.stop_signal.hold_for(supervisor.hold_after(record))
+        return record.state is State.FINISHED and not row.done
 
-    def _run(self, row: Row, on_change: Callable[[Row], None]) -> Document:
+    def _run_once(self, row: Row, on_change: Callable[[Row], None]) -> RunRecord:
         shared = self.plans[row.task.key]
-        if (mode := shared.login_mode(self.home)).uses_login:  # a long batch can outlast the token that preflight saw
-            check_login(mode, mode.read(), shared.settings)
+        supervisor.require_fresh_login(self.home, shared)
         # An id that no run has yet is used again: should a killed batch's child still open it, only one of the two can.
-        paths = self.home.run(row.run_id) if row.run_id and row.status == "waiting" else None
-        paths = paths or self.progress.new_run(row.task.key)
-        row.run_id, row.status, row.reason, row.exit_code = paths.id, State.RUNNING.value, "", None
+        if not row.run_id or row.status != "waiting":
+            row.run_id = self.progress.new_run_id(row.task.key)
+        row.status = State.RUNNING.value
+        row.reason = ""
+        row.exit_code = None
         on_change(row)
-        self.place.carry_out(paths, plan_for(row.task, shared, paths.id, self.jobs), self.stop_signal)
-        record = self._take_in(row, paths, on_change)
-        self._hold_after(record)
+        entry = row.task.entry
+        self.executor.execute(shared.for_batch_task(entry.task, entry.name, row.run_id, self.jobs), self.stop_signal)
+        record = load_record(self.home.run(row.run_id))
+        self._update_row(row, record, on_change)
+        self.stop_signal.hold_for(supervisor.hold_after(record))
         return record
 
-    def _take_in(self, row: Row, paths: RunPaths, on_change: Callable[[Row], None]) -> Document:
-        record = read_record(paths)
-        row.status, row.reason = record["outcome"] or record["state"], record["reason"] or ""
-        row.exit_code = record["exit_code"]
-        if record["state"] == State.FINISHED and record["outcome"] not in _CUT_SHORT and not _worker_failed(record):
-            self.progress.note(row.task.key, Latest(id=paths.id, outcome=row.status, exit_code=row.exit_code))
+    def _update_row(self, row: Row, record: RunRecord, on_change: Callable[[Row], None]) -> None:
+        row.status = (record.outcome or record.state).value
+        row.reason = record.reason or ""
+        row.exit_code = record.exit_code
+        if record.state is State.FINISHED and record.outcome not in _CUT_SHORT and not _worker_failed(record):
+            self.progress.save_latest(row.task.key, Latest(id=record.id, outcome=row.status, exit_code=row.exit_code))
             row.done = True
         on_change(row)
-        return record
-
-    def _hold_after(self, record: Document) -> None:
-        # A changed lease closes the login to nobody, since it cannot have been refreshed.
-        is_harmless = record["outcome"] == Outcome.AUTH_CHANGED and record["worker"]
-        if record["outcome"] in _HOLDING and not (is_harmless or self.stop_signal.hold):
-            message = f"run {record['id']} ended as {record['outcome']}: {record['reason']}"
-            fix = "" if record["outcome"] == Outcome.USAGE_LIMIT else next(iter(record["next"]), "")
-            self.stop_signal.hold = RunnerError(record["outcome"], message, fix)
 
 
-def _worker_failed(record: Document) -> bool:
-    return record["outcome"] == Outcome.RUNNER_FAILED and str(record["reason"]).startswith((WORKER_LOST, WORKER_UNFIT))
+def _worker_failed(record: RunRecord) -> bool:
+    if "reason_code" in record.model_fields_set:
+        return record.reason_code in (supervisor.WORKER_LOST, supervisor.WORKER_UNFIT)
+    # A record of release 0.1 has no code. There it is a run that was queued for a worker, and got no attempt back.
+    return record.outcome is Outcome.RUNNER_FAILED and "queued" in record.timings and not record.attempts

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.api import Runner
 from runner.errors import Refusal, UsageError
-from runner.features.batch.executors import Executor, LocalExecutor, StopSignal
+from runner.features.batch.executors import Executor, LocalExecutor
 from runner.features.batch.flow import Batch, Row, rows_of
 from runner.features.batch.planning import Planner
 from runner.features.batch.progress import Options, Progress
@@ -15,13 +16,12 @@ from runner.features.batch.tasks import read_batch
 from runner.features.cluster import checks
 from runner.preflight.plan import Plan
 from runner.preflight.project import Ask
-from runner.store.home import Home
+from runner.runs.stop_signal import StopSignal
 
 
 @dataclass(frozen=True)
 class BatchRequest:
     file: Path
-    cwd: Path
     options: Options
     trusted: bool = False
     resume: bool = False
@@ -32,40 +32,43 @@ class BatchRequest:
 class Launch:
     """Making one creates nothing."""
 
-    def __init__(self, home: Home, request: BatchRequest, ask: Ask | None) -> None:
+    def __init__(self, runner: Runner, request: BatchRequest, ask: Ask | None) -> None:
         if request.resume and request.restart:
             raise UsageError("bad_option", "--resume and --restart exclude each other", "choose one")
         file = read_batch(request.file)
-        self._home, self._request, self._tasks = home, request, file.tasks
-        self._progress = Progress(home, file.path, request.cwd)
+        self._runner = runner
+        self._request = request
+        self._tasks = file.tasks
+        self._progress = Progress(runner.home, file.path, runner.repo)
         self.options = self._options()
         if self.options.ray is not None:
             checks.check_address(self.options.ray)
         self.rows = self._rows()
-        planner = Planner(home, request.cwd, self.options, request.trusted, ask, may_install=not request.dry_run)
+        planner = Planner(runner, self.options, request.trusted, ask, may_install=not request.dry_run)
         self.plans: dict[str, Plan] = planner.plans([row.task for row in self.rows if not row.done], file.defaults)
 
     @contextlib.contextmanager
     def batch(self) -> Iterator[Batch]:
-        with self._progress.held(), self._place() as place:
-            rows = self._rows()  # another runner may have had the logbook until now
+        with self._progress.held(), self._executor() as executor:
+            rows = self._rows()  # another runner may have had the progress file until now
             if not self._request.resume:
                 self._progress.forget()
-            self._progress.note_options(self.options)
-            jobs = min(self.options.jobs or place.default_jobs, max(len(self.plans), 1))
-            yield Batch(self._home, rows, self.plans, self._progress, place, jobs, StopSignal())
+            self._progress.save_options(self.options)
+            jobs = min(self.options.jobs or executor.default_jobs, max(len(self.plans), 1))
+            yield Batch(self._runner.home, rows, self.plans, self._progress, executor, jobs, StopSignal())
 
-    def _place(self) -> contextlib.AbstractContextManager[Executor]:
+    def _executor(self) -> contextlib.AbstractContextManager[Executor]:
         if self.options.ray is None or not self.plans:
-            return contextlib.nullcontext(LocalExecutor())
+            return contextlib.nullcontext(LocalExecutor(self._runner))
         checks.check_cluster(self.options.ray)
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         from runner.features.cluster.driver import attached
 
-        return attached(self.options.ray, self._home, self.plans.values())
+        return attached(self.options.ray, self._runner.home, self.plans.values())
 
     def _options(self) -> Options:
-        typed, earlier = self._request.options, self._progress.options
+        typed = self._request.options
+        earlier = self._progress.options
         if not self._request.resume:
             return typed
         if earlier is None:

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+from runner.api import Runner
 from runner.errors import Refusal
 from runner.features.batch.progress import Options
 from runner.features.batch.tasks import Shared, Task
@@ -14,14 +14,12 @@ from runner.preflight.plan import Plan
 from runner.preflight.planner import Preflight
 from runner.preflight.project import Ask
 from runner.preflight.request import Request
-from runner.store.home import Home
 from runner.text import some_of
 
 
 @dataclass(frozen=True)
 class Planner:
-    home: Home
-    cwd: Path
+    runner: Runner
     options: Options
     trusted: bool
     ask: Ask | None = None
@@ -37,14 +35,16 @@ class Planner:
         for choices, group in groups.items():
             preflight = self._preflight(json.loads(choices), group, ask=None if refused else self.ask)
             for problem in preflight.problems:
-                refused.setdefault((problem.code, problem.message, problem.fix), []).extend(t.place for t in group)
+                refused.setdefault((problem.code, problem.message, problem.fix), []).extend(
+                    task.location for task in group
+                )
             if not preflight.problems:
-                plan = preflight.plan().model_copy(update={"task": ""})
-                plan = for_workers(plan, self.home) if self.options.ray else plan
+                plan = preflight.plan().without_task()
+                plan = for_workers(plan, self.runner.home) if self.options.ray else plan
                 plans |= dict.fromkeys((task.key for task in group), plan)
         problems = [
-            Refusal(code, message if len(places) == len(tasks) else f"{some_of(places)}: {message}", fix)
-            for (code, message, fix), places in refused.items()
+            Refusal(code, message if len(locations) == len(tasks) else f"{some_of(locations)}: {message}", fix)
+            for (code, message, fix), locations in refused.items()
         ]
         if problems:
             raise Refusal.of(problems)
@@ -57,15 +57,7 @@ class Planner:
 
     def _preflight(self, flags: dict[str, Any], group: list[Task], ask: Ask | None) -> Preflight:
         # Preflight only searches the words for the login, which it can do for all of them at once.
-        words, base = "\n".join(f"{task.entry.name}\n{task.entry.task}" for task in group), flags.pop("base", None)
-        request = Request(words, self.cwd, flags, base, trusted=self.trusted, untrusted=self.options.untrusted)
-        return Preflight(request, self.home, ask=ask, may_install=self.may_install)
-
-
-def plan_for(task: Task, shared: Plan, run_id: str, jobs: int) -> Plan:
-    branch = shared.source.branch_for(task.entry.name or task.entry.task, run_id)
-    settings = shared.settings
-    if settings.auth == "copy":  # --lock-wait is for strangers: the batch's own runs ahead of this one come on top
-        settings = settings.model_copy(update={"lock_wait": settings.lock_wait + (jobs - 1) * settings.timeout})
-    source = shared.source.model_copy(update={"branch": branch})
-    return shared.model_copy(update={"task": task.entry.task, "run_id": run_id, "source": source, "settings": settings})
+        words = "\n".join(f"{task.entry.name}\n{task.entry.task}" for task in group)
+        base = flags.pop("base", None)
+        request = Request(words, self.runner.repo, flags, base, trusted=self.trusted, untrusted=self.options.untrusted)
+        return Preflight(request, self.runner.home, ask=ask, may_install=self.may_install)

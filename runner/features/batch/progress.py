@@ -11,7 +11,7 @@ from runner.errors import Refusal
 from runner.files import private_folder
 from runner.models import Model
 from runner.preflight.request import SavedFlags
-from runner.store.home import Home, RunPaths
+from runner.store.home import Home
 from runner.store.journal import Journal
 from runner.store.liveness import HeldLock
 
@@ -44,10 +44,11 @@ class Progress:
     def __init__(self, home: Home, file: Path, cwd: Path) -> None:
         """The folder is part of a batch's name, since it decides the repository and where checks run."""
         name = hashlib.sha256(bytes(file.resolve()) + b"\0" + bytes(cwd)).hexdigest()[:16]
-        self._home, self._file, self._folder = home, file, home.root / "batches" / name
+        self._home = home
+        self._file = file
+        self._folder = home.root / "batches" / name
         self._journal = Journal.read(self._folder / "journal.jsonl")
         self._lock = threading.Lock()
-        self._ids: set[str] = set()
 
     @property
     def options(self) -> Options | None:
@@ -74,20 +75,17 @@ class Progress:
         self._journal.path.unlink(missing_ok=True)
         self._journal = Journal(self._journal.path)
 
-    def note_options(self, options: Options) -> None:
+    def save_options(self, options: Options) -> None:
         typed = SavedFlags.of(options.flags, ".", None)
         stored = options.model_dump() | {"flags": typed.flags, "valued": typed.valued}
         self._journal.append("options", {"record": stored})
 
-    def new_run(self, key: str) -> RunPaths:
+    def new_run_id(self, key: str) -> str:
         with self._lock:
-            # The store knows only of runs that have opened.
-            while (paths := self._home.new_run()).id in self._ids:
-                pass
-            self._ids.add(paths.id)
-        self.note(key, Latest(id=paths.id))
-        return paths
+            run_id = self._home.new_run().id
+        self.save_latest(key, Latest(id=run_id))
+        return run_id
 
-    def note(self, key: str, latest: Latest) -> None:
+    def save_latest(self, key: str, latest: Latest) -> None:
         with self._lock:
             self._journal.append("task", {"ledger": {key: latest.model_dump()}})

@@ -43,7 +43,7 @@ class Entry(Shared):
 @dataclass(frozen=True)
 class Task:
     entry: Entry
-    place: str
+    location: str
     """Such as `entry 3` or `line 7`."""
     key: str
     """The same for as long as the entry is, wherever in the file it moves."""
@@ -61,13 +61,15 @@ class BatchFile:
 
 
 def read_batch(path: Path) -> BatchFile:
-    text, reader = _text_of(path), _Reader()
+    text = _text_of(path)
+    reader = _Reader()
     # No TOML file starts with a brace.
     is_lines = text.lstrip().startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson", ".json")
     tasks = list(reader.tasks(reader.json_lines(text) if is_lines else reader.toml(text)))
     if problems := reader.problems:
-        more = [f"and {len(problems) - _MOST_PROBLEMS} more"] * (len(problems) > _MOST_PROBLEMS)
-        lines = [f"{path} has {counted(len(problems), 'problem')}:", *problems[:_MOST_PROBLEMS], *more]
+        lines = [f"{path} has {counted(len(problems), 'problem')}:", *problems[:_MOST_PROBLEMS]]
+        if len(problems) > _MOST_PROBLEMS:
+            lines.append(f"and {len(problems) - _MOST_PROBLEMS} more")
         raise UsageError("bad_batch", "\n  ".join(lines), "correct the file; nothing was started")
     if not tasks:
         raise UsageError("bad_batch", f"{path} holds no task", _EXAMPLE)
@@ -125,27 +127,27 @@ class _Reader:
     def tasks(self, tables: Iterator[tuple[str, object]]) -> Iterator[Task]:
         named: dict[str, str] = {}
         seen: collections.Counter[str] = collections.Counter()
-        for place, table in tables:
-            if not (entry := self._checked(Entry, place, table)):
+        for location, table in tables:
+            if not (entry := self._checked(Entry, location, table)):
                 continue
             try:
                 entry.task = checked_task(entry.task)
             except UsageError as error:
-                self.problems.append(f"{place}: {error.message}; {error.fix}")
-            if entry.name and named.setdefault(entry.name, place) != place:
-                self.problems.append(f"{place}: {named[entry.name]} is named {one_line(entry.name)} too; rename one")
+                self.problems.append(f"{location}: {error.message}; {error.fix}")
+            if entry.name and named.setdefault(entry.name, location) != location:
+                self.problems.append(f"{location}: {named[entry.name]} is named {one_line(entry.name)} too; rename one")
             digest = hashlib.sha256(json.dumps(entry.model_dump(), sort_keys=True).encode()).hexdigest()[:16]
             seen[digest] += 1
-            yield Task(entry, place, f"{digest}-{seen[digest]}")
+            yield Task(entry, location, f"{digest}-{seen[digest]}")
 
-    def _checked(self, model: type[_Table], place: str, table: object) -> _Table | None:
+    def _checked(self, model: type[_Table], location: str, table: object) -> _Table | None:
         if not isinstance(table, dict):
-            self.problems.append(f"{place}: it is not a table of keys and values")
+            self.problems.append(f"{location}: it is not a table of keys and values")
             return None
         try:
             return model.model_validate(table)
         except ValidationError as error:
-            self.problems += [f"{place}: {_explained(model, detail)}" for detail in error.errors()]
+            self.problems += [f"{location}: {_explained(model, detail)}" for detail in error.errors()]
             return None
 
 

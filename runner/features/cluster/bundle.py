@@ -57,6 +57,6 @@ def unpack_once(home: Home, order: Order, fetch: Callable[[], Iterable[bytes]]) 
 
 
 def unbundle(git: Git, bundle: Path) -> dict[str, str]:
-    """Take in a bundle's objects, and return its refs."""
+    """Import a bundle's objects, and return its refs."""
     pairs = (line.split(" ") for line in git.text("bundle", "unbundle", bundle).split("\n"))
     return {name: commit for commit, name in pairs}

@@ -27,7 +27,7 @@ def check_address(address: str) -> tuple[str, int]:
 
 
 def for_workers(plan: Plan, home: Home) -> Plan:
-    settings, source = plan.settings, plan.source
+    settings = plan.settings
     if settings.auth == "copy":
         message = "--auth copy would send your refresh token to a worker"
         raise UsageError("bad_option", message, "with --ray, type --auth lease, broker or none")
@@ -37,12 +37,10 @@ def for_workers(plan: Plan, home: Home) -> Plan:
     if plan.mounts:
         message = f"--ro and --skill name this machine's files: {some_of([str(m.source) for m in plan.mounts])}"
         raise UsageError("bad_option", message, "leave them out with --ray, and have --setup fetch what is needed")
-    if source.partial:
+    if plan.source.partial:
         message = "a partial clone lacks objects that the workers would need"
         raise Refusal("partial_clone", message, "start the batch in a clone made without --filter")
-    warnings = [f"workers get no files from .worktreeinclude: {some_of(list(source.included))}"] * bool(source.included)
-    source = source.model_copy(update={"included": {}})
-    return plan.model_copy(update={"source": source, "warnings": plan.warnings + warnings})
+    return plan.without_included_files()
 
 
 def check_cluster(address: str) -> None:

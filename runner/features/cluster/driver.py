@@ -14,15 +14,15 @@ import ray
 from ray.exceptions import AuthenticationError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from runner.errors import Refusal, RunnerError
-from runner.features.batch.executors import WORKER_LOST, StopSignal
+from runner.errors import Refusal, RunnerError, describe
+from runner.features.batch.executors import Executor
 from runner.features.cluster import bundle, remote, worker
-from runner.features.cluster.remote_run import send_out
+from runner.features.cluster.remote_run import run_on_worker, worker_lost
 from runner.features.cluster.wire import Order, unframe
-from runner.outcomes import Halt, Outcome
 from runner.preflight.plan import Plan
-from runner.runs.ownership import opened
-from runner.store.home import Home, RunPaths
+from runner.runs import supervisor
+from runner.runs.stop_signal import StopSignal
+from runner.store.home import Home
 from runner.text import one_line
 
 _POLL_S = 1  # only a stop waits for it: a frame ends the wait at once
@@ -30,13 +30,13 @@ _TIDY_WAIT_S = 30
 _MOST_OPEN_FILES = 10240
 
 # Ray must never run a task a second time: two runs would then answer to one id.
-_carry_out: Any = ray.remote(max_retries=0)(remote.carry_out)
+_execute: Any = ray.remote(max_retries=0)(remote.execute)
 _stop: Any = ray.remote(num_cpus=0, max_retries=0)(worker.stop)
 _forget: Any = ray.remote(num_cpus=0, max_retries=0)(worker.forget)
 
 
 @contextlib.contextmanager
-def attached(address: str, home: Home, plans: Collection[Plan]) -> Iterator["Cluster"]:
+def attached(address: str, home: Home, plans: Collection[Plan]) -> Iterator[Executor]:
     # Each open run holds two locks, and the usual limit of 1,024 would end at 500 runs.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _MOST_OPEN_FILES:
@@ -61,22 +61,27 @@ def attached(address: str, home: Home, plans: Collection[Plan]) -> Iterator["Clu
 
 class Cluster:
     def __init__(self, home: Home, plans: Collection[Plan]) -> None:
-        source, bases = next(iter(plans)).source, {str(plan.source.base_commit) for plan in plans}
+        self._home = home
+        source = next(iter(plans)).source
+        bases = {str(plan.source.base_commit) for plan in plans}
         self._bundle = [ray.put(chunk) for chunk in bundle.pack(home, source, bases)]
-        self._shallow, self._repository = bundle.shallow_commits(source), secrets.token_hex(8)
+        self._shallow = bundle.shallow_commits(source)
+        self._repository = secrets.token_hex(8)
         self._nodes: set[str] = set()
         cpus = next(iter(plans)).settings.cpus or 1
         self._cpus = cpus if cpus < 1 else math.ceil(cpus)  # Ray has fractions only of a single CPU
         self.default_jobs = max(int(ray.cluster_resources().get("CPU", 0) / self._cpus), 1)
 
-    def carry_out(self, paths: RunPaths, plan: Plan, stop_signal: StopSignal) -> None:
+    def execute(self, plan: Plan, stop_signal: StopSignal) -> None:
         def submit(lease: str | None) -> _Task:
             order = Order(plan=plan, lease=lease, repository=self._repository, shallow=self._shallow)
-            task = _carry_out.options(num_cpus=self._cpus, memory=plan.settings.memory)
-            return _Task(paths.id, task.remote(json.dumps(order.model_dump(mode="json")), self._bundle), self._nodes)
+            task = _execute.options(num_cpus=self._cpus, memory=plan.settings.memory)
+            return _Task(
+                str(plan.run_id), task.remote(json.dumps(order.model_dump(mode="json")), self._bundle), self._nodes
+            )
 
-        with opened(paths.home, plan, None, stop_signal.cancellation) as run:
-            send_out(run, submit, stop_signal)
+        with supervisor.open_run(self._home, plan, None, stop_signal.cancellation) as run:
+            run_on_worker(run, submit, stop_signal)
 
     def close(self) -> None:
         if tasks := [_on(node, _forget).remote(self._repository) for node in self._nodes]:
@@ -85,22 +90,26 @@ class Cluster:
 
 class _Task:
     def __init__(self, run_id: str, frames: Any, nodes: set[str]) -> None:
-        self._run_id, self._frames, self._nodes = run_id, frames, nodes
+        self._run_id = run_id
+        self._frames = frames
+        self._nodes = nodes
         self._is_first = True
 
     def receive(self) -> bytes | None:
         try:
-            if not ray.wait([self._frames], timeout=_POLL_S)[0]:
+            ready, _ = ray.wait([self._frames], timeout=_POLL_S)
+            if not ready:
                 return None
             data: bytes = ray.get(next(self._frames))
         except RayTaskError as error:
             fix = "install the same sandboxed-runner[ray] on every node, in the Python that runs Ray"
-            raise RunnerError("worker_unfit", one_line(str(error).strip().rpartition("\n")[2], 600), fix) from None
+            raise RunnerError(supervisor.WORKER_UNFIT, one_line(describe(error.cause), 600), fix) from None
         except (RayError, StopIteration) as error:
-            raise Halt(Outcome.RUNNER_FAILED, f"{WORKER_LOST}: {type(error).__name__}") from None
+            raise worker_lost(type(error).__name__) from None
         if self._is_first:
             self._is_first = False
-            self._nodes.add(unframe(data)[0]["node"])
+            header, _ = unframe(data)
+            self._nodes.add(header["node"])
         return data
 
     def stop(self, node: str) -> None:

@@ -12,10 +12,10 @@ from runner.features.cluster import worker
 from runner.features.cluster.wire import Order, frame
 
 
-def carry_out(order: str, bundle: list[Any]) -> Iterator[bytes]:
+def execute(order: str, bundle: list[Any]) -> Iterator[bytes]:
     """References inside a list are not fetched until they are asked for."""
     yield frame("started", node=ray.get_runtime_context().get_node_id(), host=socket.gethostname())
     try:
-        yield from worker.carry_out(Order(**json.loads(order)), lambda: map(ray.get, bundle))
+        yield from worker.execute(Order(**json.loads(order)), lambda: map(ray.get, bundle))
     except RunnerError as error:
         yield frame("refused", message=error.message, fix=error.fix)

@@ -1,4 +1,4 @@
-"""One run that a worker carries out. It is open on this machine meanwhile, so `ls`, `wait` and `stop` work on it."""
+"""One run that a worker executes. It is open on this machine meanwhile, so `ls`, `wait` and `stop` work on it."""
 
 import json
 import os
@@ -11,13 +11,14 @@ from typing import Protocol
 
 from runner.agents.protocol import Login
 from runner.errors import RunnerError, describe
-from runner.features.batch.executors import WORKER_LOST, WORKER_UNFIT, StopSignal
 from runner.features.cluster.wire import HEARTBEAT_S, PACK, Ending, is_log, unframe
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.closing import leave_open
 from runner.pipeline.import_result import RemoteResult, import_result, send_away
 from runner.pipeline.open_run import OpenRun
 from runner.pipeline.run import finish
+from runner.runs.stop_signal import StopSignal
+from runner.runs.supervisor import WORKER_LOST, WORKER_UNFIT
 from runner.text import one_line
 from runner.units import format_duration
 
@@ -39,7 +40,11 @@ class Channel(Protocol):
     def withdraw(self) -> None: ...
 
 
-def send_out(run: OpenRun, submit: Callable[[str | None], Channel], stop_signal: StopSignal) -> None:
+def worker_lost(cause: str) -> Halt:
+    return Halt(Outcome.RUNNER_FAILED, f"the worker was lost: {cause}", code=WORKER_LOST)
+
+
+def run_on_worker(run: OpenRun, submit: Callable[[str | None], Channel], stop_signal: StopSignal) -> None:
     """``submit`` is given the lease: the only form in which a login leaves this machine."""
     ending = None
     try:
@@ -94,8 +99,8 @@ def _as_halt(error: Exception, stop_signal: StopSignal) -> Halt:
     if isinstance(error, OSError):
         error = RunnerError("system_error", describe(error))
     if isinstance(error, RunnerError):  # the next task would fare no better
-        stop_signal.hold = stop_signal.hold or error
-        return Halt(Outcome.RUNNER_FAILED, f"{WORKER_UNFIT}: {error}")
+        stop_signal.hold_for(error)
+        return Halt(Outcome.RUNNER_FAILED, f"no worker could take it: {error}", code=WORKER_UNFIT)
     return _unusable(error)
 
 
@@ -104,7 +109,10 @@ def _unusable(error: Exception) -> Halt:
 
 
 def _follow(run: OpenRun, channel: Channel, stop_signal: StopSignal) -> Ending:
-    node, is_open, stopped_at, heard_at = None, False, None, time.monotonic()
+    node = None
+    is_open = False
+    stopped_at = None
+    heard_at = time.monotonic()
     try:
         while True:
             if data := channel.receive():
@@ -123,7 +131,7 @@ def _follow(run: OpenRun, channel: Channel, stop_signal: StopSignal) -> Ending:
                         add_to_file(run, header["name"], payload)
                     case "refused":
                         message = f"{run.record.worker}: {one_line(header['message'], 600)}"
-                        raise RunnerError("worker_unfit", message, one_line(header["fix"], 600))
+                        raise RunnerError(WORKER_UNFIT, message, one_line(header["fix"], 600))
                     case "ending":
                         return Ending(**json.loads(payload))
             if not is_open:
@@ -136,7 +144,7 @@ def _follow(run: OpenRun, channel: Channel, stop_signal: StopSignal) -> Ending:
                         signal.SIGTERM,
                     )
             elif time.monotonic() > heard_at + _SILENCE_S:
-                raise Halt(Outcome.RUNNER_FAILED, f"{WORKER_LOST}: it was silent for {format_duration(_SILENCE_S)}")
+                raise worker_lost(f"it was silent for {format_duration(_SILENCE_S)}")
             elif stopped_at is None and run.context.cancelled():
                 channel.stop(node)
                 stopped_at = time.monotonic()

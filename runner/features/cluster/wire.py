@@ -9,6 +9,7 @@ from pydantic import Field
 from runner.models import Model, RunRecord
 from runner.preflight.plan import Plan
 from runner.preflight.request import SAVED_FLAGS_FILE
+from runner.runs.events import EVENTS_FILE
 from runner.units import MIB
 
 CHUNK = 8 * MIB
@@ -47,4 +48,4 @@ def unframe(data: bytes) -> tuple[dict[str, Any], bytes]:
 def is_log(name: str) -> bool:
     """Whether a file of the evidence is taken from a worker. The rest is made again from the commits."""
     is_plain = re.fullmatch(r"[a-z][a-z0-9-]{0,80}\.(log|jsonl|json|md|txt)", name)
-    return bool(is_plain) and name not in ("record.json", "journal.jsonl", SAVED_FLAGS_FILE)
+    return bool(is_plain) and name not in ("record.json", "journal.jsonl", SAVED_FLAGS_FILE, EVENTS_FILE)

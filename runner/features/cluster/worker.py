@@ -1,6 +1,5 @@
-"""A worker's side: the same lifecycle, in a state folder of its own, on the node's copy of the repository."""
+"""A worker's side: the same pipeline, in a state folder of its own, on the node's copy of the repository."""
 
-import contextlib
 import os
 import queue
 from collections.abc import Callable, Iterable, Iterator
@@ -10,22 +9,18 @@ from pathlib import Path
 
 import runner
 from runner.agents import registry
-from runner.errors import Refusal, RunnerError
+from runner.errors import Refusal
 from runner.features.cluster import bundle
 from runner.features.cluster.wire import CHUNK, HEARTBEAT_S, PACK, Ending, Order, frame, is_log
 from runner.files import private_folder, remove_tree, write_atomically
 from runner.models import RunRecord
-from runner.outcomes import State
 from runner.preflight import tools
 from runner.preflight.plan import Plan
 from runner.process import Cancellation
 from runner.progress import Event
-from runner.runs import clean
-from runner.runs.control import request_stop
-from runner.runs.recover import recover
-from runner.runs.supervisor import execute_plan
+from runner.runs import clean, supervisor
 from runner.store.home import Home, RunPaths
-from runner.store.records import read_all, read_record
+from runner.store.records import read_all
 from runner.workspace.git import Git, git_version, lines
 
 
@@ -34,13 +29,13 @@ def worker_home() -> Home:
     return Home(private_folder(private_folder(Home.current().root) / "worker"))
 
 
-def carry_out(order: Order, fetch: Callable[[], Iterable[bytes]]) -> Iterator[bytes]:
+def execute(order: Order, fetch: Callable[[], Iterable[bytes]]) -> Iterator[bytes]:
     """Frames: progress, then the files, then the ending. Raises `RunnerError` where this node cannot run it."""
     home = worker_home()
     paths = home.run(str(order.plan.run_id))
     plan = _for_this_node(order, paths)
     if bundle.unpack_once(home, order, fetch):
-        _close_lost_runs(home)
+        supervisor.close_abandoned_runs(home)  # those of an earlier batch, which still hold their leases
     events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
     cancellation = Cancellation()
 
@@ -50,7 +45,7 @@ def carry_out(order: Order, fetch: Callable[[], Iterable[bytes]]) -> Iterator[by
         events.put(event)
 
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(execute_plan, home, plan, listen, cancellation)
+        running = pool.submit(supervisor.execute_plan, home, plan, listen, cancellation)
         running.add_done_callback(lambda _: events.put(None))
         try:
             yield from _progress(events)
@@ -60,7 +55,7 @@ def carry_out(order: Order, fetch: Callable[[], Iterable[bytes]]) -> Iterator[by
 
 
 def stop(run_id: str) -> None:
-    request_stop(worker_home().run(run_id))
+    supervisor.stop(worker_home().run(run_id))
 
 
 def forget(repository: str) -> None:
@@ -73,35 +68,23 @@ def forget(repository: str) -> None:
 
 def _for_this_node(order: Order, paths: RunPaths) -> Plan:
     """Every choice stays the user's. The node's own settings and login play no part."""
-    plan, home = order.plan, paths.home
+    plan = order.plan
+    home = paths.home
     if (wanted := plan.versions["runner"]) != runner.__version__:
         fix = f"install sandboxed-runner[ray]=={wanted} on every node"
         raise Refusal("other_version", f"it has runner {runner.__version__}", fix)
-    git_dir = bundle.repository_on_node(home, order.repository)
     versions = {"runner": wanted, "git": git_version()}
-    offer = tools.find_sandbox(plan.settings, home, None)
+    backend = tools.find_sandbox(plan.settings, home, None)
     agent = registry.load(plan.agent)
-    installation, versions[agent.name] = agent.find(plan.settings, home.cache, offer.machine, install=True)
-    here = {
-        "source": plan.source.model_copy(update={"root": git_dir, "git_dir": git_dir}),
-        "backend": offer,
-        "installation": installation,
-        "limits": tools.limits_for(plan.settings),
-        "login_file": paths.private / "lease.json",
-        "versions": versions | {offer.backend: offer.version},
-        "warnings": list(offer.warnings),
-    }
-    return plan.model_copy(update=here)
-
-
-def _close_lost_runs(home: Home) -> None:
-    """Those of an earlier batch, whose process died. Their work is saved here, and their leases are removed."""
-    without_checks = Cancellation()
-    without_checks.cancel()
-    for paths in map(home.run, home.open_run_ids()):
-        with contextlib.suppress(RunnerError):
-            if read_record(paths)["state"] == State.INTERRUPTED:
-                recover(paths, cancellation=without_checks)
+    installation, agent_version = agent.find(plan.settings, home.cache, backend.machine, install=True)
+    return plan.on_worker(
+        git_dir=bundle.repository_on_node(home, order.repository),
+        backend=backend,
+        installation=installation,
+        limits=tools.limits_for(plan.settings),
+        login_file=paths.private / "lease.json",
+        versions=versions | {agent.name: agent_version, backend.backend: backend.version},
+    )
 
 
 def _progress(events: "queue.SimpleQueue[Event | None]") -> Iterator[bytes]:

@@ -9,15 +9,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from runner.api import Runner
 from runner.config.layers import REPOSITORY_FILE
-from runner.config.settings import Settings
+from runner.config.settings import Settings, paths_in
 from runner.config.task import MOST_TASK_BYTES, TASK_LIMIT, checked_task
 from runner.errors import Refusal, RunnerError, UsageError
 from runner.files import decode_as_saved
 from runner.guest_tree import GuestTree
 from runner.preflight import inside_codex
 from runner.preflight.plan import Plan
-from runner.preflight.planner import Preflight
 from runner.preflight.project import Project
 from runner.preflight.request import Request
 from runner.preflight.trust import TrustDecision
@@ -37,8 +37,7 @@ _FIXES = {
 
 
 def plan_delegation(
-    home: Home,
-    cwd: Path,
+    runner: Runner,
     *,
     task: str | None,
     task_file: str | None,
@@ -49,19 +48,19 @@ def plan_delegation(
     if inside := inside_codex.refusal():
         raise inside
     try:
-        checkout, repository = _own_checkout(cwd)
+        checkout, repository = _own_checkout(runner.repo)
         # From the root: a subfolder could become a repository of its own at any moment.
         request = Request(
-            _task(checkout, cwd, task, task_file),
+            _task(checkout, runner.repo, task, task_file),
             checkout,
             base=base,
             include_dirty=include_dirty,
             must_be_trusted=True,
         )
-        settings = _trusted_settings(home, request, repository)
+        settings = _trusted_settings(runner.home, request, repository)
         _refuse_replaceable(settings, checkout)
         flags = {"verify": list(dict.fromkeys([*settings.verify, *checks]))} if checks else {}
-        plan = Preflight(replace(request, flags=flags, subfolder=repository.subfolder), home).plan()
+        plan = runner.plan(replace(request, flags=flags, subfolder=repository.subfolder))
         _refuse_linked(plan.source.included, checkout)
     except Refusal as error:
         problems = [RunnerError(p.code, p.message, _FIXES.get(p.code, p.fix)) for p in error.problems or [error]]
@@ -80,15 +79,15 @@ def _own_checkout(cwd: Path) -> tuple[Path, Repository]:
 
 
 def _trusted_settings(home: Home, request: Request, repository: Repository) -> Settings:
-    def weigh(source: Source | None) -> Settings:
-        standing = TrustDecision.of(request, Project(repository.root, repository), source, home, None)
-        if standing.refusal:
-            raise standing.refusal
-        return standing.settings
+    def settings_for(source: Source | None) -> Settings:
+        decision = TrustDecision.of(request, Project(repository.root, repository), source, home, None)
+        if decision.refusal:
+            raise decision.refusal
+        return decision.settings
 
     # First without a look at any commit or file: that would run the commands in a planted repository's config.
-    weigh(None)
-    return weigh(Source.of(repository, kind="worktree", base_commit=repository.resolve(request.base)))
+    settings_for(None)
+    return settings_for(Source.of(repository, kind="worktree", base_commit=repository.resolve(request.base)))
 
 
 def _points_back(repository: Repository, checkout: Path) -> bool:
@@ -106,8 +105,7 @@ def _points_back(repository: Repository, checkout: Path) -> bool:
 
 def _refuse_replaceable(settings: Settings, checkout: Path) -> None:
     """Trust covers these paths' names. In the checkout, whoever delegates decides what is behind them."""
-    paths = [(key, path) for key in ("ro", "skill", "instructions") for path in getattr(settings, key)]
-    for key, path in (*paths, ("codex", settings.codex or "")):
+    for key, path in paths_in(settings):
         if os.path.isabs(path) and any(lies_in(part, checkout) for part in Path(path).parents):
             raise Refusal(
                 "replaceable_path",

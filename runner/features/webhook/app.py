@@ -19,6 +19,7 @@ from runner.features.webhook.messages import ExecRequest, Failure, TaskRequest, 
 from runner.features.webhook.service import ReportFormat, Service
 from runner.models import RunRecord
 from runner.outcomes import State
+from runner.snippets.result import Execution
 from runner.units import format_duration
 
 _POLL_S = 0.1
@@ -59,13 +60,13 @@ def _task_routes(service: Service) -> APIRouter:
 
     async def status_after(request: Request, run_id: str, wait: float, *, under_way: int) -> JSONResponse:
         # No thread is held meanwhile, so those who wait keep nobody else out.
-        deadline, stopping = time.monotonic() + wait, service.dispatcher.stopping
+        deadline = time.monotonic() + wait
         while service.tickets.is_open(run_id) and time.monotonic() < deadline:
-            if stopping.is_set() or await request.is_disconnected():
+            if service.dispatcher.stopping.is_set() or await request.is_disconnected():
                 break
             await asyncio.sleep(_POLL_S)
         status = await to_thread.run_sync(service.status, run_id)
-        return JSONResponse(status, under_way if status["state"] in _UNDER_WAY else 200)
+        return JSONResponse(status.model_dump(mode="json"), under_way if status.state in _UNDER_WAY else 200)
 
     @routes.post("/webhook/agent-task", response_model=_STATUS, responses=_NOT_ENDED)
     async def submit_task(request: Request, body: TaskRequest, wait: WaitQuery = 0, key: Key = None) -> Response:
@@ -78,7 +79,7 @@ def _task_routes(service: Service) -> APIRouter:
     @routes.get("/runs", response_model=list[_STATUS])
     def list_runs() -> Response:
         """The tasks that are queued or running, oldest first."""
-        return JSONResponse(service.all_open())
+        return JSONResponse([status.model_dump(mode="json") for status in service.all_open()])
 
     @routes.get("/runs/{run_id}", response_model=_STATUS)
     async def get_run(request: Request, run_id: str, wait: WaitQuery = 0) -> Response:
@@ -105,10 +106,12 @@ def _task_routes(service: Service) -> APIRouter:
 
 
 def _snippet_routes(service: Service) -> APIRouter:
-    routes, bounds, borrowed = APIRouter(), service.bounds, service.borrowed
-    at_work, admitted = CapacityLimiter(bounds.exec_jobs), asyncio.Semaphore(bounds.exec_jobs + bounds.max_queue)
+    routes = APIRouter()
+    bounds = service.bounds
+    at_work = CapacityLimiter(bounds.exec_jobs)
+    admitted = asyncio.Semaphore(bounds.exec_jobs + bounds.max_queue)
 
-    @routes.post("/exec", response_model=borrowed.execution_type)
+    @routes.post("/exec", response_model=Execution)
     async def execute(body: ExecRequest) -> Response:
         """Run one snippet in a fresh sandbox. A snippet that fails is a 200 too: see `status`."""
         timeout = body.timeout or bounds.exec_timeout
@@ -119,8 +122,8 @@ def _snippet_routes(service: Service) -> APIRouter:
             raise Refusal("queue_full", f"the snippets' queue is full, at {bounds.max_queue}", "send it again later")
         async with admitted:
             result = await to_thread.run_sync(
-                borrowed.execute, body.code, body.language, body.task_id, timeout, limiter=at_work
+                service.run_snippet, body.code, body.language, body.task_id, timeout, limiter=at_work
             )
-        return JSONResponse(result)
+        return JSONResponse(result.as_json())
 
     return routes

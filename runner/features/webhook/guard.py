@@ -35,7 +35,9 @@ class Guard:
     """It answers before a byte of the body is read. As middleware, it also covers any route that is added later."""
 
     def __init__(self, app: ASGIApp, token: str, max_body: int) -> None:
-        self._app, self._token, self._max_body = app, token.encode(), max_body
+        self._app = app
+        self._token = token.encode()
+        self._max_body = max_body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import socket
 import threading
 from collections.abc import Callable
@@ -23,9 +24,15 @@ def listen(host: str, port: int) -> socket.socket:
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM), key=lambda found: found[0])
         return socket.create_server(address, family=family, backlog=_BACKLOG)
     except (OSError, UnicodeError) as error:
-        cause = str(getattr(error, "strerror", None) or "not a host name").partition(" (")[0]
-        message = f"cannot listen on {join_authority(host, port)}: {cause}"
+        message = f"cannot listen on {join_authority(host, port)}: {_cause(error)}"
         raise Refusal("cannot_listen", message, "choose another --host or --port") from None
+
+
+def _cause(error: OSError | UnicodeError) -> str:
+    if isinstance(error, socket.gaierror):
+        return str(error.strerror)
+    # `create_server` adds the address to the error's own words.
+    return os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "not a host name"
 
 
 def serve_on(listener: socket.socket, service: Service, token: str, on_ready: Callable[[], None]) -> None:
@@ -40,7 +47,8 @@ def serve_on(listener: socket.socket, service: Service, token: str, on_ready: Ca
         backlog=_BACKLOG,
         timeout_graceful_shutdown=math.ceil(service.bounds.exec_timeout) + 5,
     )
-    server, cancellation = uvicorn.Server(config), Cancellation()
+    server = uvicorn.Server(config)
+    cancellation = Cancellation()
     # Outside the main thread, uvicorn leaves the signals to us.
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     with contextlib.ExitStack() as stack:

@@ -64,11 +64,15 @@ class Tickets:
     """One server at a time has it open. Any thread may call it."""
 
     def __init__(self, home: Home, folder: Path, max_waiting: int) -> None:
-        self._home, self._max_waiting, self._path = home, max_waiting, folder / "queue.sqlite"
+        self._home = home
+        self._max_waiting = max_waiting
+        self._path = folder / "queue.sqlite"
         private_folder(home.root)
         self._owner = HeldLock.take(private_folder(folder), 1)
         if self._owner is None:
-            raise Refusal("already_serving", "another `runner serve` takes the tasks for this place", "stop it first")
+            raise Refusal(
+                "already_serving", "another `runner serve` takes the tasks for this repository", "stop it first"
+            )
         self._lock = threading.RLock()
         self._database = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
         with self._locked() as database:
@@ -82,10 +86,11 @@ class Tickets:
         digest = hashlib.sha256(task.encode()).hexdigest()
         with self._locked() as database:
             if earlier := database.execute("SELECT id, digest FROM tickets WHERE key = ?", [key]).fetchone():
-                if earlier[1] != digest:
-                    message = f"this Idempotency-Key belongs to run {earlier[0]}, which has another task"
+                earlier_id, earlier_digest = earlier
+                if earlier_digest != digest:
+                    message = f"this Idempotency-Key belongs to run {earlier_id}, which has another task"
                     raise Refusal("key_reused", message, "give each task a key of its own")
-                return self.get(earlier[0]), False
+                return self.get(earlier_id), False
             if sum(ticket.stage != "started" for ticket in self.all_open()) >= self._max_waiting:
                 raise Refusal("queue_full", f"the queue is full, at {self._max_waiting}", "send it again later")
             # Longer than other ids: it has no folder while it waits, so a `runner start` could draw the same one.
@@ -133,7 +138,7 @@ class Tickets:
             self._open_ids.discard(run_id)
 
     def cancel(self, run_id: str) -> Ticket:
-        """A queued task ends here. For any other, the wish is written down."""
+        """A queued task ends here. For any other, the request is written down."""
         with self._locked() as database:
             if self.get(run_id).stage == "queued":
                 self.close(run_id, Outcome.CANCELLED, CANCELLED_EARLY)

@@ -1,0 +1,26 @@
+"""Checking what Python callers pass, where the command line's parser would have."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from runner.config.declaration import Command
+from runner.config.settings import Settings, keys_for
+from runner.errors import UsageError
+
+_Value = TypeVar("_Value")
+
+
+def settings_for(command: Command, options: Mapping[str, object]) -> dict[str, Any]:
+    """A setting that the command has no flag for is refused. Preflight refuses a key that is no setting at all."""
+    allowed = keys_for(command)
+    for key in options:
+        if key in Settings.model_fields and key not in allowed:
+            raise UsageError("bad_option", f"`{key}` does not apply to {command}", "leave it out")
+    return dict(options)
+
+
+def parsed(name: str, parse: Callable[[object], _Value], value: object) -> _Value:
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise UsageError("bad_option", f"{name}: {error}") from None

@@ -1,0 +1,91 @@
+"""What `recover` covers: interrupted snippets, applies and runs."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+from runner.api.runner import Runner
+from runner.errors import RunnerError, UsageError
+from runner.models import RunRecord
+from runner.process import Cancellation
+from runner.progress import Listener
+from runner.review.apply.recovery import Interrupted, interrupted_applies, recover_apply
+from runner.runs import supervisor
+from runner.runs.listing import belongs_to
+from runner.runs.recover import WayOut
+from runner.snippets import log as snippets
+from runner.store.home import RunPaths
+from runner.store.records import read_record
+
+
+def applies_to_recover(runner: Runner, run_id: str | None) -> list[Interrupted]:
+    found = interrupted_applies(runner.home, runner.repo)
+    return [apply for apply in found if run_id is None or apply.run_id == runner.home.find(run_id).id]
+
+
+class Recovery:
+    """Each step yields a sentence for the user, a run's record, or an error that should keep no other step back."""
+
+    def __init__(self, runner: Runner, run_id: str | None, *, everywhere: bool, redact: bool, abandon: bool) -> None:
+        if run_id is not None and everywhere:
+            raise UsageError("bad_option", "an ID and --all exclude each other", "give one of them")
+        if (redact or abandon) and (run_id is None or redact == abandon):
+            raise UsageError("bad_option", "--redact and --abandon each decide one run", "give an ID and one of them")
+        self._runner = runner
+        self._run_id = run_id
+        self._everywhere = everywhere
+        self._way_out: WayOut | None = "redact" if redact else "abandon" if abandon else None
+
+    def snippets_and_applies(self) -> Iterator[str | RunnerError]:
+        home = self._runner.home
+        # A snippet belongs to no repository and holds no work, so it is closed from anywhere.
+        for entry in snippets.unclosed(home) if self._run_id is None else ():
+            try:
+                snippets.recover(entry)
+            except RunnerError as error:
+                if error.code != "run_is_live":  # otherwise it was only just starting
+                    yield error
+            else:
+                yield f"snippet {entry.id} was interrupted, and all that it owned is removed"
+        for apply in applies_to_recover(self._runner, self._run_id):
+            if not (self._run_id or self._everywhere or apply.is_here):
+                yield f"{apply}: runner recover --all"
+                continue
+            try:
+                yield recover_apply(home, apply)
+            except RunnerError as error:
+                yield error
+
+    def runs(
+        self,
+        cancellation: Cancellation,
+        listening: Callable[[], AbstractContextManager[Listener | None]] = contextlib.nullcontext,
+    ) -> Iterator[RunRecord | str | RunnerError]:
+        """``listening`` is entered for each run. For a run that was named, an error is raised."""
+
+        def recover(paths: RunPaths) -> RunRecord | str:
+            with listening() as listener:
+                record = supervisor.recover(paths, self._way_out, listener, cancellation)
+            return record or f"run {paths.id} had not begun, and its folder was removed"
+
+        if self._run_id is not None:
+            yield recover(self._runner.find(self._run_id))
+            return
+        home = self._runner.home
+        for paths in map(home.run, home.open_run_ids()):
+            if cancellation.signal_number:
+                return
+            if self._is_elsewhere(paths):
+                yield f"run {paths.id} belongs elsewhere: runner recover --all"
+                continue
+            self._runner.follow_move(paths)
+            try:
+                yield recover(paths)
+            except RunnerError as error:
+                yield f"{error.message}, and was left alone" if error.code == "run_is_live" else error
+
+    def _is_elsewhere(self, paths: RunPaths) -> bool:
+        try:
+            return not (self._everywhere or belongs_to(self._runner.repo)(read_record(paths)))
+        except RunnerError:
+            return False

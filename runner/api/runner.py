@@ -1,0 +1,200 @@
+"""`Runner`: the runs of one repository and one state folder."""
+
+import builtins
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack, overload
+
+from runner.api.arguments import parsed, settings_for
+from runner.api.handle import RunHandle
+from runner.config.keywords import Options, StrPath
+from runner.config.task import checked_task
+from runner.errors import Refusal, RunnerError, UsageError
+from runner.models import RunRecord
+from runner.preflight.request import Request
+from runner.process import Cancellation
+from runner.progress import Listener
+from runner.runs.listing import belongs_to
+from runner.store.home import Home, RunPaths
+from runner.store.records import is_live, load_record, read_all, read_record
+from runner.units import parse_duration, parse_size
+
+if TYPE_CHECKING:
+    from runner.preflight.plan import Plan
+    from runner.preflight.project import Ask
+    from runner.runs.clean import Cleaned
+
+
+class Runner:
+    """Works as the `runner` command does in the folder ``repo``, with its state in ``home``.
+
+    Both are fixed here. It holds nothing else, so any thread may use it. Each method imports what it needs.
+    """
+
+    def __init__(self, repo: StrPath | None = None, home: StrPath | None = None) -> None:
+        self._repo = Path(repo or ".").expanduser().resolve()
+        if not self._repo.is_dir():
+            raise UsageError("bad_option", f"{self._repo} is not a folder", "check the `repo` argument")
+        self._home = Home.at(home) if home else Home.current()
+
+    def __repr__(self) -> str:
+        return f"Runner(repo={str(self._repo)!r}, home={str(self._home.root)!r})"
+
+    @property
+    def repo(self) -> Path:
+        return self._repo
+
+    def submit(
+        self,
+        task: str,
+        *,
+        base: str | None = None,
+        branch: str | None = None,
+        include_dirty: bool = False,
+        workspace: StrPath | None = None,
+        scratch: bool = False,
+        trusted: bool = False,
+        untrusted: bool = False,
+        **options: Unpack[Options],
+    ) -> RunHandle:
+        """Start a task, and return once preflight has passed. The run has its own process, and outlives yours."""
+
+        request = Request(
+            checked_task(task),
+            self._repo,
+            dict(options),
+            base=base,
+            branch=branch,
+            include_dirty=include_dirty,
+            workspace=None if workspace is None else Path(workspace),
+            scratch=scratch,
+            trusted=trusted,
+            untrusted=untrusted,
+        )
+        return self.launch(self.plan(request))
+
+    def prepare(self, *, base: str | None = None, trusted: bool = False, **options: Unpack[Options]) -> RunRecord:
+        """Run the set-up once, so that later runs start from its result, and wait for it."""
+
+        return self._run_to_end(Request.to_prepare(self._repo, settings_for("prepare", options), base, trusted=trusted))
+
+    def check(self, *, base: str = "HEAD", **options: Unpack[Options]) -> RunRecord:
+        """Run set-up and checks on a stranger's commit, with no agent and no login, and wait for them."""
+
+        return self._run_to_end(Request.to_check(self._repo, settings_for("check", options), base))
+
+    def handle(self, run_id: str) -> RunHandle:
+        """A run by its id, a unique start of it, or `last`. If its repository has moved to here, it is followed."""
+        return RunHandle(self, self.find(run_id))
+
+    def get(self, run_id: str) -> RunRecord:
+        return self.handle(run_id).record
+
+    def list(self, *, everywhere: bool = False) -> builtins.list[RunRecord]:
+        """This repository's runs, newest first. Those that cannot be read are left out."""
+        is_here = belongs_to(self._repo)
+        records = []
+        for found in read_all(self._home):
+            if not isinstance(found, RunnerError) and (everywhere or is_here(found)):
+                with contextlib.suppress(RunnerError):
+                    records.append(load_record(self._home.run(found["id"])))
+        return sorted(records, key=lambda record: record.created_at, reverse=True)
+
+    @overload
+    def recover(self, run_id: str, *, redact: bool = False, abandon: bool = False) -> RunRecord | None: ...
+    @overload
+    def recover(self, *, everywhere: bool = False) -> builtins.list[RunRecord]: ...
+    def recover(
+        self, run_id: str | None = None, *, everywhere: bool = False, redact: bool = False, abandon: bool = False
+    ) -> RunRecord | builtins.list[RunRecord] | None:
+        """Finish one interrupted run, or all of this repository's: save the work, judge it, and tear it down.
+
+        ``None`` stands for a run that died before it began. Of several, each is tried before an error is raised.
+        """
+        from runner.api.recovery import Recovery
+
+        recovery = Recovery(self, run_id, everywhere=everywhere, redact=redact, abandon=abandon)
+        results = [*recovery.snippets_and_applies(), *recovery.runs(Cancellation())]
+        if error := next((result for result in results if isinstance(result, RunnerError)), None):
+            raise error
+        records = [result for result in results if isinstance(result, RunRecord)]
+        return records if run_id is None else next(iter(records), None)
+
+    def clean(
+        self,
+        run_id: str | None = None,
+        *,
+        older_than: float | str = 0,
+        keep_cache: int | str = 0,
+        evidence: bool = False,
+        branches: bool = False,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> "Cleaned":
+        """Remove one finished run's worktree, or those of every run in the state folder, and the caches."""
+        from runner.runs.clean import CleanOptions, clean
+
+        options = CleanOptions(
+            dry_run=dry_run,
+            older_than_s=parsed("older_than", parse_duration, older_than),
+            keep_cache=parsed("keep_cache", parse_size, keep_cache),
+            evidence=evidence,
+            branches=branches,
+            force=force,
+        )
+        only = None if run_id is None else self._home.find(run_id)
+        if not dry_run:
+            for paths in [only] if only else map(self._home.run, self._home.run_ids()):
+                self.follow_move(paths)
+        cleaned = clean(self._home, only, options)
+        if only and cleaned.refused:
+            raise Refusal(**cleaned.refused[0].model_dump(exclude={"run_id"}))
+        return cleaned
+
+    # The rest is for the command line and the features, which work with requests and plans. It is not public.
+
+    @property
+    def home(self) -> Home:
+        return self._home
+
+    def find(self, run_id: str) -> RunPaths:
+        paths = self._home.find(run_id)
+        self.follow_move(paths)
+        return paths
+
+    def plan(self, request: Request, *, ask: "Ask | None" = None, may_install: bool = True) -> "Plan":
+        from runner.preflight.planner import plan
+
+        return plan(request, self._home, ask=ask, may_install=may_install)
+
+    def launch(self, plan: "Plan") -> RunHandle:
+        """In a process of its own."""
+        from runner.runs import supervisor
+
+        return RunHandle(self, supervisor.launch(self._home, plan))
+
+    def execute(
+        self, plan: "Plan", listener: Listener | None = None, cancellation: Cancellation | None = None
+    ) -> RunRecord:
+        """In this process. Without a ``cancellation``, signals cancel it."""
+        from runner.runs import supervisor
+
+        return supervisor.execute_plan(self._home, plan, listener, cancellation)
+
+    def _run_to_end(self, request: Request) -> RunRecord:
+        run = self.launch(self.plan(request))
+        try:
+            return run.wait()
+        except KeyboardInterrupt:  # the caller has no handle to stop it by
+            run.stop()
+            raise
+
+    def follow_move(self, paths: RunPaths) -> None:
+        from runner.runs.moved_repo import follow_move, new_place
+
+        with contextlib.suppress(RunnerError):  # whatever the caller does next reports a damaged or a live run
+            if new_place(read_record(paths), self._repo) and not is_live(paths):
+                from runner.runs.ownership import locked
+
+                with locked(paths):
+                    follow_move(paths, self._repo)
