@@ -83,7 +83,7 @@ class Environment:
     def lay_files(self, tree: Path, *, spare: GuestTree | None = None, apart_from: Collection[str] = ()) -> None:
         """Make ``tree`` look as set-up left it. A ``spare`` copy of the stored files is used up."""
         target = GuestTree(tree, unlock=True)
-        for path in [*self.rewritten, *self.manifest.added]:
+        for path in [*self._tracked_to_lay(), *self.manifest.added]:
             target.remove(path)
             if path in apart_from or not self.files.exists(path):
                 continue
@@ -91,6 +91,11 @@ class Environment:
                 spare.move(path, target, path)
             else:
                 self.files.copy(path, target, path)
+
+    def _tracked_to_lay(self) -> list[str]:
+        """Also those of which set-up changed only the permissions or the time, which git does not see."""
+        rewritten = set(self.rewritten)
+        return [path for path in self.manifest.written if path in rewritten or self.files.exists(path)]
 
     def lay_with_overlays(self, tree: Path, at: str, scratch: Path) -> list[Mount]:
         """As `lay_files`, but the large folders are mounts, which a guest can empty but not remove."""
@@ -144,7 +149,7 @@ def gather(
     added = _outermost([path.removesuffix("/") for path in git.fields("ls-files", "--others", "--directory", "-z")])
     ignored = _ignored_by_rule(git, [path for path in added if tree.is_folder(path)])
     stored.make_folder("files")
-    for path in [*added, *(path for path in changed if path in written)]:
+    for path in [*added, *written]:
         if tree.exists(path):
             tree.move(path, stored, f"files/{path}")
     GuestTree(home.parent, unlock=True).move(home.name, stored, "home")

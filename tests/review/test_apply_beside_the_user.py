@@ -14,7 +14,10 @@ FILES_AND_INDEX_IN_PLACE = "apply.moving_branch"
 
 
 def during_the_hook(desk, script, hook_exit=0):
-    desk.script(".git/hooks/pre-commit", f"(unset GIT_INDEX_FILE; cd {desk.repo}; {script}); exit {hook_exit}")
+    desk.script(
+        ".git/hooks/pre-commit",
+        f"(unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE; cd {desk.repo}; {script}); exit {hook_exit}",
+    )
     return desk.apply(desk.run["id"], "--squash")
 
 

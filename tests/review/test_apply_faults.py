@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import signal
+import subprocess
 
 import pytest
 
@@ -214,6 +215,20 @@ def test_a_checkout_on_another_disk_than_its_git_directory(case, disk):
     shutil.rmtree(linked)
     assert done.code == 0, done
     assert status == ""
+
+
+def test_a_checkout_on_another_mount_of_the_same_disk_as_its_git_directory(case):
+    desk = case.desk
+    linked = desk.rig.folder / "bound"
+    desk.sh(f"git worktree add -q -b side {linked}")
+    with contextlib.ExitStack() as stack:
+        stack.callback(shutil.rmtree, linked)
+        if subprocess.run(["mount", "--bind", linked, linked], capture_output=True, check=False).returncode:
+            (pytest.fail if os.environ.get("CI") and os.geteuid() == 0 else pytest.skip)("needs a bind mount")
+        stack.callback(subprocess.run, ["umount", linked], check=True)
+        done = desk.apply(case.run_id, cwd=linked)
+        assert done.code == 0, done
+        assert desk.git("status", "--porcelain", "--ignored", cwd=linked) == ""
 
 
 @pytest.mark.parametrize(

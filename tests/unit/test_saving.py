@@ -57,7 +57,7 @@ class Bench:
     def save(self, *, trusted=True):
         workspace = self.workspace
         self.history = take_history(workspace, self.base, "work")
-        nothing = {"after_setup": None, "submodules": (), "overlaid": ()}
+        nothing = {"after_setup": None, "submodules": (), "overlays": ()}
         built = result.build_result(workspace, base=self.base, head=self.history.head, message="Rest\n", **nothing)
         self.commit = built.commit
         self.unsaved = set(built.snapshot.unsaved)
@@ -307,7 +307,7 @@ def test_a_login_with_a_slash_is_found_in_a_path_and_taken_out_of_it(tmp_path):
     files = GuestTree(tmp_path)
     files.write(f"{login}/work", b"kept")
     assert [entry.path for entry in files_with_secrets(files, 0, secrets)] == [login]
-    scrub(tmp_path, 0, secrets)
+    scrub(GuestTree(tmp_path), 0, secrets)
     assert files.read("made-up/[REDACTED]/work", 10) == b"kept"
 
 

@@ -7,7 +7,6 @@ its index are its own, so nothing that a hook or a kill leaves there needs takin
 import contextlib
 import os
 import re
-import secrets
 import shutil
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -46,27 +45,29 @@ _OWN_SETTINGS = {
 
 class CommitTree:
     def __init__(self, repository: Repository, users_git: Git, folder: Path) -> None:
-        self._repository = repository
+        self.repository = repository
         self._users_git = users_git
-        self._theirs = GuestTree(repository.root)
-        self._tree = GuestTree(folder / (repository.root.name or "checkout"))
-        self._git_dir = self._tree.root / ".git"
-        self._has_files = False
-        self.git = replace(users_git, cwd=self._tree.root)
+        self.checkout = GuestTree(repository.root)
+        self.files = GuestTree(folder / (repository.root.name or "checkout"))
+        self.git_dir = self.files.root / ".git"
+        self.has_files = False
+        self.written_folders: set[str] = set()
+        """Those in or below which the result writes."""
+        self.git = replace(users_git, cwd=self.files.root)
         """Runs hooks, and signs."""
-        self.plumbing = Git(self._tree.root, self._git_dir, self._tree.root).with_user_config()
+        self.plumbing = Git(self.files.root, self.git_dir, self.files.root).with_user_config()
 
     def create(self, branch: str, onto: str, hooks: Path) -> None:
-        repository = self._repository
+        repository = self.repository
         source = Source(kind="worktree", git_dir=repository.common_dir)
         head = f"ref: refs/heads/{branch}"
-        write_git_dir(self._git_dir, source, borrows=[repository.common_dir / "objects"], head=head)
+        write_git_dir(self.git_dir, source, borrows=[repository.common_dir / "objects"], head=head)
         self._write_config(hooks)
         self._copy_refs(branch, onto)
         for folder in (repository.git_dir, repository.common_dir):
             for name in os.listdir(folder):
-                if not (_GITS_OWN.fullmatch(name) or os.path.lexists(self._git_dir / name)):
-                    (self._git_dir / name).symlink_to(folder / name)
+                if not (_GITS_OWN.fullmatch(name) or os.path.lexists(self.git_dir / name)):
+                    (self.git_dir / name).symlink_to(folder / name)
         for folder, name in (
             (repository.common_dir, "info/attributes"),
             (repository.common_dir, "info/exclude"),
@@ -74,110 +75,96 @@ class CommitTree:
             (repository.git_dir, "index"),
         ):
             with contextlib.suppress(FileNotFoundError):
-                shutil.copy2(folder / name, self._git_dir / name)
+                shutil.copy2(folder / name, self.git_dir / name)
         self.plumbing.run("read-tree", "--reset", "-i", onto)
 
     def copy_files(self, touched: Collection[str]) -> None:
         """For hooks to run among. They see the user's uncommitted edits, and cannot stage them."""
-        self._has_files = True
+        self.has_files = True
+        self.written_folders = {".", *folders_above(touched)}
         for path in self.plumbing.fields("ls-files", "-z"):
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 self._copy_tracked(path)
-        listing = self._repository.git.on(self._repository.root, self._git_dir / "index")
+        listing = self.repository.git.on(self.repository.root, self.git_dir / "index")
         untracked = [path.removesuffix("/") for path in listing.fields("ls-files", "--others", "--directory", "-z")]
         linked = list(self._around({*touched, *folders_above(touched)}, untracked))
         for path in linked:
             with contextlib.suppress(FileNotFoundError, FileExistsError, NotADirectoryError):
                 if os.path.basename(path) in (".gitattributes", ".gitignore"):  # git follows no link by these names
-                    self._theirs.copy(path, self._tree, path)
+                    self.checkout.copy(path, self.files, path)
                 else:
                     self._link(path)
-        self._exclude(linked)
+        self.exclude(linked)
         git = self.git.without_hooks()
         git.run("update-index", "-q", "--ignore-submodules", "--refresh")
         edited = git.run("diff-files", "--name-only", "--ignore-submodules=all", "-z")
         git.run("update-index", "--assume-unchanged", "-z", "--stdin", stdin=edited)
 
-    def route_to(self, hooks: Path) -> Path:
-        """A path to the checkout's own hooks, by a link at the same depth here.
-
-        What a hook opens beside itself is then the user's, while `cd "$(dirname "$0")/.."` stays in this tree.
-        """
-        top = Path(os.path.normpath(hooks.parent if hooks.name == "_" else hooks))  # husky's scripts look one up
-        if not (self._has_files and top.parent.is_relative_to(self._theirs.root)):
-            return hooks
-        link = top.parent.relative_to(self._theirs.root) / f".hooks-{secrets.token_hex(8)}"
-        if not self._tree.is_folder(str(link.parent)):
-            return hooks
-        self._tree.make_link(str(link), str(top))
-        self._exclude([str(link)])
-        return self._tree.root / link / os.path.relpath(hooks, top)
-
     def stage(self, changed: Mapping[str, Change]) -> None:
         self.plumbing.run("update-index", "--replace", "-z", "--index-info", stdin=index_entries(changed))
-        if not self._has_files:
+        if not self.has_files:
             return
         for path, change in changed.items():
             if change.status == "D":
-                self._tree.remove(path)
+                self.files.remove(path)
         written = nul_joined(path for path, change in changed.items() if change.status != "D")
         self.git.without_hooks().run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=written)
 
     def _copy_tracked(self, path: str) -> None:
-        entry = self._theirs.entry(path)
+        entry = self.checkout.entry(path)
         if entry and entry.is_folder:  # a submodule, which without its `.git` git takes for one that is not checked out
-            self._tree.make_folder(path)
-            for inner in self._theirs.entries(path):
+            self.files.make_folder(path)
+            for inner in self.checkout.entries(path):
                 if inner.name != ".git":
                     self._link(inner.path)
         elif entry and entry.stat.st_size > _LARGEST_COPY:
             self._link(path)
         elif entry:
-            self._theirs.copy(path, self._tree, path)
+            self.checkout.copy(path, self.files, path)
 
     def _around(self, written: Collection[str], paths: list[str]) -> Iterator[str]:
         """The same files, with a folder given by its entries where the result writes into it."""
         while paths:
             if (path := paths.pop()) in written:
-                paths += [entry.path for entry in self._theirs.entries(path) if entry.name != ".git"]
+                paths += [entry.path for entry in self.checkout.entries(path) if entry.name != ".git"]
             else:
                 yield path
 
-    def _exclude(self, paths: list[str]) -> None:
-        with (self._git_dir / "info/exclude").open("ab") as excludes:
+    def exclude(self, paths: list[str]) -> None:
+        with (self.git_dir / "info/exclude").open("ab") as excludes:
             excludes.writelines(os.fsencode(f"\n/{_as_pattern(path)}") for path in paths)
 
     def _link(self, path: str) -> None:
-        self._tree.make_link(path, str(self._theirs.root / path))
+        self.files.make_link(path, str(self.checkout.root / path))
 
     def _write_config(self, hooks: Path) -> None:
         """All that holds in the checkout is written out, since an `includeIf` would not match this folder."""
-        root = self._repository.root
+        root = self.repository.root
         fields = self._users_git.fields("config", "--list", "--show-scope", "-z")
-        settings: list[tuple[str, str]] = [("lfs.storage", str(self._repository.common_dir / "lfs"))]
+        settings: list[tuple[str, str]] = [("lfs.storage", str(self.repository.common_dir / "lfs"))]
         for scope, entry in zip(fields[::2], fields[1::2], strict=True):
             key, has_value, value = entry.partition("\n")
             if scope == "command":
                 if key == "core.hookspath":  # from the environment, which outranks any file
                     self.git = self.git.with_config({"core.hooksPath": str(hooks)})
             elif key == "lfs.storage":
-                settings.append((key, str(self._repository.common_dir / value)))
+                settings.append((key, str(self.repository.common_dir / value)))
             elif _NAMES_A_SIGNING_FILE.fullmatch(key) and _is_file_in(root, key, value):
                 settings.append((key, str(root / value)))
             elif not _NOT_CARRIED_OVER.fullmatch(key):
                 settings.append((key, value if has_value else "true"))
         settings += [*_OWN_SETTINGS.items(), ("core.hookspath", str(hooks))]
-        (self._git_dir / "config").write_bytes(os.fsencode("".join(_config_entry(*pair) for pair in settings)))
+        (self.git_dir / "config").write_bytes(os.fsencode("".join(_config_entry(*pair) for pair in settings)))
 
     def _copy_refs(self, branch: str, onto: str) -> None:
         refs = {}
-        for row in self._repository.git.text("for-each-ref", "--format=%(refname) %(objectname) %(symref)").split("\n"):
+        for row in self.repository.git.text("for-each-ref", "--format=%(refname) %(objectname) %(symref)").split("\n"):
             name, commit, target = row.split(" ")
             if target:
-                GuestTree(self._git_dir).write(name, os.fsencode(f"ref: {target}\n"))
+                GuestTree(self.git_dir).write(name, os.fsencode(f"ref: {target}\n"))
             elif name != "refs/stash":
                 refs[name] = commit
-        write_refs(self._git_dir, refs | {f"refs/heads/{branch}": onto})
+        write_refs(self.git_dir, refs | {f"refs/heads/{branch}": onto})
 
 
 def _is_file_in(root: Path, key: str, value: str) -> bool:

@@ -1,13 +1,17 @@
 """Making the commits with the user's identity, hooks, filters and signing. No ref or file of theirs changes."""
 
+import contextlib
 import os
 import shlex
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from runner.errors import RunnerError
+from runner.guest_tree import GuestTree
 from runner.review.apply.commit_tree import CommitTree
 from runner.review.apply.filters import Filters, turned_off
+from runner.review.apply.hook_stand_ins import write_stand_ins
 from runner.review.apply.hooks import HOOKS, Influence
 from runner.review.apply.steps import Step, Steps
 from runner.text import one_line, some_of
@@ -19,6 +23,13 @@ from runner.workspace.trial_merge import hand_over
 # These tell the world of a commit, so they wait until a branch of the user's has it.
 _AFTERWARDS = ("post-commit", "reference-transaction")
 _RUN_BY_COMMIT = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-index-change")
+# These tools install the project before they run a command: that would build the result's code on the host, and
+# point the user's own environment at a temporary copy.
+_NO_INSTALLS = {
+    "UV_NO_SYNC": "1",
+    "npm_config_verify_deps_before_run": "false",
+    "pnpm_config_verify_deps_before_run": "false",
+}
 
 
 class Committer:
@@ -29,10 +40,11 @@ class Committer:
         self._repository = repository
         self._steps = steps
         self._on_line = on_line
-        self._filters = Filters(repository, git, [step.paths for step in steps.steps], [steps.onto, steps.original])
+        self._filters = Filters(repository, git, steps)
         self._warnings: list[str] = []
 
-        folder = self._hooks_folder = repository.root / git.text("rev-parse", "--git-path", "hooks")
+        folder = repository.root / git.text("rev-parse", "--git-path", "hooks")
+        self._hooks_folder = folder
         unsafe = Influence(repository, steps.touched).on_hooks(folder) if hooks else dict.fromkeys(HOOKS, "")
         self._hooks = {
             name: folder / name for name in HOOKS if name not in unsafe and os.access(folder / name, os.X_OK)
@@ -43,7 +55,7 @@ class Committer:
             "read that file before your next git command"
             for name in self.skipped_hooks
         ]
-        self._git = git.with_config(turned_off(self._filters.skipped))
+        self._git = git.with_config(turned_off(self._filters.skipped)).with_env(_NO_INSTALLS)
 
     @property
     def warnings(self) -> list[str]:
@@ -56,15 +68,19 @@ class Committer:
 
     def make_commits(self, branch: str, folder: Path) -> list[str]:
         """They end up in the repository, on no branch. Hooks are told that they are for ``branch``."""
-        cleaned = [self._filters.clean(step.paths, step.tree) for step in self._steps.steps]
+        cleaned = [self._filters.clean(step.paths) for step in self._steps.steps]
         tree = CommitTree(self._repository, self._git, folder / "tree")
         tree.create(branch, self._steps.onto, folder / "hooks")
         if self._hooks.keys() & _RUN_BY_COMMIT:
             tree.copy_files(self._steps.touched)
-        self._write_hooks(folder / "hooks", tree.route_to(self._hooks_folder))
+        write_stand_ins(folder / "hooks", self._hooks.keys() - _AFTERWARDS, self._hooks_folder, tree)
         by_hooks: set[str] = set()
-        for step, changed in zip(self._steps.steps, cleaned, strict=True):
-            by_hooks.update(self._commit(tree, step, changed))
+        try:
+            for step, changed in zip(self._steps.steps, cleaned, strict=True):
+                by_hooks.update(self._commit(tree, step, changed))
+        finally:
+            if tree.has_files:
+                self._outdate_build_output()
         if by_hooks:
             self._warnings.append(f"your hooks changed what was committed, in: {some_of(sorted(by_hooks), 20)}")
         commits = tree.plumbing.text("rev-list", "--reverse", f"{self._steps.onto}..HEAD", "--").split()
@@ -86,7 +102,9 @@ class Committer:
         staged = tree.plumbing.text("write-tree", "--missing-ok")
         options = ("--quiet", "--allow-empty", "--cleanup=whitespace", "--file=-")
         try:
-            tree.git.run("commit", *options, stdin=step.message.encode(), on_line=self._on_line)
+            tree.git.with_config(self._filters.required).run(
+                "commit", *options, stdin=step.message.encode(), on_line=self._on_line
+            )
         except GitError as error:
             fix = "see what your hooks or your signing said; --message rewords the commit, and --no-hooks skips hooks"
             raise GitError(error.code, error.message, fix) from None
@@ -95,15 +113,13 @@ class Committer:
             self._filters.check_not_skipped(path for path, change in by_hooks.items() if change.status != "D")
         return list(by_hooks)
 
-    def _write_hooks(self, folder: Path, originals: Path) -> None:
-        """Git can turn off all hooks, but not one. So it gets stand-ins, which call those that may run."""
-        folder.mkdir(parents=True)
-        for name in self._hooks.keys() - _AFTERWARDS:
-            (folder / name).write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.quote(str(originals / name))} "$@"\n'))
-            (folder / name).chmod(0o700)
-        if not all(os.access(stand_in, os.X_OK) for stand_in in folder.iterdir()):  # git would pass over them
-            message = f"your hooks cannot run, since {folder} is on a disk that is mounted noexec"
-            raise RunnerError("commit_failed", message, "set RUNNER_HOME to another folder, or pass --no-hooks")
+    def _outdate_build_output(self) -> None:
+        """A hook's `make` builds the result into the user's ignored folders, where it would pass for up to date."""
+        checkout = GuestTree(self._repository.root)
+        now = time.time_ns()
+        for path in filter(checkout.is_file, self._steps.touched):
+            with contextlib.suppress(OSError):
+                os.utime(checkout.root / path, ns=(now, now), follow_symlinks=False)
 
 
 def _check_identity(git: Git) -> None:

@@ -4,20 +4,26 @@ A guest has no filters. It sees files as git stores them, and what it writes is 
 in the user's checkout, under the attributes that hold there.
 """
 
+import contextlib
 import hashlib
+import os
 import re
 import shlex
 import tempfile
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runner.errors import Refusal
 from runner.review.apply.hooks import Influence
-from runner.text import one_line
+from runner.text import one_line, storable
 from runner.workspace.git import Git, GitError, lines, nul_joined
 from runner.workspace.repository import Repository
 from runner.workspace.snapshot import Change, changes
+
+if TYPE_CHECKING:
+    from runner.review.apply.steps import Steps
 
 _FILE_MODES = ("100644", "100755")
 _NO_FILTER = ("unspecified", "unset", "set")
@@ -25,7 +31,8 @@ _NO_FILTER = ("unspecified", "unset", "set")
 
 def filter_names(git: Git, paths: Iterable[str], *options: str) -> dict[str, str]:
     """The filter of each path that has one."""
-    answer = git.text("check-attr", *options, "-z", "--stdin", "filter", stdin=nul_joined(paths)).split("\0")[:-1]
+    whole = git.with_config({"core.sparseCheckout": "false"})  # or git reads no attributes outside the cone
+    answer = whole.fields("check-attr", *options, "-z", "--stdin", "filter", stdin=nul_joined(paths))
     return {path: name for path, name in zip(answer[::3], answer[2::3], strict=True) if name not in _NO_FILTER}
 
 
@@ -33,6 +40,17 @@ def turned_off(names: Iterable[str]) -> dict[str, str]:
     """Settings under which these filters do not run."""
     off = {"clean": "", "smudge": "", "process": "", "required": "false"}
     return {f"filter.{name}.{key}": value for name in names for key, value in off.items()}
+
+
+def made_required(repository: Repository, names: Iterable[str]) -> dict[str, str]:
+    """Settings under which a filter that fails stops git. Otherwise git stores the bytes as they are."""
+    settings = {}
+    for name in names:
+        settings[f"filter.{name}.required"] = "true"
+        for key in (f"filter.{name}.clean", f"filter.{name}.smudge"):
+            if not repository.config.get(key):  # a required filter must work both ways
+                settings[key] = "cat"
+    return settings
 
 
 def configured_filters(repository: Repository) -> set[str]:
@@ -52,7 +70,7 @@ def unfiltered_twins(repository: Repository, head: str, since: str, result: str)
     twins = {}
     for path, ours in changes(repository.git, since, head).items():
         if path in filtered and ours.new_mode in _FILE_MODES:
-            content = _smudged_digest(repository, ours.new_id, path)
+            content = _smudged_digest(repository, ours.new_id, path, filtered[path])
             change = theirs[path]
             for mode, blob in ((change.old_mode, change.old_id), (change.new_mode, change.new_id)):
                 if mode in _FILE_MODES and _digest(repository, blob) == content:
@@ -61,29 +79,39 @@ def unfiltered_twins(repository: Repository, head: str, since: str, result: str)
 
 
 class Filters:
-    def __init__(self, repository: Repository, git: Git, steps: list[dict[str, Change]], history: list[str]) -> None:
-        """``history`` names the user's own commits, whose blobs have been through the filters already."""
-        touched = {path for changed in steps for path in changed}
+    def __init__(self, repository: Repository, git: Git, steps: "Steps") -> None:
+        touched = steps.touched
         self._repository = repository
         self._git = git.without_hooks()
-        self._history = history
+        self._history = [steps.onto, steps.original]  # the user's own commits, whose blobs are filtered already
         self._configured = configured_filters(repository)
-        self._changes_attributes = any(Path(path).name.casefold() == ".gitattributes" for path in touched)
         self.skipped = Influence(repository, touched).on_filters()
         self.warnings = [
             f"your filter {name} was not run, since the result changes {one_line(cause)}"
             for name, cause in self.skipped.items()
         ]
         self._names = filter_names(repository.git, touched)
-        self._stored = self._stored_blobs({change.new_id for changed in steps for change in changed.values()})
+        self._stored = self._stored_blobs({change.new_id for step in steps.steps for change in step.paths.values()})
+        # A pattern that a later commit adds covers the files of the earlier ones too.
+        self._named_by_result: dict[str, str] = {}
+        for step in steps.steps:
+            if any(Path(path).name.casefold() == ".gitattributes" for path in step.paths):
+                self._named_by_result |= self._names_in(step.tree, touched)
+        essential = self._essential() if self._named_by_result else set()
+        self._flagged = steps.filtered
+        self._wanted = {path: name for path, name in self._named_by_result.items() if name in essential} | self._names
 
-    def clean(self, changed: Mapping[str, Change], tree: str) -> dict[str, Change]:
-        """The changes as the user's git would store them. ``tree`` is the one that they lead to."""
-        files = {path: change for path, change in changed.items() if change.new_mode in _FILE_MODES}
-        names = self._names_added_by(tree, files) | self._names
+    @property
+    def required(self) -> dict[str, str]:
+        """Settings under which no hook can stage a file past a filter that fails."""
+        return made_required(self._repository, self._configured - self.skipped.keys())
+
+    def clean(self, changed: Mapping[str, Change]) -> dict[str, Change]:
+        """The changes as the user's git would store them."""
         cleaned = {
-            path: replace(change, new_id=self._stored_form(path, change.new_id, names.get(path)))
-            for path, change in files.items()
+            path: replace(change, new_id=self._stored_form(path, change.new_id, self._wanted.get(path)))
+            for path, change in changed.items()
+            if change.new_mode in _FILE_MODES
         }
         return {**changed, **cleaned}
 
@@ -98,6 +126,8 @@ class Filters:
             self.warnings.append(
                 f"{one_line(path)} came from under your filter {stored_by}, so it holds that filter's stored form"
             )
+        if not (name or stored_by or path in self._named_by_result) and storable(path) in self._flagged:
+            raise _attributes_missing(f"{one_line(path)} was under a git filter during the run")
         if not name or name == stored_by:
             return blob
         if stored_by:
@@ -110,7 +140,8 @@ class Filters:
         git = self._git.with_config({f"filter.{name}.required": "true", "core.safecrlf": "false"})
         content = self._repository.git.run("cat-file", "blob", blob)
         try:
-            return git.text("hash-object", "-w", "--stdin", f"--path={path}", stdin=content)
+            with _under_filter(self._repository, git, path, name) as filtering:
+                return filtering.text("hash-object", "-w", "--stdin", f"--path={path}", stdin=content)
         except GitError as error:
             message = f"your filter {name} failed on {one_line(path)}: {error.message}"
             raise GitError(error.code, message, "make `git add` work for such a file, and apply it again") from None
@@ -129,17 +160,17 @@ class Filters:
             fix = f"set it up, as `git-crypt unlock` or `git lfs install` do; or, to store such files raw: {as_it_is}"
             raise Refusal("filter_skipped", f"{subject}, which is not set up here", fix)
 
-    def _names_added_by(self, tree: str, paths: Collection[str]) -> dict[str, str]:
-        """What the result's own attributes ask for, of the filters that the user cannot do without."""
-        if not self._changes_attributes:
-            return {}
+    def _names_in(self, tree: str, paths: Collection[str]) -> dict[str, str]:
         with tempfile.TemporaryDirectory(prefix="runner-index-") as folder:
             git = self._repository.git.on(self._repository.root, Path(folder, "index"))
             git.run("read-tree", "--no-sparse-checkout", tree)
-            names = filter_names(git, paths, "--cached")
+            return filter_names(git, paths, "--cached")
+
+    def _essential(self) -> set[str]:
+        """The filters that the user cannot do without."""
         in_use = set(filter_names(self._repository.git, self._repository.git.fields("ls-files", "-z")).values())
         required = {name for name in self._configured if self._repository.is_on(f"filter.{name}.required")}
-        return {path: name for path, name in names.items() if name in in_use | required}
+        return in_use | required
 
     def _stored_blobs(self, blobs: set[str]) -> dict[str, tuple[str, str]]:
         """The path and filter of those among ``blobs`` that the agent has only moved, copied or brought back."""
@@ -150,7 +181,8 @@ class Filters:
             command = ("--literal-pathspecs", "rev-list", "--objects", "--missing=allow-any", "--stdin")
             earlier = git.text(*command, stdin=lines([*self._history, "--", *paths])).split("\n")
             found += [(blob, path) for blob, _, path in (row.partition(" ") for row in earlier) if path in self._names]
-        found = [(blob, path) for blob, path in found if blob in blobs]
+        empty = git.text("hash-object", "--stdin")  # any two empty files are one blob, copied or not
+        found = [(blob, path) for blob, path in found if blob in blobs and blob != empty]
         names = filter_names(git, {path for _, path in found})
         return {blob: (path, names[path]) for blob, path in found if path in names}
 
@@ -161,10 +193,36 @@ class Filters:
         if name in self.skipped or not self._can(name, "smudge"):
             return name
         # A file that is older than its pattern was never filtered, and smudging leaves it as it is.
-        smudged = _smudged_digest(self._repository, blob, path)
+        smudged = _smudged_digest(self._repository, blob, path, name)
         if smudged == hashlib.sha256().digest():  # git-crypt also makes nothing of a raw file that is short
-            return name if self._git.text("hash-object", "--stdin", f"--path={path}") == blob else None
+            with _under_filter(self._repository, self._git, path, name) as git:
+                return name if git.text("hash-object", "--stdin", f"--path={path}") == blob else None
         return None if smudged == _digest(self._repository, blob) else name
+
+
+@contextlib.contextmanager
+def _under_filter(repository: Repository, git: Git, path: str, name: str) -> Iterator[Git]:
+    """A git that takes ``path`` to be under this filter.
+
+    `hash-object` and `cat-file` read no index, so they miss an attributes file that a sparse checkout leaves out.
+    """
+    with tempfile.TemporaryDirectory(prefix="runner-attributes-") as folder:
+        git = git.with_index(Path(folder, "no-index"))
+        if filter_names(git, [path]).get(path) != name:
+            attributes = Path(folder, "attributes")
+            attributes.write_bytes(os.fsencode(f"{repository.global_attributes()}\n* filter={name}\n"))
+            git = git.with_config({"core.attributesFile": str(attributes)})
+            if filter_names(git, [path]).get(path) != name:
+                raise _attributes_missing(f"{one_line(path)} must go through the filter {one_line(name)}")
+        yield git
+
+
+def _attributes_missing(subject: str) -> Refusal:
+    fix = (
+        "check out the .gitattributes that names the filter, and apply it again; "
+        "or, to take the file unfiltered: runner diff RUN --raw | git apply"
+    )
+    return Refusal("filter_skipped", f"{subject}, but no attributes file in this checkout says so", fix)
 
 
 def _digest(repository: Repository, blob: str) -> bytes:
@@ -173,11 +231,12 @@ def _digest(repository: Repository, blob: str) -> bytes:
     return digest.digest()
 
 
-def _smudged_digest(repository: Repository, blob: str, path: str) -> bytes | None:
+def _smudged_digest(repository: Repository, blob: str, path: str, name: str) -> bytes | None:
     digest = hashlib.sha256()
     git = Git(repository.root).as_user().without_hooks().with_config({"core.autocrlf": "false"})
     try:
-        git.run("cat-file", "--filters", f"--path={path}", blob, sink=digest.update)
+        with _under_filter(repository, git, path, name) as filtering:
+            filtering.run("cat-file", "--filters", f"--path={path}", blob, sink=digest.update)
     except GitError:
         return None
     return digest.digest()

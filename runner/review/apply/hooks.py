@@ -28,8 +28,19 @@ _RUNNERS = (
         r"|\.(npmrc|yarnrc.*|yarn/.*|pnpmfile\.cjs)",
     ),
     (r"node_modules", (), r"node_modules(/.*)?"),
+    (
+        r"uvx?|pdm|hatch|poetry",
+        (),
+        r"(.*/)?(pyproject\.toml|setup\.(py|cfg)|(uv|hatch|poetry)\.toml|(uv|pdm|poetry)\.lock|(hatch|pdm)_build\.py)"
+        r"|\.python-version|\.venv(/.*)?",
+    ),
     (r"make", ("Makefile",), r"(gnu)?makefile|.*\.mk"),
     (r"just", ("justfile",), r"\.?justfile"),
+)
+# Installing the project builds it, and its build can load any of its files.
+_INSTALLS_PROJECT = re.compile(
+    r"(^|[;&|(])\s*(uv sync|poetry (install|sync)|pdm (install|sync)|(uv |python3? -m )?pip3? install\b.* \.(?![\w/]))",
+    re.MULTILINE,
 )
 _SCRIPT_ENDINGS = (".sh", ".bash", ".zsh", ".py", ".js", ".cjs", ".mjs", ".ts", ".rb", ".pl")
 _SCRIPT_LIMIT = 256 * KIB
@@ -40,7 +51,8 @@ class Influence:
     """Follows what a hook would run, in the checkout as it is now, to a path that the result writes."""
 
     def __init__(self, repository: Repository, touched: Collection[str]) -> None:
-        self._repository, self._root = repository, repository.root
+        self._repository = repository
+        self._root = repository.root
         self._touched = {path.casefold(): path for path in touched}  # some file systems ignore case
 
     def on_hooks(self, folder: Path) -> dict[str, str]:
@@ -78,7 +90,8 @@ class Influence:
         return next((path for name, path in inside if name.removeprefix("_/") not in HOOKS), None)
 
     def _through(self, files: list[Path]) -> str | None:
-        pending, seen = list(files), set()
+        pending = list(files)
+        seen = set()
         while pending:
             if cause := self._on_the_way_to(file := pending.pop()):
                 return cause
@@ -90,6 +103,8 @@ class Influence:
             text = "" if b"\0" in data else re.sub(r"(?m)^\s*#(?!!).*", "", os.fsdecode(data))
             if re.search(rf"\b({_NODE})\b", text):
                 text = self._with_package_scripts(text)
+            if self._touched and _INSTALLS_PROJECT.search(text):
+                return min(self._touched.values())
             pending += self._named_in(text, real.parent)
             for words, configs, pattern in _RUNNERS:
                 if re.search(rf"(\b|-m)({words})\b", text):
@@ -102,7 +117,8 @@ class Influence:
         """Add what the text can run through package.json. The rest of that file names sources that no hook runs."""
         try:
             manifest = json.loads(GuestTree(self._root).read("package.json", _SCRIPT_LIMIT) or b"{}")
-            scripts, text = dict(manifest.get("scripts", {})), f"{text} {manifest.get('lint-staged', '')}"
+            scripts = dict(manifest.get("scripts", {}))
+            text += f" {manifest.get('lint-staged', '')}"
         except (ValueError, TypeError, AttributeError):
             return text
         while named := [name for name in scripts if re.sub("^(pre|post)", "", name) in text]:
@@ -122,7 +138,9 @@ class Influence:
 
     def _on_the_way_to(self, file: Path) -> str | None:
         """A changed path among all that the system passes to open this file, links included."""
-        here, parts, hops = Path("/"), list(file.parts[1:]), 0
+        here = Path("/")
+        parts = list(file.parts[1:])
+        hops = 0
         while parts and hops < _MOST_HOPS:
             here = Path(os.path.normpath(here / parts.pop(0)))
             if (
@@ -131,5 +149,7 @@ class Influence:
             ):
                 return self._touched[key]
             if os.path.islink(here):
-                here, parts, hops = here.parent, [*here.readlink().parts, *parts], hops + 1
+                parts = [*here.readlink().parts, *parts]
+                here = here.parent
+                hops += 1
         return None

@@ -1,5 +1,6 @@
 """What an apply has set out to do, kept in the checkout's git directory so that it moves with the repository."""
 
+import errno
 import os
 import secrets
 from dataclasses import asdict, dataclass, field
@@ -32,6 +33,7 @@ class ApplyState:
     """Marks this apply's lock and folders, so that they are told from anybody else's."""
     processes: dict[str, tuple[int, str]] = field(default_factory=dict)
     new_commit: str = ""
+    stages_in_checkout: bool = False
     old_files: dict[str, str] = field(default_factory=dict)
     """The fingerprint of each file that is to be replaced or removed."""
     new_files: dict[str, str] = field(default_factory=dict)
@@ -75,10 +77,19 @@ class ApplyJournal:
 
     @property
     def staging(self) -> Path:
-        """Where files wait. It has to be on the checkout's disk, so that they can be renamed into place."""
-        if self.repository.git_dir.stat().st_dev == self.repository.root.stat().st_dev:
-            return self.folder / "files"
-        return self._beside_the_files
+        """Where files wait. It has to be on the checkout's mount, so that they can be renamed into place."""
+        return self._beside_the_files if self.state.stages_in_checkout else self.folder / "files"
+
+    def choose_staging(self) -> None:
+        """Only a trial can tell: a rename also fails between two mounts of one disk."""
+        trial = self.folder / "trial"
+        trial.mkdir()
+        try:
+            trial.rename(self._beside_the_files).rmdir()
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            self.state.stages_in_checkout = True
 
     def record(self, stage: Stage) -> None:
         self._journal.append(stage, {"ledger": asdict(self.state)})

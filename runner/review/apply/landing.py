@@ -28,6 +28,7 @@ def land(checkout: Checkout, journal: ApplyJournal, git: Git, commit: str, on_li
     state.new_commit = commit
     journal.record(Stage.COMMITS_MADE)
     changed = changes(repository.git, checkout.head, commit)
+    journal.choose_staging()
     swap = FileSwap(journal)
     index = repository.git_dir / "index"
     new_index = journal.folder / "new-index"

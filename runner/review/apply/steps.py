@@ -32,6 +32,8 @@ class Steps:
     onto: str
     original: str
     """The last commit before the run that holds nothing but what the user's git stored."""
+    filtered: set[str]
+    """The paths that the run found to be under a git filter."""
     steps: list[Step] = field(default_factory=list)
     merged: str = ""
     """A commit on no branch that holds the final tree."""
@@ -40,7 +42,7 @@ class Steps:
 
     @property
     def touched(self) -> set[str]:
-        """More than ``changed``: one commit can add a file that the next removes."""
+        """More than the result changes: one commit can add a file that the next removes."""
         return {path for step in self.steps for path in step.paths}
 
 
@@ -50,7 +52,11 @@ def work_out(
     """With a ``message``, there is one commit. Otherwise there is one for each of the agent's."""
     stored = StoredResult.of(record)
     result = stored.commit
-    found = Steps(onto, original=stored.base + ("^" if record.base_is_snapshot else ""))
+    found = Steps(
+        onto,
+        original=stored.base + ("^" if record.base_is_snapshot else ""),
+        filtered={flag.path for flag in record.flagged_files if flag.kind == "filtered"},
+    )
     trial = TrialMerge(repository, folder)
     twins = unfiltered_twins(repository, onto, since, result)
     ours = found.merged = trial.with_changes(onto, twins) if twins else onto
