@@ -15,7 +15,7 @@ from runner.runs.listing import belongs_to
 from runner.runs.recover import WayOut
 from runner.snippets import log as snippets
 from runner.store.home import RunPaths
-from runner.store.records import read_record
+from runner.store.records import Document, read_record
 
 
 def applies_to_recover(runner: Runner, run_id: str | None) -> list[Interrupted]:
@@ -72,10 +72,11 @@ class Recovery:
             yield recover(self._runner.find(self._run_id))
             return
         home = self._runner.home
+        is_here = belongs_to(self._runner.repo)
         for paths in map(home.run, home.open_run_ids()):
             if cancellation.signal_number:
                 return
-            if self._is_elsewhere(paths):
+            if not self._everywhere and _is_elsewhere(paths, is_here):
                 yield f"run {paths.id} belongs elsewhere: runner recover --all"
                 continue
             self._runner.follow_move(paths)
@@ -84,8 +85,9 @@ class Recovery:
             except RunnerError as error:
                 yield f"{error.message}, and was left alone" if error.code == "run_is_live" else error
 
-    def _is_elsewhere(self, paths: RunPaths) -> bool:
-        try:
-            return not (self._everywhere or belongs_to(self._runner.repo)(read_record(paths)))
-        except RunnerError:
-            return False
+
+def _is_elsewhere(paths: RunPaths, is_here: Callable[[Document], bool]) -> bool:
+    try:
+        return not is_here(read_record(paths))
+    except RunnerError:
+        return False  # its recovery says what is wrong with it

@@ -1,4 +1,4 @@
-"""Which runs are a repository's. It works on plain JSON and starts no git, so that `ls` stays quick."""
+"""Which runs are a repository's. It works on plain JSON, so that `ls` stays quick."""
 
 import os
 from collections.abc import Callable
@@ -6,12 +6,12 @@ from pathlib import Path
 
 from runner.store.records import Document
 from runner.text import storable
-from runner.workspace.find_repo import find_without_git
+from runner.workspace.find_repo import find_repo
 
 
 def belongs_to(folder: Path) -> Callable[[Document], bool]:
     """Whether a run is of the repository that ``folder`` is in. Outside any repository, every run is."""
-    found = find_without_git(folder)
+    found = find_repo(folder)
     if not found:
         return lambda record: True
     root, git_dir = found

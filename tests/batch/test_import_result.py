@@ -8,7 +8,7 @@ from runner.features.cluster import bundle, worker
 from runner.features.cluster.remote_run import run_on_worker
 from runner.features.cluster.wire import PACK, Order, frame, unframe
 from runner.features.demo.model import Shell, hand_off
-from runner.preflight.planner import Preflight
+from runner.preflight.planner import examine
 from runner.preflight.request import Request
 from runner.runs.ownership import opened
 from runner.runs.recover import recover
@@ -41,7 +41,7 @@ def send(rig, monkeypatch):
         """``theirs`` replaces settings on the worker alone."""
         rig.model.script(*steps)
         request = Request("Do it", rig.repo, {"auth": "lease", **flags}, trusted=True)
-        plan = Preflight(request, home).plan().model_copy(update={"run_id": home.new_run().id})
+        plan = examine(request, home).plan().model_copy(update={"run_id": home.new_run().id})
 
         def submit(lease):
             sent = plan.model_copy(update={"settings": plan.settings.model_copy(update=theirs)})

@@ -11,7 +11,7 @@ from runner.features.batch.progress import Options
 from runner.features.batch.tasks import Shared, Task
 from runner.features.cluster.checks import for_workers
 from runner.preflight.plan import Plan
-from runner.preflight.planner import Preflight
+from runner.preflight.planner import Preflight, examine
 from runner.preflight.project import Ask
 from runner.preflight.request import Request
 from runner.text import some_of
@@ -60,4 +60,4 @@ class Planner:
         words = "\n".join(f"{task.entry.name}\n{task.entry.task}" for task in group)
         base = flags.pop("base", None)
         request = Request(words, self.runner.repo, flags, base, trusted=self.trusted, untrusted=self.options.untrusted)
-        return Preflight(request, self.runner.home, ask=ask, may_install=self.may_install)
+        return examine(request, self.runner.home, ask=ask, may_install=self.may_install)

@@ -23,7 +23,7 @@ def pack(home: Home, source: Source, bases: Collection[str]) -> Iterator[bytes]:
         git_dir = Path(folder)
         write_git_dir(git_dir, source, borrows=[source.git_dir / "objects"])
         write_refs(git_dir, {f"refs/bases/{base}": base for base in sorted(bases)})
-        Git.at(git_dir, isolated=True).run("bundle", "create", "--quiet", git_dir / "bundle", "--all")
+        Git.at(git_dir).run("bundle", "create", "--quiet", git_dir / "bundle", "--all")
         with (git_dir / "bundle").open("rb") as stream:
             yield from iter(partial(stream.read, CHUNK), b"")
 
@@ -50,7 +50,7 @@ def unpack_once(home: Home, order: Order, fetch: Callable[[], Iterable[bytes]]) 
             (draft / "shallow").write_text(order.shallow)
         with (draft / "bundle").open("wb") as stream:
             stream.writelines(fetch())
-        write_refs(draft, unbundle(Git.at(draft, isolated=True), draft / "bundle"))
+        write_refs(draft, unbundle(Git.at(draft), draft / "bundle"))
         (draft / "bundle").unlink()
         draft.rename(git_dir)
         return True

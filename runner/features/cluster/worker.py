@@ -103,7 +103,7 @@ def _results(paths: RunPaths, record: RunRecord) -> Iterator[bytes]:
         yield from _file(paths.evidence / name)
     other_refs: dict[str, str] = {}
     if record.result_commit:
-        git = Git.at(Path(str(record.git_dir)), isolated=True)
+        git = Git.at(Path(str(record.git_dir)))
         if record.bundled_refs:
             other_refs = bundle.unbundle(git, paths.evidence / "guest-refs.bundle")
         wanted = lines([record.result_commit, *other_refs.values(), f"^{record.base_commit}"])

@@ -20,7 +20,7 @@ from runner.preflight import inside_codex
 from runner.preflight.plan import Plan
 from runner.preflight.project import Project
 from runner.preflight.request import Request
-from runner.preflight.trust import TrustDecision
+from runner.preflight.trust import decide_trust
 from runner.store.home import Home
 from runner.store.places import is_same_place, lies_in
 from runner.workspace.git import git_version
@@ -80,7 +80,7 @@ def _own_checkout(cwd: Path) -> tuple[Path, Repository]:
 
 def _trusted_settings(home: Home, request: Request, repository: Repository) -> Settings:
     def settings_for(source: Source | None) -> Settings:
-        decision = TrustDecision.of(request, Project(repository.root, repository), source, home, None)
+        decision = decide_trust(request, Project(repository.root, repository), source, home, None)
         if decision.refusal:
             raise decision.refusal
         return decision.settings
