@@ -13,7 +13,7 @@ from runner.cli.runs import find_run
 from runner.errors import UsageError
 from runner.models import RunRecord
 from runner.review.diff import patch_of
-from runner.review.patches import FilePatch, parse_patch, totals
+from runner.review.patches import FilePatch, split_patch, totals
 from runner.store.records import load_record
 from runner.text import printable, storable
 
@@ -45,7 +45,7 @@ def diff(
         with contextlib.suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as stream:
             stream.write(patch.data)
         return
-    files = parse_patch(patch.data)
+    files = split_patch(patch.data)
     if as_json:
         found = record.model_dump(mode="json", include={"id", "base_commit", "result_commit", "flagged_files"})
         say_json({**found, "files": [file.as_json() for file in files], "patch": None if stat else patch.text})
@@ -81,18 +81,21 @@ def _prints_exactly(file: FilePatch) -> bool:
     return not file.binary and all(printable(text) == text for _, text in file.lines)
 
 
+def _bar_length(count: int, scale: float) -> int:
+    return max(round(count * scale), 1) if count else 0
+
+
 def _stat(files: list[FilePatch], record: RunRecord) -> Iterator[Line]:
     flagged = {flag.path: flag.reason for flag in reversed(record.flagged_files)}
     most = max(file.added + file.removed for file in files)
     width = min(max(len(file.name) for file in files), _WIDEST_NAME)
     scale = _BAR / max(most, _BAR)
     for file in files:
-        plus, minus = (max(round(count * scale), bool(count)) for count in (file.added, file.removed))
         reason = flagged.get(storable(file.path)) or flagged.get(storable(file.old_path or ""))
         yield [
             ("", f" {file.name:<{width}} | {file.added + file.removed:>{len(str(most))}} "),
-            ("added", "+" * plus),
-            ("removed", "-" * minus),
+            ("added", "+" * _bar_length(file.added, scale)),
+            ("removed", "-" * _bar_length(file.removed, scale)),
             ("dim", f" ({', '.join(file.remarks)})" if file.remarks else ""),
             ("warn", f"  flagged: {reason}" if reason else ""),
         ]

@@ -1,32 +1,51 @@
-"""Reading the patches that git writes, file by file."""
+"""A patch that git wrote, file by file. Git reads the names and the counts out of it, and the rest is for display."""
 
-import codecs
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
-from runner.text import printable, storable
+from runner.text import counted, printable, storable
+from runner.workspace.git import Git, GitError
 
 Status = Literal["added", "deleted", "modified", "renamed"]
 LineKind = Literal["header", "hunk", "added", "removed", "context"]
 
-_START = "diff --git "
+# Git puts a mark before each line of content, so none can pass for one of these.
+_FILE_START = re.compile(rb"^(?=diff --git )", re.MULTILINE)
+_HEADER_END = re.compile(rb"^(?=@@|GIT binary patch|Binary files )", re.MULTILINE)
+_NEW_MODE = re.compile(rb"^new (?:file )?mode (\d+)$", re.MULTILINE)
+_STATUSES: dict[bytes, Status] = {b"\nnew file ": "added", b"\ndeleted file ": "deleted", b"\nrename to ": "renamed"}
 _KINDS: dict[str, LineKind] = {"@": "hunk", "+": "added", "-": "removed"}
 _MODES = {"100644": "not executable", "100755": "executable", "120000": "link", "160000": "submodule"}
+
+
+class Line(NamedTuple):
+    kind: LineKind
+    text: str
+
+
+class NumberedLine(NamedTuple):
+    kind: LineKind
+    old_number: int | None
+    new_number: int | None
+    text: str
 
 
 @dataclass
 class FilePatch:
     path: str
+    added: int = 0
+    removed: int = 0
+    binary: bool = False
+    incomplete: bool = False
+    """A stored patch was cut here, so its lines cannot be counted."""
     status: Status = "modified"
     old_path: str | None = None
     new_mode: str | None = None
     """Set when the file is new, or its mode changed."""
-    binary: bool = False
-    added: int = 0
-    removed: int = 0
-    lines: list[tuple[LineKind, str]] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
     """As git wrote them, without the line feed."""
 
     @property
@@ -37,9 +56,15 @@ class FilePatch:
     @property
     def remarks(self) -> list[str]:
         """What the changed lines do not show."""
+        remarks: list[str] = [] if self.status == "modified" else [self.status]
         is_usual = self.status == "added" and self.new_mode == "100644"
-        mode = None if is_usual else _MODES.get(self.new_mode or "")
-        return [word for word in (self.status != "modified" and self.status, mode, self.binary and "binary") if word]
+        if self.new_mode in _MODES and not is_usual:
+            remarks.append(_MODES[self.new_mode])
+        if self.binary:
+            remarks.append("binary")
+        if self.incomplete:
+            remarks.append("incomplete")
+        return remarks
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -56,63 +81,90 @@ def shown_path(path: str) -> str:
     return printable(path.replace("\n", "\\n").replace("\t", "\\t"))
 
 
-def parse_patch(patch: bytes) -> list[FilePatch]:
-    files: list[FilePatch] = []
-    in_header = False
-    # Only a line feed ends a line. Git puts a mark before each line of content, so none can pass for a header.
-    for line in patch.decode(errors="surrogateescape").removesuffix("\n").split("\n"):
-        if line.startswith(_START):
-            names = line.removeprefix(_START)  # twice the same path, unless a `rename to` line follows
-            files.append(FilePatch(_unquoted(names[len(names) // 2 + 1 :]).removeprefix("b/")))
-            in_header = True
-        elif not files or files[-1].binary:
-            continue
-        file = files[-1]
-        in_header = in_header and not line.startswith("@@")
-        if in_header:
-            _read_header(file, line)
-        kind = "header" if in_header else _KINDS.get(line[:1], "context")
-        file.added += kind == "added"
-        file.removed += kind == "removed"
-        file.lines.append((kind, line))
+def split_patch(patch: bytes) -> list[FilePatch]:
+    """It needs no repository, so a stored patch outlasts its commits."""
+    _preamble, *sections = _FILE_START.split(patch)
+    files = _read(sections)
+    for file, section in zip(files, sections, strict=True):
+        header = _header(section)
+        file.status = next((status for mark, status in _STATUSES.items() if mark in header), "modified")
+        if mode := _NEW_MODE.search(header):
+            file.new_mode = mode[1].decode()
+        body = _split_lines(section[len(header) :])
+        file.lines = [Line("header", text) for text in _split_lines(header)]
+        if file.binary:
+            file.lines += [Line("header", text) for text in body[:1]]  # the rest is its encoded content
+        else:
+            file.lines += [Line(_KINDS.get(text[:1], "context"), text) for text in body]
+    # Backwards, git lists the files in the opposite order, each under its old name.
+    renamed = [(file, section) for file, section in zip(files, sections, strict=True) if file.status == "renamed"]
+    undone = _numstat([_without_content(section) for _, section in renamed], "--reverse") or []
+    for (file, _), before in zip(reversed(renamed), undone, strict=False):
+        file.old_path = before.path
     return files
 
 
-def _read_header(file: FilePatch, line: str) -> None:
-    match line.split(" ", 2):
-        case ["new", "file", mode]:
-            file.status, file.new_mode = "added", mode.removeprefix("mode ")
-        case ["new", "mode", mode]:
-            file.new_mode = mode
-        case ["deleted", "file", _]:
-            file.status = "deleted"
-        case ["rename", "from", path]:
-            file.status, file.old_path = "renamed", _unquoted(path)
-        case ["rename", "to", path]:
-            file.path = _unquoted(path)
-        case ["Binary", "files", _] | ["GIT", "binary", "patch"]:
-            file.binary = True
+def _read(sections: Sequence[bytes]) -> list[FilePatch]:
+    """Git refuses the whole of a patch that was cut or redacted in one place. Halving finds that place."""
+    if (files := _numstat(sections)) is not None:
+        return files
+    if middle := len(sections) // 2:
+        return _read(sections[:middle]) + _read(sections[middle:])
+    (section,) = sections
+    match _numstat([_without_content(section)]):
+        case [named]:
+            return [FilePatch(named.path, binary=b"\nGIT binary patch\n" in section, incomplete=True)]
+        case _:
+            return [FilePatch(_split_lines(section)[0], incomplete=True)]
 
 
-def _unquoted(name: str) -> str:
-    if not re.fullmatch(r'"([^"\\]|\\[abtnvfr"\\]|\\[0-3][0-7]{2})*"', name):
-        return name
-    escaped = name[1:-1].encode(errors="surrogateescape")
-    return codecs.decode(escaped, "unicode_escape").encode("latin-1").decode(errors="surrogateescape")
+def _numstat(sections: Sequence[bytes], *options: str) -> list[FilePatch] | None:
+    """``None`` unless git reads each section as one file. With `--numstat`, nothing is applied."""
+    if not sections:
+        return []
+    try:
+        git = Git(Path("/"))  # in a repository's subfolder, it would leave out the files of the others
+        rows = git.fields("apply", "--numstat", "-z", "--whitespace=nowarn", *options, stdin=b"".join(sections))
+    except GitError:
+        return None
+    files = [
+        FilePatch(path, binary=True) if added == "-" else FilePatch(path, int(added), int(removed))
+        for added, removed, path in (row.split("\t", 2) for row in rows)
+    ]
+    return files if len(files) == len(sections) else None
 
 
-def numbered(lines: Iterable[tuple[LineKind, str]]) -> Iterator[tuple[LineKind, int | None, int | None, str]]:
+def _header(section: bytes) -> bytes:
+    return _HEADER_END.split(section, maxsplit=1)[0]
+
+
+def _without_content(section: bytes) -> bytes:
+    return _header(section) + b"Binary files a and b differ\n"
+
+
+def _split_lines(data: bytes) -> list[str]:
+    """Only a line feed ends a line."""
+    return data.decode(errors="surrogateescape").removesuffix("\n").split("\n") if data else []
+
+
+def numbered(lines: Iterable[Line]) -> Iterator[NumberedLine]:
     """The lines after the header, each with its number before and after the change."""
     old = new = 0
     for kind, text in lines:
         if kind == "hunk" and (start := re.match(r"@@ -(\d+)\S* \+(\d+)", text)):
-            old, new = int(start[1]), int(start[2])
+            old = int(start[1])
+            new = int(start[2])
         if kind != "header":
-            before, after = text[:1] in ("-", " "), text[:1] in ("+", " ")
-            yield kind, old if before else None, new if after else None, text
-            old, new = old + before, new + after
+            is_in_old = text.startswith(("-", " "))
+            is_in_new = text.startswith(("+", " "))
+            yield NumberedLine(kind, old if is_in_old else None, new if is_in_new else None, text)
+            if is_in_old:
+                old += 1
+            if is_in_new:
+                new += 1
 
 
 def totals(files: list[FilePatch]) -> str:
-    added, removed = sum(file.added for file in files), sum(file.removed for file in files)
-    return f"{len(files)} file{'s' * (len(files) != 1)}, +{added} -{removed}"
+    added = sum(file.added for file in files)
+    removed = sum(file.removed for file in files)
+    return f"{counted(len(files), 'file')}, +{added} -{removed}"

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from evals.rig import RUNNER, rigged
+from runner.errors import UsageError
 from runner.features.demo.model import Shell, hand_off
-from runner.review.patches import numbered, parse_patch
-from runner.review.report import outline
-from runner.review.report.content import report_of
+from runner.models import AuthRecord, RunRecord
+from runner.review.report import outline, render
 from runner.review.report.markdown import BODY_LIMIT, as_markdown
 from runner.review.report.page import as_html
 
@@ -41,7 +41,10 @@ def hostile(place):
 class Page(HTMLParser):
     def __init__(self, text):
         super().__init__()
-        self.tags, self.attributes, self.texts, self._open = set(), set(), {}, ""
+        self.tags = set()
+        self.attributes = set()
+        self.texts = {}
+        self._open = ""
         self.feed(text)
 
     def handle_starttag(self, tag, attributes):
@@ -99,7 +102,7 @@ def test_the_page_holds_only_text_in_chromium(run):
     assert page.texts["title"] == [f"checks_failed: {marker('task')}\\x1b[2J\\u202e"]
     assert page.tags <= OUR_TAGS
     assert page.attributes <= {"lang", "charset", "http-equiv", "content", "name", "class", "style", "open"}
-    assert not re.search(r"url\(|@import", page.texts["style"][0])
+    assert not re.search(r"url\(|@import", "".join(page.texts["style"]))
     for text in (*map(marker, PLACES), FILE.replace("\n", "\\n"), "blocked.invalid:443"):
         assert text in page.text(outside=["title"])
     assert str(rig.folder) not in done.out
@@ -110,7 +113,9 @@ def test_markdown_keeps_others_text_in_code(run):
     rig, _ = run
     answer = rig.runner("report", "last", "--format", "markdown", "--json").json
     page = rendered(answer["text"])
-    assert (page.texts["h2"], page.texts["h3"], answer["verdict"]) == (["Verdict: "], TITLES, "checks_failed")
+    assert page.texts["h2"] == ["Verdict: "]
+    assert page.texts["h3"] == TITLES
+    assert answer["verdict"] == "checks_failed"
     assert page.tags <= OUR_TAGS
     for text in (*map(marker, PLACES), FILE.replace("\n", "\\n")):
         assert text in page.text()
@@ -135,9 +140,9 @@ def test_no_text_gets_out_of_its_place(text):
 def test_the_terminal_report_puts_the_verdict_first_and_claims_beside_facts(run):
     rig, _ = run
     text = rig.runner("report", "last").out
-    unindented = [line for line in text.split("\n") if line and line[0] != " "]
-    assert unindented[0].startswith("checks_failed: ")
-    assert unindented[1:] == TITLES
+    verdict, *titles = [line for line in text.split("\n") if line and not line.startswith(" ")]
+    assert verdict.startswith("checks_failed: ")
+    assert titles == TITLES
     assert not re.search("[\x1b\u202e\r]", text)
     for line in (
         r"\.gitattributes +git runs or obeys it",
@@ -155,21 +160,20 @@ def test_the_terminal_report_puts_the_verdict_first_and_claims_beside_facts(run)
 
 def test_a_huge_result_still_fits_a_pull_request(run, tmp_path):
     _, record = run
-    big = "diff --git a/{0} b/{0}\n@@ -0,0 +1,900 @@\n" + "+a long line of the result\n" * 900
+    big = "diff --git a/{0} b/{0}\n--- a/{0}\n+++ b/{0}\n@@ -0,0 +1,900 @@\n" + "+a long line of the result\n" * 900
     (tmp_path / "result.patch").write_text("".join(big.format(f"f{number}") for number in range(40)))
-    text = as_markdown(report_of(record, tmp_path))
+    record = record | {"run_dir": str(tmp_path)}
+    text = render(RunRecord(**record), "markdown")
     assert len(text) <= BODY_LIMIT
     assert "38 of 40 files are not shown" in text
     noisy = record | {"checks": record["checks"] * 400}
-    text = as_markdown(report_of(noisy, tmp_path))
+    text = render(RunRecord(**noisy), "markdown")
     assert len(text) <= BODY_LIMIT
     assert rendered(text).texts["h3"] == TITLES
-    assert "Too long for this page" in as_html(report_of(record, tmp_path))
+    assert "Too long for this page" in render(RunRecord(**record), "html")
 
 
 def test_a_run_that_has_only_begun_has_a_report_but_no_diff(run):
-    from runner.models import AuthRecord, RunRecord
-
     rig, _ = run
     folder = rig.state / "runs/0101-0000-aaaa"
     folder.mkdir()
@@ -204,8 +208,11 @@ def test_stat_counts_as_git_does_also_once_the_commit_is_gone(run):
     rig, record = run
     files = {file.pop("path"): file for file in rig.runner("diff", "last", "--stat", "--json").json["files"]}
     assert set(files) == set(record["changed_files"]) - {"old name.txt"}
-    assert (files["a.txt"]["added"], files["a.txt"]["removed"], files[FILE]["added"]) == (3, 1, 4)
-    assert (files["néw name.txt"]["old_path"], files["gone.txt"]["status"]) == ("old name.txt", "deleted")
+    assert files["a.txt"]["added"] == 3
+    assert files["a.txt"]["removed"] == 1
+    assert files[FILE]["added"] == 4
+    assert files["néw name.txt"]["old_path"] == "old name.txt"
+    assert files["gone.txt"]["status"] == "deleted"
     text = rig.runner("diff", "last", "--stat").out
     for line in (r"\.gitattributes .*flagged: git", r"blob\.bin .*\(added, binary\)", r"tool\.sh .*\(executable\)"):
         assert re.search(line, text), text
@@ -218,7 +225,7 @@ def test_stat_counts_as_git_does_also_once_the_commit_is_gone(run):
     assert "result.patch" in later.err
 
 
-def test_lines_are_numbered_on_both_sides():
-    patch = b"diff --git a/f b/f\n--- a/f\n+++ b/f\n@@ -7,2 +9,2 @@\n same\n--- old\n\\ No newline\n+++ new\n"
-    rows = [row[:3] for row in numbered(parse_patch(patch)[0].lines)]
-    assert rows[1:] == [("context", 7, 9), ("removed", 8, None), ("context", None, None), ("added", None, 10)]
+def test_an_unknown_format_is_a_usage_error(run):
+    _, record = run
+    with pytest.raises(UsageError, match="text, markdown, html"):
+        render(RunRecord(**record), "pdf")

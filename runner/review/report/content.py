@@ -7,7 +7,7 @@ from runner.agents import registry
 from runner.guest_tree import GuestTree
 from runner.models import CheckRecord, CommandRecord, LimitRecord, MountRecord, ProbeRecord, RunRecord
 from runner.outcomes import Outcome, State
-from runner.review.patches import parse_patch, totals
+from runner.review.patches import split_patch, totals
 from runner.review.report.claims import claims
 from runner.review.report.outline import (
     Block,
@@ -43,7 +43,7 @@ def report_of(document: dict[str, object], evidence: Path) -> Report:
 
 def outline_of(record: RunRecord) -> Report:
     patch = Path(record.run_dir, PATCH_FILE)
-    files = parse_patch(patch.read_bytes()) if patch.is_file() else []
+    files = split_patch(patch.read_bytes()) if patch.is_file() else []
     flagged_order = {flag.path: position for position, flag in enumerate(record.flagged_files)}
     files.sort(key=lambda file: flagged_order.get(file.path, len(record.flagged_files)))
     parts = {

@@ -80,7 +80,9 @@ class Timeline:
 
     def shares(self) -> list[tuple[str, float, float, float]]:
         """Each phase with its seconds, and its start and length as parts of the whole."""
-        total, start, shares = sum(self.phases.values()) or 1, 0.0, []
+        total = sum(self.phases.values()) or 1
+        start = 0.0
+        shares = []
         for name, seconds in self.phases.items():
             shares.append((name, seconds, start / total, seconds / total))
             start += seconds

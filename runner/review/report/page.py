@@ -97,11 +97,12 @@ def _block(block: Block) -> str:
 
 
 def _details(summary: str, body: str, *, opened: bool) -> str:
-    return f"<details{' open' * opened}><summary>{summary}</summary>{body}</details>"
+    return f"<details{' open' if opened else ''}><summary>{summary}</summary>{body}</details>"
 
 
 def _diff(diff: Diff) -> Iterator[str]:
-    room, whole = _DIFF_LINES, f"<code>{_text(diff.whole)}</code>"
+    room = _DIFF_LINES
+    whole = f"<code>{_text(diff.whole)}</code>"
     for file in diff.files[:_MOST_FILES]:
         remarks = "".join(f'<span class="tag">{_text(remark)}</span>' for remark in file.remarks)
         counts = f'<span class="counts"><ins>+{file.added}</ins> <del>-{file.removed}</del></span>'

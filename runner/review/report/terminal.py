@@ -85,13 +85,14 @@ def _table(table: Table) -> Iterator[Line]:
 
 
 def _diff(diff: Diff) -> Iterator[Line]:
-    room, cut = _DIFF_LINES, 0
+    room = _DIFF_LINES
+    cut = 0
     for file in diff.files[:_DIFF_LINES]:
         yield [
             ("header", f"  {file.name}"),
             ("dim", "  " + ", ".join([f"+{file.added} -{file.removed}", *file.remarks])),
         ]
-        lines = [line for line in file.lines if line[0] != "header"]
+        lines = [line for line in file.lines if line.kind != "header"]
         if len(lines) > room:
             cut += 1
             continue

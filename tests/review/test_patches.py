@@ -1,0 +1,46 @@
+"""Reading a patch with no repository, also one that was cut like a log."""
+
+from runner.review.patches import numbered, split_patch
+
+
+def edit(name, hunk="@@ -1 +1,2 @@\n-one\n+two\n+three\n"):
+    return f"diff --git a/{name} b/{name}\n--- a/{name}\n+++ b/{name}\n{hunk}"
+
+
+def rename(old, new):
+    return f"diff --git a/{old} b/{new}\nsimilarity index 100%\nrename from {old}\nrename to {new}\n"
+
+
+def read(*sections):
+    return split_patch("".join(sections).encode())
+
+
+def test_each_renamed_file_has_its_own_old_name():
+    files = read(rename("a b/c", "d"), edit("same"), rename("e", "f"))
+    assert {file.path: file.old_path for file in files} == {"d": "a b/c", "same": None, "f": "e"}
+
+
+def test_a_cut_costs_only_the_counts_of_the_file_that_it_falls_in():
+    cut = edit("cut", "@@ -1 +1,900 @@\n-one\n[runner: 3 MiB of output truncated here]\n+end\n")
+    files = read(edit("first"), cut, edit("last"))
+    assert {file.path: file.added for file in files} == {"first": 2, "cut": 0, "last": 2}
+    assert [file.path for file in files if "incomplete" in file.remarks] == ["cut"]
+
+
+def test_a_file_whose_header_is_cut_is_still_listed():
+    (file,) = read("diff --git a/old b/new\n[runner: 3 MiB of output truncated here]\n+end\n")
+    assert file.path == "diff --git a/old b/new"
+
+
+def test_a_file_that_became_a_link_is_deleted_and_added():
+    gone = "diff --git a/x b/x\ndeleted file mode 100644\n--- a/x\n+++ /dev/null\n@@ -1 +0,0 @@\n-one\n"
+    link = "diff --git a/x b/x\nnew file mode 120000\n--- /dev/null\n+++ b/x\n@@ -0,0 +1 @@\n+target\n"
+    assert [file.remarks for file in read(gone, link)] == [["deleted"], ["added", "link"]]
+
+
+def test_lines_are_numbered_on_both_sides():
+    (file,) = read(edit("f", "@@ -7,2 +9,2 @@\n same\n--- old\n\\ No newline at end of file\n+++ new\n"))
+    _hunk, *rows = numbered(file.lines)
+    assert [row.kind for row in rows] == ["context", "removed", "context", "added"]
+    assert [row.old_number for row in rows] == [7, 8, None, None]
+    assert [row.new_number for row in rows] == [9, None, None, 10]
