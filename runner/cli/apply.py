@@ -2,29 +2,23 @@
 
 import sys
 from dataclasses import asdict
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
+from runner.api import Runner
 from runner.cli import options
-from runner.cli.diff import find_record
 from runner.cli.live import progress
 from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, say_rows
-from runner.config.settings import flag_for
-from runner.errors import UsageError
 from runner.process import Cancellation, cancelled_by_signals
-from runner.review.apply import Applied, ApplyOptions, apply_result
-from runner.store.home import Home
 from runner.text import counted, some_of
 
-_FOR_VERIFY = (
-    *("ro", "allow_host", "env", "backend", "image"),
-    *("setup_inputs", "setup_allow_host", "setup_timeout", "verify_timeout"),
-)
+if TYPE_CHECKING:
+    from runner.config.keywords import Options
+    from runner.review.apply import Applied
 
 
-@options.with_settings(only=_FOR_VERIFY)
+@options.with_settings("apply")
 def apply(
     flags: options.Flags,
     run: RunId,
@@ -41,31 +35,20 @@ def apply(
     trusted: Annotated[bool, typer.Option("--trusted", help="Check it as trusted code, this once.")] = False,
 ) -> int:
     """Commit a run's result on the current branch, as you. Nothing is pushed."""
-    if message is not None and not message.strip():
-        raise UsageError("bad_option", "--message is empty", "give a message, or leave it out")
-    if not verify and (misplaced := [*flags, *(["trusted"] if trusted else [])]):
-        raise UsageError("bad_option", f"{flag_for(misplaced[0])} applies only to --verify", "add --verify")
-    home = Home.current()
-    record = find_record(run)
-    chosen = ApplyOptions(
-        squash=squash,
-        message=message,
-        verify=verify,
-        allow_failed=allow_failed,
-        hooks=not no_hooks,
-        trusted=trusted,
-        settings=flags,
-        interactive=is_terminal(sys.stdin) and is_terminal(sys.stderr),
-    )
+    handle = Runner().handle(run)
     # Plain lines, since a moving one would draw over a prompt for the signing key's passphrase.
     with progress(plain=True) as listener, cancelled_by_signals(cancellation := Cancellation()):
-        applied = apply_result(
-            record,
-            home,
-            cwd=Path.cwd(),
-            options=chosen,
-            listener=listener,
-            on_line=lambda line: say(f"  {line}", err=True),
+        applied = handle.apply(
+            squash=squash,
+            message=message,
+            verify=verify,
+            allow_failed=allow_failed,
+            hooks=not no_hooks,
+            trusted=trusted,
+            settings=cast("Options", flags),
+            interactive=is_terminal(sys.stdin) and is_terminal(sys.stderr),
+            on_event=listener,
+            on_output=lambda line: say(f"  {line}", err=True),
             cancellation=cancellation,
         )
     if as_json:
@@ -75,7 +58,7 @@ def apply(
     return 0
 
 
-def _show(applied: Applied) -> None:
+def _show(applied: "Applied") -> None:
     if not applied.commits:
         say(f" {applied.branch} has all the changes of run {applied.id}", lead="already applied:", colour="green")
         return

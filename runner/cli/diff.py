@@ -8,13 +8,12 @@ from typing import Annotated
 
 import typer
 
+from runner.api import Runner
 from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, write
-from runner.cli.runs import find_run
 from runner.errors import UsageError
 from runner.models import RunRecord
 from runner.review.diff import patch_of
 from runner.review.patches import FilePatch, split_patch, totals
-from runner.store.records import load_record
 from runner.text import printable, storable
 
 Line = Iterable[tuple[str, str]]
@@ -37,7 +36,7 @@ def diff(
         raise UsageError("bad_option", "--raw excludes --stat and --json", "leave one out")
     if raw and is_terminal(sys.stdout):
         raise UsageError("bad_option", "--raw would let the patch control this terminal", "send it to a file or a pipe")
-    record = find_record(run)
+    record = Runner().get(run)
     patch = patch_of(record, binary=raw)
     if patch.warning:
         say(f"warning: {patch.warning}", err=True)
@@ -57,11 +56,6 @@ def diff(
         say_styled([line] for file in files for line in file.lines)
         if not is_terminal(sys.stdout) and not all(map(_prints_exactly, files)):
             say("warning: binary files and control characters are not shown as they are; --raw is exact", err=True)
-
-
-def find_record(run: str) -> RunRecord:
-    paths = find_run(run)
-    return load_record(paths).model_copy(update={"run_dir": str(paths.evidence)})
 
 
 def say_styled(lines: Iterable[Line]) -> None:

@@ -4,21 +4,15 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from runner.config.settings import keys_for
 from runner.errors import UsageError
 from runner.models import RunRecord
-from runner.preflight.planner import Preflight
+from runner.preflight import planner
 from runner.preflight.request import Request, SavedFlags
 from runner.process import Cancellation
 from runner.progress import Listener
 from runner.runs.supervisor import execute_plan
 from runner.store.home import Home
-
-# What shapes a sandbox for checks. The rest of what was typed for the run was for its agent.
-_CARRIED_OVER = (
-    *("setup", "setup_inputs", "setup_allow_host", "allow_host", "ro", "env"),
-    *("setup_timeout", "verify_timeout", "memory", "cpus", "backend", "image"),
-    *("policy", "disk", "seccomp", "require", "region", "reuse_setup"),
-)
 
 
 def request_for(
@@ -27,7 +21,7 @@ def request_for(
     """What was typed for the run holds again, unless ``flags`` replace it. Config files are read anew."""
     saved = SavedFlags.read(home.run(record.id).evidence)
     again = saved.again(flags, trusted=record.trusted or trusted)
-    carried = {key: value for key, value in again.items() if key in _CARRIED_OVER and key not in flags}
+    carried = {key: value for key, value in again.items() if key in keys_for("apply") and key not in flags}
     # The run's own checks are the ones to pass, whatever runner.toml says by now.
     if record.verify_commands:
         carried["verify"] = record.verify_commands
@@ -50,7 +44,7 @@ def request_for(
 
 def recheck(home: Home, request: Request, listener: Listener | None, cancellation: Cancellation) -> RunRecord:
     try:
-        plan = Preflight(request, home).plan()
+        plan = planner.plan(request, home)
     except UsageError as error:
         if error.code != "no_checks":
             raise

@@ -37,10 +37,6 @@ _OUTPUT = 6 * KIB
 _MOST_ROWS = 50
 
 
-def report_of(document: dict[str, object], evidence: Path) -> Report:
-    return outline_of(RunRecord.model_validate(document | {"run_dir": str(evidence)}))
-
-
 def outline_of(record: RunRecord) -> Report:
     patch = Path(record.run_dir, PATCH_FILE)
     files = split_patch(patch.read_bytes()) if patch.is_file() else []
