@@ -116,7 +116,7 @@ def _copy_witnessed(run: OpenRun, theirs: RunRecord) -> None:
 def _lay_out(run: OpenRun, result: RemoteResult, commit: str) -> None:
     workspace = run.context.workspace
     write_git_dir(workspace.guest_git_dir, workspace.source, borrows=[workspace.git_dir / "objects"], head=commit)
-    guest = Git.at(workspace.guest_git_dir, isolated=True)
+    guest = Git.at(workspace.guest_git_dir)
     guest.run("index-pack", "--stdin", stdin=result.pack)
     if result.other_refs:
         updates = (word for name, tip in result.other_refs.items() for word in (f"create {_ref(name)}", tip))

@@ -13,12 +13,11 @@ from runner.errors import Refusal, RunnerError
 from runner.files import remove_tree, size_on_disk, sync_folder
 from runner.models import Model, RunRecord, now
 from runner.outcomes import State
-from runner.runs.moved_repo import follow_move, new_place
-from runner.runs.ownership import locked, typed_record
+from runner.runs.ownership import locked
 from runner.store.home import Home, RunPaths
 from runner.store.journal import Journal
 from runner.store.liveness import HeldLock
-from runner.store.records import read_record, write_record
+from runner.store.records import load_record, read_record, write_record
 from runner.text import some_of, storable
 from runner.workspace import held_commits
 from runner.workspace.git import GitError
@@ -88,7 +87,7 @@ def clean(home: Home, only: RunPaths | None, options: CleanOptions) -> Cleaned:
 
 
 def _clean_run(paths: RunPaths, options: CleanOptions) -> list[Removal]:
-    record = typed_record(paths)
+    record = load_record(paths)
     if (now() - (record.finished_at or record.created_at)).total_seconds() < options.older_than_s:
         return []
     if record.state is not State.FINISHED or paths.private.exists():
@@ -97,9 +96,6 @@ def _clean_run(paths: RunPaths, options: CleanOptions) -> list[Removal]:
             "not_finished", f"run {paths.id} is {'closing' if record.state is State.FINISHED else record.state}", fix
         )
     with contextlib.nullcontext() if options.dry_run else locked(paths):
-        if not options.dry_run and new_place(read_record(paths), Path.cwd()):
-            follow_move(paths, Path.cwd())
-            record = typed_record(paths)
         # Every refusal comes before the first removal.
         steps = list(_steps(paths, record, options))
         if not options.dry_run:

@@ -18,7 +18,6 @@ from runner.progress import Listener
 from runner.store.home import Home, RunPaths
 from runner.store.journal import Journal, check_format
 from runner.store.liveness import HeldLock
-from runner.store.records import read_record
 from runner.text import storable
 from runner.workspace.git import inherited_lock
 
@@ -120,14 +119,6 @@ def load(paths: RunPaths, listener: Listener | None = None, cancellation: Cancel
             f"the journal or plan of run {paths.id} cannot be read ({type(error).__name__}), so nothing was touched",
             f"runner recover {paths.id} --abandon, which keeps its files",
         ) from None
-
-
-def typed_record(paths: RunPaths) -> RunRecord:
-    try:
-        return RunRecord(**read_record(paths))
-    except ValueError:
-        fix = f"remove {paths.record}, so that the journal stands in for it"
-        raise RunnerError("damaged_run", f"the record of run {paths.id} holds an impossible value", fix) from None
 
 
 def sign(run: OpenRun) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import signal
-from pathlib import Path
 from typing import Literal
 
 from runner.errors import Refusal, RunnerError
@@ -17,11 +16,10 @@ from runner.process import Cancellation, ProcessIdentity
 from runner.progress import Listener
 from runner.runs.abandon import abandon
 from runner.runs.abandon_damaged import abandon_damaged
-from runner.runs.moved_repo import follow_move
-from runner.runs.ownership import discard_unopened, load, locked, sign, typed_record
+from runner.runs.ownership import discard_unopened, load, locked, sign
 from runner.store.home import RunPaths
 from runner.store.journal import Journal
-from runner.store.records import write_record
+from runner.store.records import load_record, write_record
 
 WayOut = Literal["redact", "abandon"]
 
@@ -36,9 +34,8 @@ def recover(
     if discard_unopened(paths):
         return None
     with locked(paths):
-        follow_move(paths, Path.cwd())
         if not paths.private.is_dir():
-            return typed_record(paths)
+            return load_record(paths)
         stored = Journal.read(paths.journal).written["record"]
         if stored.get("state") == State.FINISHED:  # killed between the last journal line and the last sweep
             write_record(paths, stored)

@@ -15,7 +15,6 @@ from ray.exceptions import AuthenticationError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from runner.errors import Refusal, RunnerError, describe
-from runner.features.batch.executors import Executor
 from runner.features.cluster import bundle, remote, worker
 from runner.features.cluster.remote_run import run_on_worker, worker_lost
 from runner.features.cluster.wire import Order, unframe
@@ -36,7 +35,7 @@ _forget: Any = ray.remote(num_cpus=0, max_retries=0)(worker.forget)
 
 
 @contextlib.contextmanager
-def attached(address: str, home: Home, plans: Collection[Plan]) -> Iterator[Executor]:
+def attached(address: str, home: Home, plans: Collection[Plan]) -> Iterator["Cluster"]:
     # Each open run holds two locks, and the usual limit of 1,024 would end at 500 runs.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _MOST_OPEN_FILES:

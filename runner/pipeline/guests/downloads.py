@@ -43,7 +43,8 @@ def _is_users_own(git: Git, source: Source) -> bool:
             return True
     if holders or not source.root:
         return False
-    return Git(source.root).attempt("rev-parse", "HEAD") == source.base_commit  # their own work on a detached HEAD
+    # Their own work on a detached HEAD.
+    return Git(source.root).with_user_config().attempt("rev-parse", "HEAD") == source.base_commit
 
 
 def _is_run_branch(git: Git, source: Source, ref: str) -> bool:

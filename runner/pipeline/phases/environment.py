@@ -31,7 +31,7 @@ from runner.workspace.guest_view import host_tags
 from runner.workspace.setup_inputs import CommitFiles, unmatched
 from runner.workspace.snapshot import changes, take_snapshot
 
-_FORMAT = 2
+_FORMAT = 3
 _KEPT_FOR_A_REPOSITORY = 4
 
 
