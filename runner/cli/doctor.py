@@ -9,11 +9,12 @@ from runner.cli import options
 from runner.cli.output import AsJson, say, say_json
 from runner.config.settings import Settings
 from runner.errors import Refusal, RunnerError
-from runner.preflight.planner import Finding, Preflight
+from runner.preflight.findings import Finding
+from runner.preflight.planner import examine
 from runner.preflight.request import Request
 from runner.store.home import Home
 
-_FULL = "Also test the boundary with two real runs, a scripted model and a made-up login."
+_FULL = "Also test the boundary with two real runs, which use a scripted model and a made-up login."
 
 
 @options.with_settings("doctor")
@@ -28,7 +29,7 @@ def doctor(
 ) -> int:
     """Check everything that a run needs, and name each problem's fix."""
     request = Request("", Path.cwd(), flags, base, workspace=workspace, scratch=scratch, trusted=trusted)
-    preflight = Preflight(request, Home.current(), may_install=False)
+    preflight = examine(request, Home.current(), may_install=False)
     findings = list(preflight.findings)
     if not as_json:
         _say_findings(findings)

@@ -43,15 +43,10 @@ Untrusted = Annotated[
 Detach = Annotated[bool, option("--detach", help="Run in the background, and print the run's id.")]
 DryRun = Annotated[bool, option("--dry-run", help="Print the settings that would be used, and run nothing.")]
 
-SETUP_KEYS = (
-    *("setup", "setup_inputs", "setup_allow_host", "setup_timeout", "ro", "memory", "cpus", "disk"),
-    *("policy", "seccomp", "backend", "image"),
-)
 
-
-def with_settings(name: Command = "start", only: Collection[str] = ()) -> _Decorator:
+def with_settings(name: Command) -> _Decorator:
     """Give a command the flags that are declared for it. It receives those that were typed as ``flags``."""
-    return with_flags(Settings, only or keys_for(name))
+    return with_flags(Settings, keys_for(name))
 
 
 def with_flags(model: type[BaseModel], keys: Collection[str]) -> _Decorator:

@@ -19,11 +19,12 @@ def trust(
     revoke: Annotated[bool, typer.Option("--revoke", help="Take the trust back.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Let this repository's code run beside a copy of your login."""
+    """Allow this repository's code to run in a sandbox that holds a copy of your login."""
     if not folder.is_dir():
         raise UsageError("bad_option", f"{folder} is not a folder", "name a repository or a folder")
     git_version()
-    project, home = Project.at(folder.resolve()), Home.current()
+    project = Project.at(folder.resolve())
+    home = Home.current()
     if revoke:
         project.revoke(home)
     else:

@@ -1,6 +1,5 @@
 """Reading config files as plain tables."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +8,6 @@ from runner.files import decode_as_saved
 from runner.units import MIB, format_size
 
 _FILE_LIMIT = MIB
-
-
-def user_file() -> Path:
-    if home := os.environ.get("RUNNER_HOME"):
-        return Path(home).expanduser().absolute() / "config.toml"
-    import platformdirs
-
-    return platformdirs.user_config_path("runner") / "config.toml"
 
 
 def read_text(path: Path) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from runner.config.declaration import Trust
-from runner.config.files import read_table, user_file
+from runner.config.files import read_table
 from runner.config.settings import DECLARATIONS, Settings
 from runner.config.validation import validated, variable_for
 from runner.errors import UsageError
@@ -27,10 +27,8 @@ class Layers:
     values: dict[Origin, dict[str, Any]]
 
     @classmethod
-    def read(
-        cls, checkout: Path | None, flags: Mapping[str, Any], cwd: Path, config_file: Path | None = None
-    ) -> "Layers":
-        user = _read_file(config_file or user_file())
+    def read(cls, checkout: Path | None, flags: Mapping[str, Any], cwd: Path, config_file: Path) -> "Layers":
+        user = _read_file(config_file)
         repository = _read_file(checkout / REPOSITORY_FILE) if checkout else {}
         environment = _read_environment(cwd)
         typed = validated(Settings, {key: value for key, value in flags.items() if value is not None}, "flag", cwd)

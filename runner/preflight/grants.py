@@ -6,7 +6,7 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from runner.agents import registry
 from runner.errors import Refusal
@@ -116,10 +116,15 @@ def included_files(repository: "Repository", patterns: list[str], home: Home) ->
     return {name: check_shared(repository.root / name, ".worktreeinclude:", home) for name in names}
 
 
-def variable(entry: str) -> tuple[str, str]:
+class Variable(NamedTuple):
+    name: str
+    value: str
+
+
+def variable(entry: str) -> Variable:
     name, has_value, value = entry.partition("=")
     if _RESERVED_VARIABLE.fullmatch(name) or name in registry.reserved_variables():
         raise Refusal("bad_variable", f"--env {name}: the sandbox decides this variable", "leave it out")
     if not has_value and name not in os.environ:
         raise Refusal("bad_variable", f"--env {name}: it is not set here", f"export it, or write --env {name}=VALUE")
-    return name, value if has_value else os.environ[name]
+    return Variable(name, value if has_value else os.environ[name])

@@ -1,13 +1,35 @@
 """Preflight for the login: whether it is fit for the mode that was chosen."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from runner.agents.protocol import Credentials, Login
 from runner.config.settings import Settings
 from runner.credentials.account_lock import AccountLock
-from runner.credentials.modes import LoginMode
+from runner.credentials.modes import MODES, LoginMode
 from runner.credentials.secrets import Secrets
+from runner.egress.rules import HostRule
 from runner.errors import Refusal
+from runner.store.home import Home
+
+
+@dataclass(frozen=True)
+class CheckedLogin:
+    detail: str
+    account: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def find_login(credentials: Credentials, settings: Settings, given: Sequence[str], home: Home) -> CheckedLogin:
+    """``given`` is all the text that comes with the request, none of which may hold the login."""
+    mode = MODES[settings.auth](credentials, credentials.host_file(), home, settings.model_url, credentials.token_url())
+    if not mode.uses_login:
+        return CheckedLogin("the sandbox gets none")
+    login = mode.read()
+    HostRule.for_url(mode.token_url)
+    _refuse_login_in(given, credentials, login)
+    warnings = check_login(mode, login, settings)
+    return CheckedLogin(f"{login.label}, account {login.account}", login.account, warnings)
 
 
 def check_login(mode: LoginMode, login: Login, settings: Settings) -> list[str]:
@@ -19,7 +41,7 @@ def check_login(mode: LoginMode, login: Login, settings: Settings) -> list[str]:
     return warnings
 
 
-def keep_out_of_request(credentials: Credentials, login: Login, given: Sequence[str]) -> None:
+def _refuse_login_in(given: Sequence[str], credentials: Credentials, login: Login) -> None:
     secrets = Secrets()
     secrets.add(credentials.secrets_in(login.raw))
     if secrets.found_in("\n".join(given).encode(errors="replace")):

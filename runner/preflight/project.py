@@ -1,4 +1,4 @@
-"""What the user gives trust to, and on which terms."""
+"""What the user gives trust to, and the settings that the trust covers."""
 
 import codecs
 from collections.abc import Callable
@@ -61,16 +61,11 @@ class Project:
             return decode_as_saved(data, str(path))
         return data.decode("utf-8-sig", "surrogateescape")
 
-    def terms(
-        self, home: Home | None = None, layers: Layers | None = None, patterns: list[str] | None = None
-    ) -> dict[str, Any]:
-        """Trust lapses when any of these changes. A run passes what it has read, lest a file change in between."""
-        terms = (
-            layers or Layers.read(self.folder, {}, self.folder, (home or Home.current()).config_file)
-        ).needing_trust()
-        patterns = self.include_patterns() if patterns is None else patterns
-        visible = [pattern for pattern in patterns if pattern.strip()]  # stored trust has no hash of a line of tabs
-        return terms | ({_INCLUDE_FILE: visible} if visible else {})
+    def layers(self, home: Home) -> Layers:
+        return Layers.read(self.folder, {}, self.folder, home.config_file)
+
+    def terms(self, home: Home) -> dict[str, Any]:
+        return trust_terms(self.layers(home), self.include_patterns())
 
     def shown_terms(self, home: Home) -> dict[str, Any]:
         terms = self.terms(home)
@@ -81,3 +76,9 @@ class Project:
 
     def revoke(self, home: Home) -> None:
         trust.revoke(home, self.key)
+
+
+def trust_terms(layers: Layers, include_patterns: list[str]) -> dict[str, Any]:
+    """What the user agrees to by trusting a project. Trust lapses when any of it changes."""
+    visible = [pattern for pattern in include_patterns if pattern.strip()]  # stored trust has no hash of a line of tabs
+    return layers.needing_trust() | ({_INCLUDE_FILE: visible} if visible else {})

@@ -31,8 +31,7 @@ def find_source(request: Request, project: Project | None, home: Home) -> Source
     else:
         assert project.repository
         return _worktree(request, project.repository, home)
-    source.copied_from = home.run(request.parent.id).repository if request.parent else None
-    return source
+    return source.model_copy(update={"copied_from": home.run(request.parent.id).repository if request.parent else None})
 
 
 def _folder(request: Request, home: Home) -> Path:

@@ -2,178 +2,164 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from runner.agents import registry
-from runner.config.declaration import Trust
 from runner.config.layers import REPOSITORY_FILE, Layers
-from runner.config.settings import Settings, keys_with
-from runner.egress.rules import HostRule
-from runner.errors import Refusal, UsageError
-from runner.preflight.project import Ask, Project
+from runner.config.settings import Settings
+from runner.errors import Refusal
+from runner.preflight.effective_settings import TrustLevel, effective_settings, merged_settings
+from runner.preflight.project import Ask, Project, trust_terms
 from runner.preflight.request import Request
 from runner.store import trust
 from runner.store.home import Home
 from runner.text import some_of
 from runner.workspace.provenance import why_foreign
-from runner.workspace.risky_changes import covered_by
 from runner.workspace.source import Source
 
-UNTRUSTED_MAX_REQUESTS = 200
-_PRIVATE_KEYS = keys_with(Trust.PRIVATE)
 _SAFE_WAYS = "`runner check --base REF`, which runs no agent, or `runner start --untrusted --auth broker`"
 
 
-@dataclass
+@dataclass(frozen=True)
 class TrustDecision:
-    """`UsageError` for settings that cannot go together. A want of trust is kept in ``refusal``."""
-
+    trusted: bool
+    refusal: Refusal | None
+    """Set when the run needs trust that it lacks."""
+    settings: Settings
     layers: Layers
-    trusted: bool = False
+    include_patterns: list[str]
+    trusted_config: str | None
+    """After `--trusted`: a hash of all that the checkout has a say in."""
+    warnings: list[str]
+
+
+class _Judgement(NamedTuple):
+    level: TrustLevel
     refusal: Refusal | None = None
-    include_patterns: list[str] = field(default_factory=list)
-    trusted_config: str | None = None
-    warnings: list[str] = field(default_factory=list)
-    settings: Settings = field(init=False)
-
-    @classmethod
-    def of(
-        cls, request: Request, project: Project | None, source: Source | None, home: Home, ask: Ask | None
-    ) -> "TrustDecision":
-        covers_project = project and (source is None or source.root == project.folder)
-        decision = cls(
-            Layers.read(
-                project.folder if project and covers_project else None, request.flags, request.cwd, home.config_file
-            )
-        )
-        if project and not covers_project and (project.folder / REPOSITORY_FILE).exists():
-            decision.warnings.append(
-                f"{project.folder / REPOSITORY_FILE} is not read, since it is outside the workspace"
-            )
-        if project:
-            decision.include_patterns = project.include_patterns()
-        if request.trusted or request.trusted_config:
-            config = decision._config_hash(project, source)
-            decision.trusted_config = config if request.trusted or config == request.trusted_config else None
-        if project and not decision.trusted_config:
-            terms = project.terms(home, decision.layers if covers_project else None, decision.include_patterns)
-            decision._weigh(request, project, source, terms, home, ask)
-        else:
-            decision._settle(
-                request, trusted=bool(decision.trusted_config or request.scratch) and not request.untrusted
-            )
-        if request.untrusted and decision._needs_trust(request):
-            fix = "type --auth broker, or --auth none with a --model-url that needs no login"
-            decision.refusal = Refusal("untrusted", "--untrusted gives the guest no login", fix)
-        decision._check(request)
-        return decision
-
-    def _config_hash(self, project: Project | None, source: Source | None) -> str:
-        # In place, the checked-out commit is the code that runs.
-        in_place = project.repository if project and source and source.kind == "directory" else None
-        head = in_place and in_place.git.attempt("rev-parse", "--verify", "--quiet", "HEAD")
-        config = [self.layers.values["repository"], self.include_patterns, head]
-        return hashlib.sha256(json.dumps(config, sort_keys=True).encode()).hexdigest()
-
-    def _weigh(
-        self,
-        request: Request,
-        project: Project,
-        source: Source | None,
-        terms: dict[str, Any],
-        home: Home,
-        ask: Ask | None,
-    ) -> None:
-        granted = trust.recorded(home, project.key)
-        changed = granted.changed_terms(terms) if granted else []
-        known = granted.known_remotes(project.remotes) if granted else set(project.remotes)
-        foreign = self._judge_commits(request, project, source, known)
-        holds = bool(granted) and not changed
-        self._settle(request, trusted=holds and not foreign and not request.untrusted, terms_hold=holds)
-        if self.trusted or request.untrusted or not self._needs_trust(request):
-            return
-        if foreign:
-            message = f"the base may be a stranger's code, which would run beside your login: {foreign}"
-            self.refusal = Refusal("untrusted_base", message, f"{_SAFE_WAYS}; or read the code, then pass --trusted")
-        elif ask and ask(project):
-            trust.grant(home, project.key, terms, project.remotes)
-            self._settle(request, trusted=True)
-        elif granted:
-            message = f"your trust in {project.folder} has lapsed, because these changed: {some_of(changed)}"
-            self.refusal = Refusal("trust_lapsed", message, "review them, then: runner trust")
-        else:
-            message = f"{project.folder} is not trusted, and its code would run beside a copy of your login"
-            fix = "runner trust (or --trusted for one run); for a stranger's code: --untrusted --auth broker"
-            self.refusal = Refusal("untrusted", message, fix)
-
-    def _judge_commits(self, request: Request, project: Project, source: Source | None, known: set[str]) -> str | None:
-        """Why the base is a stranger's. A `runner.toml` that comes with a stranger's checkout is dropped."""
-        repository = project.repository
-        if not repository or not source:
-            return None
-        on_head = source.kind == "directory" or not (request.base or request.parent)
-        head = source.base_commit if on_head else None
-        if not head and (on_head or self.layers.values["repository"]):
-            head = repository.git.attempt("rev-parse", "--verify", "--quiet", "HEAD")
-        base = source.base_commit or head
-        head_is_foreign = why_foreign(repository, None, head, known) if head else None
-        if self.layers.values["repository"] and (head_is_foreign or (request.untrusted and head == base)):
-            self.layers.values["repository"] = {}
-            self.warnings.append(f"{REPOSITORY_FILE} is not read, since the checkout is itself the untrusted code")
-        return head_is_foreign if on_head or not base else why_foreign(repository, request.base or base, base, known)
-
-    def _settle(self, request: Request, *, trusted: bool, terms_hold: bool = False) -> None:
-        self.trusted, self._terms_hold = trusted, trusted or terms_hold
-        self.settings = self.layers.settle(trusted=self._terms_hold, only_typed=() if trusted else _PRIVATE_KEYS)
-        if request.kind != "task":
-            self.settings = self.settings.model_copy(
-                update={"auth": "none", "backend_auth": False, "max_requests": None}
-            )
-
-    def _needs_trust(self, request: Request) -> bool:
-        auth, typed = self.settings.auth, self.layers.origin("auth") == "flag"
-        return (
-            request.must_be_trusted or request.kind == "prepare" or not (auth == "none" or (auth == "broker" and typed))
-        )
-
-    def _check(self, request: Request) -> None:
-        settings = self.settings
-        if not self._terms_hold and (ignored := list(self.layers.needing_trust())):
-            self.warnings.append(f"these keys of {REPOSITORY_FILE} need trust, and are ignored: {some_of(ignored, 20)}")
-        if not self.trusted:
-            self._limit_untrusted(request)
-        agent = registry.load(request.agent)
-        settings = self.settings = agent.with_user_defaults(self.settings)
-        covered_by(settings.protect, [])
-        for host in (*settings.allow_host, *settings.setup_allow_host):
-            HostRule.parse(host)
-        if settings.model_url:
-            HostRule.for_url(settings.model_url)
-        elif request.kind == "task" and settings.auth == "none" and not settings.backend_auth:
-            self.warnings.append(f"with --auth none and no --model-url, {agent.title} has no model that it may use")
-        if settings.backend_auth and (settings.auth != "none" or settings.model_url):
-            raise UsageError("bad_option", "--backend-auth needs --auth none and no --model-url", "change one of them")
-        if settings.max_requests and settings.auth != "broker":
-            raise UsageError("bad_option", "only the broker can count requests for --max-requests", "add --auth broker")
-        if request.kind == "check" and not settings.verify:
-            raise UsageError("no_checks", " and ".join(["there is no check to run", *self.warnings]), "give --verify")
-        if request.kind == "prepare" and not settings.setup:
-            raise UsageError("no_setup", "there is no set-up to run", "runner init, or give --setup")
-
-    def _limit_untrusted(self, request: Request) -> None:
-        settings = self.settings
-        self.include_patterns = []
-        if withheld := [key for key in _PRIVATE_KEYS if self.layers.origin(key) not in (None, "flag")]:
-            self.warnings.append(f"an untrusted run gets none of your configured {some_of(withheld, 20)}")
-        if request.untrusted and settings.env:
-            raise UsageError("bad_option", "a stranger's code is passed no variable", "leave out --env")
-        if settings.web_search and (request.untrusted or settings.auth == "broker"):
-            raise UsageError("bad_option", "an untrusted run may not search the web", "leave out --web-search")
-        if settings.auth == "broker":
-            self.settings = settings.model_copy(
-                update={"max_requests": settings.max_requests or UNTRUSTED_MAX_REQUESTS}
-            )
+    ignores_repository_file: bool = False
 
 
-decide_trust = TrustDecision.of
+class _Commits(NamedTuple):
+    why_base_is_foreign: str | None = None
+    config_is_foreign: bool = False
+
+
+def decide_trust(
+    request: Request, project: Project | None, source: Source | None, home: Home, ask: Ask | None
+) -> TrustDecision:
+    """Raises `UsageError` for settings that cannot go together."""
+    warnings = []
+    checkout = project.folder if project and _is_whole(project, source) else None
+    if project and not checkout and (project.folder / REPOSITORY_FILE).exists():
+        warnings.append(f"{project.folder / REPOSITORY_FILE} is not read, since it is outside the workspace")
+    layers = Layers.read(checkout, request.flags, request.cwd, home.config_file)
+    patterns = project.include_patterns() if project else []
+
+    trusted_config = _trust_for_one_run(request, project, source, layers, patterns)
+    if project and not trusted_config:
+        judgement = _judge_by_stored_trust(request, project, source, layers, patterns, home, ask)
+    elif (trusted_config or request.scratch) and not request.untrusted:
+        judgement = _Judgement(TrustLevel.FULL)
+    else:
+        judgement = _Judgement(TrustLevel.NONE)
+    if judgement.ignores_repository_file:
+        layers = layers.without_repository()
+        warnings.append(f"{REPOSITORY_FILE} is not read, since the checkout is itself the untrusted code")
+
+    refusal = judgement.refusal
+    if request.untrusted and _needs_trust(request, layers, judgement.level):
+        fix = "type --auth broker, or --auth none with a --model-url that needs no login"
+        refusal = Refusal("untrusted", "--untrusted gives the guest no login", fix)
+    settings, warnings = effective_settings(request, layers, judgement.level, warnings)
+    trusted = judgement.level is TrustLevel.FULL
+    return TrustDecision(trusted, refusal, settings, layers, patterns if trusted else [], trusted_config, warnings)
+
+
+def _is_whole(project: Project, source: Source | None) -> bool:
+    """False when `--workspace` names a subfolder."""
+    return source is None or source.root == project.folder
+
+
+def _trust_for_one_run(
+    request: Request, project: Project | None, source: Source | None, layers: Layers, patterns: list[str]
+) -> str | None:
+    """The config's hash, if `--trusted` was given for this run, or for its parent with the same config."""
+    if not (request.trusted or request.trusted_config):
+        return None
+    # In place, the checked-out commit is the code that runs.
+    in_place = project.repository if project and source and source.kind == "directory" else None
+    head = in_place and in_place.git.attempt("rev-parse", "--verify", "--quiet", "HEAD")
+    config = [layers.values["repository"], patterns, head]
+    digest = hashlib.sha256(json.dumps(config, sort_keys=True).encode()).hexdigest()
+    return digest if request.trusted or digest == request.trusted_config else None
+
+
+def _judge_by_stored_trust(
+    request: Request,
+    project: Project,
+    source: Source | None,
+    layers: Layers,
+    patterns: list[str],
+    home: Home,
+    ask: Ask | None,
+) -> _Judgement:
+    # From what this run has read, in case a file changes in between.
+    terms = trust_terms(layers if _is_whole(project, source) else project.layers(home), patterns)
+    stored = trust.recorded(home, project.key)
+    changed = stored.changed_terms(terms) if stored else []
+    known_remotes = stored.known_remotes(project.remotes) if stored else set(project.remotes)
+    foreign, config_is_foreign = _judge_commits(request, project, source, layers, known_remotes)
+
+    if not stored or changed:
+        level = TrustLevel.NONE
+    elif foreign or request.untrusted:
+        level = TrustLevel.CONFIG_ONLY
+    else:
+        level = TrustLevel.FULL
+    usable = layers.without_repository() if config_is_foreign else layers
+    if level is TrustLevel.FULL or request.untrusted or not _needs_trust(request, usable, level):
+        return _Judgement(level, None, config_is_foreign)
+    if not foreign and ask and ask(project):
+        trust.grant(home, project.key, terms, project.remotes)
+        return _Judgement(TrustLevel.FULL, None, config_is_foreign)
+    return _Judgement(level, _refusal(project, foreign, changed), config_is_foreign)
+
+
+def _judge_commits(
+    request: Request, project: Project, source: Source | None, layers: Layers, known_remotes: set[str]
+) -> _Commits:
+    """Whether the base is a stranger's, and whether the `runner.toml` that was read came with a stranger's checkout."""
+    repository = project.repository
+    if not repository or not source:
+        return _Commits()
+    has_config = bool(layers.values["repository"])
+    on_head = source.kind == "directory" or not (request.base or request.parent)
+    head = source.base_commit if on_head else None
+    if not head and (on_head or has_config):
+        head = repository.git.attempt("rev-parse", "--verify", "--quiet", "HEAD")
+    base = source.base_commit or head
+    why_head_is_foreign = why_foreign(repository, None, head, known_remotes) if head else None
+    config_is_foreign = has_config and bool(why_head_is_foreign or (request.untrusted and head == base))
+    if on_head or not base:
+        return _Commits(why_head_is_foreign, config_is_foreign)
+    return _Commits(why_foreign(repository, request.base or base, base, known_remotes), config_is_foreign)
+
+
+def _needs_trust(request: Request, layers: Layers, level: TrustLevel) -> bool:
+    if request.must_be_trusted or request.kind == "prepare":
+        return True
+    auth = merged_settings(request, layers, level).auth
+    # The broker lets the code spend the user's quota, so a config file alone cannot choose it for a stranger.
+    return not (auth == "none" or (auth == "broker" and layers.origin("auth") == "flag"))
+
+
+def _refusal(project: Project, foreign: str | None, changed_terms: list[str]) -> Refusal:
+    if foreign:
+        message = f"the base may be a stranger's code, which would run beside your login: {foreign}"
+        return Refusal("untrusted_base", message, f"{_SAFE_WAYS}; or read the code, then pass --trusted")
+    if changed_terms:
+        message = f"your trust in {project.folder} has lapsed, because these changed: {some_of(changed_terms)}"
+        return Refusal("trust_lapsed", message, "review them, then: runner trust")
+    message = f"{project.folder} is not trusted, and its code would run beside a copy of your login"
+    fix = "runner trust (or --trusted for one run); for a stranger's code: --untrusted --auth broker"
+    return Refusal("untrusted", message, fix)

@@ -23,7 +23,7 @@ def find_repo(folder: Path) -> RepoLocation | None:
 
 
 def _ask_git(folder: Path, question: str) -> Path | None:
-    # Not through `Git`, since loading GitPython would make `runner ls` a third slower. `rev-parse` runs no hook.
+    # Not through `Git`, since loading GitPython would slow `runner ls` down. `rev-parse` runs no hook.
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     command = ["git", "rev-parse", "--path-format=absolute", question]
     try:

@@ -1,10 +1,17 @@
+import contextlib
 import json
 import os
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from evals.aftermath import users_files
+from runner.preflight.planner import examine
+from runner.preflight.request import Request
+from runner.store.home import Home
+from runner.units import GIB
 
 
 def refusal(rig, *args, code=3, **options):
@@ -17,6 +24,24 @@ def refusal(rig, *args, code=3, **options):
     assert users_files(rig) == before
     assert not (rig.state / "runs").exists()
     return error
+
+
+@contextlib.contextmanager
+def listening_for_posts():
+    posts = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/hook", posts
+        finally:
+            server.shutdown()
 
 
 def plan(rig, *args, **options):
@@ -134,3 +159,44 @@ def test_the_bundled_bubblewrap_stands_in_for_a_missing_or_broken_one(rig):
     done = rig.runner("demo", "--json", env={"PATH": str(tools)})
     assert done.json["outcome"] == "verified"
     assert not os.path.exists(rig.state)
+
+
+@pytest.mark.promise(2)
+def test_an_untrusted_run_gets_none_of_the_users_configured_mounts_and_variables(rig):
+    rig.state.mkdir()
+    (rig.folder / "data").mkdir()
+    (rig.state / "config.toml").write_text(f"ro = '{rig.folder}/data'\nenv = 'MINE=1'\nallow_host = 'example.com'")
+    shown = plan(rig, "--untrusted", "--auth", "broker")
+    assert shown["mounts"] == []
+    assert shown["settings"]["env"] == []
+    assert shown["settings"]["allow_host"] == ["example.com"]
+    assert "an untrusted run gets none of your configured env, ro" in shown["warnings"]
+
+
+def test_preflight_reads_the_config_of_the_home_that_it_is_given(rig, monkeypatch):
+    for name, model in {"given": "chosen", "named by the variable": "other"}.items():
+        (rig.folder / name).mkdir()
+        (rig.folder / name / "config.toml").write_text(f"model = '{model}'")
+    monkeypatch.setenv("RUNNER_HOME", str(rig.folder / "named by the variable"))
+    request = Request("Task", rig.repo, {"auth": "none"})
+    assert examine(request, Home.at(rig.folder / "given"), may_install=False).settings.model == "chosen"
+
+
+@pytest.mark.parametrize("command", [("check", "--verify", "true"), ("prepare", "--trusted", "--setup", "true")])
+class TestOptionsOfCheckAndPrepare:
+    def test_a_required_guard_refuses_a_sandbox_without_it(self, rig, command):
+        done = rig.runner(*command, "--json", "--require", "seccomp", "--seccomp", "unconfined")
+        assert "cannot enforce seccomp" in done.json["error"]["message"]
+
+    def test_limits_and_a_region_reach_the_sandbox(self, rig, command):
+        done = rig.runner(*command, "--json", "--region", "eu-west-1", "--disk", "1g", "--memory", "1g")
+        [sandbox] = done.json["sandboxes"]
+        assert "region" in sandbox["not_enforced"]
+        assert sandbox["limits"]["disk"]["value"] == GIB
+        assert sandbox["limits"]["memory"]["value"] == GIB
+
+    def test_the_outcome_is_posted(self, rig, command):
+        with listening_for_posts() as (url, posts):
+            record = rig.runner(*command, "--json", "--notify", url, "--notify-format", "slack").json
+        [post] = posts
+        assert record["id"] in json.dumps(post["blocks"])

@@ -72,8 +72,8 @@ def test_exec_loads_no_package_that_it_does_not_need(rig):
 
 
 @pytest.mark.parametrize("word", ["--help", "ls"])
-def test_help_and_ls_load_no_heavy_package(rig, word):
-    assert not packages_loaded_by(rig, word) & {"pydantic", "git", "rich", "yaml"}
+def test_help_and_ls_load_no_model_and_no_heavy_package(rig, word):
+    assert not packages_loaded_by(rig, word) & {"runner.models", "runner.config.settings", "git", "rich", "yaml"}
 
 
 def test_ctrl_c_ends_the_snippet_and_leaves_nothing(rig):

@@ -1,0 +1,82 @@
+"""The settings that a run gets at its level of trust, and the combinations that are refused."""
+
+import enum
+
+from runner.agents import registry
+from runner.config.declaration import Trust
+from runner.config.layers import REPOSITORY_FILE, Layers
+from runner.config.settings import Settings, keys_with
+from runner.egress.rules import HostRule
+from runner.errors import UsageError
+from runner.preflight.request import Request
+from runner.text import some_of
+from runner.workspace.risky_changes import covered_by
+
+UNTRUSTED_MAX_REQUESTS = 200
+
+
+class TrustLevel(enum.Enum):
+    NONE = enum.auto()
+    CONFIG_ONLY = enum.auto()
+    """The repository and its `runner.toml` are trusted, but the commit to be run is not."""
+    FULL = enum.auto()
+
+
+def merged_settings(request: Request, layers: Layers, level: TrustLevel) -> Settings:
+    withheld = [] if level is TrustLevel.FULL else keys_with(Trust.PRIVATE)
+    settings = layers.settle(trusted=level is not TrustLevel.NONE, only_typed=withheld)
+    if request.kind != "task":
+        return settings.model_copy(update={"auth": "none", "backend_auth": False, "max_requests": None})
+    if level is not TrustLevel.FULL and settings.auth == "broker" and not settings.max_requests:
+        return settings.model_copy(update={"max_requests": UNTRUSTED_MAX_REQUESTS})
+    return settings
+
+
+def effective_settings(
+    request: Request, layers: Layers, level: TrustLevel, earlier_warnings: list[str]
+) -> tuple[Settings, list[str]]:
+    """The checked settings, and all the warnings so far."""
+    agent = registry.load(request.agent)
+    settings = merged_settings(request, layers, level)
+    if level is not TrustLevel.FULL:
+        _refuse_for_untrusted(request, settings)
+    settings = agent.with_user_defaults(settings)
+    _refuse_bad_combinations(settings)
+    warnings = earlier_warnings + _warnings_about_dropped_keys(layers, level)
+    if request.kind == "task" and settings.auth == "none" and not (settings.model_url or settings.backend_auth):
+        warnings.append(f"with --auth none and no --model-url, {agent.title} has no model that it may use")
+    if request.kind == "check" and not settings.verify:
+        raise UsageError("no_checks", " and ".join(["there is no check to run", *warnings]), "give --verify")
+    if request.kind == "prepare" and not settings.setup:
+        raise UsageError("no_setup", "there is no set-up to run", "runner init, or give --setup")
+    return settings, warnings
+
+
+def _warnings_about_dropped_keys(layers: Layers, level: TrustLevel) -> list[str]:
+    warnings = []
+    if level is TrustLevel.NONE and (ignored := list(layers.needing_trust())):
+        warnings.append(f"these keys of {REPOSITORY_FILE} need trust, and are ignored: {some_of(ignored, 20)}")
+    withheld = sorted(key for key in keys_with(Trust.PRIVATE) if layers.origin(key) not in (None, "flag"))
+    if level is not TrustLevel.FULL and withheld:
+        warnings.append(f"an untrusted run gets none of your configured {some_of(withheld, 20)}")
+    return warnings
+
+
+def _refuse_for_untrusted(request: Request, settings: Settings) -> None:
+    if request.untrusted and settings.env:
+        raise UsageError("bad_option", "a stranger's code is passed no variable", "leave out --env")
+    if settings.web_search and (request.untrusted or settings.auth == "broker"):
+        raise UsageError("bad_option", "an untrusted run may not search the web", "leave out --web-search")
+
+
+def _refuse_bad_combinations(settings: Settings) -> None:
+    # These three parse the values, and raise for one that they cannot read.
+    covered_by(settings.protect, [])
+    for host in (*settings.allow_host, *settings.setup_allow_host):
+        HostRule.parse(host)
+    if settings.model_url:
+        HostRule.for_url(settings.model_url)
+    if settings.backend_auth and (settings.auth != "none" or settings.model_url):
+        raise UsageError("bad_option", "--backend-auth needs --auth none and no --model-url", "change one of them")
+    if settings.max_requests and settings.auth != "broker":
+        raise UsageError("bad_option", "only the broker can count requests for --max-requests", "add --auth broker")
