@@ -69,11 +69,15 @@ def _read_tree(git: Git, commit: str) -> None:
 
 def _fetch_missing(workspace: Workspace, commit: str) -> None:
     """A partial clone fetches in one batch what a diff needs. In a sparse one, only the cone is asked for."""
-    source, wanted = workspace.source, []
+    source = workspace.source
+    wanted = []
     if source.sparse_patterns and source.sparse_cone:
         patterns = source.sparse_patterns.splitlines()
         folders = [line[1:] for line in patterns if line.endswith("/") and not line.startswith("!")]
-        wanted = [":(glob)*", *(f":(glob){name}*" + "*" * (f"!/{name}*/" not in patterns) for name in folders)]
+        wanted = [
+            ":(glob)*",
+            *(f":(glob){name}*" if f"!/{name}*/" in patterns else f":(glob){name}**" for name in folders),
+        ]
     empty = workspace.git.text("hash-object", "-t", "tree", "--stdin")
     workspace.git.run("diff-tree", "-r", "--shortstat", "--no-renames", "--no-textconv", empty, commit, "--", *wanted)
 

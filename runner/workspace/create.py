@@ -37,7 +37,7 @@ def repository_lock(workspace: Workspace) -> AbstractContextManager[None]:
 
 def create_staging(workspace: Workspace) -> None:
     write_git_dir(workspace.staging_dir, workspace.source, borrows=[workspace.git_dir / "objects"])
-    included.set_aside(workspace)
+    included.copy_from_checkout(workspace)
 
 
 def submodules_of(workspace: Workspace, commit: str) -> list[str]:
@@ -102,7 +102,7 @@ def _uncommitted_tree(workspace: Workspace, root: Path) -> str:
     untracked = [
         path
         for path in git.fields("ls-files", "--others", "--exclude-standard", "-z")
-        if path[-1] != "/" and path not in workspace.source.included
+        if not path.endswith("/") and path not in workspace.source.included
     ]
     git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_joined(untracked))
     return git.text("write-tree")
@@ -124,7 +124,8 @@ def _keep_as_base(workspace: Workspace, tree: str, message: str) -> str:
 
 
 def _what_is_absent(workspace: Workspace, submodules: dict[str, bool]) -> list[str]:
-    source, notes = workspace.source, []
+    source = workspace.source
+    notes = []
     left_out = [path for path in source.uncommitted if not source.include_dirty or _is_nested(source.root, path)]
     if left_out:
         remedy = "" if source.include_dirty else " (--include-dirty takes them)"

@@ -12,8 +12,9 @@ from runner.guest_tree import GuestTree
 from runner.models import Model
 from runner.sandbox.protocol import Mount
 from runner.workspace.checkout import trust_file_times
-from runner.workspace.git import Git, GitError, nul_joined
+from runner.workspace.git import Git
 from runner.workspace.setup_inputs import CommitFiles, parents_of
+from runner.workspace.snapshot import ignored_among
 
 _MANIFEST = "environment.json"
 # A mount costs every command about as much as copying some dozens of files costs once.
@@ -147,7 +148,7 @@ def gather(
     tree = GuestTree(git.work_tree, unlock=True)
     stored = GuestTree(draft, unlock=True)
     added = _outermost([path.removesuffix("/") for path in git.fields("ls-files", "--others", "--directory", "-z")])
-    ignored = _ignored_by_rule(git, [path for path in added if tree.is_folder(path)])
+    ignored = ignored_among(git, [path for path in added if tree.is_folder(path)])
     stored.make_folder("files")
     for path in [*added, *written]:
         if tree.exists(path):
@@ -187,14 +188,6 @@ def _make_copyable(stored: GuestTree) -> bool:
 def _outermost(paths: list[str]) -> list[str]:
     listed = set(paths)
     return [path for path in paths if listed.isdisjoint(parents_of(path))]
-
-
-def _ignored_by_rule(git: Git, folders: list[str]) -> set[str]:
-    try:
-        named = git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=nul_joined(f"./{f}" for f in folders))
-    except GitError:
-        return set()  # its way of saying that none is
-    return {path.removeprefix("./") for path in os.fsdecode(named).split("\0")[:-1]}
 
 
 def _ignores_itself(files: GuestTree, folder: str) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from runner.files import remove_tree
@@ -21,7 +21,7 @@ def filters_of(workspace: Workspace, paths: Collection[str], *indexes: Path) -> 
     """The filter of each path that has one, by the user's own attributes and those in any of the indexes."""
     if not paths:
         return {}
-    # Not the vault, where the user's attributes would change how files are stored.
+    # Not the staging repository, where the user's attributes would change how files are stored.
     folder = workspace.paths.private / "attributes"
     source = workspace.source
     remove_tree(folder)
@@ -30,13 +30,18 @@ def filters_of(workspace: Workspace, paths: Collection[str], *indexes: Path) -> 
     )
     (folder / "info/attributes").write_text(source.attributes)
     (folder / "global-attributes").write_text(source.global_attributes)
-    arguments = ("-c", "core.attributesFile=global-attributes", "check-attr", "--cached", "-z", "--stdin", "filter")
+    git = Git.at(folder).with_config({"core.attributesFile": "global-attributes"})
     found: dict[str, str] = {}
     for index in indexes:
-        git = Git.at(folder).with_index(index)
-        fields = git.fields(*arguments, stdin=nul_joined(paths))
-        found |= {path: name for path, name in zip(fields[::3], fields[2::3], strict=True) if name not in _NO_FILTER}
+        found |= filter_names(git.with_index(index), paths, "--cached")
     return found
+
+
+def filter_names(git: Git, paths: Iterable[str], *options: str) -> dict[str, str]:
+    """The filter of each path that has one."""
+    whole = git.with_config({"core.sparseCheckout": "false"})  # or git reads no attributes outside the cone
+    answer = whole.fields("check-attr", *options, "-z", "--stdin", "filter", stdin=nul_joined(paths))
+    return {path: name for path, name in zip(answer[::3], answer[2::3], strict=True) if name not in _NO_FILTER}
 
 
 def describe_filters(workspace: Workspace) -> list[str]:

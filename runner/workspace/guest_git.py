@@ -13,7 +13,7 @@ from runner.units import KIB, MIB
 from runner.workspace.git import Git, GitError
 from runner.workspace.guest_view import host_tags
 from runner.workspace.loose_files import files_with_secrets
-from runner.workspace.names import PATH_MAX
+from runner.workspace.path_rules import PATH_MAX
 from runner.workspace.places import Workspace
 from runner.workspace.private_git import write_git_dir
 
@@ -95,7 +95,7 @@ def _copy(workspace: Workspace, name: str, *wanted: re.Pattern[str], borrows: li
                 guest.hard_link(entry.path, copy, entry.path)
             except OSError:
                 guest.copy(entry.path, copy, entry.path)
-    return Git.at(copy.root, isolated=True)
+    return Git.at(copy.root)
 
 
 def _text(guest: GuestTree, path: str) -> str:

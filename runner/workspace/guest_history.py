@@ -36,7 +36,7 @@ class _TooManyPaths(Exception):
 
 
 def take_history(workspace: Workspace, base: str, branch: str) -> History:
-    """Copy into the vault as many of the guest's commits as can be saved, each object checked against its name."""
+    """Copy to the staging repository all of the guest's commits that can be saved, checking each object."""
     git = copy_objects_and_refs(workspace)
     try:
         refs = read_refs(workspace, git, base, branch)
@@ -102,7 +102,7 @@ def _gits_own_files(git: Git, commit: str) -> list[str]:
 
 
 def _why_refused(workspace: Workspace, guest: Git, tips: list[str], base: str) -> str | None:
-    """Commits that are not refused are in the vault afterwards."""
+    """Commits that are not refused are in the staging repository afterwards."""
     try:
         options = ("--objects", "--quiet", "--missing=allow-any", "--stdin", "--filter-print-omitted")
         limit = f"--filter=blob:limit={FILE_LIMIT + 1}"

@@ -9,7 +9,7 @@ from runner.files import private_folder
 from runner.guest_tree import GuestTree
 from runner.sandbox.protocol import GUEST_SUPPORT, Mount
 from runner.workspace.git import Git, lines
-from runner.workspace.names import is_dot_git
+from runner.workspace.path_rules import is_dot_git
 from runner.workspace.places import Workspace
 from runner.workspace.private_git import borrowed_object_folders, write_git_dir, write_refs
 from runner.workspace.repository import Repository

@@ -12,11 +12,11 @@ from runner.guest_tree import GuestTree
 from runner.workspace import included
 from runner.workspace.checkout import retry_unconverted
 from runner.workspace.create import repository_lock
+from runner.workspace.file_scan import own_dot_git
 from runner.workspace.git import Git, nul_joined
 from runner.workspace.guest_view import POINTER
-from runner.workspace.names import is_at_or_below, is_dot_git
+from runner.workspace.path_rules import is_at_or_below, is_dot_git
 from runner.workspace.places import Workspace
-from runner.workspace.survey import own_dot_git
 
 ONLY_COPIES = ("unsaved", "submodules", "guest-git", "autostash", "abandoned")
 """The folders under `kept_dir` that hold work which is in no commit."""
@@ -52,7 +52,7 @@ def hand_back(
         if path not in edited:
             files.remove(path)
     kept_whole = dict.fromkeys(unsaved, "unsaved") | dict.fromkeys(edited, "submodules")
-    _disarm_dot_gits(workspace, kept_whole)
+    _rename_dot_gits(workspace, kept_whole)
     for path, category in kept_whole.items():
         _keep(workspace, path, category)
 
@@ -71,7 +71,7 @@ def hand_back(
 
     retry_unconverted(git, check_out_result)
     others = [path.removesuffix("/") for path in git.fields("ls-files", "--others", "--directory", "-z")]
-    included.take_out(workspace, others)
+    included.remove_unedited(workspace, others)
     for path in others:
         _keep(workspace, path, "ignored")
     if is_registered_to_us(workspace):
@@ -130,7 +130,7 @@ def _register(workspace: Workspace, commit: str, index: Path) -> None:
     (registration / "locked").unlink(missing_ok=True)
 
 
-def _disarm_dot_gits(workspace: Workspace, kept_whole: dict[str, str]) -> None:
+def _rename_dot_gits(workspace: Workspace, kept_whole: dict[str, str]) -> None:
     """Give each another name, so that no shell prompt or editor takes a kept folder for a repository."""
     files = workspace.files
     pointer = own_dot_git(files) if _has_our_pointer(workspace) else None

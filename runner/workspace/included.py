@@ -15,7 +15,7 @@ from runner.workspace.places import Workspace
 _ASSIGNMENT = re.compile(r"""^\s*(?:export\s+)?(\w+)\s*=\s*["']?([^\s"']+)""", re.MULTILINE)
 
 
-def set_aside(workspace: Workspace) -> None:
+def copy_from_checkout(workspace: Workspace) -> None:
     """Copy them once, so that every sandbox of the run gets the same."""
     for name, real in workspace.source.included.items():
         with GuestTree(real.parent).open(real.name) as original:
@@ -42,7 +42,7 @@ def lay_into(workspace: Workspace, tree: Path) -> None:
                 GuestTree(workspace.included).copy(name, files, name)
 
 
-def take_out(workspace: Workspace, untracked: list[str]) -> None:
+def remove_unedited(workspace: Workspace, untracked: list[str]) -> None:
     """Remove the copies that the guest left as they were."""
     below = tuple(f"{path}/" for path in untracked)
     for name in (name for name in workspace.source.included if f"{name}/".startswith(below)):

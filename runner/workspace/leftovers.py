@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.workspace.git import Git
 from runner.workspace.places import Workspace
-from runner.workspace.repository import without_filters
+from runner.workspace.repository import status, without_filters
 
 
 @dataclass(frozen=True)
@@ -20,18 +20,17 @@ class Leftovers:
 def leftovers(workspace: Workspace) -> Leftovers:
     # The result's `.gitattributes` is the guest's, and could name any filter of the user's.
     git = without_filters(Git(workspace.tree, workspace.registration, workspace.tree).with_user_config())
-    options = ("--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignored", "--ignore-submodules=none")
-    entries = git.fields("status", *options)
+    entries = status(git, "--untracked-files=normal", "--ignored", "--ignore-submodules=none")
     return Leftovers(
-        edited=[entry[3:] for entry in entries if not entry.startswith("!!")],
-        ignored=[entry[3:] for entry in entries if entry.startswith("!!")],
+        edited=[entry.path for entry in entries if entry.in_tree != "!"],
+        ignored=[entry.path for entry in entries if entry.in_tree == "!"],
         head_is_kept=bool(refs_holding(workspace.git, git.text("rev-parse", "HEAD"))),
     )
 
 
 def refs_holding(git: Git, commit: str) -> list[str]:
-    places = ("refs/heads", "refs/tags", "refs/remotes")
-    return git.text("for-each-ref", "--format=%(refname)", "--contains", commit, *places).split()
+    namespaces = ("refs/heads", "refs/tags", "refs/remotes")
+    return git.text("for-each-ref", "--format=%(refname)", "--contains", commit, *namespaces).split()
 
 
 def is_checked_out(git: Git, branch: str, *, apart_from: Path) -> bool:

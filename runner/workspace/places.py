@@ -45,7 +45,7 @@ class Workspace:
     @property
     def staging_dir(self) -> Path:
         """A git directory that no guest has seen. The result is built and scanned here, and quarantined if need be."""
-        return self.paths.private / "vault"
+        return self.paths.private / "vault"  # the name is stored state
 
     @property
     def staging(self) -> Git:

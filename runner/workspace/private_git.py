@@ -43,7 +43,8 @@ def write_refs(path: Path, refs: Mapping[str, str]) -> None:
 
 
 def guest_gitconfig(source: Source) -> str:
-    name, email = (json.dumps(text, ensure_ascii=False) for text in (source.user_name, source.user_email))
+    name = json.dumps(source.user_name, ensure_ascii=False)
+    email = json.dumps(source.user_email, ensure_ascii=False)
     return f"[user]\n\tname = {name}\n\temail = {email}\n[safe]\n\tdirectory = *\n[init]\n\tdefaultBranch = main\n"
 
 

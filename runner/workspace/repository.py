@@ -5,11 +5,13 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from runner.errors import Refusal
 from runner.text import one_line
 from runner.workspace.git import Git, GitError
 
+_GIT_DIRS = ("--git-dir", "--git-common-dir")
 _TRUE = ("true", "yes", "on", "1", "")
 
 
@@ -27,11 +29,11 @@ class Repository:
     def find(cls, folder: Path) -> "Repository":
         git = Git(folder).with_user_config()
         try:
-            kind = git.text("rev-parse", "--is-inside-work-tree", "--show-object-format", "--show-cdup").split("\n")
+            facts = git.text("rev-parse", "--is-inside-work-tree", "--show-object-format", "--show-cdup")
             # Git prints paths unquoted, one to a line, so a path that holds a line feed needs a call to itself.
-            places = git.text("rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir").split("\n")
-            if len(places) != 2:
-                places = [git.text("rev-parse", "--path-format=absolute", o) for o in ("--git-dir", "--git-common-dir")]
+            paths = git.text("rev-parse", "--path-format=absolute", *_GIT_DIRS).split("\n")
+            if len(paths) != len(_GIT_DIRS):
+                paths = [git.text("rev-parse", "--path-format=absolute", option) for option in _GIT_DIRS]
         except GitError as error:
             if "not a git repository" not in error.message:
                 raise Refusal("bad_repository", error.message, "make `git status` work here first") from None
@@ -40,9 +42,11 @@ class Repository:
                 f"{folder} is not in a git repository",
                 "change to one, or pass --workspace DIR to work in place, or --scratch to start empty",
             ) from None
-        checkout = (folder / kind[2]).resolve() if kind[0] == "true" else None
+        is_in_work_tree, object_format, *way_to_root = facts.split("\n")
+        git_dir, common_dir = (Path(path).resolve() for path in paths)
+        checkout = folder.joinpath(*way_to_root).resolve() if is_in_work_tree == "true" else None
         subfolder = os.path.relpath(folder.resolve(), checkout) if checkout else "."
-        return cls(Path(places[0]).resolve(), Path(places[1]).resolve(), checkout, subfolder, kind[1])
+        return cls(git_dir, common_dir, checkout, subfolder, object_format)
 
     @property
     def root(self) -> Path:
@@ -102,13 +106,13 @@ class Repository:
     def uncommitted(self) -> list[str]:
         if not self.checkout:
             return []
-        options = ("--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=dirty")
+        options = ("--untracked-files=normal", "--ignore-submodules=dirty")
         try:
-            entries = self.git.fields("status", *options)
+            entries = status(self.git, *options)
         except GitError:
             # A filter's program may be missing. The run needs none, and at worst a touched file is listed here.
-            entries = without_filters(self.git).fields("status", *options)
-        return [entry[3:] for entry in entries]
+            entries = status(without_filters(self.git), *options)
+        return [entry.path for entry in entries]
 
     def excludes(self) -> str:
         """The user's own ignore rules, which are in no commit."""
@@ -126,6 +130,18 @@ class Repository:
 
     def sparse_patterns(self) -> str | None:
         return _text_of(self.git_dir / "info/sparse-checkout") or None if self.is_on("core.sparsecheckout") else None
+
+
+class StatusEntry(NamedTuple):
+    in_index: str
+    in_tree: str
+    """These two are git's status letters."""
+    path: str
+
+
+def status(git: Git, *options: str) -> list[StatusEntry]:
+    entries = git.fields("status", "--porcelain", "-z", "--no-renames", *options)
+    return [StatusEntry(in_index=entry[0], in_tree=entry[1], path=entry[3:]) for entry in entries]
 
 
 def read_config(git: Git) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Building the result commit in the vault, and what is written from it."""
+"""Building the result commit in the staging repository, and what is written from it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

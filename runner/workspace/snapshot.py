@@ -15,10 +15,10 @@ from pathlib import Path
 from runner.guest_tree import Entry, GuestTree
 from runner.units import MIB, format_size
 from runner.workspace.checkout import LINK, gitlinks, is_large, retry_unconverted, trust_file_times
+from runner.workspace.file_scan import FileScan, scan_files
 from runner.workspace.fsck import TOO_LONG, TreeEntry, index_info, refused_entries
 from runner.workspace.git import Git, GitError, nul_joined
-from runner.workspace.names import folded, is_at_or_below
-from runner.workspace.survey import Survey, survey
+from runner.workspace.path_rules import folded, is_at_or_below
 
 FILE_LIMIT = 100 * MIB
 _MOST_FORGOTTEN = 500
@@ -77,7 +77,7 @@ def take_snapshot(
     """
     assert git.work_tree
     files = GuestTree(git.work_tree, unlock=owned)
-    found = survey(files)
+    found = scan_files(files)
     staged = list(also)
 
     def write_tree() -> Snapshot:
@@ -117,12 +117,12 @@ def _find_changes(
     return {path: change.old for path, change in tracked.items() if path not in deleted}, untracked
 
 
-def _without_tree(git: Git, files: GuestTree, found: Survey) -> Snapshot:
+def _without_tree(git: Git, files: GuestTree, found: FileScan) -> Snapshot:
     """All that is known before git looks at the files."""
     left_out = dict.fromkeys(found.too_long, TOO_LONG)
     if files.unlock:
         left_out |= {entry.path: _BAD_NAME for entry in found.dot_gits if not _is_repository(files, entry)}
-    for path in _ignored(git, left_out):
+    for path in ignored_among(git, left_out):
         left_out.pop(path, None)
     dot_gits = [entry.path for entry in found.dot_gits]
     return Snapshot(
@@ -141,16 +141,16 @@ def _is_repository(files: GuestTree, entry: Entry) -> bool:
     return entry.is_link or files.read(entry.path, 8) == b"gitdir: "
 
 
-def _ignored(git: Git, paths: Collection[str]) -> list[str]:
+def ignored_among(git: Git, paths: Collection[str]) -> list[str]:
     if paths:
         with contextlib.suppress(GitError):  # which is also its way to say that none is
             asked = nul_joined(f"./{path}" for path in paths)  # so that a colon starts no pathspec magic
-            answer = git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=asked)
-            return [path.removeprefix("./") for path in os.fsdecode(answer).split("\0")[:-1]]
+            answer = git.fields("check-ignore", "--no-index", "-z", "--stdin", stdin=asked)
+            return [path.removeprefix("./") for path in answer]
     return []
 
 
-def _start_index(git: Git, base_index: Path | None, found: Survey, owned: bool) -> None:
+def _start_index(git: Git, base_index: Path | None, found: FileScan, owned: bool) -> None:
     assert git.index
     for stale in (git.index, Path(f"{git.index}.lock")):
         stale.unlink(missing_ok=True)
@@ -212,7 +212,7 @@ def _is_stored(git: Git, entry: Entry, stored: TreeEntry) -> bool:
 
 
 def _add(
-    git: Git, candidates: Mapping[str, Entry], before: Mapping[str, TreeEntry], found: Survey, *, check: bool
+    git: Git, candidates: Mapping[str, Entry], before: Mapping[str, TreeEntry], found: FileScan, *, check: bool
 ) -> dict[str, str]:
     """Return the paths that git would not take, each with the reason."""
     # Names that mean .git on another system would make the whole result unsafe to check out there.
@@ -233,7 +233,7 @@ def _add(
     return {path: _BAD_NAME for path in candidates if path not in added} | refused
 
 
-def _old_spellings(git: Git, index: Iterable[str], added: Collection[str], found: Survey) -> list[str]:
+def _old_spellings(git: Git, index: Iterable[str], added: Collection[str], found: FileScan) -> list[str]:
     """On a disk that ignores case, a renamed file still answers to its old name, so git does not miss that."""
     assert git.work_tree
     files = GuestTree(git.work_tree)

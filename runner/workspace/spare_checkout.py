@@ -14,7 +14,8 @@ from runner.workspace.snapshot import changes
 
 class SpareCheckout:
     def __init__(self, workspace: Workspace, commit: str) -> None:
-        self._workspace, self._commit = workspace, commit
+        self._workspace = workspace
+        self._commit = commit
         self._folder = workspace.paths.private / "spare"
         self._ready = False
         self._thread = threading.Thread(target=contextvars.copy_context().run, args=(self._write,))

@@ -18,7 +18,9 @@ NUMBERS = itertools.count(1000)
 
 class Desk:
     def __init__(self, rig):
-        self.rig, self.repo, self.git = rig, rig.repo, rig.git
+        self.rig = rig
+        self.repo = rig.repo
+        self.git = rig.git
         self.base = rig.commit(FILES)
         flags = ("--setup", "echo made > /tmp/made; touch $HOME/made", "--verify", "test -e $HOME/made && sh check.sh")
         self.run = rig.start(Shell(AGENT), hand_off("a.txt", "new.txt"), args=flags, task="Spell", cwd=rig.repo / "sub")
@@ -68,8 +70,8 @@ class Desk:
         files = {path: (path.lstat().st_mode, path.is_file() and path.read_bytes()) for path in paths}
         return files, self.rig.run("sh", "-c", "git for-each-ref; git status -bs --ignored; git ls-files -s").out
 
-    def log(self, form="%s"):
-        return self.git("log", "--reverse", f"--format={form}", f"{self.base}..").split("\n")
+    def log(self, form="%s", since=None):
+        return self.git("log", "--reverse", f"--format={form}", f"{since or self.base}..").split("\n")
 
     def what_ran(self):
         return self.ran.read_text().split() if self.ran.exists() else []

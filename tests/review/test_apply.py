@@ -1,16 +1,15 @@
 """What `runner apply` commits, and what it refuses."""
 
-import signal
-
 import pytest
 
 from runner.features.demo.model import Shell, hand_off
-from runner.process import wait_until
 from tests.review.desk import LINES
 
 
 def test_each_commit_is_made_again_with_the_users_identity_hooks_and_signature(desk):
-    desk.sh("sed -i 's/^line 19$/nineteen/' a.txt; c 'Move on'; echo mine >> b.txt; touch -d 2001-01-01 a.txt")
+    moved_on = desk.sh(
+        "sed -i 's/^line 19$/nineteen/' a.txt; c 'Move on'; echo mine >> b.txt; touch -d 2001-01-01 a.txt"
+    )
     desk.script(".git/hooks/pre-commit", f"git diff --cached --name-only >> {desk.ran}; printf 'hook\\033[2J\\n'")
     desk.script(".git/signer", r"cat >/dev/null; printf '\n[GNUPG:] SIG_CREATED ' >&2; echo MADE-UP-SIGNATURE")
     desk.sh("git config commit.gpgSign true; git config gpg.program $PWD/.git/signer")
@@ -18,19 +17,22 @@ def test_each_commit_is_made_again_with_the_users_identity_hooks_and_signature(d
     done = desk.apply(desk.run["id"], cwd=desk.repo / "sub", env={"GIT_AUTHOR_NAME": "Typed", "GIT_DIR": "/absent"})
 
     assert done.code == 0, done
-    assert desk.log("%s|%an|%cn")[1:] == ["Spell two|Typed|Test User", "Spell|Typed|Test User"]
-    assert done.json["commits"] == desk.log("%H")[1:]
+    assert desk.log("%s|%an|%cn", since=moved_on) == ["Spell two|Typed|Test User", "Spell|Typed|Test User"]
+    assert done.json["commits"] == desk.log("%H", since=moved_on)
     for commit in done.json["commits"]:
         text = desk.git("cat-file", "commit", commit)
         assert "gpgsig MADE-UP-SIGNATURE" in text
         assert text.count(f"Sandboxed-Run: {desk.run['id']}") == 1
-    assert desk.what_ran() == done.json["changed_files"] == ["a.txt", "new.txt"]
+    assert desk.what_ran() == ["a.txt", "new.txt"]
+    assert done.json["changed_files"] == ["a.txt", "new.txt"]
     assert "hook\\x1b[2J" in done.err
     assert (desk.repo / "a.txt").read_text() == LINES.replace("line 2\n", "two\n").replace("line 19", "nineteen")
     assert desk.git("status", "--porcelain") == "M b.txt"
 
     again = desk.rig.runner("apply", desk.run["id"])
-    assert (again.code, again.out.split(":")[0], len(desk.log())) == (0, "already applied", 3)
+    assert again.code == 0, again
+    assert again.out.startswith("already applied:")
+    assert desk.log() == ["Move on", "Spell two", "Spell"]
 
 
 def test_squash_makes_one_commit_and_the_undo_that_it_prints_works(desk):
@@ -54,7 +56,9 @@ def test_two_results_that_touch_one_line_conflict_outside_the_checkout(desk):
     done = desk.apply(other)
 
     assert {path: path.read_bytes() for path in (desk.repo / ".git").rglob("*") if path.is_file()} == git_files
-    assert (done.code, done.json["error"]["code"], done.json["error"]["files"]) == (1, "conflict", ["a.txt", "new.txt"])
+    assert done.code == 1
+    assert done.json["error"]["code"] == "conflict"
+    assert done.json["error"]["files"] == ["a.txt", "new.txt"]
     assert "a.txt, new.txt" in done.err
     assert desk.git("status", "--porcelain") == ""
     assert desk.leftovers() == []
@@ -68,7 +72,7 @@ def test_renames_union_merges_and_a_conflict_that_a_later_commit_undoes(desk):
     )
     desk.sh("sed -i 's/^line 2$/two/' a.txt; git mv a.txt moved.txt; echo ours >> b.txt; c Ours")
     done = desk.apply(run_id)
-    assert desk.log()[2:] == ["Two", "Three"], done
+    assert desk.log() == ["Attributes", "Ours", "Two", "Three"], done
     assert done.json["changed_files"] == ["-odd\n*name", "b.txt", "moved.txt"]
     assert (desk.repo / "b.txt").read_text() == "b\nours\ntheirs\n"
     assert (desk.repo / "moved.txt").read_text() == LINES.replace("line 2\n", "two\n").replace("line 20", "end")
@@ -77,7 +81,8 @@ def test_renames_union_merges_and_a_conflict_that_a_later_commit_undoes(desk):
 def test_a_rewritten_base_gives_one_commit(desk):
     run_id = desk.result("echo amended > b.txt; git commit -qam Amended --amend")
     done = desk.apply(run_id)
-    assert (desk.log(), done.json["changed_files"]) == (["Spell"], ["b.txt"])
+    assert desk.log() == ["Spell"]
+    assert done.json["changed_files"] == ["b.txt"]
 
 
 def test_a_continued_run_adds_only_what_follows_the_run_applied_before(desk):
@@ -98,21 +103,24 @@ def test_after_include_dirty_only_what_follows_the_snapshot_is_taken(desk):
     desk.sh("git add draft.txt; git commit -qm Draft")
     done = desk.apply(record["id"])
     assert done.json["changed_files"] == ["draft.txt"]
-    assert "unverified" in done.json["warnings"][0]
-    assert (desk.git("show", "HEAD:b.txt"), desk.git("status", "--porcelain")) == ("b", "M b.txt")
+    assert any("unverified" in warning for warning in done.json["warnings"])
+    assert desk.git("show", "HEAD:b.txt") == "b"
+    assert desk.git("status", "--porcelain") == "M b.txt"
 
 
 def test_verify_runs_the_runs_own_set_up_and_checks_on_the_merged_tree(desk):
     desk.sh("touch forbidden; c 'Break the check'")
     error = desk.refused(desk.run["id"], "--verify")
-    assert (error["exit"], error["code"]) == (1, "checks_failed"), error
+    assert error["code"] == "checks_failed", error
+    assert error["exit"] == 1
     assert desk.rig.runner("show", "last", "--json").json["id"] != error["check_run"]
 
     desk.sh("git rm -q forbidden; echo later > later.txt; c Mend")
     done = desk.apply(desk.run["id"], "--verify")
     assert done.code == 0, done
     checked = desk.rig.runner("show", done.json["check_run"], "--json").json
-    assert (checked["outcome"], checked["attempts"]) == ("verified", [])
+    assert checked["outcome"] == "verified"
+    assert checked["attempts"] == []
     assert desk.git("rev-parse", f"{checked['base_commit']}^{{tree}}") == desk.git("rev-parse", "HEAD^{tree}")
     assert desk.refused(checked["id"])["code"] == "no_result"
     assert desk.rig.runner("report", checked["id"]).out.startswith("verified:")
@@ -125,13 +133,14 @@ def test_verify_gives_an_untrusted_result_none_of_the_users_variables(desk):
     assert desk.rig.runner("trust").code == 0
     done = desk.apply(run_id, "--verify")
     assert done.code == 0, done
-    assert "untrusted" in done.json["warnings"][0]
+    assert any("untrusted" in warning for warning in done.json["warnings"])
 
 
 def test_a_failed_result_needs_a_flag(desk):
     run_id = desk.result("echo x > x; c X", outcome="checks_failed", exit_code=1, verify_commands=[])
     error = desk.refused(run_id)
-    assert (error["exit"], error["code"]) == (3, "result_failed")
+    assert error["code"] == "result_failed", error
+    assert error["exit"] == 3
     assert desk.refused(run_id, "--allow-failed", "--verify")["code"] == "no_checks"
     assert desk.apply(run_id, "--allow-failed").code == 0
 
@@ -154,89 +163,12 @@ def test_nothing_of_the_users_is_overwritten_or_swept_in(desk, mine, code, word)
     run_id = desk.result("echo x >> a.txt; echo x > .env; mkdir deep; echo x > deep/x; c X")
     desk.sh(mine)
     error = desk.refused(run_id)
-    assert (error["code"], word in error["message"]) == (code, True), error
+    assert error["code"] == code, error
+    assert word in error["message"]
 
 
 def test_another_repository_is_refused(desk):
     assert desk.refused(desk.run["id"], cwd=desk.rig.make_repo("other"))["code"] == "wrong_repository"
-
-
-@pytest.mark.promise(1)
-def test_a_hook_that_rejects_the_second_commit_takes_back_the_first(desk):
-    run_id = desk.result(
-        "rm a.txt; mkdir -p a.txt/d; echo x > a.txt/d/x; c One; echo y > y; chmod +x .gitignore; c Two"
-    )
-    desk.script(".git/hooks/pre-commit", "test -e y || exit 0; echo formatted >> y; git add b.txt; echo No >&2; exit 1")
-    desk.sh("echo mine >> b.txt")
-    error = desk.refused(run_id)
-    assert (error["exit"], error["code"]) == (1, "commit_failed")
-    assert "  No\n" in error["err"]
-
-
-def test_what_a_hook_stages_in_one_commit_survives_the_next(desk):
-    desk.script(".git/hooks/pre-commit", "sed -i s/two/TWO/ a.txt; git add --update")
-    desk.sh("echo mine >> b.txt")
-    done = desk.apply(desk.run["id"])
-    assert (desk.repo / "b.txt").read_text() == "b\nmine\n"
-    assert "TWO" in desk.git("show", "HEAD:a.txt")
-    assert desk.git("show", "HEAD:b.txt") == "b"
-    assert desk.git("status", "--porcelain") == "M b.txt"
-    assert "your hooks changed" in done.json["warnings"][-1]
-
-
-def test_a_signal_during_a_hook_leaves_the_checkout_as_it_was(desk):
-    desk.script(".git/hooks/pre-commit", f"touch {desk.ran}; sleep 60")
-    before = desk.state()
-    child = desk.rig.spawn("apply", desk.run["id"])
-    assert wait_until(desk.ran.exists, 60)
-    child.terminate()
-    assert child.wait(30) == 128 + signal.SIGTERM
-    assert desk.state() == before
-
-
-HUSKY = "mkdir -p .husky/_; for h in pre-commit commit-msg; do cp .git/husky .husky/_/$h; cp hooks/$h .husky; done"
-
-
-@pytest.mark.promise(8)
-@pytest.mark.parametrize(
-    ("arrangement", "change", "skipped"),
-    [
-        ("git config core.hooksPath hooks", "echo $EVIL >> hooks/pre-commit", ["pre-commit"]),
-        (
-            "git config core.hooksPath hooks",
-            "echo $EVIL >> hooks/pre-commit; c Add; git revert -n HEAD; touch x",
-            ["pre-commit"],
-        ),
-        ("git config core.hooksPath hooks", "echo $EVIL > hooks/post-commit; chmod +x hooks/*", ["post-commit"]),
-        ("git config core.hooksPath hooks", "echo $EVIL >> tools/lint.sh", ["pre-commit"]),
-        ("git config core.hooksPath hooks", 'echo "all:;$EVIL" > Makefile', ["pre-commit"]),
-        (
-            "ln -sf ../../hooks/pre-commit ../../hooks/commit-msg .git/hooks",
-            "echo $EVIL >> hooks/pre-commit",
-            ["pre-commit"],
-        ),
-        (f"{HUSKY}; git config core.hooksPath .husky/_", "echo $EVIL >> .husky/pre-commit", ["pre-commit"]),
-        ("git config core.hooksPath hooks", "echo $EVIL > hooks/x.plugin", ["pre-commit", "commit-msg"]),
-        ("git config core.hooksPath hooks", "echo data >> b.txt", []),
-    ],
-    ids=["edited", "edited-then-reverted", "added", "script", "makefile", "link", "husky", "helper", "data"],
-)
-def test_no_hook_runs_that_the_result_has_a_hand_in(desk, arrangement, change, skipped):
-    desk.script("tools/lint.sh", "make -s")
-    desk.script("hooks/pre-commit", f'echo pre-commit >> {desk.ran}; test -e b.txt; "$PWD/tools/lint.sh"')
-    desk.script("hooks/commit-msg", f"echo commit-msg >> {desk.ran}; for f in hooks/*.plugin; do sh $f; done; true")
-    desk.script(".git/husky", 'sh "$(dirname "$(dirname "$0")")/$(basename "$0")"')
-    desk.sh("echo 'all:;' > Makefile")
-    plain = 'git() { command git -c core.hooksPath=/dev/null "$@"; }\n'
-    desk.sh(f"{arrangement}\n{plain}c Hooks")
-    run_id = desk.result(f"{plain}EVIL='echo guest >> {desk.ran}'\n{change}; c Change")
-
-    done = desk.apply(run_id)
-
-    assert done.code == 0, done
-    assert set(desk.what_ran()) == {"pre-commit", "commit-msg"} - set(skipped)
-    assert done.json["skipped_hooks"] == skipped
-    assert desk.leftovers() == []
 
 
 @pytest.mark.promise(8)
@@ -249,7 +181,8 @@ def test_the_results_attributes_call_up_no_filter_or_merge_driver(desk):
     for key in ("filter.mine.smudge", "filter.mine.clean", "merge.mine.driver"):
         desk.git("config", key, f"echo {key} >> {desk.ran}; cat")
     done = desk.apply(run_id)
-    assert (done.code, desk.what_ran()) == (0, []), done
+    assert done.code == 0, done
+    assert desk.what_ran() == []
     assert any("filter mine" in warning for warning in done.json["warnings"])
 
 
@@ -257,49 +190,8 @@ def test_the_users_own_filter_still_runs(desk):
     desk.sh("echo 'new.txt filter=up' > .gitattributes; c Attributes; git config filter.up.smudge 'tr a-z A-Z'")
     desk.git("config", "filter.up.clean", "tr A-Z a-z")
     assert desk.apply(desk.run["id"]).code == 0
-    assert ((desk.repo / "new.txt").read_text(), desk.git("show", "HEAD:new.txt")) == ("NEW\n", "new")
-
-
-def test_hooks_see_the_branch_the_users_config_and_ignored_tools(desk):
-    desk.sh(f"""printf '[user]\nemail = work@example.com\n' > .git/work
-        git config 'includeIf.gitdir:{desk.repo}/.git.path' work; git config hooks.Odd.greeting 'say "hi"'
-        git symbolic-ref refs/remotes/origin/HEAD refs/heads/main; echo .venv/ >> .git/info/exclude; echo x > draft""")
-    desk.script(".venv/tool", "git branch --show-current; git config hooks.Odd.greeting")
-    desk.script(
-        ".git/hooks/pre-commit", f"(.venv/tool; git symbolic-ref refs/remotes/origin/HEAD) > {desk.ran}; git add -A"
-    )
-    done = desk.apply(desk.run["id"], "--squash")
-    assert desk.ran.read_text() == 'main\nsay "hi"\nrefs/heads/main\n'
-    assert desk.log("%ae") == ["work@example.com"]
-    assert done.json["changed_files"] == ["a.txt", "new.txt"]
-
-
-def test_a_hook_that_finds_the_root_from_its_own_path_sees_what_is_staged(desk):
-    desk.script("hooks/pre-commit", f'cd "$(dirname "$0")/.."; git diff --cached --name-only > {desk.ran}; git add -A')
-    desk.sh("c Hooks; git config core.hooksPath hooks")
-    done = desk.apply(desk.run["id"], "--squash")
-    assert desk.what_ran() == ["a.txt", "new.txt"]
-    assert done.json["changed_files"] == ["a.txt", "new.txt"]
-
-
-@pytest.mark.promise(8)
-def test_a_hooks_folder_from_the_environment_is_skipped_like_any_other(desk):
-    desk.script("hooks/pre-commit", "true")
-    desk.script("hooks/commit-msg", f"echo commit-msg >> {desk.ran}")
-    desk.sh("c Hooks")
-    run_id = desk.result(f"echo 'echo guest > {desk.ran}' >> hooks/pre-commit; c Change")
-    env = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.hooksPath", "GIT_CONFIG_VALUE_0": "hooks"}
-    assert desk.apply(run_id, env=env).json["skipped_hooks"] == ["pre-commit"]
-    assert desk.what_ran() == ["commit-msg"]
-
-
-def test_hooks_that_announce_a_commit_run_once_the_branch_has_it(desk):
-    desk.script(".git/hooks/post-commit", f"git tag announced; echo $PWD >> {desk.ran}")
-    desk.script(".git/hooks/reference-transaction", f"test $1 != committed || grep heads/main >> {desk.ran}.refs; true")
-    tip = desk.apply(desk.run["id"]).json["commits"][-1]
-    assert desk.git("rev-parse", "announced") == tip
-    assert desk.what_ran() == [str(desk.repo)]
-    assert desk.ran.with_suffix(".refs").read_text() == f"{desk.base} {tip} refs/heads/main\n"
+    assert (desk.repo / "new.txt").read_text() == "NEW\n"
+    assert desk.git("show", "HEAD:new.txt") == "new"
 
 
 def test_a_signing_program_named_by_a_relative_path_is_the_checkouts(desk):

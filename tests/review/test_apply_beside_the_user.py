@@ -6,6 +6,7 @@ from evals.faults import FIRED
 
 pytestmark = pytest.mark.promise(1)
 COMMIT = "echo mine > mine.txt; git add mine.txt; git commit -qnm Mine mine.txt"
+STATUS_ONCE_WRITTEN = {"a.txt": "M a.txt", "new.txt": "?? new.txt"}
 KILL = "kill -9 $PPID"
 # The run changes a.txt and adds new.txt. These are the moments of its renames.
 BEFORE_SWAP = "apply.swapping_files"
@@ -57,7 +58,7 @@ def test_an_edit_to_a_file_that_is_about_to_be_written_stops_the_apply(desk, mom
     done = at(desk, moment, f"echo mine > {name}")
     assert done.json["error"]["code"] == "uncommitted_changes"
     assert (desk.repo / name).read_text() == "mine\n"
-    assert desk.git("status", "--porcelain").split()[1:] == [name]
+    assert desk.git("status", "--porcelain") == STATUS_ONCE_WRITTEN[name]
     assert desk.git("rev-parse", "HEAD") == desk.base
     assert desk.leftovers() == []
 
@@ -66,7 +67,7 @@ def test_a_write_to_a_file_that_was_open_all_along_is_kept_beside_it(desk):
     desk.ran.hardlink_to(desk.repo / "a.txt")
     done = at(desk, FILES_AND_INDEX_IN_PLACE, f"echo mine > {desk.ran}")
     assert (desk.repo / "a.txt.yours").read_text() == "mine\n"
-    assert "a.txt.yours" in done.json["warnings"][-1]
+    assert any("a.txt.yours" in warning for warning in done.json["warnings"])
 
 
 def test_git_cannot_commit_half_of_the_result(desk):

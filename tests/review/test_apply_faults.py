@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.promise(1, 9)
 CHANGE = "echo x >> a.txt; rm -r b.txt sub; c One; echo x > sub; mkdir -p deep/er; echo x > deep/er/x; c Two"
 RENAMES = 11
 KILL = "kill -9 $PPID"
-AFTER_THE_MOVE = (Stage.BRANCH_MOVED, Stage.SETTLED)
+AFTER_THE_MOVE = (Stage.BRANCH_MOVED, Stage.FINALIZED)
 
 
 class Case:
@@ -69,7 +70,8 @@ def mounted():
 
 @pytest.fixture
 def disk(mounted):
-    return mounted[0]
+    disk, _ = mounted
+    return disk
 
 
 @pytest.fixture
@@ -82,7 +84,7 @@ def case_on_disk(mounted):
 
 
 @pytest.mark.parametrize("stage", Stage)
-def test_recover_settles_a_kill_before_each_step(case, stage):
+def test_recover_ends_a_kill_before_each_step(case, stage):
     assert case.faulty("before", stage).code == -signal.SIGKILL
     said = case.recover().err
     if stage in AFTER_THE_MOVE:
@@ -94,10 +96,10 @@ def test_recover_settles_a_kill_before_each_step(case, stage):
 
 
 @pytest.mark.parametrize("stage", Stage)
-def test_the_next_apply_settles_a_kill_after_each_step(case, stage):
+def test_the_next_apply_ends_a_kill_after_each_step(case, stage):
     assert case.faulty("after", stage).code == -signal.SIGKILL
     done = case.desk.apply(case.run_id)
-    assert "was interrupted" in done.json["warnings"][0], done
+    assert any("was interrupted" in warning for warning in done.json["warnings"]), done
     case.assert_applied()
 
 
@@ -130,7 +132,7 @@ def test_diagnose_shows_an_interrupted_apply_and_changes_nothing(case):
 
 def test_an_apply_that_is_at_work_is_not_recovered(case):
     recover = "$PYTHON -P -m runner recover; RUNNER_HOME=$HOME/other $PYTHON -P -m runner recover"
-    done = case.desk.at(Stage.MOVING_BRANCH, f"PYTHON={PROGRAM[0]}; {recover}", "apply", case.run_id)
+    done = case.desk.at(Stage.MOVING_BRANCH, f"PYTHON={sys.executable}; {recover}", "apply", case.run_id)
     assert done.err.count("Nothing to recover") == 2
     case.assert_applied()
 

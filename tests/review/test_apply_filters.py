@@ -76,7 +76,7 @@ def test_a_plain_file_that_is_moved_under_the_pattern_is_encrypted(crypt):
     run_id, _ = agents_result(crypt, "git mv b.txt vault/; git mv vault/a outside; c Move")
     done = crypt.apply(run_id)
     assert stored(crypt, "HEAD:vault/b.txt").startswith(CIPHERTEXT)
-    assert "outside came from under your filter git-crypt" in done.json["warnings"][0]
+    assert any("outside came from under your filter git-crypt" in warning for warning in done.json["warnings"])
 
 
 def test_copies_of_files_that_are_older_than_their_pattern_are_encrypted(crypt):

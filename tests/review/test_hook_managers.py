@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.review.apply.hooks import Influence
+from runner.review.apply.changed_hooks import ChangedPrograms
 from runner.workspace.repository import Repository
 
 MANIFEST = {
@@ -38,8 +38,12 @@ def test_what_steers_a_hook(rig, hook, steering, harmless):
     repository = Repository.find(rig.repo)
     folder = repository.git_dir / "hooks"
     (folder / "pre-commit").write_text(hook)
-    causes = [Influence(repository, [path]).on_hooks(folder).get("pre-commit") for path in steering + harmless]
-    assert causes == steering + [None] * len(harmless)
+
+    def cause(path):
+        return ChangedPrograms(repository, [path]).hooks_in(folder).get("pre-commit")
+
+    assert [cause(path) for path in steering] == steering
+    assert [path for path in harmless if cause(path) is not None] == []
 
 
 @pytest.fixture

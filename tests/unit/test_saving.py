@@ -42,7 +42,8 @@ class Bench:
         paths = Home(state or rig.state).new_run()
         private_folder(paths.private)
         source = Source.of(Repository.find(rig.repo), kind="worktree", base_commit=self.base)
-        self.workspace = workspace = Workspace(source, paths)
+        workspace = Workspace(source, paths)
+        self.workspace = workspace
         self.tree = workspace.tree
         self.told = " ".join(create(workspace).absent)
         places = {"tree": self.tree, "index": workspace.base_index, "git_dir": workspace.guest_git_dir}

@@ -10,7 +10,8 @@ from runner.workspace.snapshot import changes, take_snapshot
 @pytest.mark.promise(9)
 def test_an_edit_in_the_second_of_the_checkout_is_seen_although_size_and_time_are_kept(rig):
     rig.commit({f"many/{number}": "x" for number in range(1200)})
-    tree, index = rig.folder / "tree", rig.folder / "index"
+    tree = rig.folder / "tree"
+    index = rig.folder / "index"
     tree.mkdir()
     git = Git.at(rig.repo / ".git")
     git.on(tree, index).run("read-tree", "--reset", "-u", "HEAD")

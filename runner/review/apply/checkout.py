@@ -9,7 +9,7 @@ from runner.errors import Refusal
 from runner.guest_tree import GuestTree
 from runner.models import RunRecord
 from runner.text import one_line, some_of, storable
-from runner.workspace.repository import Repository
+from runner.workspace.repository import Repository, StatusEntry, status
 
 _UNDER_WAY = {
     "MERGE_HEAD": "merge",
@@ -71,13 +71,13 @@ class Checkout:
     def check_ready_for(self, paths: Collection[str]) -> None:
         self.check_room_for(paths)
         # The undo that apply prints, `git reset --keep`, would unstage them.
-        if staged := [entry[3:] for entry in self._status() if entry[0] != " " or entry[1] == "A"]:
+        if staged := [entry.path for entry in self._status() if entry.in_index != " " or entry.in_tree == "A"]:
             message = f"changes are staged: {some_of(staged, 20)}"
             raise Refusal("uncommitted_changes", message, "commit them first, or: git restore --staged :/")
 
     def check_room_for(self, paths: Collection[str]) -> None:
         """Refuse where writing these paths would destroy work that is in no commit."""
-        if edited := [entry[3:] for entry in self._status() if entry[3:] in paths]:
+        if edited := [entry.path for entry in self._status() if entry.path in paths]:
             message = f"the result changes files that have uncommitted edits: {some_of(edited, 20)}"
             raise Refusal("uncommitted_changes", message, "commit them first, or stash them")
         tracked = set(self.repository.git.fields("ls-tree", "-r", "-z", "--name-only", self.head))
@@ -90,9 +90,8 @@ class Checkout:
             message = f"the result would overwrite files that git does not track: {some_of(sorted(in_the_way), 20)}"
             raise Refusal("uncommitted_changes", message, "commit them first, or move them away")
 
-    def _status(self) -> list[str]:
-        options = ("--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=dirty")
-        return self.repository.git.fields("status", *options)
+    def _status(self) -> list[StatusEntry]:
+        return status(self.repository.git, "--untracked-files=no", "--ignore-submodules=dirty")
 
     def _in_the_way(self, path: str) -> list[str]:
         tree = GuestTree(self.root)

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.guest_tree import GuestTree
-from runner.review.apply.commit_tree import CommitTree
+from runner.review.apply.changed_hooks import HOOKS, ChangedPrograms
+from runner.review.apply.commit_plan import CommitPlan, PlannedCommit
 from runner.review.apply.filters import Filters, turned_off
 from runner.review.apply.hook_stand_ins import write_stand_ins
-from runner.review.apply.hooks import HOOKS, Influence
-from runner.review.apply.steps import Step, Steps
+from runner.review.apply.temporary_checkout import TemporaryCheckout
+from runner.review.apply.trial_merge import copy_objects
 from runner.text import one_line, some_of
 from runner.workspace.git import Git, GitError
 from runner.workspace.repository import Repository
 from runner.workspace.snapshot import Change, changes
-from runner.workspace.trial_merge import hand_over
 
 # These tell the world of a commit, so they wait until a branch of the user's has it.
 _AFTERWARDS = ("post-commit", "reference-transaction")
@@ -34,18 +34,18 @@ _NO_INSTALLS = {
 
 class Committer:
     def __init__(
-        self, repository: Repository, git: Git, steps: Steps, *, hooks: bool, on_line: Callable[[str], None]
+        self, repository: Repository, git: Git, plan: CommitPlan, *, hooks: bool, on_line: Callable[[str], None]
     ) -> None:
         _check_identity(git)
         self._repository = repository
-        self._steps = steps
+        self._plan = plan
         self._on_line = on_line
-        self._filters = Filters(repository, git, steps)
+        self._filters = Filters(repository, git, plan)
         self._warnings: list[str] = []
 
         folder = repository.root / git.text("rev-parse", "--git-path", "hooks")
         self._hooks_folder = folder
-        unsafe = Influence(repository, steps.touched).on_hooks(folder) if hooks else dict.fromkeys(HOOKS, "")
+        unsafe = ChangedPrograms(repository, plan.touched).hooks_in(folder) if hooks else dict.fromkeys(HOOKS, "")
         self._hooks = {
             name: folder / name for name in HOOKS if name not in unsafe and os.access(folder / name, os.X_OK)
         }
@@ -68,23 +68,23 @@ class Committer:
 
     def make_commits(self, branch: str, folder: Path) -> list[str]:
         """They end up in the repository, on no branch. Hooks are told that they are for ``branch``."""
-        cleaned = [self._filters.clean(step.paths) for step in self._steps.steps]
-        tree = CommitTree(self._repository, self._git, folder / "tree")
-        tree.create(branch, self._steps.onto, folder / "hooks")
+        cleaned = [self._filters.clean(planned.paths) for planned in self._plan.commits]
+        tree = TemporaryCheckout(self._repository, self._git, folder / "tree")
+        tree.create(branch, self._plan.onto, folder / "hooks")
         if self._hooks.keys() & _RUN_BY_COMMIT:
-            tree.copy_files(self._steps.touched)
+            tree.copy_files(self._plan.touched)
         write_stand_ins(folder / "hooks", self._hooks.keys() - _AFTERWARDS, self._hooks_folder, tree)
         by_hooks: set[str] = set()
         try:
-            for step, changed in zip(self._steps.steps, cleaned, strict=True):
-                by_hooks.update(self._commit(tree, step, changed))
+            for planned, changed in zip(self._plan.commits, cleaned, strict=True):
+                by_hooks.update(self._commit(tree, planned, changed))
         finally:
             if tree.has_files:
                 self._outdate_build_output()
         if by_hooks:
             self._warnings.append(f"your hooks changed what was committed, in: {some_of(sorted(by_hooks), 20)}")
-        commits = tree.plumbing.text("rev-list", "--reverse", f"{self._steps.onto}..HEAD", "--").split()
-        hand_over(tree.plumbing, self._repository, commits[-1], self._steps.onto)
+        commits = tree.plumbing.text("rev-list", "--reverse", f"{self._plan.onto}..HEAD", "--").split()
+        copy_objects(tree.plumbing, self._repository, commits[-1], self._plan.onto)
         return commits
 
     def run_post_commit(self) -> None:
@@ -96,14 +96,14 @@ class Committer:
             except GitError:
                 self._warnings.append("your post-commit hook failed, or was stopped")
 
-    def _commit(self, tree: CommitTree, step: Step, changed: dict[str, Change]) -> list[str]:
+    def _commit(self, tree: TemporaryCheckout, planned: PlannedCommit, changed: dict[str, Change]) -> list[str]:
         """Return the paths that hooks changed."""
         tree.stage(changed)
         staged = tree.plumbing.text("write-tree", "--missing-ok")
         options = ("--quiet", "--allow-empty", "--cleanup=whitespace", "--file=-")
         try:
             tree.git.with_config(self._filters.required).run(
-                "commit", *options, stdin=step.message.encode(), on_line=self._on_line
+                "commit", *options, stdin=planned.message.encode(), on_line=self._on_line
             )
         except GitError as error:
             fix = "see what your hooks or your signing said; --message rewords the commit, and --no-hooks skips hooks"
@@ -117,7 +117,7 @@ class Committer:
         """A hook's `make` builds the result into the user's ignored folders, where it would pass for up to date."""
         checkout = GuestTree(self._repository.root)
         now = time.time_ns()
-        for path in filter(checkout.is_file, self._steps.touched):
+        for path in filter(checkout.is_file, self._plan.touched):
             with contextlib.suppress(OSError):
                 os.utime(checkout.root / path, ns=(now, now), follow_symlinks=False)
 

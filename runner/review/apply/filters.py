@@ -16,24 +16,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.errors import Refusal
-from runner.review.apply.hooks import Influence
+from runner.review.apply.changed_hooks import ChangedPrograms
 from runner.text import one_line, storable
-from runner.workspace.git import Git, GitError, lines, nul_joined
+from runner.workspace.filters import filter_names
+from runner.workspace.git import Git, GitError, lines
 from runner.workspace.repository import Repository
 from runner.workspace.snapshot import Change, changes
 
 if TYPE_CHECKING:
-    from runner.review.apply.steps import Steps
+    from runner.review.apply.commit_plan import CommitPlan
 
 _FILE_MODES = ("100644", "100755")
-_NO_FILTER = ("unspecified", "unset", "set")
-
-
-def filter_names(git: Git, paths: Iterable[str], *options: str) -> dict[str, str]:
-    """The filter of each path that has one."""
-    whole = git.with_config({"core.sparseCheckout": "false"})  # or git reads no attributes outside the cone
-    answer = whole.fields("check-attr", *options, "-z", "--stdin", "filter", stdin=nul_joined(paths))
-    return {path: name for path, name in zip(answer[::3], answer[2::3], strict=True) if name not in _NO_FILTER}
 
 
 def turned_off(names: Iterable[str]) -> dict[str, str]:
@@ -58,7 +51,7 @@ def configured_filters(repository: Repository) -> set[str]:
     return {match[1] for match in matches if match and repository.config[match[0]]}
 
 
-def unfiltered_twins(repository: Repository, head: str, since: str, result: str) -> dict[str, Change]:
+def unfiltered_versions(repository: Repository, head: str, since: str, result: str) -> dict[str, Change]:
     """The agent's own form of each file that an earlier apply has stored through a filter.
 
     A merge would otherwise take the two forms of one file for a conflict.
@@ -67,38 +60,40 @@ def unfiltered_twins(repository: Repository, head: str, since: str, result: str)
     filtered = filter_names(repository.git, theirs)
     if not filtered:
         return {}
-    twins = {}
+    versions = {}
     for path, ours in changes(repository.git, since, head).items():
         if path in filtered and ours.new_mode in _FILE_MODES:
             content = _smudged_digest(repository, ours.new_id, path, filtered[path])
             change = theirs[path]
             for mode, blob in ((change.old_mode, change.old_id), (change.new_mode, change.new_id)):
                 if mode in _FILE_MODES and _digest(repository, blob) == content:
-                    twins[path] = replace(ours, new_id=blob)
-    return twins
+                    versions[path] = replace(ours, new_id=blob)
+    return versions
 
 
 class Filters:
-    def __init__(self, repository: Repository, git: Git, steps: "Steps") -> None:
-        touched = steps.touched
+    def __init__(self, repository: Repository, git: Git, plan: "CommitPlan") -> None:
+        touched = plan.touched
         self._repository = repository
         self._git = git.without_hooks()
-        self._history = [steps.onto, steps.original]  # the user's own commits, whose blobs are filtered already
+        self._history = [plan.onto, plan.original]  # the user's own commits, whose blobs are filtered already
         self._configured = configured_filters(repository)
-        self.skipped = Influence(repository, touched).on_filters()
+        self.skipped = ChangedPrograms(repository, touched).filters()
         self.warnings = [
             f"your filter {name} was not run, since the result changes {one_line(cause)}"
             for name, cause in self.skipped.items()
         ]
         self._names = filter_names(repository.git, touched)
-        self._stored = self._stored_blobs({change.new_id for step in steps.steps for change in step.paths.values()})
+        self._stored = self._stored_blobs(
+            {change.new_id for planned in plan.commits for change in planned.paths.values()}
+        )
         # A pattern that a later commit adds covers the files of the earlier ones too.
         self._named_by_result: dict[str, str] = {}
-        for step in steps.steps:
-            if any(Path(path).name.casefold() == ".gitattributes" for path in step.paths):
-                self._named_by_result |= self._names_in(step.tree, touched)
+        for planned in plan.commits:
+            if any(Path(path).name.casefold() == ".gitattributes" for path in planned.paths):
+                self._named_by_result |= self._names_in(planned.tree, touched)
         essential = self._essential() if self._named_by_result else set()
-        self._flagged = steps.filtered
+        self._flagged = plan.filtered
         self._wanted = {path: name for path, name in self._named_by_result.items() if name in essential} | self._names
 
     @property

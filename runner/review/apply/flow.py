@@ -12,13 +12,13 @@ from runner.outcomes import Outcome, State
 from runner.process import Cancellation
 from runner.progress import Listener
 from runner.review.apply.checkout import Checkout, repository_for
+from runner.review.apply.commit_plan import CommitPlan, plan_commits, squashed_message, starting_point
 from runner.review.apply.commits import Committer
+from runner.review.apply.finalize import Ending, finalize
 from runner.review.apply.journal import ApplyJournal
-from runner.review.apply.landing import land
 from runner.review.apply.locking import check_not_cancelled
-from runner.review.apply.recovery import sole_apply, work_folder
-from runner.review.apply.settle import Settled, settle
-from runner.review.apply.steps import Steps, squashed_message, starting_point, work_out
+from runner.review.apply.recovery import exclusive_apply, work_folder
+from runner.review.apply.update_checkout import update_checkout
 from runner.store.home import Home
 from runner.text import counted, one_line, some_of, storable
 from runner.workspace.git import Git, GitError, git_version
@@ -79,47 +79,47 @@ def apply_result(
     cancellation = cancellation or Cancellation()
     result = _result_to_apply(record, options)
     repository = repository_for(record, cwd)
-    with sole_apply(home, repository, cancellation) as earlier:
+    with exclusive_apply(home, repository, cancellation) as earlier:
         if earlier:
             on_line(earlier)
         checkout = Checkout.of(repository)
         applied = Applied(record.id, storable(checkout.branch), checkout.head)
         applied.warnings += [storable(earlier)] if earlier else []
         with work_folder(home, checkout, record.id) as folder:
-            steps = _merge(home, record, result, checkout, folder / "merge", options)
-            if not steps.steps:
+            plan = _merge(home, record, result, checkout, folder / "merge", options)
+            if not plan.commits:
                 return applied
-            checkout.check_ready_for(steps.touched)
+            checkout.check_ready_for(plan.touched)
             if options.verify:
                 check_not_cancelled(cancellation)
-                applied.check_run = _verify(home, record, checkout, steps.merged, options, listener, cancellation)
+                applied.check_run = _verify(home, record, checkout, plan.merged, options, listener, cancellation)
                 checkout.check_unmoved()
-                checkout.check_ready_for(steps.touched)
-            applied.warnings += [*_reminders(record, options), *steps.warnings]
+                checkout.check_ready_for(plan.touched)
+            applied.warnings += [*_warnings_about(record, options), *plan.warnings]
             check_not_cancelled(cancellation)
-            _commit(applied, checkout, steps, folder, options, on_line, cancellation)
+            _commit(applied, checkout, plan, folder, options, on_line, cancellation)
     return applied
 
 
 def _merge(
     home: Home, record: RunRecord, result: StoredResult, checkout: Checkout, folder: Path, options: ApplyOptions
-) -> Steps:
+) -> CommitPlan:
     repository = checkout.repository
     since = starting_point(home, repository.git, record, result, checkout.head)
     message = options.message or (squashed_message(record) if options.squash else None)
-    steps = work_out(repository, folder, record, onto=checkout.head, since=since, message=message)
-    if steps.conflicts:
+    plan = plan_commits(repository, folder, record, onto=checkout.head, since=since, message=message)
+    if plan.conflicts:
         if record.base_is_snapshot:
             # The likely cause is then work that the snapshot has, and the branch does not have yet.
             checkout.check_ready_for(changes(repository.git, since, result.commit))
-        raise _conflict(checkout, steps.conflicts, since, result)
-    return steps
+        raise _conflict(checkout, plan.conflicts, since, result)
+    return plan
 
 
 def _commit(
     applied: Applied,
     checkout: Checkout,
-    steps: Steps,
+    plan: CommitPlan,
     folder: Path,
     options: ApplyOptions,
     on_line: Callable[[str], None],
@@ -132,31 +132,31 @@ def _commit(
     journal = ApplyJournal.begin(repository, applied.id, checkout.branch, checkout.head)
     failure = None
     try:
-        committer = Committer(repository, git, steps, hooks=options.hooks, on_line=on_line)
+        committer = Committer(repository, git, plan, hooks=options.hooks, on_line=on_line)
         commits = committer.make_commits(checkout.branch, folder / "commits")
-        land(checkout, journal, committer.git, commits[-1], on_line)
+        update_checkout(checkout, journal, committer.git, commits[-1], on_line)
     except (RunnerError, OSError) as error:
         failure = error
     finally:
-        settled = settle(journal)
-    if failure and not settled.applied:
-        raise _explained(failure, settled, cancellation)
+        ending = finalize(journal)
+    if failure and not ending.applied:
+        raise _with_outcome(failure, ending, cancellation)
     applied.commits = commits
     applied.changed_files = [storable(path) for path in changes(repository.git, checkout.head, commits[-1])]
     applied.skipped_hooks = committer.skipped_hooks
-    if settled.checked_out:
+    if ending.checked_out:
         committer.run_post_commit()
     applied.warnings += committer.warnings
-    applied.warnings += map(storable, settled.notes if settled.checked_out else [settled.summary])
+    applied.warnings += map(storable, ending.notes if ending.checked_out else [ending.summary])
 
 
-def _explained(failure: RunnerError | OSError, settled: Settled, cancellation: Cancellation) -> RunnerError:
-    check_not_cancelled(cancellation, settled.summary)
+def _with_outcome(failure: RunnerError | OSError, ending: Ending, cancellation: Cancellation) -> RunnerError:
+    check_not_cancelled(cancellation, ending.summary)
     if isinstance(failure, OSError):
-        return RunnerError("commit_failed", f"{describe(failure)}; {settled.summary}", "mend that, and apply it again")
+        return RunnerError("commit_failed", f"{describe(failure)}; {ending.summary}", "fix that, and apply it again")
     if isinstance(failure, GitError):
-        return RunnerError("commit_failed", f"{failure.message}; {settled.summary}", failure.fix or "git status")
-    return type(failure)(failure.code, f"{failure.message}; {settled.summary}", failure.fix)
+        return RunnerError("commit_failed", f"{failure.message}; {ending.summary}", failure.fix or "git status")
+    return type(failure)(failure.code, f"{failure.message}; {ending.summary}", failure.fix)
 
 
 def _result_to_apply(record: RunRecord, options: ApplyOptions) -> StoredResult:
@@ -201,10 +201,10 @@ def _verify(
     listener: Listener | None,
     cancellation: Cancellation,
 ) -> str:
-    from runner.review.apply.recheck import recheck, request_for  # late: it brings in the whole pipeline
+    from runner.review.apply.verify import request_for, run_checks  # late: it brings in the whole pipeline
 
     request = request_for(home, record, checkout.root, merged, options.settings, options.trusted)
-    checked = recheck(home, request, listener, cancellation)
+    checked = run_checks(home, request, listener, cancellation)
     if checked.outcome is not Outcome.VERIFIED:
         message = f"on the merged tree, {checked.reason}; the checkout is untouched"
         error = NotApplied(str(checked.outcome), message, f"runner report {checked.id}", {"check_run": checked.id})
@@ -213,16 +213,16 @@ def _verify(
     return checked.id
 
 
-def _reminders(record: RunRecord, options: ApplyOptions) -> list[str]:
-    reminders = []
+def _warnings_about(record: RunRecord, options: ApplyOptions) -> list[str]:
+    warnings = []
     if record.outcome != Outcome.VERIFIED and not options.verify:
-        reminders.append(f"the run ended as {record.outcome}, so no check vouches for this result")
+        warnings.append(f"the run ended as {record.outcome}, so no check vouches for this result")
     if not record.trusted:
-        reminders.append("the run was untrusted, so a stranger's code may have steered this result")
+        warnings.append("the run was untrusted, so a stranger's code may have steered this result")
     for kinds, words in (
         (("runs_on_host",), "these changed files can run on your machine"),
         (("not_saved", "submodule"), "work in these paths may be missing from the result"),
     ):
         if paths := [flag.path for flag in record.flagged_files if flag.kind in kinds]:
-            reminders.append(f"{words}: {some_of(paths)}")
-    return reminders
+            warnings.append(f"{words}: {some_of(paths)}")
+    return warnings

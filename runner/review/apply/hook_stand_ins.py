@@ -11,11 +11,11 @@ from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.guest_tree import GuestTree
-from runner.review.apply.commit_tree import CommitTree
+from runner.review.apply.temporary_checkout import TemporaryCheckout
 from runner.units import MIB
 
 
-def write_stand_ins(folder: Path, names: Collection[str], hooks: Path, tree: CommitTree) -> None:
+def write_stand_ins(folder: Path, names: Collection[str], hooks: Path, tree: TemporaryCheckout) -> None:
     """Into ``folder``, for the user's ``hooks`` with these names."""
     folder.mkdir(parents=True)
     if tree.has_files:
@@ -31,7 +31,7 @@ def write_stand_ins(folder: Path, names: Collection[str], hooks: Path, tree: Com
         raise RunnerError("commit_failed", message, "set RUNNER_HOME to another folder, or pass --no-hooks")
 
 
-def _copy_hooks(hooks: Path, tree: CommitTree) -> Path:
+def _copy_hooks(hooks: Path, tree: TemporaryCheckout) -> Path:
     """Copy a folder of hooks that is in the checkout to the same depth here, under a name that no result writes to.
 
     A hook that finds the root from its own path then stays in the copy, whether or not it resolves links.
@@ -52,7 +52,7 @@ def _copy_hooks(hooks: Path, tree: CommitTree) -> Path:
     return target / os.path.relpath(hooks, named)
 
 
-def _beside(folder: Path, name: str, tree: CommitTree) -> str | None:
+def _beside(folder: Path, name: str, tree: TemporaryCheckout) -> str | None:
     """The path in the copy that lies beside this folder of the checkout."""
     if not folder.parent.is_relative_to(tree.checkout.root):
         return None
@@ -60,7 +60,7 @@ def _beside(folder: Path, name: str, tree: CommitTree) -> str | None:
     return str(parent / name) if tree.files.is_folder(str(parent)) else None
 
 
-def _redirect_links(original: Path, copy: str, tree: CommitTree) -> None:
+def _redirect_links(original: Path, copy: str, tree: TemporaryCheckout) -> None:
     for entry in [entry for entry in tree.files.walk(copy) if entry.is_link]:
         target = Path(os.path.realpath(original / os.path.relpath(entry.path, copy)))
         if target.is_relative_to(original):
@@ -69,7 +69,7 @@ def _redirect_links(original: Path, copy: str, tree: CommitTree) -> None:
         tree.files.make_link(entry.path, str(_version_to_run(target, tree)))
 
 
-def _version_to_run(script: Path, tree: CommitTree) -> Path:
+def _version_to_run(script: Path, tree: TemporaryCheckout) -> Path:
     """The copy's, unless the result writes near it: a script may load whatever lies beside it."""
     if not script.is_relative_to(tree.checkout.root):
         return script
@@ -78,7 +78,7 @@ def _version_to_run(script: Path, tree: CommitTree) -> Path:
     return tree.files.root / path if is_safe else script
 
 
-def _leads_to_checkout(hook: Path, tree: CommitTree) -> bool:
+def _leads_to_checkout(hook: Path, tree: TemporaryCheckout) -> bool:
     """Whether it may change folder to the user's own checkout, by its real path or by naming it."""
     repository = tree.repository
     real = hook.resolve()
@@ -87,7 +87,7 @@ def _leads_to_checkout(hook: Path, tree: CommitTree) -> bool:
     return is_linked_worktree or real.is_relative_to(repository.root) or bytes(repository.root) in text
 
 
-def _binding_to(tree: CommitTree) -> str:
+def _binding_to(tree: TemporaryCheckout) -> str:
     """Not for every hook: under these, tests that make repositories of their own would work on the copy instead."""
     paths = {"GIT_DIR": tree.git_dir, "GIT_WORK_TREE": tree.files.root, "GIT_INDEX_FILE": tree.git_dir / "index"}
     return shlex.join(["export", *(f"{name}={path}" for name, path in paths.items())])

@@ -4,8 +4,8 @@ from runner.errors import Refusal
 from runner.files import write_atomically
 from runner.guest_tree import GuestTree
 from runner.process import wait_until
+from runner.review.apply.file_swap import rename_to_free_name
 from runner.review.apply.journal import ApplyJournal
-from runner.review.apply.swap import rename_to_free_name
 
 _WAIT_S = 5  # editors and prompts take it for a moment
 

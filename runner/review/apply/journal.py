@@ -21,7 +21,7 @@ class Stage(StrEnum):
     SWAPPING_FILES = "apply.swapping_files"
     MOVING_BRANCH = "apply.moving_branch"
     BRANCH_MOVED = "apply.branch_moved"
-    SETTLED = "apply.settled"
+    FINALIZED = "apply.settled"
 
 
 @dataclass
@@ -97,11 +97,11 @@ class ApplyJournal:
     def reached(self, stage: Stage) -> bool:
         return stage in self._journal.steps
 
-    def remember(self, role: str, pid: int) -> None:
+    def record_process(self, role: str, pid: int) -> None:
         if process := ProcessIdentity.of(pid):
             self.state.processes[role] = (process.pid, process.started)
 
-    def living(self, role: str) -> ProcessIdentity | None:
+    def running_process(self, role: str) -> ProcessIdentity | None:
         if role not in self.state.processes:
             return None
         process = ProcessIdentity(*self.state.processes[role])
@@ -110,13 +110,13 @@ class ApplyJournal:
     def remove(self) -> None:
         remove_tree(self._beside_the_files)
         self._journal.path.unlink(missing_ok=True)
-        remove_leftovers(self.repository)
+        remove_journal_folder(self.repository)
 
     @property
     def _beside_the_files(self) -> Path:
         return self.repository.root / f".{_FOLDER}-{self.state.token}"
 
 
-def remove_leftovers(repository: Repository) -> None:
+def remove_journal_folder(repository: Repository) -> None:
     """Without a journal, nothing in its folder is needed."""
     remove_tree(repository.git_dir / _FOLDER)

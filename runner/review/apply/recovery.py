@@ -11,9 +11,9 @@ from runner.errors import Refusal
 from runner.files import private_folder, remove_tree, sync_folder, write_atomically
 from runner.process import Cancellation
 from runner.review.apply.checkout import Checkout
-from runner.review.apply.journal import ApplyJournal, remove_leftovers
+from runner.review.apply.finalize import finalize
+from runner.review.apply.journal import ApplyJournal, remove_journal_folder
 from runner.review.apply.locking import checkout_key, owning, queue_file, queued
-from runner.review.apply.settle import settle
 from runner.store.home import Home
 from runner.store.liveness import is_held
 from runner.workspace.repository import Repository
@@ -53,14 +53,14 @@ def recover_apply(home: Home, interrupted: Interrupted) -> str:
             _remove_folder(home, interrupted.key)
             return f"{interrupted}, and that checkout is gone; if it has moved, run `runner recover` there"
         with owning(repository):
-            return _settle_earlier(home, repository) or f"{interrupted}, and left nothing to finish or take back"
+            return _finalize_earlier(home, repository) or f"{interrupted}, and left nothing to finish or take back"
 
 
 @contextlib.contextmanager
-def sole_apply(home: Home, repository: Repository, cancellation: Cancellation) -> Iterator[str | None]:
-    """Wait for other applies in this checkout. Settle one that was interrupted, and yield what became of it."""
+def exclusive_apply(home: Home, repository: Repository, cancellation: Cancellation) -> Iterator[str | None]:
+    """Wait for other applies in this checkout. Finalize one that was interrupted, and yield what became of it."""
     with queued(home, checkout_key(repository), cancellation), owning(repository):
-        yield _settle_earlier(home, repository)
+        yield _finalize_earlier(home, repository)
 
 
 @contextlib.contextmanager
@@ -79,11 +79,11 @@ def work_folder(home: Home, checkout: Checkout, run_id: str) -> Iterator[Path]:
             _remove_folder(home, checkout_key(repository))
 
 
-def _settle_earlier(home: Home, repository: Repository) -> str | None:
+def _finalize_earlier(home: Home, repository: Repository) -> str | None:
     said = None
     if journal := ApplyJournal.find(repository):
-        said = f"the apply of run {journal.state.run_id} was interrupted: {settle(journal).summary}"
-    remove_leftovers(repository)
+        said = f"the apply of run {journal.state.run_id} was interrupted: {finalize(journal).summary}"
+    remove_journal_folder(repository)
     _remove_folder(home, checkout_key(repository))
     return said
 

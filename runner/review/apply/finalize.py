@@ -13,12 +13,12 @@ from runner.errors import RunnerError, describe
 from runner.files import sync_disks
 from runner.guest_tree import GuestTree
 from runner.process import wait_until
+from runner.review.apply.file_swap import FileSwap, folders_above, is_one_file
 from runner.review.apply.index_lock import IndexLock
 from runner.review.apply.journal import ApplyJournal, Stage
-from runner.review.apply.swap import FileSwap, folders_above, is_one_file
+from runner.review.apply.trial_merge import index_entries
 from runner.text import one_line, some_of
 from runner.workspace.snapshot import changes
-from runner.workspace.trial_merge import index_entries
 
 GITLINK = "160000"
 OLD_INDEX = "old-index"
@@ -26,7 +26,7 @@ _GIT_EXIT_S = 10
 
 
 @dataclass
-class Settled:
+class Ending:
     branch: str
     applied: bool = False
     """Whether the branch has the commits."""
@@ -59,42 +59,43 @@ class Settled:
         return notes
 
 
-def settle(journal: ApplyJournal) -> Settled:
+def finalize(journal: ApplyJournal) -> Ending:
     try:
-        return _settle(journal)
+        return _finalize(journal)
     except (RunnerError, OSError) as error:
         message = f"the apply of run {journal.state.run_id} could be neither finished nor taken back: {describe(error)}"
-        raise RunnerError("half_applied", message, "mend that, then: runner recover") from None
+        raise RunnerError("half_applied", message, "fix that, then: runner recover") from None
 
 
-def _settle(journal: ApplyJournal) -> Settled:
+def _finalize(journal: ApplyJournal) -> Ending:
     state = journal.state
     repository = journal.repository
-    settled = Settled(state.branch)
-    must_look = journal.reached(Stage.SWAPPING_FILES) and not journal.reached(Stage.SETTLED)
+    ending = Ending(state.branch)
+    files_were_swapped = journal.reached(Stage.SWAPPING_FILES) and not journal.reached(Stage.FINALIZED)
     if journal.reached(Stage.BRANCH_MOVED):
-        settled.applied = settled.checked_out = True
+        ending.applied = True
+        ending.checked_out = True
     elif journal.reached(Stage.MOVING_BRANCH):
         _end_branch_update(journal)
-        settled.applied = _has_commits(journal, f"refs/heads/{state.branch}")
-        settled.checked_out = _has_commits(journal, "HEAD")
-    if must_look:
+        ending.applied = _has_commits(journal, f"refs/heads/{state.branch}")
+        ending.checked_out = _has_commits(journal, "HEAD")
+    if files_were_swapped:
         swap = FileSwap(journal)
-        if settled.checked_out:
+        if ending.checked_out:
             _tidy_folders(journal, swap)
         else:
-            settled.left = _take_back(journal, swap)
-        settled.rescued = swap.rescue_edits()
+            ending.left = _roll_back(journal, swap)
+        ending.rescued = swap.rescue_edits()
         sync_disks(repository.root, repository.git_dir, repository.common_dir)
-        with contextlib.suppress(OSError):  # on a full disk, a second settling finds nothing left to do
-            journal.record(Stage.SETTLED)
+        with contextlib.suppress(OSError):  # on a full disk, a second try finds nothing left to do
+            journal.record(Stage.FINALIZED)
     IndexLock(journal).release()
     IndexLock(journal, "recover").release()
     sync_disks(repository.git_dir)  # a lock that came back after a power cut would have no journal to explain it
     journal.remove()
-    if must_look and not settled.checked_out:
+    if files_were_swapped and not ending.checked_out:
         repository.git.attempt("update-index", "-q", "--refresh")  # git takes a renamed file for an edited one
-    return settled
+    return ending
 
 
 def _has_commits(journal: ApplyJournal, ref: str) -> bool:
@@ -108,7 +109,7 @@ def _has_commits(journal: ApplyJournal, ref: str) -> bool:
 
 def _end_branch_update(journal: ApplyJournal) -> None:
     """A git that outlived the runner must not move the branch after its files were taken back."""
-    if process := journal.living("git"):
+    if process := journal.running_process("git"):
         process.send(signal.SIGTERM)
         if not wait_until(lambda: not process.is_alive(), _GIT_EXIT_S):
             raise RunnerError("checkout_busy", f"its git, process {process.pid}, is still running")
@@ -134,7 +135,7 @@ def _tidy_folders(journal: ApplyJournal, swap: FileSwap) -> None:
                 swap.checkout.make_folder(path)
 
 
-def _take_back(journal: ApplyJournal, swap: FileSwap) -> list[str]:
+def _roll_back(journal: ApplyJournal, swap: FileSwap) -> list[str]:
     state = journal.state
     git = journal.repository.git
     index = journal.repository.git_dir / "index"
@@ -152,7 +153,7 @@ def _take_back(journal: ApplyJournal, swap: FileSwap) -> list[str]:
     ours = changes(git, state.old_commit, state.new_commit)
     not_in_head = changes(git, state.new_commit, head)
     left = swap.undo(committed=ours.keys() - not_in_head.keys())
-    draft = journal.folder / "mended-index"
+    draft = journal.folder / "repaired-index"
     draft.with_suffix(".lock").unlink(missing_ok=True)
     shutil.copy2(index, draft)
     git = git.on(journal.repository.root, draft)

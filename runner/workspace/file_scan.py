@@ -4,13 +4,13 @@ import stat
 from dataclasses import dataclass, field
 
 from runner.guest_tree import Entry, GuestTree
-from runner.workspace.names import PATH_MAX, folded, is_dot_git, is_too_long
+from runner.workspace.path_rules import PATH_MAX, folded, is_dot_git, is_too_long
 
 _READ_BY_GIT = (".gitignore", ".gitattributes", ".gitmodules")
 
 
 @dataclass
-class Survey:
+class FileScan:
     files: dict[str, Entry] = field(default_factory=dict)
     """Files and links, spelled as the disk lists them, apart from those that the next two cover."""
     dot_gits: list[Entry] = field(default_factory=list)
@@ -19,32 +19,32 @@ class Survey:
     removed: list[str] = field(default_factory=list)
 
 
-def survey(files: GuestTree) -> Survey:
+def scan_files(files: GuestTree) -> FileScan:
     """In a folder that is the user's own, only special files that git would wait on are removed."""
-    found = Survey()
+    found = FileScan()
     own_pointer = own_dot_git(files)
-    passing: str | None = None  # the folder whose content is of no use to git
+    skipped: str | None = None  # the folder whose content is of no use to git
 
     def enter(folder: Entry) -> bool:
         return len(folder.path) < PATH_MAX and (files.unlock or folder.name != ".git")
 
     for entry in files.walk(enter=enter):
-        if passing and not entry.path.startswith(passing):
-            passing = None
+        if skipped and not entry.path.startswith(skipped):
+            skipped = None
         if entry.is_special:
             # It holds no data, and git would wait for ever on a FIFO that is named like one of its files.
             if files.unlock or folded(entry.name) in _READ_BY_GIT:
                 files.remove(entry.path)
-                if not passing:
+                if not skipped:
                     found.removed.append(entry.path)
-        elif passing:
+        elif skipped:
             continue
         elif is_dot_git(entry.name):
-            passing = f"{entry.path}/"
+            skipped = f"{entry.path}/"
             if entry.path != own_pointer:
                 found.dot_gits.append(entry)
         elif is_too_long(entry.path):
-            passing = f"{entry.path}/"
+            skipped = f"{entry.path}/"
             found.too_long.append(entry.path)
         elif not entry.is_folder:
             found.files[entry.path] = entry

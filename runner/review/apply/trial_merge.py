@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner.workspace.git import Git, GitError, lines, nul_joined
+from runner.workspace.fsck import index_info
+from runner.workspace.git import Git, GitError, lines
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.repository import Repository
 from runner.workspace.snapshot import Change
@@ -29,7 +30,8 @@ class TrialMerge:
             partial=repository.is_partial,
             sparse_patterns=".gitattributes\n",
         )
-        git_dir, tree = folder / "git", folder / "tree"
+        git_dir = folder / "git"
+        tree = folder / "tree"
         write_git_dir(git_dir, source, borrows=[repository.common_dir / "objects"])
         if (attributes := repository.common_dir / "info/attributes").is_file():
             shutil.copyfile(attributes, git_dir / "info/attributes")
@@ -38,14 +40,15 @@ class TrialMerge:
 
     def merge(self, base: str, ours: str, theirs: str) -> Merged:
         """Put the changes from ``base`` to ``theirs`` on ``ours``, however the three are related."""
-        trees = self.git.text("rev-parse", *(f"{commit}^{{tree}}" for commit in (base, ours, theirs))).split()
-        if trees[0] == trees[1]:
-            return Merged(trees[2])
+        trees = (f"{commit}^{{tree}}" for commit in (base, ours, theirs))
+        base_tree, our_tree, their_tree = self.git.text("rev-parse", *trees).split()
+        if base_tree == our_tree:
+            return Merged(their_tree)
         # `git merge-tree` takes a base only from git 2.40 on. Three new commits make it the only one there is.
-        root = self.commit(trees[0])
-        self.git.run("reset", "--quiet", "--hard", self.commit(trees[1], root))
+        root = self.commit(base_tree)
+        self.git.run("reset", "--quiet", "--hard", self.commit(our_tree, root))
         try:
-            self.git.run("merge", "--quiet", "--no-commit", "--no-ff", "--strategy=ort", self.commit(trees[2], root))
+            self.git.run("merge", "--quiet", "--no-commit", "--no-ff", "--strategy=ort", self.commit(their_tree, root))
         except GitError:
             unmerged = [entry.partition("\t")[2] for entry in self.git.fields("ls-files", "--unmerged", "-z")]
             if not unmerged:
@@ -72,10 +75,10 @@ class TrialMerge:
 
 def index_entries(changed: Mapping[str, Change]) -> bytes:
     """For `git update-index -z --index-info`."""
-    return nul_joined(f"{change.new_mode} {change.new_id}\t{path}" for path, change in changed.items())
+    return index_info({path: change.new for path, change in changed.items()})
 
 
-def hand_over(source: Git, repository: Repository, commit: str, known: str) -> None:
+def copy_objects(source: Git, repository: Repository, commit: str, known: str) -> None:
     """Copy into the repository the objects that ``commit`` adds to ``known``. No ref is made."""
     pack = source.run("pack-objects", "--quiet", "--revs", "--local", "--stdout", stdin=lines([commit, f"^{known}"]))
     repository.git.run("index-pack", "--stdin", stdin=pack)  # every git syncs a pack before it names it

@@ -47,7 +47,7 @@ _SCRIPT_LIMIT = 256 * KIB
 _MOST_HOPS = 40
 
 
-class Influence:
+class ChangedPrograms:
     """Follows what a hook would run, in the checkout as it is now, to a path that the result writes."""
 
     def __init__(self, repository: Repository, touched: Collection[str]) -> None:
@@ -55,7 +55,7 @@ class Influence:
         self._root = repository.root
         self._touched = {path.casefold(): path for path in touched}  # some file systems ignore case
 
-    def on_hooks(self, folder: Path) -> dict[str, str]:
+    def hooks_in(self, folder: Path) -> dict[str, str]:
         """Each hook that must not run, with the changed path that is the reason."""
         # Husky points git at .husky/_, whose scripts call those in .husky. Shared hooks often call a repository's own.
         folders = [folder, *([folder.parent] if folder.name == "_" else []), self._repository.common_dir / "hooks"]
@@ -70,7 +70,7 @@ class Influence:
                 found[name] = ""  # not there now, though the result could put it there
         return found
 
-    def on_filters(self) -> dict[str, str]:
+    def filters(self) -> dict[str, str]:
         """Each filter that the result could call up, or whose program it changes."""
         attributes = next((path for key, path in self._touched.items() if Path(key).name == ".gitattributes"), None)
         found = {}

@@ -71,7 +71,7 @@ class FileSwap:
         self._old.root.mkdir()
         (self._staging / ".gitignore").write_text("*\n")
 
-    def carry_out(self) -> None:
+    def swap_in(self) -> None:
         for path, expected in self._state.old_files.items():
             try:
                 self.checkout.move(path, self._old, _aside(path))
@@ -88,7 +88,7 @@ class FileSwap:
         if not self._staging.exists():  # `git clean` has taken it
             self.make_folders()
         placed = {path for path in self._state.new_files if self._was_placed(path)}
-        left = {path for path in placed if path in committed or not self._take_out(path)}
+        left = {path for path in placed if path in committed or not self._withdraw(path)}
         self.remove_empty(self._state.new_folders)
         for path in self._state.old_files:
             if self._old.exists(_aside(path)):
@@ -124,7 +124,7 @@ class FileSwap:
             self.new.remove(path)
         return not self.new.exists(path)
 
-    def _take_out(self, path: str) -> bool:
+    def _withdraw(self, path: str) -> bool:
         if fingerprint(self.checkout, path) != self._state.new_files[path]:
             return False
         self.checkout.move(path, self.new, path)

@@ -1,4 +1,4 @@
-"""A temporary twin of the user's checkout, in which commits are made while they go on working in theirs.
+"""A temporary copy of the user's checkout, in which commits are made while they go on working in theirs.
 
 It has their config, refs and files, and links to all that git does not track, such as `node_modules`. Its branch and
 its index are its own, so nothing that a hook or a kill leaves there needs taking back.
@@ -13,14 +13,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.guest_tree import GuestTree
-from runner.review.apply.swap import folders_above
+from runner.review.apply.file_swap import folders_above
+from runner.review.apply.trial_merge import index_entries
 from runner.units import MIB
 from runner.workspace.git import Git, nul_joined
 from runner.workspace.private_git import write_git_dir, write_refs
 from runner.workspace.repository import Repository
 from runner.workspace.snapshot import Change
 from runner.workspace.source import Source
-from runner.workspace.trial_merge import index_entries
 
 _LARGEST_COPY = 10 * MIB
 # The rest of a git directory is shared by links: hooks, git-crypt's keys, and whatever else tools keep there.
@@ -43,7 +43,7 @@ _OWN_SETTINGS = {
 }
 
 
-class CommitTree:
+class TemporaryCheckout:
     def __init__(self, repository: Repository, users_git: Git, folder: Path) -> None:
         self.repository = repository
         self._users_git = users_git

@@ -42,7 +42,7 @@ def request_for(
     )
 
 
-def recheck(home: Home, request: Request, listener: Listener | None, cancellation: Cancellation) -> RunRecord:
+def run_checks(home: Home, request: Request, listener: Listener | None, cancellation: Cancellation) -> RunRecord:
     try:
         plan = planner.plan(request, home)
     except UsageError as error:

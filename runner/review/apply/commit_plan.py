@@ -5,7 +5,8 @@ from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.models import RunRecord
-from runner.review.apply.filters import unfiltered_twins
+from runner.review.apply.filters import unfiltered_versions
+from runner.review.apply.trial_merge import TrialMerge, copy_objects
 from runner.store.home import Home
 from runner.store.records import load_record
 from runner.text import one_line, printable
@@ -13,14 +14,13 @@ from runner.workspace.git import Git
 from runner.workspace.repository import Repository
 from runner.workspace.snapshot import Change, changes
 from runner.workspace.stored_result import StoredResult
-from runner.workspace.trial_merge import TrialMerge, hand_over
 
 TRAILER = "Sandboxed-Run"
 _MOST_COMMITS = 100
 
 
 @dataclass(frozen=True)
-class Step:
+class PlannedCommit:
     tree: str
     """With the agent's files as it wrote them, before any filter."""
     message: str
@@ -28,13 +28,13 @@ class Step:
 
 
 @dataclass
-class Steps:
+class CommitPlan:
     onto: str
     original: str
     """The last commit before the run that holds nothing but what the user's git stored."""
     filtered: set[str]
     """The paths that the run found to be under a git filter."""
-    steps: list[Step] = field(default_factory=list)
+    commits: list[PlannedCommit] = field(default_factory=list)
     merged: str = ""
     """A commit on no branch that holds the final tree."""
     conflicts: list[str] = field(default_factory=list)
@@ -43,42 +43,43 @@ class Steps:
     @property
     def touched(self) -> set[str]:
         """More than the result changes: one commit can add a file that the next removes."""
-        return {path for step in self.steps for path in step.paths}
+        return {path for planned in self.commits for path in planned.paths}
 
 
-def work_out(
+def plan_commits(
     repository: Repository, folder: Path, record: RunRecord, *, onto: str, since: str, message: str | None
-) -> Steps:
+) -> CommitPlan:
     """With a ``message``, there is one commit. Otherwise there is one for each of the agent's."""
     stored = StoredResult.of(record)
     result = stored.commit
-    found = Steps(
+    plan = CommitPlan(
         onto,
         original=stored.base + ("^" if record.base_is_snapshot else ""),
         filtered={flag.path for flag in record.flagged_files if flag.kind == "filtered"},
     )
     trial = TrialMerge(repository, folder)
-    twins = unfiltered_twins(repository, onto, since, result)
-    ours = found.merged = trial.with_changes(onto, twins) if twins else onto
+    versions = unfiltered_versions(repository, onto, since, result)
+    ours = trial.with_changes(onto, versions) if versions else onto
+    plan.merged = ours
     final = trial.merge(since, ours, result)
-    found.conflicts = final.conflicts
+    plan.conflicts = final.conflicts
     if not final.tree or not changes(trial.git, ours, final.tree):
-        return found
+        return plan
     commits = [result] if message else _line_of_commits(trial.git, since, result)
     if not commits:
         commits = [result]
         message = squashed_message(record)
-        found.warnings.append("the agent's commits are too many, or do not follow from the base: they become one")
+        plan.warnings.append("the agent's commits are too many, or do not follow from the base: they become one")
     for commit in commits:
         tree = final.tree if commit == result else trial.merge(since, ours, commit).tree
         if not tree:
-            found.warnings.append(f"commit {commit[:10]} conflicts on its own, so it is joined with the next")
-        elif paths := changes(trial.git, found.merged, tree):
+            plan.warnings.append(f"commit {commit[:10]} conflicts on its own, so it is joined with the next")
+        elif paths := changes(trial.git, plan.merged, tree):
             text = message or trial.git.text("log", "-1", "--format=%B", commit)
-            found.steps.append(Step(tree, _with_trailer(trial.git, text, record.id), paths))
-            found.merged = trial.commit(tree, found.merged)
-    hand_over(trial.git, repository, found.merged, onto)
-    return found
+            plan.commits.append(PlannedCommit(tree, _with_trailer(trial.git, text, record.id), paths))
+            plan.merged = trial.commit(tree, plan.merged)
+    copy_objects(trial.git, repository, plan.merged, onto)
+    return plan
 
 
 def starting_point(home: Home, git: Git, record: RunRecord, result: StoredResult, head: str) -> str:
@@ -111,9 +112,11 @@ def _is_ancestor(git: Git, older: str, newer: str) -> bool:
 
 
 def _line_of_commits(git: Git, since: str, result: str) -> list[str]:
-    listing = git.text("rev-list", "--reverse", "--first-parent", "--parents", f"{since}..{result}")
-    rows = [row.split() for row in listing.split("\n") if row]
-    return [row[0] for row in rows] if 0 < len(rows) <= _MOST_COMMITS and rows[0][1:2] == [since] else []
+    """Oldest first. Empty where they are too many, or do not follow from ``since``."""
+    commits = git.text("rev-list", "--reverse", "--first-parent", f"{since}..{result}").split()
+    if not 0 < len(commits) <= _MOST_COMMITS:
+        return []
+    return commits if git.attempt("rev-parse", "--verify", "--quiet", f"{commits[0]}^") == since else []
 
 
 def _with_trailer(git: Git, message: str, run_id: str) -> str:

@@ -1,4 +1,4 @@
-"""Moving the checkout and its branch to commits that are already made. Whatever happens here, `settle` follows.
+"""Moving the checkout and its branch to commits that are already made. Whatever happens here, `finalize` follows.
 
 Under git's lock on the index, new files are written to one side and synced. Then they are renamed into place, then
 the index is, and last the branch moves, by compare-and-swap. Only that last step makes the apply count.
@@ -12,17 +12,20 @@ from pathlib import Path
 
 from runner.files import sync_disks
 from runner.review.apply.checkout import Checkout
-from runner.review.apply.filters import configured_filters, filter_names, turned_off
+from runner.review.apply.file_swap import FileSwap, fingerprints, folders_above
+from runner.review.apply.filters import configured_filters, turned_off
+from runner.review.apply.finalize import OLD_INDEX
 from runner.review.apply.index_lock import IndexLock
 from runner.review.apply.journal import ApplyJournal, Stage
-from runner.review.apply.settle import OLD_INDEX
-from runner.review.apply.swap import FileSwap, fingerprints, folders_above
+from runner.review.apply.trial_merge import index_entries
+from runner.workspace.filters import filter_names
 from runner.workspace.git import Git, GitError, lines, nul_joined
 from runner.workspace.snapshot import Change, changes
-from runner.workspace.trial_merge import index_entries
 
 
-def land(checkout: Checkout, journal: ApplyJournal, git: Git, commit: str, on_line: Callable[[str], None]) -> None:
+def update_checkout(
+    checkout: Checkout, journal: ApplyJournal, git: Git, commit: str, on_line: Callable[[str], None]
+) -> None:
     repository = checkout.repository
     state = journal.state
     state.new_commit = commit
@@ -53,7 +56,7 @@ def land(checkout: Checkout, journal: ApplyJournal, git: Git, commit: str, on_li
     sync_disks(repository.root, repository.git_dir, repository.common_dir)
     journal.record(Stage.SWAPPING_FILES)
 
-    swap.carry_out()
+    swap.swap_in()
     drafting.run("update-index", "-q", "--refresh")
     sync_disks(repository.root, repository.git_dir)
     new_index.replace(index)
@@ -80,7 +83,7 @@ def _move_branch(checkout: Checkout, journal: ApplyJournal, git: Git, on_line: C
     state = journal.state
 
     def record_start(pid: int) -> None:
-        journal.remember("git", pid)
+        journal.record_process("git", pid)
         journal.record(Stage.MOVING_BRANCH)
         checkout.check_unmoved()
 
