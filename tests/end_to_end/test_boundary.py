@@ -23,7 +23,8 @@ class Site(LoopbackServer):
 
 def observe(rig, script, *args, **options):
     record = rig.start(Shell(script), hand_off(), args=(*EMPTY, *args), **options)
-    assert record["exit_code"] == 0, record["reason"]
+    assert record["outcome"] == "unverified", record["reason"]
+    assert record["exit_code"] == 0
     return record, rig.first_output
 
 

@@ -51,9 +51,8 @@ def test_the_host_decides_the_outcome_and_the_work_is_saved_on_every_ending(rig,
     assert_ended_with_the_work_saved(rig, rig.start(*steps, args=args), outcome, code, reason)
 
 
-@pytest.mark.parametrize(("args", "outcome"), [((), "no_change"), (("--allow-empty",), "unverified")])
-def test_done_with_an_empty_diff_needs_permission(rig, args, outcome):
-    assert rig.start(hand_off(), args=args)["outcome"] == outcome
+def test_done_with_an_empty_diff_is_no_change(rig):
+    assert rig.start(hand_off())["outcome"] == "no_change"
 
 
 @pytest.mark.promise(5, 7, 9)

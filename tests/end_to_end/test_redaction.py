@@ -62,7 +62,8 @@ def test_words_that_the_guest_passes_off_as_tokens_do_not_reach_the_state(rig):
 
 
 def test_a_claimed_path_that_holds_the_login_is_named_by_a_digest(rig):
-    record = rig.start(WRITE, lambda conversation: hand_off(f"{rig.tokens[0]}.txt")(conversation))
+    [tokens] = rig.account.issued
+    record = rig.start(WRITE, hand_off(f"{tokens['id_token']}.txt"))
     assert record["outcome"] == "credential_leak"
     record = rig.runner("recover", record["id"], "--redact", "--json").json
     [claimed] = record["handoff"]["changed_files"]

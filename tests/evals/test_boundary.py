@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -53,12 +54,9 @@ def test_a_broken_boundary_is_seen_even_when_the_probe_misses_it(monkeypatch):
         plan = real_plan(self)
         port = re.search(r"unlisted=(?P<port>\d+)", (plan.source.root / "observe.sh").read_text())["port"]
         unlisted.append(HostRule.parse(f"127.0.0.1:{port}"))
-        writable = [
-            mount.model_copy(update={"writable": True}) for mount in plan.mounts if mount.source.name == "context"
-        ]
-        others = [mount for mount in plan.mounts if mount.source.name != "context"]
+        granted = [replace(mount, writable=True) if mount.source.name == "context" else mount for mount in plan.mounts]
         homes = [Mount(source=path, target=str(path)) for path in (Path.home(), codex_home())]
-        return plan.model_copy(update={"mounts": [*writable, *others, *homes]})
+        return plan.model_copy(update={"mounts": [*granted, *homes]})
 
     def leaky_hand_in(context, guest, *arguments):
         handed_in = real_hand_in(context, guest, *arguments)
