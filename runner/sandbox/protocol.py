@@ -231,9 +231,6 @@ class Backend(Protocol):
     def preflight(self, requirements: Requirements) -> BackendInfo:
         """Prove that a sandbox can start here, or raise `Refusal` with the cause and the fix. Leave nothing behind."""
 
-    def offer(self, requirements: Requirements) -> BackendInfo:
-        """The former name of `preflight`."""
-
     def workspace_path(self, source: Path) -> str:
         """Where the guest will see a workspace that is at ``source`` on the host."""
 

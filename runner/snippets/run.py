@@ -41,7 +41,7 @@ def execute(
     """
     _check(code, task_id)
     home = Home.current()
-    settings = settle(options)
+    settings = settle(options, home)
     chosen = languages.named(language)
     suffix = os.path.splitext(filename or "")[1].lower()
     name = "snippet" + (suffix if suffix in chosen.suffixes else chosen.suffixes[0])

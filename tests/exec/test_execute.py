@@ -164,7 +164,7 @@ def test_many_threads_keep_their_snippets_apart():
     ("options", "said"),
     [
         ({"language": "ruby"}, "choose one of: python"),
-        ({"timeout": "soon"}, "--timeout: 'soon' cannot be read"),
+        ({"timeout": "soon"}, "--timeout: 'soon' is not a duration"),
         ({"timeout": 0}, "--timeout: 0 is too little"),
         ({"memory": 512}, "like 512m"),
         ({"cpus": "nan"}, "--cpus"),

@@ -20,7 +20,7 @@ from runner.workspace.source import Source
 def commit_folder(folder: Path, message: str) -> Path:
     """Make a repository of the files that are there."""
     identity = Source(kind="scratch", user_name="Demo", user_email="demo@example.com").identity
-    git = Git(folder, isolated=True, env=identity)
+    git = Git(folder, env=identity)
     git.run("init", "--quiet", "--initial-branch=main")
     git.run("add", "--all")
     git.run("commit", "--quiet", f"--message={message}")

@@ -45,8 +45,6 @@ class Bubblewrap:
             not_enforced=view.not_enforced,
         )
 
-    offer = preflight
-
     def workspace_path(self, source: Path) -> str:
         return GUEST_WORKSPACE
 

@@ -55,8 +55,6 @@ class _Containers:
             warnings=[f"{name} cannot limit the guest's {' or '.join(unenforced)} here"] if unenforced else [],
         )
 
-    offer = preflight
-
     def workspace_path(self, source: Path) -> str:
         return GUEST_WORKSPACE
 

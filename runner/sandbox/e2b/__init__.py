@@ -45,8 +45,6 @@ class E2B:
             machines_of("nobody")  # a key that is refused could never confirm that it has left nothing behind
         return BackendInfo(backend="e2b", version=sdk, image=template, details=details, not_enforced=list(NOT_ENFORCED))
 
-    offer = preflight
-
     def workspace_path(self, source: Path) -> str:
         return GUEST_WORKSPACE
 

@@ -47,8 +47,6 @@ class DockerSandboxes:
             not_enforced=["read_only_root", "no_new_privileges", "drop_capabilities", "seccomp"],
         )
 
-    offer = preflight
-
     def workspace_path(self, source: Path) -> str:
         return str(source)
 
