@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from evals.command_line import commands
+from runner.api import Runner
 from runner.errors import RunnerError
 from runner.features.demo.model import Shell, hand_off
 from runner.features.skill import rule
@@ -23,15 +24,14 @@ def plan(rig, monkeypatch):
     trust(rig)
 
     def planned(task="Do it", *, cwd=rig.repo, task_file=None, base=None, checks=()):
-        return plan_delegation(
-            Home(rig.state), cwd, task=task, task_file=task_file, base=base, include_dirty=False, checks=checks
-        )
+        runner = Runner(repo=cwd, home=rig.state)
+        return plan_delegation(runner, task=task, task_file=task_file, base=base, include_dirty=False, checks=checks)
 
     return planned
 
 
 def trust(rig, folder=None):
-    Project.at(folder or rig.repo).grant(Home(rig.state))
+    Project.at(folder or rig.repo).grant(Home.at(rig.state))
 
 
 def refusal(plan, *arguments, **options):
