@@ -64,14 +64,20 @@ def project(rig: Rig | None = None) -> Iterator[Rig]:
 
 
 def measure(rig: Rig, tasks: int, *options: str) -> Measured:
-    file, output = _file_of(rig, tasks, str(tasks)), rig.folder / "records.json"
-    disk_before, began, peak = _disk(rig), time.monotonic(), 0
+    file = _file_of(rig, tasks, str(tasks))
+    output = rig.folder / "records.json"
+    disk_before = _disk(rig)
+    began = time.monotonic()
+    peak = 0
     with output.open("w") as stream:
         child = rig.spawn("batch", file, *_OPTIONS, *options, stdout=stream)
-        while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+        while True:
+            has_ended, status, usage = os.wait4(child.pid, os.WNOHANG)
+            if has_ended:
+                break
             peak = max(peak, _peak_memory(child.pid))
             time.sleep(0.05)
-    seconds, (_, status, usage) = time.monotonic() - began, ended
+    seconds = time.monotonic() - began
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode or [record["outcome"] for record in json.loads(output.read_bytes())] != ["verified"] * tasks:
         raise SystemExit(f"the batch exited with {child.returncode}: {output.read_text()[:2000]}")
@@ -113,15 +119,18 @@ def memory_of_a_run() -> float:
     sizes: list[int] = []
     everyone = threading.Barrier(_HELD_RUNS, lambda: sizes.append(_private_memory_of_runs()))
 
+    edit, finish = _SCRIPT
+
     def hold(conversation: Conversation) -> Step:
         everyone.wait(170)
-        return _SCRIPT[1]
+        return finish
 
     with project() as rig:
-        rig.model.script(_SCRIPT[0], hold)
+        rig.model.script(edit, hold)
         measure(rig, _HELD_RUNS, "--jobs", str(_HELD_RUNS))
     _children_cpu()
-    return sizes[0] / _HELD_RUNS
+    [size] = sizes
+    return size / _HELD_RUNS
 
 
 def _private_memory_of_runs() -> int:
@@ -166,11 +175,13 @@ def _with_runs_open(rig: Rig, count: int, address: str) -> tuple[int, float]:
     """Two of them wait for the model, and the rest in Ray's queue."""
     rig.model.script(Pause(3600))
     child = rig.spawn("batch", _file_of(rig, count, "open"), *_OPTIONS, "--ray", address, "--jobs", str(count))
-    home, process = Home(rig.state), psutil.Process(child.pid)
+    home = Home(rig.state)
+    process = psutil.Process(child.pid)
     if not wait_until(lambda: len(home.open_run_ids()) == count or child.poll() is not None, 900) or child.poll():
         raise SystemExit(f"only {len(home.open_run_ids())} of {count} runs opened")
     time.sleep(_SAMPLE_S)
-    busy, peak = process.cpu_percent(_SAMPLE_S) / 100, _peak_memory(child.pid)
+    busy = process.cpu_percent(_SAMPLE_S) / 100
+    peak = _peak_memory(child.pid)
     child.terminate()
     if {record["outcome"] for record in json.loads(child.communicate(timeout=900)[0])} != {"cancelled"}:
         raise SystemExit("not every open run was cancelled")

@@ -79,7 +79,7 @@ class Recovery:
             if not self._everywhere and _is_elsewhere(paths, is_here):
                 yield f"run {paths.id} belongs elsewhere: runner recover --all"
                 continue
-            self._runner.follow_move(paths)
+            self._runner.follow_moves([paths])
             try:
                 yield recover(paths)
             except RunnerError as error:

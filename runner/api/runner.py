@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack, overload
 
@@ -18,6 +19,7 @@ from runner.runs.listing import belongs_to
 from runner.store.home import Home, RunPaths
 from runner.store.records import is_live, load_record, read_all, read_record
 from runner.units import parse_duration, parse_size
+from runner.workspace.find_repo import find_repo
 
 if TYPE_CHECKING:
     from runner.preflight.plan import Plan
@@ -144,8 +146,7 @@ class Runner:
         )
         only = None if run_id is None else self._home.find(run_id)
         if not dry_run:
-            for paths in [only] if only else map(self._home.run, self._home.run_ids()):
-                self.follow_move(paths)
+            self.follow_moves([only] if only else map(self._home.run, self._home.run_ids()))
         cleaned = clean(self._home, only, options)
         if only and cleaned.refused:
             raise Refusal(**cleaned.refused[0].model_dump(exclude={"run_id"}))
@@ -159,8 +160,25 @@ class Runner:
 
     def find(self, run_id: str) -> RunPaths:
         paths = self._home.find(run_id)
-        self.follow_move(paths)
+        self.follow_moves([paths])
         return paths
+
+    def follow_moves(self, runs: Iterable[RunPaths]) -> None:
+        """Point those whose repository has moved to ``repo`` at the new place."""
+        from runner.runs.moved_repo import follow_move, new_place
+
+        here = find_repo(self._repo)
+        if here is None:
+            return
+        for paths in runs:
+            with contextlib.suppress(RunnerError):  # whatever the caller does next reports a damaged or a live run
+                record = read_record(paths)
+                is_known_here = record.get("git_dir") == str(here.git_dir)  # it saves a git for most runs
+                if not is_known_here and new_place(record, self._repo) and not is_live(paths):
+                    from runner.runs.ownership import locked
+
+                    with locked(paths):
+                        follow_move(paths, self._repo)
 
     def plan(self, request: Request, *, ask: "Ask | None" = None, may_install: bool = True) -> "Plan":
         from runner.preflight.planner import plan
@@ -188,13 +206,3 @@ class Runner:
         except KeyboardInterrupt:  # the caller has no handle to stop it by
             run.stop()
             raise
-
-    def follow_move(self, paths: RunPaths) -> None:
-        from runner.runs.moved_repo import follow_move, new_place
-
-        with contextlib.suppress(RunnerError):  # whatever the caller does next reports a damaged or a live run
-            if new_place(read_record(paths), self._repo) and not is_live(paths):
-                from runner.runs.ownership import locked
-
-                with locked(paths):
-                    follow_move(paths, self._repo)

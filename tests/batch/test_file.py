@@ -1,4 +1,5 @@
 import codecs
+import re
 
 import pytest
 
@@ -58,10 +59,12 @@ def test_a_mistake_is_named_with_its_place(read, text, words):
 def test_every_mistake_is_reported_at_once(read):
     with pytest.raises(UsageError) as raised:
         read('{"name": "a"}\n{"task": "fine"}\n{"task": \n{"task": "b", "verify": [1]}\n')
-    assert [line.split(":")[0] for line in raised.value.message.split("\n  ")[1:]] == ["line 1", "line 3", "line 4"]
+    assert re.findall(r"^  (line \d+):", raised.value.message, re.MULTILINE) == ["line 1", "line 3", "line 4"]
 
 
 def test_a_task_is_known_again_when_it_moves_but_not_when_it_changes(read):
-    before = [task.key for task in read('{"task": "a"}\n{"task": "a"}\n{"task": "b"}').tasks]
-    after = [task.key for task in read('{"task": "b", "model": "m"}\n{"task": "a"}\n{"task": "a"}').tasks]
-    assert len(set(before)) == 3 and after[1:] == before[:2] and after[0] not in before
+    a, a_again, b = (task.key for task in read('{"task": "a"}\n{"task": "a"}\n{"task": "b"}').tasks)
+    changed, *moved = (task.key for task in read('{"task": "b", "model": "m"}\n{"task": "a"}\n{"task": "a"}').tasks)
+    assert len({a, a_again, b}) == 3
+    assert moved == [a, a_again]
+    assert changed not in (a, a_again, b)

@@ -26,13 +26,19 @@ def file_of(rig, *tasks):
     return rig.folder / "tasks.jsonl"
 
 
+def json_from(child):
+    out, _ = child.communicate(timeout=90)
+    return json.loads(out)
+
+
 def outcomes(results):
     return [result.get("outcome") or result["error"]["code"] for result in results]
 
 
 @pytest.mark.promise(1)
 def test_each_task_is_a_run_with_its_own_choices_and_one_failure_stops_no_other(rig):
-    old, new = rig.git("rev-parse", "HEAD"), rig.commit({"b.txt": "b\n"})
+    old = rig.git("rev-parse", "HEAD")
+    new = rig.commit({"b.txt": "b\n"})
     (rig.folder / "tasks.toml").write_text(
         '[defaults]\nverify = "grep -q two a.txt"\nmodel = "from-defaults"\n'
         '[[tasks]]\ntask = "Slow-task"\nname = "The first!"\n'
@@ -47,29 +53,31 @@ def test_each_task_is_a_run_with_its_own_choices_and_one_failure_stops_no_other(
     assert wait_until(lambda: sum(record["state"] == "finished" for record in rig.records()) == 2, 90)
     assert rig.runner("batch", rig.folder / "tasks.toml", "--resume", *LEASE).json["error"]["code"] == "batch_is_live"
     (tree / "go").touch()
-    records = json.loads(child.communicate(timeout=90)[0])
+    records = json_from(child)
 
     assert child.returncode == 1
-    assert [(r["outcome"], r["model"], r["base_commit"]) for r in records] == [
-        ("verified", "typed", new),
-        ("checks_failed", "typed", new),
-        ("verified", "own", old),
-    ]
-    assert records[1]["finished_at"] < records[2]["created_at"]  # two at a time
-    assert records[0]["branch"].startswith("runner/the-first-")
+    assert outcomes(records) == ["verified", "checks_failed", "verified"]
+    assert [record["model"] for record in records] == ["typed", "typed", "own"]
+    assert [record["base_commit"] for record in records] == [new, new, old]
+    slow, failing, older = records
+    assert failing["finished_at"] < older["created_at"]  # two at a time
+    assert slow["branch"].startswith("runner/the-first-")
     assert [rig.git("show", f"{record['branch']}:a.txt") for record in records] == ["two"] * 3
-    assert users_files(rig) == before and not list(leftovers(rig))
+    assert users_files(rig) == before
+    assert not list(leftovers(rig))
 
 
 def test_nothing_starts_unless_every_task_can(rig):
     (rig.folder / "tasks.jsonl").write_text('{"task": "Fine"}\n{"task": "Lost", "base": "no-such-ref"}\n')
     done = rig.runner("batch", rig.folder / "tasks.jsonl", *LEASE)
-    assert done.code == 3 and done.json["error"]["message"].startswith("line 2: --base no-such-ref")
+    assert done.code == 3
+    assert done.json["error"]["message"].startswith("line 2: --base no-such-ref")
     done = rig.runner("batch", file_of(rig, "Fine", f"Use {rig.tokens[0]}"), *LEASE)
     assert done.json["error"]["code"] == "credential_in_request"
     done = rig.runner("batch", file_of(rig, "One", "Two"), "--dry-run", *LEASE)
     assert [plan["task"] for plan in done.json] == ["One", "Two"]
-    assert not rig.records() and not (rig.state / "batches").exists()
+    assert not rig.records()
+    assert not (rig.state / "batches").exists()
 
 
 def test_a_usage_limit_holds_the_waiting_tasks_and_a_resume_repeats_nothing_that_finished(rig):
@@ -78,18 +86,25 @@ def test_a_usage_limit_holds_the_waiting_tasks_and_a_resume_repeats_nothing_that
     rig.model.script(USAGE_LIMIT, when="Limited-task")
     notify = ("--notify", f"{rig.model.url}/a-secret-value")
     held = rig.runner("batch", file, "--jobs", "1", "--protect", "src", "--env", "A=a-secret-value", *LEASE, *notify)
-    assert held.code == 75 and outcomes(held.json) == ["unverified", "usage_limit", "not_started"]
-    assert "2100" in held.err and "--resume --trusted" in held.err and len(rig.records()) == 2
+    assert held.code == 75
+    assert outcomes(held.json) == ["unverified", "usage_limit", "not_started"]
+    assert "2100" in held.err
+    assert "--resume --trusted" in held.err
+    assert len(rig.records()) == 2
     assert b"a-secret-value" not in next(rig.state.glob("batches/*/journal.jsonl")).read_bytes()
     assert rig.runner("batch", file, *LEASE).json["error"]["code"] == "batch_unfinished"
     assert rig.runner("batch", file, "--resume", "--json", env={"A": "b"}).json["error"]["code"] == "bad_variable"
     assert rig.runner("batch", file, "--resume", "--json", "--env", "A=b").json["error"]["code"] == "untrusted"
 
     rig.model.script(*EDIT, when="Limited-task")
-    assert rig.runner("clean", held.json[0]["id"], "--evidence").code == 0
+    finished, *_ = held.json
+    assert rig.runner("clean", finished["id"], "--evidence").code == 0
     resumed = rig.runner("batch", file, "--resume", "--trusted", "--json", "--env", "A=b")
-    assert resumed.code == 0 and outcomes(resumed.json) == ["record_removed", "unverified", "unverified"]
-    assert (resumed.json[2]["auth"]["mode"], resumed.json[2]["env"]) == ("lease", ["A"])
+    assert resumed.code == 0
+    assert outcomes(resumed.json) == ["record_removed", "unverified", "unverified"]
+    *_, third = resumed.json
+    assert third["auth"]["mode"] == "lease"
+    assert third["env"] == ["A"]
     assert len(rig.model.conversations) == 4
 
 
@@ -108,11 +123,15 @@ def test_after_a_kill_a_resume_takes_over_the_run_that_lives_and_recovers_the_on
     resumed = rig.spawn("batch", file, "--resume", *LEASE)
     assert wait_until(lambda: len(rig.records()) == 3, 90)
     (lives / "go").touch()
-    records = json.loads(resumed.communicate(timeout=90)[0])
-    assert resumed.returncode == 0 and records[0]["id"] == lives.name and records[1]["id"] != dies.name
+    taken_over, run_again = json_from(resumed)
+    assert resumed.returncode == 0
+    assert taken_over["id"] == lives.name
+    assert run_again["id"] != dies.name
     dead = next(record for record in rig.records() if record["id"] == dies.name)
-    assert (dead["outcome"], dead["changed_files"]) == ("cancelled", ["dies"])
-    assert len(rig.model.conversations) == 3 and not list(leftovers(rig))
+    assert dead["outcome"] == "cancelled"
+    assert dead["changed_files"] == ["dies"]
+    assert len(rig.model.conversations) == 3
+    assert not list(leftovers(rig))
 
 
 @pytest.mark.promise(4, 9)
@@ -120,7 +139,8 @@ def test_copies_take_turns_without_timing_out_and_ctrl_c_saves_what_is_in_flight
     rig.model.script(waiting("ready"))
     terminal, its_end = pty.openpty()
     os.set_blocking(terminal, False)
-    file, shown = file_of(rig, "One\x1b[2J", "Two", "Three"), bytearray()
+    file = file_of(rig, "One\x1b[2J", "Two", "Three")
+    shown = bytearray()
 
     def shows(words):
         with contextlib.suppress(BlockingIOError):
@@ -132,20 +152,27 @@ def test_copies_take_turns_without_timing_out_and_ctrl_c_saves_what_is_in_flight
     assert wait_until(lambda: shows(b"  waiting  ") and any(rig.state.glob("worktrees/*/ready")), 90), shown
     child.send_signal(signal.SIGINT)
     assert wait_until(lambda: shows(b"--resume"), 90), shown
-    records = json.loads(child.communicate(timeout=90)[0])
-    assert child.returncode == 130 and outcomes(records) == ["cancelled", "cancelled", "not_started"]
-    assert sorted(record["changed_files"] for record in records[:2]) == [[], ["ready"]]
-    assert b"will take turns" in shown and b"2 running, 1 waiting" in shown and b"\x1b[2J" not in shown
+    records = json_from(child)
+    assert child.returncode == 130
+    assert outcomes(records) == ["cancelled", "cancelled", "not_started"]
+    assert sorted(record["changed_files"] for record in records if "id" in record) == [[], ["ready"]]
+    assert b"will take turns" in shown
+    assert b"2 running, 1 waiting" in shown
+    assert b"\x1b[2J" not in shown
     assert not list(leftovers(rig))
-    os.close(terminal), os.close(its_end)
+    os.close(terminal)
+    os.close(its_end)
 
 
 def test_a_token_that_no_longer_outlives_a_run_holds_the_waiting_tasks(rig):
+    edit, finish = EDIT
+
     def shorten(conversation):
         rig.account.log_in(rig.codex_home, lifetime_s=600)
-        return EDIT[0]
+        return edit
 
-    rig.model.script(shorten, EDIT[1])
+    rig.model.script(shorten, finish)
     done = rig.runner("batch", file_of(rig, "One", "Two"), "--jobs", "1", *LEASE)
-    assert done.code == 75 and outcomes(done.json) == ["unverified", "not_started"]
+    assert done.code == 75
+    assert outcomes(done.json) == ["unverified", "not_started"]
     assert "runner auth refresh" in done.err

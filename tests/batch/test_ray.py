@@ -33,13 +33,19 @@ def spawn_batch(cluster, name, tasks, *options):
     return cluster.rig.spawn("batch", file, "--ray", cluster.address, "--trusted", "--json", *options)
 
 
+def json_from(child):
+    out, _ = child.communicate(timeout=300)
+    return json.loads(out)
+
+
 def worker_with(cluster, marker):
     def found():
         return [(name, path) for name in WORKERS for path in cluster.state_of(name).glob(f"worktrees/*/{marker}")]
 
     wait_until(lambda: found() or cluster.rig.children[-1].poll() is not None, 120)
     assert found(), [record["reason"] for record in cluster.rig.records()]
-    return found()[0][0], found()[0][1].parent
+    [(name, path)] = found()
+    return name, path.parent
 
 
 def files_with(folder, text):
@@ -54,7 +60,8 @@ def test_a_cluster_gives_each_task_one_result_though_a_node_dies(cluster):
     rig = cluster.rig
     # Ray offers a driver's folder to its workers as code. So they see this checkout, though not its git directory.
     rig.commit({"pydantic.py": "raise SystemExit('the repository was imported')\n"})
-    rig.repo, hidden = rig.folder / "checkout", f"--separate-git-dir={rig.home}/git"
+    rig.repo = rig.folder / "checkout"
+    hidden = f"--separate-git-dir={rig.home}/git"
     rig.git("clone", "-q", "--depth=1", hidden, f"file://{rig.folder}/repo", rig.repo, cwd=rig.folder)
 
     # A stop reaches the worker, whose work comes back. The worker's broker has a lease alone.
@@ -65,9 +72,12 @@ def test_a_cluster_gives_each_task_one_result_though_a_node_dies(cluster):
     assert lease["tokens"]["refresh_token"] == ""
     assert rig.runner("show", tree.name, "--json").json["state"] == "running"
     child.send_signal(signal.SIGINT)
-    [record] = json.loads(child.communicate(timeout=150)[0])
-    assert (child.returncode, record["outcome"], record["changed_files"]) == (130, "cancelled", ["partial"])
-    assert record["auth"]["requests"] and not list(cluster.state_of(name).glob("*/*/*.git/HEAD"))
+    [record] = json_from(child)
+    assert child.returncode == 130
+    assert record["outcome"] == "cancelled"
+    assert record["changed_files"] == ["partial"]
+    assert record["auth"]["requests"]
+    assert not list(cluster.state_of(name).glob("*/*/*.git/HEAD"))
 
     commits = Shell("git checkout -qb side && git commit -q --allow-empty -m Side && git checkout -q - && touch .envrc")
     rig.model.script(*adds("first", waiting("first-waits"), commits), when="First-task")
@@ -86,29 +96,40 @@ def test_a_cluster_gives_each_task_one_result_though_a_node_dies(cluster):
     rig.model.script(*adds("third", waiting("third-waits")), when="Third-task")
     cluster.kill(doomed)
     (first_tree / "go").touch()
-    third_tree = worker_with(cluster, "third-waits")[1]
-    assert list(copy.parent.iterdir()) == [copy] and (copy / "packed-refs").stat().st_mtime_ns == unpacked_at
+    _, third_tree = worker_with(cluster, "third-waits")
+    assert list(copy.parent.iterdir()) == [copy]
+    assert (copy / "packed-refs").stat().st_mtime_ns == unpacked_at
     (third_tree / "go").touch()
-    records = json.loads(child.communicate(timeout=300)[0])
+    records = json_from(child)
 
     assert child.returncode == 0, records
-    assert [(record["task"], record["outcome"]) for record in records] == [(task, "verified") for task in tasks]
+    assert [record["task"] for record in records] == tasks
+    assert {record["outcome"] for record in records} == {"verified"}
     listed = [record for record in rig.runner("ls", "--json").json if record["task"] in tasks]
     assert sorted(record["task"] for record in listed if record["branch"]) == tasks
     [lost] = [record for record in listed if not record["branch"]]
-    assert (lost["id"], lost["outcome"]) == (doomed_tree.name, "runner_failed") and "was lost" in lost["reason"]
+    assert lost["id"] == doomed_tree.name
+    assert lost["outcome"] == "runner_failed"
+    assert "was lost" in lost["reason"]
+    assert lost["reason_code"] == "worker_lost"
     assert len(rig.git("branch", "--list", "runner/*-task-*").split("\n")) == 4
 
-    first = records[0]
+    first, *_ = records
     assert [flag["path"] for flag in first["flagged_files"]] == [".envrc"]
-    assert first["bundled_refs"] == ["refs/heads/side"] and first["worker"]
+    assert first["bundled_refs"] == ["refs/heads/side"]
+    assert first["worker"]
     assert all(first[key].startswith(str(rig.state)) for key in ("run_dir", "worktree"))
     report = rig.runner("report", first["id"])
-    assert report.code == 0 and "first.txt" in report.out
-    assert rig.runner("apply", first["id"]).code == 0 and (rig.repo / "first.txt").read_text() == "first\n"
+    assert report.code == 0
+    assert "first.txt" in report.out
+    assert rig.runner("apply", first["id"]).code == 0
+    assert (rig.repo / "first.txt").read_text() == "first\n"
     assert list(leftovers(rig)) == [f"worktree {rig.home}/git"]  # git's name for the checkout itself
-    assert not rig.runner("clean", "--json").json["refused"] and not list(rig.state.glob("worktrees/*"))
+    assert not rig.runner("clean", "--json").json["refused"]
+    assert not list(rig.state.glob("worktrees/*"))
     assert not files_with(rig.folder / survivor, rig.account.issued[0]["access_token"])
     assert not [
-        path for name in ("runs", "worktrees", "cache/repositories") for path in (copy.parents[2] / name).iterdir()
+        path
+        for name in ("runs", "worktrees", "cache/repositories")
+        for path in (cluster.state_of(survivor) / name).iterdir()
     ]

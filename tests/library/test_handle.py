@@ -8,6 +8,8 @@ import pytest
 
 import runner
 from evals.aftermath import leftovers
+from runner.agents import registry
+from runner.credentials.secrets import Secrets
 from runner.features.demo.model import Pause, Shell, hand_off
 from runner.process import wait_until
 from runner.runs import events
@@ -58,6 +60,17 @@ def test_a_token_that_a_command_shows_is_in_no_event(rig, library):
     assert "true [REDACTED]" in texts
     assert token not in texts
     assert token not in (rig.state / "runs" / run.id / events.EVENTS_FILE).read_text()
+
+
+def test_a_token_that_is_learned_only_later_is_redacted_when_the_events_are_read(tmp_path):
+    paths = Home(tmp_path).run("0101-0000-abcd")
+    paths.spool.mkdir(parents=True)
+    token = "made-up-token-0123456789-0123456789"
+    events.storing(paths.home, None)(runner.Event(paths.id, "command", f"echo {token}"))
+    secrets = Secrets()
+    secrets.add([token])
+    secrets.save(paths.secrets)
+    assert [event.text for event in events.EventReader(paths, registry.load()).follow()] == ["echo [REDACTED]"]
 
 
 def test_a_flood_of_commands_is_cut_off_and_the_phases_after_it_are_kept(tmp_path):

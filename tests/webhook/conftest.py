@@ -24,7 +24,8 @@ class Server:
                 break
         self.facts = json.loads(said)
         assert "url" in self.facts, said
-        self.url, self.token = self.facts["url"], env.get("RUNNER_SERVE_TOKEN")
+        self.url = self.facts["url"]
+        self.token = env.get("RUNNER_SERVE_TOKEN")
 
     def send(self, method, path, body=None, *, key=None, headers=None, **options):
         sent = {"authorization": f"Bearer {self.token}", "idempotency-key": key, **(headers or {})}

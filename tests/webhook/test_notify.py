@@ -27,7 +27,9 @@ def test_in_a_slack_message_other_peoples_words_stay_text():
     record = record_of(HOSTILE)
     claims = {"changed_files": [], "checks": [], "evidence": [], "open_items": []}
     record.handoff = Handoff(run_id=record.id, status="done", summary=HOSTILE, **claims)
-    record.reason, record.branch, record.changed_files = HOSTILE, HOSTILE, [HOSTILE]
+    record.reason = HOSTILE
+    record.branch = HOSTILE
+    record.changed_files = [HOSTILE]
     message = message_for("https://example.com", "slack", record)
     assert message["text"] == f"verified: run {record.id}"
     texts = [block["text"] for block in message["blocks"]]
@@ -41,8 +43,10 @@ def test_a_failed_notification_changes_no_verdict_and_gives_no_url_away(rig, rec
     rig.model.script(Shell("env; echo two > a.txt"), hand_off("a.txt"))
     arguments = ("start", "--trusted", "--json", "--verify", "true", "--notify", receiver.url, "Do it")
     arguments += ("--notify-format", "slack")
-    dry, done = rig.runner(*arguments, "--dry-run"), rig.runner(*arguments)
-    assert (done.code, done.json["outcome"]) == (0, "verified")
+    dry = rig.runner(*arguments, "--dry-run")
+    done = rig.runner(*arguments)
+    assert done.code == 0
+    assert done.json["outcome"] == "verified"
     assert "not delivered: the answer was HTTP 404" in done.err
     assert [request.json()["text"] for request in receiver.requests] == [f"verified: run {done.json['id']}"]
     assert SECRET not in dry.out + done.out + done.err + "".join(rig.outputs)
@@ -79,7 +83,8 @@ def test_a_busy_receiver_is_tried_again_and_gets_the_login_in_the_url(receiver):
     receiver.replies = [Reply(503)]
     assert deliver(receiver.url.replace("//", "//bot:p%40ss@"), {"a": 1}) is None
     assert [request.json() for request in receiver.requests] == [{"a": 1}] * 2
-    assert receiver.requests[1].headers["authorization"] == "Basic " + base64.b64encode(b"bot:p@ss").decode()
+    _, second_try = receiver.requests
+    assert second_try.headers["authorization"] == "Basic " + base64.b64encode(b"bot:p@ss").decode()
 
 
 @pytest.mark.parametrize("status", [307, 429])
@@ -97,7 +102,7 @@ def test_a_silent_receiver_is_given_up(receiver):
 def test_no_failure_quotes_the_url():
     with socket.socket() as ours_but_not_listening:
         ours_but_not_listening.bind(("127.0.0.1", 0))
-        port = ours_but_not_listening.getsockname()[1]
+        _, port = ours_but_not_listening.getsockname()
         assert deliver(f"http://127.0.0.1:{port}/{SECRET}", {}, deadline_s=1.5) == "no connection could be made"
     assert deliver(f"http://127.0.0.1:{SECRET}/", {}) == "ValueError"
 
@@ -106,18 +111,21 @@ def test_the_hosts_proxy_is_used(receiver, monkeypatch):
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{receiver.port}")
     monkeypatch.setenv("no_proxy", "localhost")
     assert deliver("http://hooks.example.invalid/abc", {}) is None
-    assert receiver.requests[0].path == "http://hooks.example.invalid/abc"
+    assert [request.path for request in receiver.requests] == ["http://hooks.example.invalid/abc"]
 
 
 def test_https_is_verified_against_the_hosts_authorities(tmp_path, monkeypatch):
-    authority, context, received = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+    authority = trustme.CA()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    received = []
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
 
     def answer_twice():
         for _ in range(2):
             try:
-                with context.wrap_socket(listener.accept()[0], server_side=True) as peer, peer.makefile("rb") as lines:
+                connection, _ = listener.accept()
+                with context.wrap_socket(connection, server_side=True) as peer, peer.makefile("rb") as lines:
                     while lines.readline().strip():
                         pass
                     received.append(json.loads(lines.read(2)))
@@ -127,7 +135,10 @@ def test_https_is_verified_against_the_hosts_authorities(tmp_path, monkeypatch):
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=answer_twice, daemon=True).start()
-        url = f"https://127.0.0.1:{listener.getsockname()[1]}/"
-        assert "TLS failed" in deliver(url, {}) and not received
+        _, port = listener.getsockname()
+        url = f"https://127.0.0.1:{port}/"
+        assert "TLS failed" in deliver(url, {})
+        assert not received
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-        assert deliver(url, {}) is None and received == [{}]
+        assert deliver(url, {}) is None
+        assert received == [{}]

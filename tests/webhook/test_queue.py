@@ -60,12 +60,16 @@ def test_200_requests_at_once_lose_and_double_nothing_across_a_kill(rig, serve):
     # Every client sends again, twice at the same moment, whether or not it had an answer.
     twice = at_once(lambda number: submit(number // 2), 400)
     ids = twice[::2]
-    assert ids == twice[1::2] and None not in ids and len(set(ids)) == 200
+    ids_of_the_repeats = twice[1::2]
+    assert ids == ids_of_the_repeats
+    assert None not in ids
+    assert len(set(ids)) == 200
     assert all(earlier in (None, run_id) for earlier, run_id in zip(before, ids, strict=True))
     queue = [one["id"] for one in server.send("GET", "/runs").json()]
     assert sorted(queue) == sorted([first, *ids])
 
-    kept = [queue[1], queue[100], queue[200]]
+    _, *waiting = queue
+    kept = [waiting[0], waiting[len(waiting) // 2], waiting[-1]]
     dropped = [run_id for run_id in ids if run_id not in kept]
     assert at_once(lambda number: server.cancel(dropped[number]).status, 197) == [200] * 197
     server.kill()
@@ -73,8 +77,9 @@ def test_200_requests_at_once_lose_and_double_nothing_across_a_kill(rig, serve):
     server = serve("--trusted")
 
     records = [server.ended(run_id) for run_id in (first, *kept)]
+    _, *kept_records = records
     assert [record["outcome"] for record in records] == ["unverified"] * 4
-    assert [record["task"] for record in records[1:]] == [f"Task {ids.index(run_id)}." for run_id in kept]
+    assert [record["task"] for record in kept_records] == [f"Task {ids.index(run_id)}." for run_id in kept]
     assert records == sorted(records, key=lambda record: record["created_at"])
     assert {server.status(run_id)["outcome"] for run_id in dropped} == {"cancelled"}
     assert len(rig.records()) == len(rig.model.conversations) == 4
@@ -85,14 +90,16 @@ def test_a_run_that_died_with_the_server_is_recovered_and_not_run_again(rig, ser
     rig.model.script(*EDIT)
     rig.model.script(Shell("echo half > a.txt; touch ready"), Pause(170), when="Slow")
     server = serve("--trusted", "--notify", receiver.url)
-    slow, following = server.accepted("Slow"), server.accepted("Next")
+    slow = server.accepted("Slow")
+    following = server.accepted("Next")
     rig.wait_for_file("ready")
     server.kill()
     os.kill(Journal.read(rig.state / "runs" / slow / "journal.jsonl").written["ledger"]["owner_pid"], signal.SIGKILL)
 
     server = serve("--trusted", "--notify", receiver.url)
     record = server.ended(slow)
-    assert (record["state"], record["outcome"]) == ("finished", "cancelled")
+    assert record["state"] == "finished"
+    assert record["outcome"] == "cancelled"
     assert rig.git("show", f"{record['branch']}:a.txt") == "half"
     assert server.ended(following)["outcome"] == "unverified"
     assert [request.json()["id"] for request in receiver.requests] == [slow, following]
@@ -129,8 +136,10 @@ def test_jobs_run_side_by_side_and_a_signal_answers_those_who_wait(rig, serve):
         waiting = pool.submit(server.submit, "Three", wait=True)
         assert wait_until(lambda: len(server.send("GET", "/runs").json()) == 3, 30)
         server.process.send_signal(signal.SIGINT)
-        assert (waiting.result().status, waiting.result().json()["state"]) == (202, "queued")
-    assert server.process.wait(30) == 0 and "3 tasks open" in server.log
+        assert waiting.result().status == 202
+        assert waiting.result().json()["state"] == "queued"
+    assert server.process.wait(30) == 0
+    assert "3 tasks open" in server.log
     for run_id in running:
         (rig.state / "worktrees" / run_id / "go").touch()
         assert rig.runner("wait", run_id).code == 0
@@ -141,19 +150,25 @@ def test_tasks_are_held_and_not_burned_while_trust_has_lapsed_or_after_a_usage_l
     assert rig.runner("trust").code == 0
     server = serve()
     (rig.repo / "runner.toml").write_text('allow_host = ["example.com"]\n')
-    first, second = server.accepted("One"), server.accepted("Two")
-    assert "runner trust" in server.held_because(first) and not rig.records()
+    first = server.accepted("One")
+    second = server.accepted("Two")
+    assert "runner trust" in server.held_because(first)
+    assert not rig.records()
 
     (rig.repo / "runner.toml").unlink()
     assert server.ended(first)["outcome"] == "usage_limit"
     later = server.send("GET", f"/runs/{second}?wait=2").json()
-    assert later["state"] == "queued" and "usage limit" in later["waiting_for"]
+    assert later["state"] == "queued"
+    assert "usage limit" in later["waiting_for"]
 
 
 def test_a_task_that_holds_the_login_is_refused_alone_and_erased(rig, serve):
-    server, secret = serve("--trusted"), rig.tokens[0]
+    server = serve("--trusted")
+    secret = rig.tokens[0]
     reply = server.submit(f"Use {secret}", wait=True)
-    assert (reply.status, reply.json()["outcome"]) == (200, "runner_failed") and "your login" in reply.json()["reason"]
+    assert reply.status == 200
+    assert reply.json()["outcome"] == "runner_failed"
+    assert "your login" in reply.json()["reason"]
     assert secret not in json.dumps(reply.json()) + server.log
     assert not [path for path in rig.state.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
 
@@ -161,7 +176,8 @@ def test_a_task_that_holds_the_login_is_refused_alone_and_erased(rig, serve):
 def test_a_run_of_the_users_is_out_of_reach_and_tasks_wait_while_it_has_the_login(rig, serve):
     rig.model.script(*EDIT)
     rig.model.script(UNTIL_GO, *EDIT, when="By hand")
-    server, by_hand = serve("--trusted", "--lock-wait", "0"), rig.spawn("start", "--trusted", "By hand")
+    server = serve("--trusted", "--lock-wait", "0")
+    by_hand = rig.spawn("start", "--trusted", "By hand")
     tree = rig.wait_for_file("ready").parent
     queued = server.accepted("From the webhook")
     assert tree.name in server.held_because(queued)
@@ -169,4 +185,5 @@ def test_a_run_of_the_users_is_out_of_reach_and_tasks_wait_while_it_has_the_logi
         for method, ending in (("GET", ""), ("GET", "/report"), ("POST", "/cancel")):
             assert server.send(method, f"/runs/{name}{ending}").json()["error"]["code"] == "no_such_run"
     (tree / "go").touch()
-    assert by_hand.wait(90) == 0 and server.ended(queued)["outcome"] == "unverified"
+    assert by_hand.wait(90) == 0
+    assert server.ended(queued)["outcome"] == "unverified"

@@ -30,11 +30,15 @@ def test_a_task_is_accepted_run_recorded_reported_and_announced(rig, serve, rece
 
     reply = server.submit(task, key="one")
     run_id = reply.json()["id"]
-    assert (reply.status, reply.headers["location"]) == (202, f"/runs/{run_id}")
+    assert reply.status == 202
+    assert reply.headers["location"] == f"/runs/{run_id}"
     again = server.submit(task, key="one", wait=True)
     record = again.json()
-    assert (again.status, again.headers["idempotent-replayed"], record["id"]) == (200, "true", run_id)
-    assert (record["outcome"], record["task"]) == ("verified", task)
+    assert again.status == 200
+    assert again.headers["idempotent-replayed"] == "true"
+    assert record["id"] == run_id
+    assert record["outcome"] == "verified"
+    assert record["task"] == task
     assert record["base_commit"] == rig.git("rev-parse", "HEAD")
     assert rig.git("show", f"{record['branch']}:a.txt") == "two"
     assert record == server.status(run_id) == rig.runner("show", run_id, "--json").json
@@ -42,7 +46,8 @@ def test_a_task_is_accepted_run_recorded_reported_and_announced(rig, serve, rece
     assert [request.json() for request in receiver.requests] == [record]
 
     page, markdown = (server.send("GET", f"/runs/{run_id}/report{query}") for query in ("", "?format=markdown"))
-    assert page.headers["content-type"].startswith("text/html") and b"&lt;script&gt;" in page.data
+    assert page.headers["content-type"].startswith("text/html")
+    assert b"&lt;script&gt;" in page.data
     assert markdown.data.decode() == rig.runner("report", run_id, "--format", "markdown").out
     assert error_of(server.submit("Another task", key="one")) == (409, "key_reused")
     assert server.cancel(run_id).json()["outcome"] == "verified"
@@ -50,7 +55,8 @@ def test_a_task_is_accepted_run_recorded_reported_and_announced(rig, serve, rece
     assert rig.runner("clean", run_id, "--evidence").code == 0
     assert error_of(server.submit(task, key="one")) == (410, "run_removed")
     assert not rig.records()
-    assert server.token not in server.log and "made-up-secret-path" not in server.log
+    assert server.token not in server.log
+    assert "made-up-secret-path" not in server.log
 
 
 def test_no_route_answers_without_the_token(rig, serve):
@@ -70,7 +76,8 @@ def test_bad_requests_are_refused_by_name_and_queue_nothing(rig, serve):
     server = serve("--trusted", "--max-body", "10k")
     for name in ("trusted", "allow_host", "ro", "workspace", "repo", "base", "branch", "verify", "notify", "auth"):
         reply = server.submit("Do it", **{name: "x"})
-        assert error_of(reply) == (422, "bad_request") and repr(name) in reply.json()["error"]["message"]
+        assert error_of(reply) == (422, "bad_request")
+        assert repr(name) in reply.json()["error"]["message"]
     malformed = [
         b"",
         b"task=x",
@@ -84,7 +91,8 @@ def test_bad_requests_are_refused_by_name_and_queue_nothing(rig, serve):
     malformed += [b'{"task": "x", "\\ud800": 1}', b'{"task": "x", "wait": -1}', b"[" * 9000]
     for body in malformed:
         reply = server.send("POST", TASKS, body)
-        assert reply.status in (400, 422) and reply.json()["error"]["message"], body
+        assert reply.status in (400, 422), body
+        assert reply.json()["error"]["message"], body
     large = json.dumps({"task": "x" * 11_000}).encode()
     assert error_of(server.send("POST", TASKS, large)) == (413, "body_too_large")
     assert error_of(server.send("POST", TASKS, iter([large[:6000], large[6000:]]))) == (413, "body_too_large")
@@ -110,11 +118,13 @@ def test_a_full_queue_says_429_and_cancelling_makes_room_and_saves_work(rig, ser
     as_powershell_and_curl_send_it = json.dumps({"task": "Third", "wait": "200ms"}).encode("utf-8-sig")
     form = {"content-type": "application/x-www-form-urlencoded"}
     waited = server.send("POST", TASKS, as_powershell_and_curl_send_it, headers=form)
-    assert (waited.status, waited.json()["state"]) == (202, "queued")
+    assert waited.status == 202
+    assert waited.json()["state"] == "queued"
     third = waited.json()["id"]
 
     full = server.submit("Fourth", key="fourth")
-    assert error_of(full) == (429, "queue_full") and full.headers["retry-after"]
+    assert error_of(full) == (429, "queue_full")
+    assert full.headers["retry-after"]
     assert server.accepted("Second", key="second") == second
     assert error_of(server.send("GET", f"/runs/{second}/report")) == (409, "no_run")
     assert server.cancel(second).json()["outcome"] == "cancelled"
@@ -123,7 +133,8 @@ def test_a_full_queue_says_429_and_cancelling_makes_room_and_saves_work(rig, ser
 
     assert [server.cancel(run_id).status for run_id in (third, fourth)] == [200, 200]
     record = server.cancel(running, "?wait=true").json()
-    assert record["outcome"] == "cancelled" and rig.git("show", f"{record['branch']}:a.txt") == "two"
+    assert record["outcome"] == "cancelled"
+    assert rig.git("show", f"{record['branch']}:a.txt") == "two"
     assert len(rig.records()) == 1
 
 
@@ -131,11 +142,14 @@ def test_with_no_token_given_a_private_one_is_made_and_kept(rig, serve):
     first = serve("--trusted", "--jobs", "4", env={})
     file = Path(first.facts["token_file"])
     token = file.read_text().strip()
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600 and len(token) > 40
-    assert first.facts["jobs"] == 1 and "--auth lease" in first.facts["warnings"][0]
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert len(token) > 40
+    assert first.facts["jobs"] == 1
+    assert any("--auth lease" in warning for warning in first.facts["warnings"])
     assert rig.runner("serve", "--trusted", "--port", "0", "--json").json["error"]["code"] == "already_serving"
     first.process.terminate()
-    assert first.process.wait(30) == 0 and first.process.stdout.read() == ""
+    assert first.process.wait(30) == 0
+    assert first.process.stdout.read() == ""
 
     second = serve("--trusted", env={}, cwd=rig.repo / "src")
     assert second.send("GET", "/runs").status == 401
@@ -149,12 +163,13 @@ def test_with_no_token_given_a_private_one_is_made_and_kept(rig, serve):
 )
 def test_a_server_that_could_not_work_does_not_start(rig, args, token, code):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = str(taken.getsockname()[1])
-        done = rig.runner("serve", "--json", "--port", port, *args, env={"RUNNER_SERVE_TOKEN": token})
+        _, port = taken.getsockname()
+        done = rig.runner("serve", "--json", "--port", str(port), *args, env={"RUNNER_SERVE_TOKEN": token})
     assert done.json["error"]["code"] == code
 
 
 def test_without_the_extra_the_command_says_what_to_install(rig):
     hide = "import sys; sys.modules.update(dict.fromkeys(['fastapi', 'uvicorn', 'starlette', 'anyio']))"
     done = rig.run(sys.executable, "-c", f"{hide}; from runner.cli import main; main(['serve', '--json'])")
-    assert done.code == 3 and "[serve]" in done.json["error"]["fix"]
+    assert done.code == 3
+    assert "[serve]" in done.json["error"]["fix"]

@@ -16,14 +16,19 @@ def test_snippets_run_within_the_servers_bounds_and_get_nothing_of_the_agents(ri
         f"import os; print([n for n in ('NAME', 'RUNNER_SERVE_TOKEN') if n in os.environ], os.path.exists('{shared}'))"
     )
     result = run(code=code, task_id="ticket-7").json()
-    assert (result["status"], result["stdout"], result["task_id"]) == ("success", "[] False\n", "ticket-7")
-    assert (result["limits"]["timeout"]["value"], result["limits"]["memory"]["value"]) == (20, 300 * 2**20)
+    assert result["status"] == "success"
+    assert result["stdout"] == "[] False\n"
+    assert result["task_id"] == "ticket-7"
+    assert result["limits"]["timeout"]["value"] == 20
+    assert result["limits"]["memory"]["value"] == 300 * 2**20
     assert (
         result.keys()
         == server.send("GET", "/openapi.json").json()["components"]["schemas"]["Execution"]["properties"].keys()
     )
     failed = run(code="echo no >&2; exit 7", language="shell")
-    assert (failed.status, failed.json()["exit_code"], failed.json()["stderr"]) == (200, 7, "no\n")
+    assert failed.status == 200
+    assert failed.json()["exit_code"] == 7
+    assert failed.json()["stderr"] == "no\n"
     assert run(code="sleep 60", language="shell", timeout="300ms").json()["status"] == "timeout"
 
     refused = [
@@ -38,7 +43,8 @@ def test_snippets_run_within_the_servers_bounds_and_get_nothing_of_the_agents(ri
 
 
 def test_more_snippets_than_may_wait_get_429(serve):
-    server, room = serve("--trusted", "--max-queue", "1"), os.cpu_count() + 1
+    server = serve("--trusted", "--max-queue", "1")
+    room = os.cpu_count() + 1
 
     def run(number):
         return server.send("POST", "/exec", {"code": f"sleep 2; echo {number}", "language": "shell"})

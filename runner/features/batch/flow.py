@@ -99,7 +99,7 @@ class Batch:
         try:
             if self._needs_run(row, on_change):
                 for _ in range(_MOST_RUNS_ON_LOST_WORKERS):
-                    if self.stop_signal.is_set or not _worker_failed(self._run_once(row, on_change)):
+                    if self.stop_signal.is_set or not worker_failed(self._run_once(row, on_change)):
                         break
         except Exception as error:
             # A task's own failure is an outcome. This is the machine's, and would meet the next task too.
@@ -142,13 +142,14 @@ class Batch:
         row.status = (record.outcome or record.state).value
         row.reason = record.reason or ""
         row.exit_code = record.exit_code
-        if record.state is State.FINISHED and record.outcome not in _CUT_SHORT and not _worker_failed(record):
+        if record.state is State.FINISHED and record.outcome not in _CUT_SHORT and not worker_failed(record):
             self.progress.save_latest(row.task.key, Latest(id=record.id, outcome=row.status, exit_code=row.exit_code))
             row.done = True
         on_change(row)
 
 
-def _worker_failed(record: RunRecord) -> bool:
+def worker_failed(record: RunRecord) -> bool:
+    """Whether the run failed through no fault of its task, which then gets another."""
     if "reason_code" in record.model_fields_set:
         return record.reason_code in (supervisor.WORKER_LOST, supervisor.WORKER_UNFIT)
     # A record of release 0.1 has no code. There it is a run that was queued for a worker, and got no attempt back.
