@@ -13,7 +13,7 @@ from runner.cli.summary import report
 from runner.errors import RunnerError
 from runner.outcomes import State
 from runner.runs.listing import belongs_to
-from runner.store.home import Home, RunPaths
+from runner.store.home import Home
 from runner.store.records import Document, last_activity, read_all, read_record
 from runner.text import counted, one_line
 from runner.units import format_duration
@@ -54,12 +54,6 @@ def ls(
 def show(run: RunId, as_json: AsJson = False) -> None:
     """Show one run's verdict, and what to type next."""
     report(read_record(Home.current().find(run)), as_json=as_json)
-
-
-def find_run(name: str) -> RunPaths:
-    from runner.api import Runner
-
-    return Runner().find(name)
 
 
 def _row(home: Home, record: Document) -> list[str]:
