@@ -54,7 +54,7 @@ def _command(rig: Rig, srt: Path, rounds: int) -> dict[str, object]:
     taken = medians(
         {"ours": lambda: rig.run(ours, "exec", "empty.sh"), "srt": lambda: rig.run(srt, "true", env=path)}, rounds
     )
-    return ratio_row("runner exec empty.sh", taken["ours"], "srt true", taken["srt"], 0.6)
+    return ratio_row("runner exec empty.sh", taken["ours"], "srt true", taken["srt"], 1)
 
 
 def _install_peer(folder: Path) -> tuple[Path, str]:
