@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from dataclasses import InitVar, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -101,10 +101,9 @@ class Git:
     mode: _Mode = _ISOLATED
     interactive: bool = False
     should_stop: Callable[[], bool] = lambda: False
-    isolated: InitVar[bool] = True
 
     @classmethod
-    def at(cls, git_dir: Path, *, isolated: bool = True) -> "Git":
+    def at(cls, git_dir: Path) -> "Git":
         return cls(git_dir, git_dir)
 
     def with_user_config(self) -> "Git":
