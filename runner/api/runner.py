@@ -19,7 +19,7 @@ from runner.runs.listing import belongs_to
 from runner.store.home import Home, RunPaths
 from runner.store.records import is_live, load_record, read_all, read_record
 from runner.units import parse_duration, parse_size
-from runner.workspace.find_repo import find_repo
+from runner.workspace.user_repo.find_repo import find_repo
 
 if TYPE_CHECKING:
     from runner.preflight.plan import Plan

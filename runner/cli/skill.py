@@ -10,7 +10,7 @@ from runner.cli.output import AsJson, confirm, say, say_json, say_rows
 from runner.errors import Refusal
 from runner.features.skill import NAME, files, rule
 from runner.workspace.git import git_version
-from runner.workspace.repository import Repository
+from runner.workspace.user_repo.repository import Repository
 
 skill = typer.Typer(help="Teach your own Codex to hand work to the runner.", rich_markup_mode=None)
 

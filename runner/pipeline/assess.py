@@ -5,8 +5,8 @@ import signal
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.open_run import OpenRun
 from runner.pipeline.phases import agent, audit, handoff, save, verify
-from runner.workspace.hand_back import is_ours
-from runner.workspace.risky_changes import in_reading_order
+from runner.workspace.saving.risky_changes import in_reading_order
+from runner.workspace.worktree.hand_back import is_ours
 
 
 def take_turn(run: OpenRun, result: agent.TurnResult) -> None:

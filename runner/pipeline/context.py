@@ -23,7 +23,7 @@ from runner.store.locks import LockQueue, LockRequest, LockTimeout
 from runner.store.records import write_record
 from runner.store.reserve import Reserve
 from runner.text import one_line, storable
-from runner.workspace.places import Workspace
+from runner.workspace.run_workspace import Workspace
 
 # A journal line outlasts a power cut. These steps vouch for files, so those reach the disk before the line does.
 _VOUCHING_STEPS = frozenset(

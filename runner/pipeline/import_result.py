@@ -21,11 +21,11 @@ from runner.pipeline.phases.workspace import hold_commits
 from runner.pipeline.run import make_workspace
 from runner.pipeline.state import RemoteState
 from runner.text import one_line
-from runner.workspace.checkout import check_out
 from runner.workspace.git import Git, nul_joined
-from runner.workspace.guest_history import transfer
-from runner.workspace.guest_view import POINTER
+from runner.workspace.guest.git_mounts import POINTER
+from runner.workspace.guest.guest_history import transfer
 from runner.workspace.private_git import write_git_dir
+from runner.workspace.worktree.checkout import check_out
 
 # What only the other machine saw. Everything else in the record is worked out here.
 _WITNESSED = ("handoff", "environment", "checks", "attempts", "versions", "usage", "thread_usage", "setup")

@@ -10,7 +10,7 @@ from runner.egress.rules import HostRule
 from runner.errors import UsageError
 from runner.preflight.request import Request
 from runner.text import some_of
-from runner.workspace.risky_changes import covered_by
+from runner.workspace.saving.risky_changes import covered_by
 
 UNTRUSTED_MAX_REQUESTS = 200
 

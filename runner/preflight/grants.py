@@ -18,7 +18,7 @@ from runner.store.places import lies_in, mounted_in
 from runner.units import KIB, MIB, format_size
 
 if TYPE_CHECKING:
-    from runner.workspace.repository import Repository
+    from runner.workspace.user_repo.repository import Repository
 
 _KERNEL = (Path("/proc"), Path("/sys"), Path("/dev"))
 _INSTRUCTIONS_LIMIT = 32 * KIB

@@ -11,7 +11,7 @@ from runner.errors import Refusal
 from runner.files import decode_as_saved
 from runner.store import trust
 from runner.store.home import Home
-from runner.workspace.repository import Repository
+from runner.workspace.user_repo.repository import Repository
 
 Ask = Callable[["Project"], bool]
 _INCLUDE_FILE = ".worktreeinclude"

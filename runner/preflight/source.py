@@ -10,8 +10,8 @@ from runner.preflight.request import Request
 from runner.store.home import Home
 from runner.store.places import lies_in
 from runner.workspace.git import Git
-from runner.workspace.repository import Repository
 from runner.workspace.source import Source
+from runner.workspace.user_repo.repository import Repository
 
 
 def find_project(request: Request, home: Home) -> Project | None:

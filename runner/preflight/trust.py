@@ -14,8 +14,8 @@ from runner.preflight.request import Request
 from runner.store import trust
 from runner.store.home import Home
 from runner.text import some_of
-from runner.workspace.provenance import why_foreign
 from runner.workspace.source import Source
+from runner.workspace.user_repo.provenance import why_foreign
 
 _SAFE_WAYS = "`runner check --base REF`, which runs no agent, or `runner start --untrusted --auth broker`"
 

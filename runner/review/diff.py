@@ -9,8 +9,8 @@ from runner.models import RunRecord
 from runner.text import storable
 from runner.workspace.git import Git, git_version
 from runner.workspace.private_git import write_git_dir
+from runner.workspace.saving.stored_result import PATCH_FILE, StoredResult
 from runner.workspace.source import Source
-from runner.workspace.stored_result import PATCH_FILE, StoredResult
 
 
 @dataclass(frozen=True)

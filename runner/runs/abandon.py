@@ -18,7 +18,7 @@ from runner.pipeline.phases import audit, evidence, notify
 from runner.pipeline.phases.workspace import folder_lock, release_commits
 from runner.pipeline.state import Cause
 from runner.runs.unsaved_files import keep_unsaved
-from runner.workspace.hand_back import is_ours, unregister
+from runner.workspace.worktree.hand_back import is_ours, unregister
 
 
 def abandon(run: OpenRun, last_reason: str | None) -> RunRecord:

@@ -17,10 +17,10 @@ from runner.store.journal import Journal
 from runner.store.locks import LockQueue
 from runner.store.records import read_record, write_record
 from runner.text import storable
-from runner.workspace import held_commits
-from runner.workspace.hand_back import unregister
-from runner.workspace.places import Workspace
+from runner.workspace.run_workspace import Workspace
 from runner.workspace.source import Source
+from runner.workspace.user_repo import held_commits
+from runner.workspace.worktree.hand_back import unregister
 
 
 def abandon_damaged(paths: RunPaths) -> RunRecord:
@@ -41,7 +41,7 @@ def abandon_damaged(paths: RunPaths) -> RunRecord:
         record.warnings += keep_unsaved(workspace, _known_secrets(paths, credentials), with_git=True)
     with contextlib.suppress(OSError, RunnerError):  # `clean` tries again
         unregister(workspace)
-        held_commits.let_go(workspace)
+        held_commits.release(workspace)
     for folder in (*paths.home.locks.glob("logins/*"), paths.home.locks / "folders"):
         LockQueue(folder).leave(paths.id)
     record.state = State.FINISHED

@@ -19,13 +19,13 @@ from runner.store.journal import Journal
 from runner.store.liveness import HeldLock
 from runner.store.records import load_record, read_record, write_record
 from runner.text import some_of, storable
-from runner.workspace import held_commits
 from runner.workspace.git import GitError
-from runner.workspace.hand_back import ONLY_COPIES, is_ours, is_registered_to_us, unregister
-from runner.workspace.leftovers import is_checked_out, leftovers, refs_holding
-from runner.workspace.places import Workspace
-from runner.workspace.result import branch_tip
+from runner.workspace.run_workspace import Workspace
+from runner.workspace.saving.result import branch_tip
 from runner.workspace.source import Source
+from runner.workspace.user_repo import held_commits
+from runner.workspace.worktree.hand_back import ONLY_COPIES, is_ours, is_registered_to_us, unregister
+from runner.workspace.worktree.status import is_checked_out, refs_holding, worktree_status
 
 Kind = Literal["worktree", "kept_files", "branch", "repository", "evidence", "cache"]
 _SWEPT: dict[str, Kind] = {
@@ -160,7 +160,7 @@ def _check_worktree(workspace: Workspace, options: CleanOptions) -> list[str]:
         raise _only_copy(paths, f"git no longer lists {tree}, so its files may be on no branch")
     if (workspace.registration / "locked").exists():
         raise Refusal("worktree_locked", f"somebody has locked {tree}", f"git worktree unlock {tree}")
-    found = leftovers(workspace)
+    found = worktree_status(workspace)
     if found.edited and not options.force:
         raise _only_copy(paths, f"{tree} has edits that are on no branch: {some_of(found.edited)}")
     if not found.head_is_kept and not options.force:
@@ -205,7 +205,7 @@ def _release_commits(paths: RunPaths, record: RunRecord) -> None:
     """Closing removes these refs, unless the repository was locked or elsewhere then."""
     if record.git_dir:
         with contextlib.suppress(GitError):
-            held_commits.let_go(Workspace(Source(kind=record.workspace, git_dir=Path(record.git_dir)), paths))
+            held_commits.release(Workspace(Source(kind=record.workspace, git_dir=Path(record.git_dir)), paths))
 
 
 def _discard(folder: Path) -> None:

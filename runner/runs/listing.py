@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.store.records import Document
 from runner.text import storable
-from runner.workspace.find_repo import find_repo
+from runner.workspace.user_repo.find_repo import find_repo
 
 
 def belongs_to(folder: Path) -> Callable[[Document], bool]:

@@ -11,12 +11,12 @@ from runner.store.home import RunPaths
 from runner.store.journal import Journal
 from runner.store.records import Document, read_record, write_record
 from runner.text import storable
-from runner.workspace.find_repo import find_without_git
 from runner.workspace.git import Git
-from runner.workspace.held_commits import base_ref
-from runner.workspace.places import Workspace
 from runner.workspace.private_git import write_git_dir
+from runner.workspace.run_workspace import Workspace
 from runner.workspace.source import Source
+from runner.workspace.user_repo.find_repo import find_without_git
+from runner.workspace.user_repo.held_commits import base_ref
 
 
 def new_place(record: Document, folder: Path) -> tuple[Path, Path] | None:

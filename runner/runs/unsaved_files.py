@@ -4,9 +4,9 @@ from runner.credentials.secrets import Secrets
 from runner.errors import describe
 from runner.guest_tree import GuestTree
 from runner.pipeline.phases.save.other_work import kept_files, move_to_kept
-from runner.workspace import guest_git
-from runner.workspace.loose_files import scrub
-from runner.workspace.places import Workspace
+from runner.workspace.guest import guest_git
+from runner.workspace.guest.secret_scan import scrub
+from runner.workspace.run_workspace import Workspace
 
 _OVERLAY_CHANGES = "*-agent-*/overlays/*/upper"
 

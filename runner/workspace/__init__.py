@@ -1,1 +1,1 @@
-"""Git: the user's repository, the guest's private view of it, and saving what the guest leaves."""
+"""Git and the files of a run. `git` runs git, and `run_workspace` says where a run's trees are."""

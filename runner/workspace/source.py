@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from runner.models import Model
 from runner.workspace.git import Git
-from runner.workspace.repository import Repository, read_config
+from runner.workspace.user_repo.repository import Repository, read_config
 
 _SCRATCH_EXCLUDES = "__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n.venv/\nnode_modules/\n"
 

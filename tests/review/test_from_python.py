@@ -17,7 +17,7 @@ from runner.review.diff import diff_text
 from runner.review.report import render
 from runner.store.home import Home
 from runner.store.records import load_record
-from runner.workspace.repository import Repository
+from runner.workspace.user_repo.repository import Repository
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from runner.review.apply.changed_hooks import ChangedPrograms
-from runner.workspace.repository import Repository
+from runner.workspace.user_repo.repository import Repository
 
 MANIFEST = {
     "main": "src/index.js",

@@ -5,7 +5,7 @@ import pytest
 from runner.features.init.inputs import find_inputs
 from runner.features.init.projects import find_projects
 from runner.features.init.tree import Tree
-from runner.workspace.setup_inputs import CommitFiles, unmatched
+from runner.workspace.setup_cache.setup_inputs import CommitFiles, unmatched
 
 PROJECT = '[project]\nname = "app"\n'
 DYNAMIC = PROJECT + 'dynamic = ["version"]\n'

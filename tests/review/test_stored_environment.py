@@ -2,9 +2,9 @@
 
 import stat
 
-from runner.workspace import environments
 from runner.workspace.git import Git
-from runner.workspace.setup_inputs import CommitFiles
+from runner.workspace.setup_cache import environments
+from runner.workspace.setup_cache.setup_inputs import CommitFiles
 
 
 def test_permissions_that_set_up_gave_a_tracked_file_are_kept(rig):
@@ -21,11 +21,11 @@ def test_permissions_that_set_up_gave_a_tracked_file_are_kept(rig):
     stored.mkdir()
     home.mkdir()
     written = CommitFiles.of(first, "HEAD").entries
-    manifest = environments.gather(
+    manifest = environments.store(
         stored, first, home, changed=[], written=written, inputs=[], checked_out_at=0, is_whole=True
     )
 
     second = checkout("second")
-    environments.Environment(stored, manifest).lay_files(second.cwd)
+    environments.Environment(stored, manifest).restore_files(second.cwd)
 
     assert stat.S_IMODE((second.cwd / "a.txt").stat().st_mode) == 0o600

@@ -1,6 +1,6 @@
 import pytest
 
-from runner.workspace.find_repo import find_repo
+from runner.workspace.user_repo.find_repo import find_repo
 
 
 def test_a_subfolder_belongs_to_its_checkout(rig):

@@ -1,7 +1,7 @@
 """Which changes are flagged, and in what order."""
 
-from runner.workspace.risky_changes import flag_changes
-from runner.workspace.snapshot import Change
+from runner.workspace.saving.risky_changes import flag_changes
+from runner.workspace.saving.snapshot import Change
 
 
 def test_what_runs_later_on_the_host_is_flagged_first_and_then_changed_tests():

@@ -10,21 +10,21 @@ from runner.credentials.secrets import Secrets
 from runner.files import private_folder
 from runner.guest_tree import GuestTree
 from runner.store.home import Home
-from runner.workspace import result
-from runner.workspace.branch import adopt_branch, deliver, point_branch
-from runner.workspace.create import create
-from runner.workspace.filters import filters_of
-from runner.workspace.fsck import refused_among
-from runner.workspace.guest_git import AUTOSTASHES
-from runner.workspace.guest_history import take_history
-from runner.workspace.guest_view import give_private_git
-from runner.workspace.hand_back import hand_back, is_ours, unregister
-from runner.workspace.loose_files import files_with_secrets, scrub
-from runner.workspace.places import Workspace
-from runner.workspace.provenance import UNTRUSTED_MARK
-from runner.workspace.repository import Repository
-from runner.workspace.snapshot import changes
+from runner.workspace.guest.git_mounts import give_private_git
+from runner.workspace.guest.guest_git import AUTOSTASHES
+from runner.workspace.guest.guest_history import take_history
+from runner.workspace.guest.secret_scan import files_with_secrets, scrub
+from runner.workspace.run_workspace import Workspace
+from runner.workspace.saving import result
+from runner.workspace.saving.branch import adopt_branch, deliver, point_branch
+from runner.workspace.saving.fsck import refused_among
+from runner.workspace.saving.snapshot import changes
 from runner.workspace.source import Source
+from runner.workspace.user_repo.filters import filters_of
+from runner.workspace.user_repo.provenance import UNTRUSTED_MARK
+from runner.workspace.user_repo.repository import Repository
+from runner.workspace.worktree.create import create
+from runner.workspace.worktree.hand_back import hand_back, is_ours, unregister
 
 pytestmark = pytest.mark.promise(9)
 
@@ -225,7 +225,7 @@ def test_git_is_never_left_waiting_on_a_fifo_in_a_git_directory(rig):
 
 
 def test_a_large_file_that_the_base_has_is_flagged_only_when_its_content_changes(rig, monkeypatch):
-    monkeypatch.setattr("runner.workspace.snapshot.FILE_LIMIT", 8)
+    monkeypatch.setattr("runner.workspace.saving.snapshot.FILE_LIMIT", 8)
     rig.commit({"touched": "0123456789", "edited": "0123456789"})
     assert Bench(rig).guest("touch -d tomorrow touched; printf 9876543210 > edited").close().unsaved == {"edited"}
 

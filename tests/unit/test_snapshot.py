@@ -4,7 +4,7 @@ import time
 import pytest
 
 from runner.workspace.git import Git
-from runner.workspace.snapshot import changes, take_snapshot
+from runner.workspace.saving.snapshot import changes, take_snapshot
 
 
 @pytest.mark.promise(9)

@@ -13,7 +13,7 @@ from runner.features.init.registries import Registries
 from runner.features.init.tree import Tree
 from runner.shipped import shipped
 from runner.text import printable
-from runner.workspace.repository import Repository
+from runner.workspace.user_repo.repository import Repository
 
 _INPUTS = (
     "Set-up depends on these paths alone, as in .gitignore, so its result is reused until one of them changes. "

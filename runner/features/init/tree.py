@@ -12,7 +12,7 @@ from runner.files import decode_as_saved
 from runner.guest_tree import GuestTree
 from runner.text import one_line, printable
 from runner.units import MIB
-from runner.workspace.repository import Repository
+from runner.workspace.user_repo.repository import Repository
 
 Folder = PurePosixPath
 ROOT = Folder(".")

@@ -24,8 +24,8 @@ from runner.preflight.trust import decide_trust
 from runner.store.home import Home
 from runner.store.places import is_same_place, lies_in
 from runner.workspace.git import git_version
-from runner.workspace.repository import Repository
 from runner.workspace.source import Source
+from runner.workspace.user_repo.repository import Repository
 
 # The usual fixes name flags that `delegate` lacks, and steps that are the user's to take.
 _FIXES = {

@@ -11,8 +11,8 @@ from runner.files import private_folder
 from runner.guest_tree import GuestTree
 from runner.pipeline.context import Context
 from runner.store.cache_entries import CacheEntries
-from runner.workspace.downloads import take_downloads
 from runner.workspace.git import Git
+from runner.workspace.setup_cache.downloads import take_downloads
 from runner.workspace.source import Source
 
 _RESULT_ENTRY = re.compile(r"runner: (untrusted )?result of ")

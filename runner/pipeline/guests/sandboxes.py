@@ -16,7 +16,7 @@ from runner.pipeline.guests.spares import Spares
 from runner.pipeline.state import SandboxState
 from runner.sandbox.owned import OwnedSandbox, Started
 from runner.sandbox.protocol import Command, Handle, Mount, Result
-from runner.workspace.environments import Environment
+from runner.workspace.setup_cache.environments import Environment
 
 
 @dataclass(frozen=True)

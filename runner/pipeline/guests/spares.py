@@ -11,9 +11,9 @@ from pathlib import Path
 from runner.files import private_folder, remove_tree
 from runner.guest_tree import GuestTree
 from runner.pipeline.context import Context
-from runner.workspace.checkout import is_large
-from runner.workspace.environments import Environment
-from runner.workspace.spare_checkout import SpareCheckout
+from runner.workspace.setup_cache.environments import Environment
+from runner.workspace.worktree.checkout import is_large
+from runner.workspace.worktree.spare_checkout import SpareCheckout
 
 
 class Spares:

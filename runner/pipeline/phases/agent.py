@@ -28,7 +28,7 @@ from runner.sandbox.protocol import Command, Result
 from runner.store.logs import CappedLog, tail_of
 from runner.text import counted
 from runner.units import format_duration
-from runner.workspace.guest_view import GUEST_GIT
+from runner.workspace.guest.git_mounts import GUEST_GIT
 
 _SCHEMA_FILE = "handoff.schema.json"
 # How long the agent has to exit once its turn has ended.

@@ -11,8 +11,8 @@ from runner.pipeline.guests.sandboxes import Guest
 from runner.pipeline.phases.repair import Feedback
 from runner.pipeline.phases.workspace import Checkout
 from runner.units import MIB
-from runner.workspace import included
-from runner.workspace.snapshot import FILE_LIMIT
+from runner.workspace.saving.snapshot import FILE_LIMIT
+from runner.workspace.worktree import included
 
 CONVERSATION_LOG = "thread.jsonl"
 _LIMIT = 64 * MIB

@@ -24,12 +24,12 @@ from runner.process import TICK_S
 from runner.sandbox.protocol import GUEST_WORKSPACE
 from runner.store.liveness import HeldLock
 from runner.text import some_of, storable
-from runner.workspace import environments
-from runner.workspace.checkout import submodule_state
-from runner.workspace.environments import Environment
-from runner.workspace.guest_view import host_tags
-from runner.workspace.setup_inputs import CommitFiles, unmatched
-from runner.workspace.snapshot import changes, take_snapshot
+from runner.workspace.guest.git_mounts import host_tags
+from runner.workspace.saving.snapshot import changes, take_snapshot
+from runner.workspace.setup_cache import environments
+from runner.workspace.setup_cache.environments import Environment
+from runner.workspace.setup_cache.setup_inputs import CommitFiles, unmatched
+from runner.workspace.worktree.checkout import submodule_state
 
 _FORMAT = 3
 _KEPT_FOR_A_REPOSITORY = 4
@@ -208,7 +208,7 @@ def _set_up_into(
     changed += [path for path, before in modules.items() if submodule_state(tree, path) != before]
     new_marks = environments.write_marks(tree, wanted.files)
     written = [*changed, *(path for path, mark in marks.items() if new_marks.get(path) != mark)]
-    return environments.gather(
+    return environments.store(
         draft,
         git.on(tree, index),
         guest.home,

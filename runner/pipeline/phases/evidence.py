@@ -9,7 +9,7 @@ from runner.credentials.secrets import Secrets
 from runner.files import replacing, write_atomically
 from runner.models import Handoff
 from runner.pipeline.context import Context
-from runner.workspace.stored_result import PATCH_FILE
+from runner.workspace.saving.stored_result import PATCH_FILE
 
 
 def log_with_secret(context: Context) -> str | None:

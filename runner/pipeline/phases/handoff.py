@@ -12,7 +12,7 @@ from runner.outcomes import Halt, Outcome
 from runner.pipeline.context import Context
 from runner.pipeline.phases.workspace import Checkout
 from runner.text import some_of, storable
-from runner.workspace.snapshot import changes
+from runner.workspace.saving.snapshot import changes
 
 
 @dataclass(frozen=True)

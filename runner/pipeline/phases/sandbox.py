@@ -13,11 +13,11 @@ from runner.pipeline.phases.workspace import Checkout
 from runner.pipeline.state import SandboxState
 from runner.sandbox import backends
 from runner.sandbox.protocol import GUEST_HOME, Mount
-from runner.workspace import included
-from runner.workspace.checkout import check_out, fill_submodules
-from runner.workspace.environments import Environment
-from runner.workspace.guest_view import give_private_git, guard_git_metadata
+from runner.workspace.guest.git_mounts import give_private_git, guard_git_metadata
 from runner.workspace.private_git import guest_gitconfig
+from runner.workspace.setup_cache.environments import Environment
+from runner.workspace.worktree import included
+from runner.workspace.worktree.checkout import check_out, fill_submodules
 
 
 def start_for_agent(
@@ -98,12 +98,12 @@ def _start(
     is_agent = state.role == "agent"
     folder = private_folder(sandboxes.owned(state).folder)
     home = private_folder(folder / "home")
-    included.lay_into(context.workspace, tree.source)
+    included.copy_into(context.workspace, tree.source)
     mounts = [*mounts, _lay_home(context, home, state.role, environment)]
     if environment and is_agent and plan.backend.overlays:
-        mounts += environment.lay_with_overlays(tree.source, tree.target, folder / "overlays")
+        mounts += environment.restore_with_overlays(tree.source, tree.target, folder / "overlays")
     elif environment:
-        environment.lay_files(tree.source, spare=sandboxes.spares.take_copy(environment, folder / "spare"))
+        environment.restore_files(tree.source, spare=sandboxes.spares.take_copy(environment, folder / "spare"))
     # What is mounted in the home, such as a skill, is for the agent alone.
     mounts += [mount for mount in plan.mounts if is_agent or not mount.target.startswith(GUEST_HOME)]
     env = {context.agent.home_variable: context.agent.home_in_guest} if is_agent else {}

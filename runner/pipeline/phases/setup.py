@@ -11,9 +11,9 @@ from runner.pipeline.guests.commands import describe_failure, run_each
 from runner.pipeline.guests.sandboxes import Guest
 from runner.pipeline.phases.workspace import Checkout
 from runner.text import storable
-from runner.workspace.checkout import submodule_state
-from runner.workspace.result import snapshot_of
-from runner.workspace.snapshot import changes, take_snapshot
+from runner.workspace.saving.result import snapshot_of
+from runner.workspace.saving.snapshot import changes, take_snapshot
+from runner.workspace.worktree.checkout import submodule_state
 
 OnCommand = Callable[[CommandRecord], None]
 """Hears of each command as it ends, also of the one that fails."""

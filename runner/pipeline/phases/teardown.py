@@ -9,7 +9,7 @@ from runner.pipeline.guests.sandboxes import Sandboxes
 from runner.pipeline.phases.save.other_work import move_to_kept
 from runner.pipeline.phases.workspace import folder_lock
 from runner.pipeline.state import AttemptState
-from runner.workspace.hand_back import hand_back, is_registered_to_us, remove_worktree
+from runner.workspace.worktree.hand_back import hand_back, is_registered_to_us, remove_worktree
 
 
 def remove_sandboxes(sandboxes: Sandboxes) -> str | None:

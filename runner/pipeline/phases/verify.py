@@ -11,7 +11,7 @@ from runner.pipeline.guests.sandboxes import Guest, Sandboxes
 from runner.pipeline.phases import environment, probe, sandbox, setup
 from runner.pipeline.phases.workspace import Checkout
 from runner.text import some_of
-from runner.workspace.risky_changes import in_reading_order
+from runner.workspace.saving.risky_changes import in_reading_order
 
 _ON_BASE = {True: ", and fails on the base too", False: ", but passes on the base", None: ""}
 

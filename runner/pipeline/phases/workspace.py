@@ -7,9 +7,10 @@ from pathlib import Path
 from runner.pipeline.context import Context
 from runner.store.locks import LockQueue
 from runner.text import some_of
-from runner.workspace import held_commits, included
-from runner.workspace.create import create, create_staging, submodules_of
 from runner.workspace.git import GitError
+from runner.workspace.user_repo import held_commits
+from runner.workspace.worktree import included
+from runner.workspace.worktree.create import create, create_staging, submodules_of
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,6 @@ def hold_commits(context: Context, start: str | None) -> None:
 
 def release_commits(context: Context) -> None:
     try:
-        held_commits.let_go(context.workspace)
+        held_commits.release(context.workspace)
     except GitError as error:
         context.warn(f"the refs under {held_commits.PREFIX}{context.id} stay until `runner clean`: {error.message}")

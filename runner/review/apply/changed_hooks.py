@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runner.guest_tree import GuestTree
 from runner.units import KIB
-from runner.workspace.repository import Repository
+from runner.workspace.user_repo.repository import Repository
 
 # A hook can run git itself, so this is more than `git commit` calls.
 HOOKS = (

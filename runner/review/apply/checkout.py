@@ -9,7 +9,7 @@ from runner.errors import Refusal
 from runner.guest_tree import GuestTree
 from runner.models import RunRecord
 from runner.text import one_line, some_of, storable
-from runner.workspace.repository import Repository, StatusEntry, status
+from runner.workspace.user_repo.repository import Repository, StatusEntry, status
 
 _UNDER_WAY = {
     "MERGE_HEAD": "merge",

@@ -11,9 +11,9 @@ from runner.store.home import Home
 from runner.store.records import load_record
 from runner.text import one_line, printable
 from runner.workspace.git import Git
-from runner.workspace.repository import Repository
-from runner.workspace.snapshot import Change, changes
-from runner.workspace.stored_result import StoredResult
+from runner.workspace.saving.snapshot import Change, changes
+from runner.workspace.saving.stored_result import StoredResult
+from runner.workspace.user_repo.repository import Repository
 
 TRAILER = "Sandboxed-Run"
 _MOST_COMMITS = 100

@@ -17,8 +17,8 @@ from runner.review.apply.temporary_checkout import TemporaryCheckout
 from runner.review.apply.trial_merge import copy_objects
 from runner.text import one_line, some_of
 from runner.workspace.git import Git, GitError
-from runner.workspace.repository import Repository
-from runner.workspace.snapshot import Change, changes
+from runner.workspace.saving.snapshot import Change, changes
+from runner.workspace.user_repo.repository import Repository
 
 # These tell the world of a commit, so they wait until a branch of the user's has it.
 _AFTERWARDS = ("post-commit", "reference-transaction")

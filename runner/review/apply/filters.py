@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING
 from runner.errors import Refusal
 from runner.review.apply.changed_hooks import ChangedPrograms
 from runner.text import one_line, storable
-from runner.workspace.filters import filter_names
 from runner.workspace.git import Git, GitError, lines
-from runner.workspace.repository import Repository
-from runner.workspace.snapshot import Change, changes
+from runner.workspace.saving.snapshot import Change, changes
+from runner.workspace.user_repo.filters import filter_names
+from runner.workspace.user_repo.repository import Repository
 
 if TYPE_CHECKING:
     from runner.review.apply.commit_plan import CommitPlan

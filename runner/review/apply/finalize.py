@@ -18,7 +18,7 @@ from runner.review.apply.index_lock import IndexLock
 from runner.review.apply.journal import ApplyJournal, Stage
 from runner.review.apply.trial_merge import index_entries
 from runner.text import one_line, some_of
-from runner.workspace.snapshot import changes
+from runner.workspace.saving.snapshot import changes
 
 GITLINK = "160000"
 OLD_INDEX = "old-index"

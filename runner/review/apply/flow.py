@@ -22,8 +22,8 @@ from runner.review.apply.update_checkout import update_checkout
 from runner.store.home import Home
 from runner.text import counted, one_line, some_of, storable
 from runner.workspace.git import Git, GitError, git_version
-from runner.workspace.snapshot import changes
-from runner.workspace.stored_result import StoredResult, not_finished
+from runner.workspace.saving.snapshot import changes
+from runner.workspace.saving.stored_result import StoredResult, not_finished
 
 
 @dataclass(frozen=True)

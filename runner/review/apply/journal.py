@@ -10,7 +10,7 @@ from pathlib import Path
 from runner.files import private_folder, remove_tree, sync_folder
 from runner.process import ProcessIdentity
 from runner.store.journal import Journal
-from runner.workspace.repository import Repository
+from runner.workspace.user_repo.repository import Repository
 
 _FOLDER = "runner-apply"
 

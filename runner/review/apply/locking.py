@@ -12,7 +12,7 @@ from runner.process import TICK_S, Cancellation
 from runner.store.home import Home
 from runner.store.liveness import HeldLock
 from runner.store.locks import exclusively
-from runner.workspace.repository import Repository
+from runner.workspace.user_repo.repository import Repository
 
 _QUEUE_WAIT_S = 1800
 _ONLOOKER_WAIT_S = 1  # whoever asks whether an apply is at work holds the lock for a moment

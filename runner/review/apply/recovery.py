@@ -16,7 +16,7 @@ from runner.review.apply.journal import ApplyJournal, remove_journal_folder
 from runner.review.apply.locking import checkout_key, owning, queue_file, queued
 from runner.store.home import Home
 from runner.store.liveness import is_held
-from runner.workspace.repository import Repository
+from runner.workspace.user_repo.repository import Repository
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from runner.review.apply.trial_merge import index_entries
 from runner.units import MIB
 from runner.workspace.git import Git, nul_joined
 from runner.workspace.private_git import write_git_dir, write_refs
-from runner.workspace.repository import Repository
-from runner.workspace.snapshot import Change
+from runner.workspace.saving.snapshot import Change
 from runner.workspace.source import Source
+from runner.workspace.user_repo.repository import Repository
 
 _LARGEST_COPY = 10 * MIB
 # The rest of a git directory is shared by links: hooks, git-crypt's keys, and whatever else tools keep there.

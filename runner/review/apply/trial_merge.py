@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner.workspace.fsck import index_info
 from runner.workspace.git import Git, GitError, lines
 from runner.workspace.private_git import write_git_dir
-from runner.workspace.repository import Repository
-from runner.workspace.snapshot import Change
+from runner.workspace.saving.fsck import index_info
+from runner.workspace.saving.snapshot import Change
 from runner.workspace.source import Source
+from runner.workspace.user_repo.repository import Repository
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from runner.review.apply.finalize import OLD_INDEX
 from runner.review.apply.index_lock import IndexLock
 from runner.review.apply.journal import ApplyJournal, Stage
 from runner.review.apply.trial_merge import index_entries
-from runner.workspace.filters import filter_names
 from runner.workspace.git import Git, GitError, lines, nul_joined
-from runner.workspace.snapshot import Change, changes
+from runner.workspace.saving.snapshot import Change, changes
+from runner.workspace.user_repo.filters import filter_names
 
 
 def update_checkout(

@@ -29,7 +29,7 @@ from runner.review.report.outline import (
 from runner.store.logs import tail_of
 from runner.text import counted
 from runner.units import KIB, format_size
-from runner.workspace.stored_result import PATCH_FILE
+from runner.workspace.saving.stored_result import PATCH_FILE
 
 _TONES: dict[str, Tone] = {Outcome.VERIFIED: "good", Outcome.UNVERIFIED: "warn", State.RUNNING: "warn"}
 _ON_BASE: dict[bool | None, str] = {True: "; it fails on the base too", False: "; it passes on the base"}

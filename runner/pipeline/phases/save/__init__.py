@@ -13,12 +13,13 @@ from runner.pipeline.phases.save import other_work
 from runner.pipeline.phases.save.describe import Description, describe
 from runner.pipeline.phases.workspace import Checkout
 from runner.text import one_line
-from runner.workspace import overlays, result
-from runner.workspace.branch import adopt_branch, deliver, point_branch
-from runner.workspace.guest_history import History, take_history
-from runner.workspace.loose_files import files_with_secrets, scrub
+from runner.workspace.guest import overlays
+from runner.workspace.guest.guest_history import History, take_history
+from runner.workspace.guest.secret_scan import files_with_secrets, scrub
 from runner.workspace.private_git import remove_torn_objects
-from runner.workspace.snapshot import Change, changes
+from runner.workspace.saving import result
+from runner.workspace.saving.branch import adopt_branch, deliver, point_branch
+from runner.workspace.saving.snapshot import Change, changes
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def build(
     """``squash`` leaves out the guest's own commits. ``mounts`` are those of its sandbox."""
     workspace = context.workspace
     remove_torn_objects(workspace.staging_dir)
-    overlays.surface(workspace.tree, checkout.overlays)
+    overlays.merge_into_worktree(workspace.tree, checkout.overlays)
     files_only = workspace.in_place or squash
     history = History(checkout.start) if files_only else take_history(workspace, checkout.start, checkout.branch)
     sources = {mount.target: mount.source for mount in mounts}

@@ -10,11 +10,11 @@ from runner.pipeline.phases.workspace import Checkout
 from runner.store.logs import CappedLog
 from runner.text import counted, some_of, storable
 from runner.units import MIB
-from runner.workspace import result
-from runner.workspace.checkout import submodule_state
-from runner.workspace.filters import filters_of
-from runner.workspace.risky_changes import flag_changes, flag_filtered, in_reading_order
-from runner.workspace.snapshot import Change, Snapshot
+from runner.workspace.saving import result
+from runner.workspace.saving.risky_changes import flag_changes, flag_filtered, in_reading_order
+from runner.workspace.saving.snapshot import Change, Snapshot
+from runner.workspace.user_repo.filters import filters_of
+from runner.workspace.worktree.checkout import submodule_state
 
 _PATCH_LIMIT = 64 * MIB
 

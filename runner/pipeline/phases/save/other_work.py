@@ -10,13 +10,14 @@ from runner.guest_tree import GuestTree
 from runner.pipeline.context import Context
 from runner.store.home import RunPaths
 from runner.text import some_of, storable
-from runner.workspace import guest_git, result
-from runner.workspace.fsck import refused_among
 from runner.workspace.git import GitError
-from runner.workspace.guest_history import History
-from runner.workspace.places import Workspace
+from runner.workspace.guest import guest_git
+from runner.workspace.guest.guest_history import History
 from runner.workspace.private_git import write_git_dir
-from runner.workspace.snapshot import changes
+from runner.workspace.run_workspace import Workspace
+from runner.workspace.saving import result
+from runner.workspace.saving.fsck import refused_among
+from runner.workspace.saving.snapshot import changes
 
 _BUNDLE = "guest-refs.bundle"
 _AUTOSTASHES = "autostash"

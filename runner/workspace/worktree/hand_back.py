@@ -9,14 +9,14 @@ from pathlib import Path
 
 from runner.files import private_folder, remove_tree, write_atomically
 from runner.guest_tree import GuestTree
-from runner.workspace import included
-from runner.workspace.checkout import retry_unconverted
-from runner.workspace.create import repository_lock
-from runner.workspace.file_scan import own_dot_git
 from runner.workspace.git import Git, nul_joined
-from runner.workspace.guest_view import POINTER
-from runner.workspace.path_rules import is_at_or_below, is_dot_git
-from runner.workspace.places import Workspace
+from runner.workspace.guest.git_mounts import POINTER
+from runner.workspace.run_workspace import Workspace
+from runner.workspace.saving.file_scan import own_dot_git
+from runner.workspace.saving.path_rules import is_at_or_below, is_dot_git
+from runner.workspace.worktree import included
+from runner.workspace.worktree.checkout import retry_unconverted
+from runner.workspace.worktree.create import repository_lock
 
 ONLY_COPIES = ("unsaved", "submodules", "guest-git", "autostash", "abandoned")
 """The folders under `kept_dir` that hold work which is in no commit."""

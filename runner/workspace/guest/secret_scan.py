@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from runner.credentials.secrets import REDACTED, Secrets
 from runner.guest_tree import Entry, GuestTree
-from runner.workspace.snapshot import FILE_LIMIT
+from runner.workspace.saving.snapshot import FILE_LIMIT
 
 # File times come from a coarser clock than the one that we read.
 _CLOCK_SLACK_S = 0.05

@@ -10,7 +10,7 @@ from runner.files import private_folder
 from runner.guest_tree import GuestTree
 from runner.units import MIB
 from runner.workspace.git import lines
-from runner.workspace.places import Workspace
+from runner.workspace.run_workspace import Workspace
 
 _ASSIGNMENT = re.compile(r"""^\s*(?:export\s+)?(\w+)\s*=\s*["']?([^\s"']+)""", re.MULTILINE)
 
@@ -33,7 +33,7 @@ def variables(workspace: Workspace) -> dict[str, str]:
     return {name: value for name, value in found if len(value) >= 16 or not value.isalpha()}
 
 
-def lay_into(workspace: Workspace, tree: Path) -> None:
+def copy_into(workspace: Workspace, tree: Path) -> None:
     """What the commit itself has at such a path stays."""
     files = GuestTree(tree)
     for name in workspace.source.included:

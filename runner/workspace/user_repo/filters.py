@@ -9,8 +9,8 @@ from runner.files import remove_tree
 from runner.text import one_line, some_of
 from runner.units import MIB
 from runner.workspace.git import Git, nul_joined
-from runner.workspace.places import Workspace
 from runner.workspace.private_git import write_git_dir
+from runner.workspace.run_workspace import Workspace
 from runner.workspace.source import Source
 
 _NAMED = re.compile(r"^[ \t]*[^#\s].*?[ \t]filter=(\S+)", re.MULTILINE)

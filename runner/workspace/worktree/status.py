@@ -5,23 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.workspace.git import Git
-from runner.workspace.places import Workspace
-from runner.workspace.repository import status, without_filters
+from runner.workspace.run_workspace import Workspace
+from runner.workspace.user_repo.repository import status, without_filters
 
 
 @dataclass(frozen=True)
-class Leftovers:
+class WorktreeStatus:
     edited: list[str]
     ignored: list[str]
     head_is_kept: bool
     """Whether a branch, a tag or a remote has the commit that is checked out."""
 
 
-def leftovers(workspace: Workspace) -> Leftovers:
+def worktree_status(workspace: Workspace) -> WorktreeStatus:
     # The result's `.gitattributes` is the guest's, and could name any filter of the user's.
     git = without_filters(Git(workspace.tree, workspace.registration, workspace.tree).with_user_config())
     entries = status(git, "--untracked-files=normal", "--ignored", "--ignore-submodules=none")
-    return Leftovers(
+    return WorktreeStatus(
         edited=[entry.path for entry in entries if entry.in_tree != "!"],
         ignored=[entry.path for entry in entries if entry.in_tree == "!"],
         head_is_kept=bool(refs_holding(workspace.git, git.text("rev-parse", "HEAD"))),

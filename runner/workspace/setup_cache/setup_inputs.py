@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from runner.workspace.checkout import GITLINK
 from runner.workspace.git import Git
+from runner.workspace.worktree.checkout import GITLINK
 
 # Tools pick these up without being told, so a new one changes a set-up whose author could not have listed it.
 _ALWAYS = re.compile(

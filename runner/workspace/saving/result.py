@@ -6,15 +6,15 @@ from pathlib import Path
 
 from runner.credentials.secrets import Scan, Secrets
 from runner.process import Sink
-from runner.workspace import included
-from runner.workspace.fsck import index_info
 from runner.workspace.git import lines
-from runner.workspace.guest_git import staged_files
-from runner.workspace.guest_history import History
-from runner.workspace.overlays import Overlay, surface_tracked
-from runner.workspace.places import Workspace
+from runner.workspace.guest.guest_git import staged_files
+from runner.workspace.guest.guest_history import History
+from runner.workspace.guest.overlays import Overlay, restore_tracked
 from runner.workspace.private_git import write_refs
-from runner.workspace.snapshot import Snapshot, changes, take_snapshot
+from runner.workspace.run_workspace import Workspace
+from runner.workspace.saving.fsck import index_info
+from runner.workspace.saving.snapshot import Snapshot, changes, take_snapshot
+from runner.workspace.worktree import included
 
 
 @dataclass
@@ -60,7 +60,7 @@ def build_result(
     staged = [] if workspace.in_place else staged_files(workspace, head)
     if overlays:
         committed = changes(staging, base, head)
-        surface_tracked(workspace.tree, overlays, [*staged, *committed])
+        restore_tracked(workspace.tree, overlays, [*staged, *committed])
     # Where `clean` has taken the stored environment since, a file that the guest committed from it stays as it is.
     unknown = [overlay.folder for overlay in overlays if not overlay.stored.is_dir()]
     snapshot = snapshot_of(workspace, submodules, head if head != base else None, unknown, staged)

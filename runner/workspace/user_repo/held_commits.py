@@ -1,7 +1,7 @@
 """Refs that keep `git gc` away from the commits that an open run builds on."""
 
 from runner.workspace.git import GitError, lines
-from runner.workspace.places import Workspace
+from runner.workspace.run_workspace import Workspace
 
 PREFIX = "refs/runner/"
 _NAMES = ("base", "start")
@@ -16,7 +16,7 @@ def hold(workspace: Workspace, *, base: str, start: str) -> None:
     workspace.git.run("update-ref", "--stdin", stdin=lines(updates))
 
 
-def let_go(workspace: Workspace) -> None:
+def release(workspace: Workspace) -> None:
     """Raises `GitError` only if a ref stays."""
     if workspace.source.kind != "worktree" or not workspace.git_dir.is_dir():
         return

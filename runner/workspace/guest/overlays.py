@@ -25,8 +25,8 @@ class Overlay:
         return entry is not None and not entry.is_folder and not written.exists(path)
 
 
-def surface_tracked(tree: Path, overlays: Iterable[Overlay], paths: Iterable[str]) -> None:
-    """After `surface`: bring in those of set-up's own files that the guest has put under git."""
+def restore_tracked(tree: Path, overlays: Iterable[Overlay], paths: Iterable[str]) -> None:
+    """After `merge_into_worktree`: bring in those of set-up's own files that the guest has put under git."""
     worktree = GuestTree(tree, unlock=True)
     by_folder = {overlay.folder: overlay for overlay in overlays}
     for path in paths:
@@ -35,7 +35,7 @@ def surface_tracked(tree: Path, overlays: Iterable[Overlay], paths: Iterable[str
             GuestTree(overlay.stored).copy(inside, worktree, path)
 
 
-def surface(tree: Path, overlays: Mapping[str, Path]) -> None:
+def merge_into_worktree(tree: Path, overlays: Mapping[str, Path]) -> None:
     """``overlays`` maps each folder of the tree to its mount's scratch folder. The guest must have stopped."""
     worktree = GuestTree(tree, unlock=True)
     for folder, scratch in overlays.items():

@@ -9,10 +9,10 @@ from runner.files import private_folder
 from runner.guest_tree import GuestTree
 from runner.sandbox.protocol import GUEST_SUPPORT, Mount
 from runner.workspace.git import Git, lines
-from runner.workspace.path_rules import is_dot_git
-from runner.workspace.places import Workspace
 from runner.workspace.private_git import borrowed_object_folders, write_git_dir, write_refs
-from runner.workspace.repository import Repository
+from runner.workspace.run_workspace import Workspace
+from runner.workspace.saving.path_rules import is_dot_git
+from runner.workspace.user_repo.repository import Repository
 
 GUEST_GIT = f"{GUEST_SUPPORT}/git"
 _GUEST_OBJECTS = f"{GUEST_SUPPORT}/objects"

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from runner.files import private_folder, remove_tree
 from runner.workspace.git import Git, GitError, lines, nul_joined
-from runner.workspace.path_rules import folded, is_too_long, may_be_gits_own
+from runner.workspace.saving.path_rules import folded, is_too_long, may_be_gits_own
 
 Item = TypeVar("Item")
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from runner.files import remove_tree
 from runner.units import format_size
-from runner.workspace import included
-from runner.workspace.fsck import refused_among, refused_entries, write_pack
 from runner.workspace.git import Git, GitError, lines
-from runner.workspace.guest_git import AUTOSTASHES, copy_objects_and_refs, read_refs
-from runner.workspace.places import Workspace
-from runner.workspace.snapshot import FILE_LIMIT, changes
+from runner.workspace.guest.guest_git import AUTOSTASHES, copy_objects_and_refs, read_refs
+from runner.workspace.run_workspace import Workspace
+from runner.workspace.saving.fsck import refused_among, refused_entries, write_pack
+from runner.workspace.saving.snapshot import FILE_LIMIT, changes
+from runner.workspace.worktree import included
 
 _DAMAGED = "they are damaged or unsafe"
 _MOST_NEW_PATHS = 1_000_000

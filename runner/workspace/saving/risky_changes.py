@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 from runner.errors import UsageError
 from runner.models import FlaggedFile
 from runner.text import storable
-from runner.workspace.checkout import GITLINK, LINK
-from runner.workspace.snapshot import Change
+from runner.workspace.saving.snapshot import Change
+from runner.workspace.worktree.checkout import GITLINK, LINK
 
 # Each pattern matches from the start of any part of a path.
 _RUNS_ON_HOST = {

@@ -4,7 +4,7 @@ import stat
 from dataclasses import dataclass, field
 
 from runner.guest_tree import Entry, GuestTree
-from runner.workspace.path_rules import PATH_MAX, folded, is_dot_git, is_too_long
+from runner.workspace.saving.path_rules import PATH_MAX, folded, is_dot_git, is_too_long
 
 _READ_BY_GIT = (".gitignore", ".gitattributes", ".gitmodules")
 

@@ -11,11 +11,11 @@ from runner.files import remove_tree
 from runner.guest_tree import GuestTree
 from runner.units import KIB, MIB
 from runner.workspace.git import Git, GitError
-from runner.workspace.guest_view import host_tags
-from runner.workspace.loose_files import files_with_secrets
-from runner.workspace.path_rules import PATH_MAX
-from runner.workspace.places import Workspace
+from runner.workspace.guest.git_mounts import host_tags
+from runner.workspace.guest.secret_scan import files_with_secrets
 from runner.workspace.private_git import write_git_dir
+from runner.workspace.run_workspace import Workspace
+from runner.workspace.saving.path_rules import PATH_MAX
 
 AUTOSTASHES = "refs/autostashes/"
 # Objects and refs, and nothing that tells git what to run or where else to look.

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Set
 
-from runner.workspace import held_commits
-from runner.workspace.repository import Repository
+from runner.workspace.user_repo import held_commits
+from runner.workspace.user_repo.repository import Repository
 
 UNTRUSTED_MARK = "runner: untrusted result"
 """In a branch's reflog, where it follows a rename and no guest can remove it."""

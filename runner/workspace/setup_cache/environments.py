@@ -11,10 +11,10 @@ from runner.files import private_folder, write_atomically
 from runner.guest_tree import GuestTree
 from runner.models import Model
 from runner.sandbox.protocol import Mount
-from runner.workspace.checkout import trust_file_times
 from runner.workspace.git import Git
-from runner.workspace.setup_inputs import CommitFiles, parents_of
-from runner.workspace.snapshot import ignored_among
+from runner.workspace.saving.snapshot import ignored_among
+from runner.workspace.setup_cache.setup_inputs import CommitFiles, parents_of
+from runner.workspace.worktree.checkout import trust_file_times
 
 _MANIFEST = "environment.json"
 # A mount costs every command about as much as copying some dozens of files costs once.
@@ -81,10 +81,10 @@ class Environment:
             trust_file_times(git.index)
             git.run("update-index", "-q", "--ignore-submodules", "--refresh")
 
-    def lay_files(self, tree: Path, *, spare: GuestTree | None = None, apart_from: Collection[str] = ()) -> None:
+    def restore_files(self, tree: Path, *, spare: GuestTree | None = None, apart_from: Collection[str] = ()) -> None:
         """Make ``tree`` look as set-up left it. A ``spare`` copy of the stored files is used up."""
         target = GuestTree(tree, unlock=True)
-        for path in [*self._tracked_to_lay(), *self.manifest.added]:
+        for path in [*self._tracked_to_restore(), *self.manifest.added]:
             target.remove(path)
             if path in apart_from or not self.files.exists(path):
                 continue
@@ -93,14 +93,14 @@ class Environment:
             else:
                 self.files.copy(path, target, path)
 
-    def _tracked_to_lay(self) -> list[str]:
+    def _tracked_to_restore(self) -> list[str]:
         """Also those of which set-up changed only the permissions or the time, which git does not see."""
         rewritten = set(self.rewritten)
         return [path for path in self.manifest.written if path in rewritten or self.files.exists(path)]
 
-    def lay_with_overlays(self, tree: Path, at: str, scratch: Path) -> list[Mount]:
-        """As `lay_files`, but the large folders are mounts, which a guest can empty but not remove."""
-        self.lay_files(tree, apart_from=self.manifest.large_folders)
+    def restore_with_overlays(self, tree: Path, at: str, scratch: Path) -> list[Mount]:
+        """As `restore_files`, but the large folders are mounts, which a guest can empty but not remove."""
+        self.restore_files(tree, apart_from=self.manifest.large_folders)
         target = GuestTree(tree)
         mounts = []
         for number, path in enumerate(self.manifest.large_folders):
@@ -132,7 +132,7 @@ def git_marks(git_dir: Path) -> dict[str, object]:
     }
 
 
-def gather(
+def store(
     draft: Path,
     git: Git,
     home: Path,

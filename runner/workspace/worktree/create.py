@@ -11,14 +11,14 @@ from runner.errors import RunnerError
 from runner.files import private_folder, sync_folder
 from runner.store.locks import exclusively
 from runner.text import counted, some_of
-from runner.workspace import included
-from runner.workspace.checkout import GITLINK, check_out, fill_submodules
-from runner.workspace.filters import describe_filters
 from runner.workspace.git import Git, GitError, nul_joined
-from runner.workspace.places import Workspace
 from runner.workspace.private_git import write_git_dir
-from runner.workspace.repository import Repository, with_filters_required
-from runner.workspace.snapshot import take_snapshot
+from runner.workspace.run_workspace import Workspace
+from runner.workspace.saving.snapshot import take_snapshot
+from runner.workspace.user_repo.filters import describe_filters
+from runner.workspace.user_repo.repository import Repository, with_filters_required
+from runner.workspace.worktree import included
+from runner.workspace.worktree.checkout import GITLINK, check_out, fill_submodules
 
 
 @dataclass

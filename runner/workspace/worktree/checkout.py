@@ -9,8 +9,8 @@ from typing import TypeVar
 from runner.guest_tree import GuestTree
 from runner.units import KIB
 from runner.workspace.git import Git, GitError, nul_joined
-from runner.workspace.places import Workspace
 from runner.workspace.private_git import write_git_dir
+from runner.workspace.run_workspace import Workspace
 from runner.workspace.source import Source
 
 Result = TypeVar("Result")

@@ -3,12 +3,12 @@
 from runner.errors import RunnerError
 from runner.files import remove_tree
 from runner.guest_tree import GuestTree
-from runner.workspace.fsck import write_pack
 from runner.workspace.git import GitError
-from runner.workspace.leftovers import is_checked_out
-from runner.workspace.places import Workspace
-from runner.workspace.provenance import UNTRUSTED_MARK
-from runner.workspace.result import branch_tip
+from runner.workspace.run_workspace import Workspace
+from runner.workspace.saving.fsck import write_pack
+from runner.workspace.saving.result import branch_tip
+from runner.workspace.user_repo.provenance import UNTRUSTED_MARK
+from runner.workspace.worktree.status import is_checked_out
 
 
 def deliver(workspace: Workspace, commit: str, base: str) -> None:

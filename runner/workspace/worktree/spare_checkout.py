@@ -7,9 +7,9 @@ from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.files import private_folder
-from runner.workspace.checkout import check_out, trust_file_times
-from runner.workspace.places import Workspace
-from runner.workspace.snapshot import changes
+from runner.workspace.run_workspace import Workspace
+from runner.workspace.saving.snapshot import changes
+from runner.workspace.worktree.checkout import check_out, trust_file_times
 
 
 class SpareCheckout:

@@ -1,0 +1,1 @@
+"""From a stopped guest's files to a commit on a branch."""

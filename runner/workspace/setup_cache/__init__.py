@@ -1,0 +1,1 @@
+"""What set-up made or downloaded, kept for later runs."""

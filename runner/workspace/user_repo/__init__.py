@@ -1,0 +1,1 @@
+"""The user's repository: finding it, reading it, and whose commits it holds."""
