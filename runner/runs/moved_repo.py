@@ -15,19 +15,19 @@ from runner.workspace.git import Git
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.source import Source
-from runner.workspace.user_repo.find_repo import find_without_git
+from runner.workspace.user_repo.find_repo import RepoLocation, find_repo
 from runner.workspace.user_repo.held_commits import base_ref
 
 
-def new_place(record: Document, folder: Path) -> tuple[Path, Path] | None:
+def new_place(record: Document, folder: Path) -> RepoLocation | None:
     """The root and the git directory of ``folder``'s repository, if the run's own has moved there."""
-    here = find_without_git(folder)
+    here = find_repo(folder)
     if not here or record.get("workspace") != "worktree" or not record.get("git_dir"):
         return None
-    if storable(str(here[1])) == record["git_dir"]:
+    if storable(str(here.git_dir)) == record["git_dir"]:
         return None
     # A copy knows the run too, and so counts only when the original does not.
-    return here if not _knows(Path(record["git_dir"]), record) and _knows(here[1], record) else None
+    return here if not _knows(Path(record["git_dir"]), record) and _knows(here.git_dir, record) else None
 
 
 def follow_move(paths: RunPaths, folder: Path) -> None:

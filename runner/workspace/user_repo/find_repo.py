@@ -31,6 +31,3 @@ def _ask_git(folder: Path, question: str) -> Path | None:
     except (OSError, subprocess.SubprocessError):
         return None
     return Path(os.fsdecode(answer).removesuffix("\n")).resolve()
-
-
-find_without_git = find_repo
