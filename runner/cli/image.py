@@ -42,7 +42,7 @@ def build(
     recipe = images.Recipe(base, packages or (), file, context)
     deadline = seconds("--timeout", timeout)
     if backend is None:
-        configured = Layers.read(None, {}, Path.cwd(), Home.current().config_file).settle(trusted=False).backend
+        configured = Layers.read(None, {}, Path.cwd(), Home.current().config_file).merge(trusted=False).backend
         backend = configured if configured in images.builders() else None
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     built = images.build(

@@ -48,7 +48,7 @@ class Layers:
         """The repository's values that take effect only when it is trusted."""
         return {key: value for key, value in self.values["repository"].items() if not self._is_harmless(key, value)}
 
-    def settle(self, *, trusted: bool, only_typed: Collection[str] = ()) -> Settings:
+    def merge(self, *, trusted: bool, only_typed: Collection[str] = ()) -> Settings:
         """Merge the layers. The keys in ``only_typed`` are taken from flags alone."""
         merged: dict[str, Any] = {}
         for origin, values in self.values.items():

@@ -40,7 +40,7 @@ def allow_setup_hosts(home: Home, folder: Path, hosts: Sequence[str]) -> None:
     if isinstance(listed := document.get(key), list):
         listed.extend(hosts)
     else:
-        inherited = Layers.read(project.folder, {}, folder, home.config_file).settle(trusted=True).setup_allow_host
+        inherited = Layers.read(project.folder, {}, folder, home.config_file).merge(trusted=True).setup_allow_host
         document[key] = [*inherited, *hosts]
     mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o644
     write_atomically(path, tomlkit.dumps(document).encode(), mode=mode)

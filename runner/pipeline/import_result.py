@@ -15,7 +15,7 @@ from runner.credentials.modes import LeaseMode, LoginRequest
 from runner.guest_tree import GuestTree
 from runner.models import RunRecord
 from runner.outcomes import Halt
-from runner.pipeline.open_run import OpenRun
+from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.phases.audit import holds_newer_login
 from runner.pipeline.phases.workspace import hold_commits
 from runner.pipeline.run import make_workspace
@@ -42,7 +42,7 @@ class RemoteResult:
     """Holds the objects that these add to the base."""
 
 
-def send_away(run: OpenRun) -> Login | None:
+def send_away(run: CurrentRun) -> Login | None:
     """The lease to send along: the only form in which a login leaves this machine. Raises `Halt`.
 
     From here on `recover` closes the run as cancelled, should this process die before `import_result`.
@@ -64,7 +64,7 @@ def send_away(run: OpenRun) -> Login | None:
     return lease
 
 
-def import_result(run: OpenRun, result: RemoteResult) -> None:
+def import_result(run: CurrentRun, result: RemoteResult) -> None:
     """Raises `ValueError` or `GitError` for a result that cannot be used."""
     theirs = result.record
     remote = run.state.remote
@@ -83,7 +83,7 @@ def import_result(run: OpenRun, result: RemoteResult) -> None:
     run.context.checkpoint("worker.answered")
 
 
-def _their_halt(run: OpenRun, result: RemoteResult) -> Halt | None:
+def _their_halt(run: CurrentRun, result: RemoteResult) -> Halt | None:
     theirs = result.record
     if theirs.id != run.record.id or theirs.outcome is None:
         raise ValueError("it is not the ending of this run")
@@ -98,7 +98,7 @@ def _their_halt(run: OpenRun, result: RemoteResult) -> Halt | None:
     return None
 
 
-def _copy_witnessed(run: OpenRun, theirs: RunRecord) -> None:
+def _copy_witnessed(run: CurrentRun, theirs: RunRecord) -> None:
     record = run.record
     for field in _WITNESSED:
         setattr(record, field, getattr(theirs, field))
@@ -113,7 +113,7 @@ def _copy_witnessed(run: OpenRun, theirs: RunRecord) -> None:
         run.context.warn(warning)
 
 
-def _lay_out(run: OpenRun, result: RemoteResult, commit: str) -> None:
+def _lay_out(run: CurrentRun, result: RemoteResult, commit: str) -> None:
     workspace = run.context.workspace
     write_git_dir(workspace.guest_git_dir, workspace.source, borrows=[workspace.git_dir / "objects"], head=commit)
     guest = Git.at(workspace.guest_git_dir)

@@ -8,9 +8,9 @@ recovery is `finish` and nothing else.
 """
 
 from runner.models import RunRecord
-from runner.pipeline import assess, closing
+from runner.pipeline import after_agent, close_run
+from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.guests.sandboxes import Guest
-from runner.pipeline.open_run import OpenRun
 from runner.pipeline.phases import (
     agent,
     conversation,
@@ -27,7 +27,7 @@ from runner.pipeline.state import AttemptState
 from runner.text import storable
 
 
-def execute(run: OpenRun) -> RunRecord:
+def execute(run: CurrentRun) -> RunRecord:
     try:
         with run.until_halted():
             make_workspace(run)
@@ -46,7 +46,7 @@ def execute(run: OpenRun) -> RunRecord:
     return record
 
 
-def finish(run: OpenRun) -> RunRecord:
+def finish(run: CurrentRun) -> RunRecord:
     """Every ending comes through here, and so does recovery."""
     try:
         record = _close_or_leave_open(run)
@@ -62,7 +62,7 @@ def finish(run: OpenRun) -> RunRecord:
     return record
 
 
-def make_workspace(run: OpenRun) -> None:
+def make_workspace(run: CurrentRun) -> None:
     context = run.context
     run.record.git_dir = storable(str(context.workspace.git_dir))
     if context.plan.kind == "task":
@@ -75,20 +75,20 @@ def make_workspace(run: OpenRun) -> None:
     context.checkpoint("workspace.made")
 
 
-def _provide_environment(run: OpenRun) -> environment.Stored | None:
+def _provide_environment(run: CurrentRun) -> environment.Stored | None:
     stored = environment.provide(run.context, run.sandboxes, run.checkout, run.record.setup.append)
     run.record.environment = stored.record if stored else None
     return stored
 
 
-def _run_attempts(run: OpenRun) -> None:
+def _run_attempts(run: CurrentRun) -> None:
     context = run.context
     stored = _provide_environment(run)
     guest = sandbox.start_for_agent(context, run.sandboxes, run.checkout, stored.environment if stored else None)
     run.checkout = setup.before_agent(context, guest, run.checkout, run.record.setup.append)
     _run_turn(run, guest, stored, feedback=None)
     while len(run.record.attempts) < context.settings.attempts:
-        _assess(run)
+        _save_and_check(run)
         if run.needs_decision:
             return
         cause = run.state.attempt.cause
@@ -100,7 +100,9 @@ def _run_attempts(run: OpenRun) -> None:
         _run_turn(run, guest, stored, feedback)
 
 
-def _run_turn(run: OpenRun, guest: Guest, stored: environment.Stored | None, feedback: repair.Feedback | None) -> None:
+def _run_turn(
+    run: CurrentRun, guest: Guest, stored: environment.Stored | None, feedback: repair.Feedback | None
+) -> None:
     context = run.context
     seconds = run.seconds_left
     probe.prove_boundary(context, guest)
@@ -111,28 +113,28 @@ def _run_turn(run: OpenRun, guest: Guest, stored: environment.Stored | None, fee
         run.sandboxes.spares.begin_checkout(run.checkout.start)
         if stored and stored.can_serve_checks:
             run.sandboxes.spares.begin_copy(stored.environment)
-    assess.take_turn(run, agent.work(context, guest, opening, held_login, run.record.auth, seconds))
+    after_agent.take_turn(run, agent.work(context, guest, opening, held_login, run.record.auth, seconds))
 
 
-def _assess(run: OpenRun) -> None:
+def _save_and_check(run: CurrentRun) -> None:
     run.state.unconfirmed = run.sandboxes.stop_all()
     if not run.state.unconfirmed:
-        assess.settle_login(run)
-        assess.save_work(run)
+        after_agent.account_for_login(run)
+        after_agent.save_work(run)
     if not run.needs_decision:
-        assess.judge_handoff(run)
-        assess.run_checks(run)
+        after_agent.judge_handoff(run)
+        after_agent.run_checks(run)
 
 
-def _close_or_leave_open(run: OpenRun) -> RunRecord:
+def _close_or_leave_open(run: CurrentRun) -> RunRecord:
     while True:
         try:
             if not run.is_closed:
-                _assess(run)
+                _save_and_check(run)
                 run.sandboxes.spares.wait()
                 if not run.needs_decision:
-                    closing.tear_down(run)
-            return closing.close(run)
+                    close_run.tear_down(run)
+            return close_run.close(run)
         except Exception as error:
-            if not closing.make_room(run):
-                return closing.leave_open(run, error)
+            if not close_run.make_room(run):
+                return close_run.leave_open(run, error)

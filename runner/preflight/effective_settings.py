@@ -24,7 +24,7 @@ class TrustLevel(enum.Enum):
 
 def merged_settings(request: Request, layers: Layers, level: TrustLevel) -> Settings:
     withheld = [] if level is TrustLevel.FULL else keys_with(Trust.PRIVATE)
-    settings = layers.settle(trusted=level is not TrustLevel.NONE, only_typed=withheld)
+    settings = layers.merge(trusted=level is not TrustLevel.NONE, only_typed=withheld)
     if request.kind != "task":
         return settings.model_copy(update={"auth": "none", "backend_auth": False, "max_requests": None})
     if level is not TrustLevel.FULL and settings.auth == "broker" and not settings.max_requests:

@@ -11,9 +11,9 @@ from runner.errors import Refusal, describe
 from runner.files import remove_tree
 from runner.models import RunRecord
 from runner.outcomes import Outcome
-from runner.pipeline import closing
+from runner.pipeline import close_run
 from runner.pipeline.context import Context
-from runner.pipeline.open_run import OpenRun
+from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.phases import audit, evidence, notify
 from runner.pipeline.phases.workspace import folder_lock, release_commits
 from runner.pipeline.state import Cause
@@ -21,7 +21,7 @@ from runner.runs.unsaved_files import keep_unsaved
 from runner.workspace.worktree.hand_back import is_ours, unregister
 
 
-def abandon(run: OpenRun, last_reason: str | None) -> RunRecord:
+def abandon(run: CurrentRun, last_reason: str | None) -> RunRecord:
     context = run.context
     state = run.state
     guests_stopped = _stop_guests(run)
@@ -36,13 +36,13 @@ def abandon(run: OpenRun, last_reason: str | None) -> RunRecord:
         _decide(run, last_reason)
     state.unconfirmed = None
     if state.workspace_begun and not state.workspace_settled:
-        _settle_workspace(run, guests_stopped)
+        _finish_workspace(run, guests_stopped)
     _remove_sandboxes(run)
     release_commits(context)
     with _or_warn(context, "some logs are lost"):
         evidence.publish(context, run.record.handoff)
-    closing.conclude(run)
-    record = closing.close(run)
+    close_run.conclude(run)
+    record = close_run.close(run)
     notify.announce(context, record)
     return record
 
@@ -55,7 +55,7 @@ def _or_warn(context: Context, consequence: str) -> Iterator[None]:
         context.warn(f"{consequence}: {describe(error)}")
 
 
-def _stop_guests(run: OpenRun) -> bool:
+def _stop_guests(run: CurrentRun) -> bool:
     with _or_warn(run.context, "the guests could not be stopped"):
         problem = run.sandboxes.stop_all()
         run.state.unconfirmed = problem or run.state.unconfirmed
@@ -72,7 +72,7 @@ def _free_space(context: Context) -> None:
     remove_tree(context.workspace.staging_dir)
 
 
-def _decide(run: OpenRun, last_reason: str | None) -> None:
+def _decide(run: CurrentRun, last_reason: str | None) -> None:
     state = run.state
     workspace = run.context.workspace
     if state.leak:
@@ -91,7 +91,7 @@ def _decide(run: OpenRun, last_reason: str | None) -> None:
     run.context.checkpoint("abandoned")
 
 
-def _settle_workspace(run: OpenRun, guests_stopped: bool) -> None:
+def _finish_workspace(run: CurrentRun, guests_stopped: bool) -> None:
     context = run.context
     workspace = context.workspace
     attempt = run.state.attempt
@@ -110,10 +110,10 @@ def _settle_workspace(run: OpenRun, guests_stopped: bool) -> None:
         context.warn(f"the folder as it was before the run is on the branch main of {context.paths.repository}")
     elif not run.record.result_commit:
         remove_tree(context.paths.repository)
-    closing.mark_workspace_settled(run, is_handed_back=False)
+    close_run.mark_workspace_settled(run, is_handed_back=False)
 
 
-def _keep_files(run: OpenRun, guests_stopped: bool) -> None:
+def _keep_files(run: CurrentRun, guests_stopped: bool) -> None:
     context = run.context
     state = run.state
     has_unsaved_commits = state.keep_guest_git or not state.attempt.saved
@@ -122,7 +122,7 @@ def _keep_files(run: OpenRun, guests_stopped: bool) -> None:
         context.warn(warning)
 
 
-def _remove_sandboxes(run: OpenRun) -> None:
+def _remove_sandboxes(run: CurrentRun) -> None:
     for sandbox in run.sandboxes.unsettled():
         with _or_warn(run.context, f"the sandbox {sandbox.name} could not be removed"):
             run.sandboxes.remove(sandbox)

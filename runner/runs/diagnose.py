@@ -8,7 +8,7 @@ from runner.credentials.account_lock import AccountLock
 from runner.errors import RunnerError
 from runner.models import Model
 from runner.outcomes import State
-from runner.pipeline.open_run import OpenRun
+from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.phases.audit import awaits_decision
 from runner.pipeline.phases.verdict import next_commands
 from runner.pipeline.phases.workspace import folder_lock
@@ -74,7 +74,7 @@ def diagnose(paths: RunPaths) -> Diagnosis:
     return found
 
 
-def _look_at_open_run(run: OpenRun, found: Diagnosis) -> None:
+def _look_at_open_run(run: CurrentRun, found: Diagnosis) -> None:
     context = run.context
     state = run.state
     requests = []

@@ -9,7 +9,7 @@ from pathlib import Path
 from runner.errors import Refusal, RunnerError, describe
 from runner.files import private_folder, remove_tree, sync_folder, write_atomically
 from runner.models import AuthRecord, RunRecord, Usage
-from runner.pipeline.open_run import OpenRun
+from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.state import RunState
 from runner.preflight.plan import Plan
 from runner.preflight.request import SAVED_FLAGS_FILE
@@ -26,7 +26,7 @@ _ORPHAN_GIT_S = 120
 
 
 @contextlib.contextmanager
-def opened(home: Home, plan: Plan, listener: Listener | None, cancellation: Cancellation) -> Iterator[OpenRun]:
+def opened(home: Home, plan: Plan, listener: Listener | None, cancellation: Cancellation) -> Iterator[CurrentRun]:
     paths = home.run(plan.run_id) if plan.run_id else home.new_run()
     made: list[Path] = []
     with contextlib.ExitStack() as stack:
@@ -42,7 +42,7 @@ def opened(home: Home, plan: Plan, listener: Listener | None, cancellation: Canc
                 stack.enter_context(locked(paths))
             paths.spool.mkdir()
             write_atomically(paths.plan, json.dumps(plan.model_dump(mode="json")).encode())
-            run = OpenRun(
+            run = CurrentRun(
                 paths, plan, _first_record(paths, plan), RunState(), Journal(paths.journal), listener, cancellation
             )
             sign(run)
@@ -103,7 +103,7 @@ def discard_unopened(paths: RunPaths) -> bool:
     return True
 
 
-def load(paths: RunPaths, listener: Listener | None = None, cancellation: Cancellation | None = None) -> OpenRun:
+def load(paths: RunPaths, listener: Listener | None = None, cancellation: Cancellation | None = None) -> CurrentRun:
     """Rebuild a run that is not closed from its journal. Loading writes nothing."""
     journal = Journal.read(paths.journal)
     try:
@@ -112,7 +112,7 @@ def load(paths: RunPaths, listener: Listener | None = None, cancellation: Cancel
         plan = Plan(**document)
         record = RunRecord(**journal.written["record"])
         state = RunState(**journal.written["ledger"])
-        return OpenRun(paths, plan, record, state, journal, listener, cancellation or Cancellation())
+        return CurrentRun(paths, plan, record, state, journal, listener, cancellation or Cancellation())
     except (OSError, ValueError, TypeError) as error:
         raise RunnerError(
             "damaged_run",
@@ -121,7 +121,7 @@ def load(paths: RunPaths, listener: Listener | None = None, cancellation: Cancel
         ) from None
 
 
-def sign(run: OpenRun) -> None:
+def sign(run: CurrentRun) -> None:
     me = ProcessIdentity.of(os.getpid())
     assert me
     run.state.owner_pid = me.pid

@@ -8,7 +8,7 @@ from runner.errors import Refusal, RunnerError
 from runner.files import remove_tree
 from runner.models import RunRecord
 from runner.outcomes import Halt, Outcome, State
-from runner.pipeline.open_run import OpenRun
+from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.phases.save import take_login_out
 from runner.pipeline.run import finish
 from runner.pipeline.state import RunState
@@ -55,7 +55,7 @@ def recover(
         return abandon(run, last_reason) if way_out == "abandon" or run.state.abandoned else finish(run)
 
 
-def _distrust_unsynced_work(run: OpenRun) -> None:
+def _distrust_unsynced_work(run: CurrentRun) -> None:
     """A restart loses what was not synced, and leaves such files empty or old, with nothing to tell them by."""
     attempt = run.state.attempt
     is_on_disk = attempt.agent_ended if run.state.steps_are_synced else attempt.saved
@@ -76,7 +76,7 @@ def _has_restarted(state: RunState) -> bool:
     return float(state.owner_started or 0) < psutil.boot_time()
 
 
-def _reopen(run: OpenRun) -> None:
+def _reopen(run: CurrentRun) -> None:
     """Nothing is written yet: stopping the guest comes first, also on a full disk."""
     sign(run)
     run.is_recovering = True
@@ -86,7 +86,7 @@ def _reopen(run: OpenRun) -> None:
     record.outcome = record.reason = record.reason_code = record.exit_code = None
 
 
-def _redact(run: OpenRun) -> None:
+def _redact(run: CurrentRun) -> None:
     context = run.context
     state = run.state
     attempt = state.attempt

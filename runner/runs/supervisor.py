@@ -16,7 +16,7 @@ from runner.credentials.account_lock import AccountLock
 from runner.errors import Refusal, RunnerError
 from runner.models import RunRecord
 from runner.outcomes import Outcome, State
-from runner.pipeline.open_run import OpenRun
+from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.run import execute
 from runner.preflight.login import check_login
 from runner.preflight.plan import Plan
@@ -41,7 +41,7 @@ _ANSWER_S = 180  # longer than a run's lock is waited for
 
 
 @contextlib.contextmanager
-def open_run(home: Home, plan: Plan, listener: Listener | None, cancellation: Cancellation) -> Iterator[OpenRun]:
+def open_run(home: Home, plan: Plan, listener: Listener | None, cancellation: Cancellation) -> Iterator[CurrentRun]:
     """A new run that this process owns. Its events are stored."""
     with ownership.opened(home, plan, events.storing(home, listener), cancellation) as run:
         yield run

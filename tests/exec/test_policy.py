@@ -142,7 +142,7 @@ def test_a_guard_that_a_back_end_lacks_is_refused_by_name(policy, e2b, tmp_path)
 def test_only_a_flag_beats_a_policy_and_a_repository_may_not_name_one(policy, tmp_path, monkeypatch):
     monkeypatch.setenv("RUNNER_POLICY", str(policy("sandbox: {resource_limits: {max_cpu: 1, max_memory: 1g}}")))
     monkeypatch.setenv("RUNNER_MEMORY", "8g")
-    settings = Layers.read(tmp_path, {"cpus": 3}, tmp_path, tmp_path / "config.toml").settle(trusted=False)
+    settings = Layers.read(tmp_path, {"cpus": 3}, tmp_path, tmp_path / "config.toml").merge(trusted=False)
     assert settings.memory == GIB
     assert settings.cpus == 3
     assert runner.execute("").limits["memory"]["value"] == GIB

@@ -25,7 +25,7 @@ def test_a_flag_beats_the_environment_which_beats_the_repository_which_beats_the
     (tmp_path / "runner.toml").write_text("model='repo'\neffort='repo'\ntimeout=2")
     for name, value in {"RUNNER_MODEL": "env", "RUNNER_EFFORT": "env", "RUNNER_OS": "Linux"}.items():
         monkeypatch.setenv(name, value)
-    settings = layers_in(tmp_path, model="flag").settle(trusted=True)
+    settings = layers_in(tmp_path, model="flag").merge(trusted=True)
     assert settings.model == "flag"
     assert settings.effort == "env"
     assert settings.timeout == 2
@@ -35,7 +35,7 @@ def test_a_flag_beats_the_environment_which_beats_the_repository_which_beats_the
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_files_as_people_save_them_work(tmp_path, encoding):
     (tmp_path / "runner.toml").write_bytes('verify = ["é"]\r\nidle-timeout = 5\r\n'.encode(encoding))
-    settings = layers_in(tmp_path).settle(trusted=False)
+    settings = layers_in(tmp_path).merge(trusted=False)
     assert settings.verify == ["é"]
     assert settings.idle_timeout == 5
     (tmp_path / "task").write_bytes("é\r\nmore\r\n".encode(encoding))
@@ -109,7 +109,7 @@ def test_a_relative_path_starts_at_the_file_that_holds_it(tmp_path):
         "ro = 'data'\ninstructions = 'A.md'\nskill = ['named', 'in/folder']\ncodex = 'bin/codex'\nseccomp = 'own.json'"
     )
     (tmp_path / "config.toml").write_text(text)
-    settings = Layers.read(None, {}, tmp_path / "elsewhere", tmp_path / "config.toml").settle(trusted=True)
+    settings = Layers.read(None, {}, tmp_path / "elsewhere", tmp_path / "config.toml").merge(trusted=True)
     expected = {"ro": "data", "instructions": "A.md", "skill": "in/folder", "codex": "bin/codex", "seccomp": "own.json"}
     assert dict(paths_in(settings)) == {key: str(tmp_path / name) for key, name in expected.items()}
     assert "named" in settings.skill

@@ -15,9 +15,9 @@ def test_inputs_need_no_more_trust_than_their_commands(layers):
 
 
 def test_inputs_are_dropped_with_the_commands_that_they_were_written_for(layers):
-    assert layers(setup=["npm ci", "npm run build"]).settle(trusted=True).setup_inputs == []
-    assert layers(setup=["npm ci"]).settle(trusted=True).setup_inputs == ["package-lock.json"]
-    assert layers(setup=["make"], setup_inputs=["Makefile"]).settle(trusted=True).setup_inputs == ["Makefile"]
+    assert layers(setup=["npm ci", "npm run build"]).merge(trusted=True).setup_inputs == []
+    assert layers(setup=["npm ci"]).merge(trusted=True).setup_inputs == ["package-lock.json"]
+    assert layers(setup=["make"], setup_inputs=["Makefile"]).merge(trusted=True).setup_inputs == ["Makefile"]
 
 
 def test_a_bad_pattern_is_refused_by_its_flag(layers):

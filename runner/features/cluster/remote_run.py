@@ -13,9 +13,9 @@ from runner.agents.protocol import Login
 from runner.errors import RunnerError, describe
 from runner.features.cluster.wire import HEARTBEAT_S, PACK, Ending, is_log, unframe
 from runner.outcomes import Halt, Outcome
-from runner.pipeline.closing import leave_open
+from runner.pipeline.close_run import leave_open
+from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.import_result import RemoteResult, import_result, send_away
-from runner.pipeline.open_run import OpenRun
 from runner.pipeline.run import finish
 from runner.runs.stop_signal import StopSignal
 from runner.runs.supervisor import WORKER_LOST, WORKER_UNFIT
@@ -44,7 +44,7 @@ def worker_lost(cause: str) -> Halt:
     return Halt(Outcome.RUNNER_FAILED, f"the worker was lost: {cause}", code=WORKER_LOST)
 
 
-def run_on_worker(run: OpenRun, submit: Callable[[str | None], Channel], stop_signal: StopSignal) -> None:
+def run_on_worker(run: CurrentRun, submit: Callable[[str | None], Channel], stop_signal: StopSignal) -> None:
     """``submit`` is given the lease: the only form in which a login leaves this machine."""
     ending = None
     try:
@@ -63,14 +63,14 @@ def run_on_worker(run: OpenRun, submit: Callable[[str | None], Channel], stop_si
             finish(run)
 
 
-def add_to_file(run: OpenRun, name: str, data: bytes) -> None:
+def add_to_file(run: CurrentRun, name: str, data: bytes) -> None:
     if name != PACK and not is_log(name):
         raise ValueError(f"{one_line(name)} is no file of a run's evidence")
     with (run.context.paths.private / PACK if name == PACK else run.context.log(name)).open("ab") as stream:
         stream.write(data)
 
 
-def _lease(run: OpenRun) -> Login | None:
+def _lease(run: CurrentRun) -> Login | None:
     try:
         return send_away(run)
     except Halt as halt:
@@ -79,7 +79,7 @@ def _lease(run: OpenRun) -> Login | None:
         raise RunnerError(code, halt.reason, "; ".join(halt.advice)) from None
 
 
-def _import(run: OpenRun, ending: Ending) -> None:
+def _import(run: CurrentRun, ending: Ending) -> None:
     theirs = ending.record
     commands = (*theirs.setup, *theirs.checks, *(check for attempt in theirs.attempts for check in attempt.checks))
     try:
@@ -108,7 +108,7 @@ def _unusable(error: Exception) -> Halt:
     return Halt(Outcome.RUNNER_FAILED, f"the worker's answer was not accepted: {one_line(describe(error), 600)}")
 
 
-def _follow(run: OpenRun, channel: Channel, stop_signal: StopSignal) -> Ending:
+def _follow(run: CurrentRun, channel: Channel, stop_signal: StopSignal) -> Ending:
     node = None
     is_open = False
     stopped_at = None

@@ -3,19 +3,19 @@
 import signal
 
 from runner.outcomes import Halt, Outcome
-from runner.pipeline.open_run import OpenRun
+from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.phases import agent, audit, handoff, save, verify
 from runner.workspace.saving.risky_changes import in_reading_order
 from runner.workspace.worktree.hand_back import is_ours
 
 
-def take_turn(run: OpenRun, result: agent.TurnResult) -> None:
+def take_turn(run: CurrentRun, result: agent.TurnResult) -> None:
     run.fail(result.halt)
     agent.keep(run.context, result.turn)
     run.end_turn(result)
 
 
-def settle_login(run: OpenRun) -> None:
+def account_for_login(run: CurrentRun) -> None:
     """The agent's home is emptied with the login, so a turn that nobody saw end is read in between."""
     try:
         audit.audit(run.context, run.state.login, run.record.auth)
@@ -26,7 +26,7 @@ def settle_login(run: OpenRun) -> None:
         audit.release(run.context, run.state.login, run.record.auth, usage_limit)
 
 
-def save_work(run: OpenRun) -> None:
+def save_work(run: CurrentRun) -> None:
     context = run.context
     record = run.record
     state = run.state
@@ -58,14 +58,14 @@ def save_work(run: OpenRun) -> None:
     context.checkpoint("result.saved")
 
 
-def confirm_worktree(run: OpenRun) -> bool:
+def confirm_worktree(run: CurrentRun) -> bool:
     workspace = run.context.workspace
     if not is_ours(workspace):
         run.state.unconfirmed = f"{workspace.tree} is no longer this run's worktree"
     return not run.state.unconfirmed
 
 
-def judge_handoff(run: OpenRun) -> None:
+def judge_handoff(run: CurrentRun) -> None:
     context = run.context
     attempt = run.state.attempt
     if attempt.cause or attempt.judged or context.plan.kind != "task":
@@ -84,7 +84,7 @@ def judge_handoff(run: OpenRun) -> None:
     context.checkpoint("handoff.judged")
 
 
-def run_checks(run: OpenRun) -> None:
+def run_checks(run: CurrentRun) -> None:
     context = run.context
     record = run.record
     attempt = run.state.attempt
@@ -102,7 +102,7 @@ def run_checks(run: OpenRun) -> None:
     context.checkpoint("verify.ended")
 
 
-def _read_unseen_ending(run: OpenRun) -> None:
+def _read_unseen_ending(run: CurrentRun) -> None:
     attempt = run.state.attempt
     if run.context.plan.kind != "task":
         if not run.state.work_ended:
@@ -117,7 +117,7 @@ def _read_unseen_ending(run: OpenRun) -> None:
         run.fail(Halt(Outcome.CANCELLED, "the runner was killed before the agent finished", signal.SIGKILL))
 
 
-def _build(run: OpenRun) -> str | None:
+def _build(run: CurrentRun) -> str | None:
     """The result commit. Work that holds the login is quarantined instead."""
     state = run.state
     mounts = [mount for sandbox in run.record.sandboxes if sandbox.role == "agent" for mount in sandbox.mounts]
@@ -133,7 +133,7 @@ def _build(run: OpenRun) -> str | None:
     return None
 
 
-def _remote_checks_stand(run: OpenRun) -> bool:
+def _remote_checks_stand(run: CurrentRun) -> bool:
     """Another machine's checks count only if they are this run's, and all passed on this very commit."""
     record = run.record
     if not run.state.remote or run.state.remote.commit != record.result_commit:
@@ -142,7 +142,7 @@ def _remote_checks_stand(run: OpenRun) -> bool:
     return commands == run.context.settings.verify and all(check.passed for check in record.checks)
 
 
-def _check(run: OpenRun) -> None:
+def _check(run: CurrentRun) -> None:
     context = run.context
     record = run.record
     assert record.result_commit

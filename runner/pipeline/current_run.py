@@ -24,7 +24,7 @@ from runner.store.journal import Journal
 from runner.text import one_line
 
 
-class OpenRun:
+class CurrentRun:
     def __init__(
         self,
         paths: RunPaths,

@@ -8,8 +8,8 @@ from runner.errors import describe
 from runner.files import remove_tree
 from runner.models import RunRecord
 from runner.outcomes import Outcome, State
-from runner.pipeline.assess import confirm_worktree
-from runner.pipeline.open_run import OpenRun
+from runner.pipeline.after_agent import confirm_worktree
+from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.phases import evidence, teardown, verdict
 from runner.pipeline.phases.workspace import release_commits
 from runner.pipeline.state import Cause, Obstacle
@@ -17,17 +17,17 @@ from runner.store.reserve import RESERVE_SIZE
 from runner.text import storable
 
 
-def tear_down(run: OpenRun) -> None:
+def tear_down(run: CurrentRun) -> None:
     state = run.state
     run.context.enter("teardown")
     state.unconfirmed = teardown.remove_sandboxes(run.sandboxes)
     if not state.unconfirmed and state.workspace_begun and not state.workspace_settled:
-        _settle_workspace(run)
+        _finish_workspace(run)
     if not state.unconfirmed:
         release_commits(run.context)
 
 
-def mark_workspace_settled(run: OpenRun, *, is_handed_back: bool) -> None:
+def mark_workspace_settled(run: CurrentRun, *, is_handed_back: bool) -> None:
     context = run.context
     if not context.workspace.in_place:
         run.record.worktree = storable(str(context.workspace.tree)) if is_handed_back else None
@@ -37,7 +37,7 @@ def mark_workspace_settled(run: OpenRun, *, is_handed_back: bool) -> None:
     context.checkpoint("workspace.settled")
 
 
-def close(run: OpenRun) -> RunRecord:
+def close(run: CurrentRun) -> RunRecord:
     context = run.context
     if not run.is_closed:
         evidence.publish(context, run.record.handoff)
@@ -50,20 +50,20 @@ def close(run: OpenRun) -> RunRecord:
     return context.redacted_record()
 
 
-def conclude(run: OpenRun) -> None:
+def conclude(run: CurrentRun) -> None:
     run.state.obstacle = None
     run.end_as(State.PRESERVED if run.needs_decision else State.FINISHED, verdict.decide(run.record, run.state))
     run.context.checkpoint("preserved" if run.needs_decision else "closed")
 
 
-def make_room(run: OpenRun) -> bool:
+def make_room(run: CurrentRun) -> bool:
     """Whether another try is worth it. Git does not say so when the disk is full, so any failure gets one."""
     teardown.discard_checkouts(run.sandboxes)
     remove_tree(run.context.paths.private / "transfer")
     return run.context.reserve.release()
 
 
-def leave_open(run: OpenRun, error: Exception) -> RunRecord:
+def leave_open(run: CurrentRun, error: Exception) -> RunRecord:
     """The runner itself could not finish. Everything stays as it is, for `recover` to go on from."""
     run.state.obstacle = _obstacle(run, error)
     reason = f"during {run.record.phase or 'closing'}: {describe(error)}; nothing more was removed"
@@ -79,7 +79,7 @@ def leave_open(run: OpenRun, error: Exception) -> RunRecord:
     return run.context.redacted_record()
 
 
-def _settle_workspace(run: OpenRun) -> None:
+def _finish_workspace(run: CurrentRun) -> None:
     state = run.state
     commit = run.record.result_commit
     if not commit:
@@ -92,7 +92,7 @@ def _settle_workspace(run: OpenRun) -> None:
     mark_workspace_settled(run, is_handed_back=bool(commit))
 
 
-def _obstacle(run: OpenRun, error: Exception) -> Obstacle:
+def _obstacle(run: CurrentRun, error: Exception) -> Obstacle:
     workspace = run.context.workspace
     if workspace.source.kind == "worktree" and not workspace.git_dir.is_dir():
         return "repository_gone"
