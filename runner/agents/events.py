@@ -5,6 +5,8 @@ from typing import Literal
 
 from runner.models import Usage
 
+COMMAND_LIMIT = 2000
+"""The most of a command that is kept or shown. Cut it only once it is redacted."""
 _MOST_COMMANDS = 5000
 
 
@@ -126,7 +128,7 @@ class Turn:
             case Message(text):
                 self.last_message = text
             case CommandStarted(command) if len(self.commands) < _MOST_COMMANDS:
-                self.commands.append(command)
+                self.commands.append(command[:COMMAND_LIMIT])
             case Truncated():
                 self.truncated = True
                 self.last_message = None  # what was dropped may have been a later one

@@ -60,7 +60,7 @@ def _readable(lines: Iterator[tuple[str, bytes]], agent: Agent) -> Iterator[str]
 def _describe(event: events.AgentEvent | None) -> Iterator[str]:
     match event:
         case events.CommandStarted(command):
-            yield f"$ {command}"
+            yield f"$ {command[: events.COMMAND_LIMIT]}"
         case events.CommandEnded(_, exit_code, output):
             lines = output.splitlines()
             if len(lines) > _OUTPUT_LINES:

@@ -59,7 +59,8 @@ def conclude(run: CurrentRun) -> None:
 def make_room(run: CurrentRun) -> bool:
     """Whether another try is worth it. Git does not say so when the disk is full, so any failure gets one."""
     teardown.discard_checkouts(run.sandboxes)
-    remove_tree(run.context.paths.private / "transfer")
+    with contextlib.suppress(OSError):
+        remove_tree(run.context.paths.private / "transfer")
     return run.context.reserve.release()
 
 

@@ -56,8 +56,8 @@ def finish(run: CurrentRun) -> RunRecord:
             finish(run)
         raise
     finally:
-        run.sandboxes.spares.wait()
-        run.context.held.close()
+        with run.context.held:
+            run.sandboxes.spares.wait()
     notify.announce(run.context, record)
     return record
 
@@ -108,12 +108,15 @@ def _run_turn(
     probe.prove_boundary(context, guest)
     held_login = login.hand_in(context, guest, run.state.login, run.record.auth, seconds)
     opening = conversation.open_turn(context, guest, run.checkout, seconds, feedback)
-    run.begin_turn()
-    if context.settings.verify:
-        run.sandboxes.spares.begin_checkout(run.checkout.start)
-        if stored and stored.can_serve_checks:
-            run.sandboxes.spares.begin_copy(stored.environment)
-    after_agent.take_turn(run, agent.work(context, guest, opening, held_login, run.record.auth, seconds))
+
+    def on_start() -> None:
+        run.begin_turn()
+        if context.settings.verify:
+            run.sandboxes.spares.begin_checkout(run.checkout.start)
+            if stored and stored.can_serve_checks:
+                run.sandboxes.spares.begin_copy(stored.environment)
+
+    after_agent.take_turn(run, agent.work(context, guest, opening, held_login, run.record.auth, seconds, on_start))
 
 
 def _save_and_check(run: CurrentRun) -> None:

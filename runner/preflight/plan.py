@@ -45,6 +45,8 @@ class Plan(StoredModel):
     setup_folder: str
     verify_folder: str
     """Commands from `runner.toml` run at the root, where the file is. Typed ones run where they were typed."""
+    may_write_cache: bool = False
+    """Whether what its set-up makes may be stored for later runs."""
     versions: dict[str, str]
     warnings: list[str]
     run_id: str | None = None

@@ -6,15 +6,17 @@ import runner
 from runner.agents import registry
 from runner.config.settings import Settings
 from runner.errors import Refusal, RunnerError
-from runner.preflight import checks, inside_codex, tools
+from runner.preflight import inside_codex, requirements, tools
 from runner.preflight.findings import Finding, Findings
 from runner.preflight.login import find_login
+from runner.preflight.own_commit import is_users_own
 from runner.preflight.plan import Plan
 from runner.preflight.project import Ask
 from runner.preflight.request import Request, SavedFlags
 from runner.preflight.trust import decide_trust
 from runner.store.home import Home
 from runner.workspace.git import git_version
+from runner.workspace.source import Source
 
 
 @dataclass(frozen=True)
@@ -49,23 +51,23 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
     findings = Findings()
 
     git = findings.check("git", git_version, str)
-    project, source = checks.check_repository(findings, request, home) if git else (None, None)
+    project, source = requirements.check_repository(findings, request, home) if git else (None, None)
     trust = decide_trust(request, project, source, home, ask)
     settings = trust.settings
     if project or request.scratch:
         detail = "trusted" if trust.trusted else "not trusted, so the sandbox gets no login"
         findings.append(Finding("trust", detail, trust.refusal))
-    granted = checks.check_grants(findings, settings, home)
-    included = checks.check_included(findings, project, source, trust.include_patterns, home)
-    checks.check_network(findings, settings)
+    granted = requirements.check_grants(findings, settings, home)
+    included = requirements.check_included(findings, project, source, trust.include_patterns, home)
+    requirements.check_network(findings, settings)
     given = [request.task, settings.model_dump_json(), *granted.variables.values(), *granted.instructions]
     login = findings.check("login", lambda: find_login(agent.credentials, settings, given, home), lambda it: it.detail)
-    checks.check_disk(findings, home)
-    backend = checks.check_sandbox(findings, request, settings, source, home)
+    requirements.check_disk(findings, home)
+    backend = requirements.check_sandbox(findings, request, settings, source, home)
     found_agent = None
     if request.kind == "task":
         install = may_install and not findings.problems
-        found_agent = checks.check_agent(findings, agent, settings, backend, home, install=install)
+        found_agent = requirements.check_agent(findings, agent, settings, backend, home, install=install)
 
     warnings = [
         *trust.warnings,
@@ -100,9 +102,14 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
         instructions=granted.instructions,
         setup_folder=source.subfolder if "setup" in typed else ".",
         verify_folder=source.subfolder if "verify" in typed else ".",
+        may_write_cache=bool(settings.setup) and trust.trusted and _starts_from_own_commit(request, source),
         versions=versions,
         warnings=warnings,
         run_id=request.run_id,
         becomes_last=request.becomes_last,
     )
     return Preflight(findings, settings, warnings, made)
+
+
+def _starts_from_own_commit(request: Request, source: Source) -> bool:
+    return request.kind != "check" and not request.parent and source.kind == "worktree" and is_users_own(source)

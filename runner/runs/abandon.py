@@ -38,7 +38,8 @@ def abandon(run: CurrentRun, last_reason: str | None) -> RunRecord:
     if state.workspace_begun and not state.workspace_settled:
         _finish_workspace(run, guests_stopped)
     _remove_sandboxes(run)
-    release_commits(context)
+    with _or_warn(context, "the run's refs stay in the repository"):
+        release_commits(context)
     with _or_warn(context, "some logs are lost"):
         evidence.publish(context, run.record.handoff)
     close_run.conclude(run)

@@ -57,7 +57,8 @@ def _knows(git_dir: Path, record: Document) -> bool:
     names = [base_ref(record["id"])]
     if record.get("result_commit"):
         names.append(f"{record['result_commit']}^{{commit}}")
-    return git_dir.is_dir() and any(Git.at(git_dir).attempt("rev-parse", "--verify", "--quiet", name) for name in names)
+    git = Git.at(git_dir).with_user_config()
+    return git_dir.is_dir() and any(git.attempt("rev-parse", "--verify", "--quiet", name) for name in names)
 
 
 def _move_open_run(paths: RunPaths, root: Path, git_dir: Path) -> None:

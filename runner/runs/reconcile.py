@@ -35,6 +35,7 @@ def reconcile(paths: RunPaths, *, adopt: bool) -> Reconciled:
         auth = run.record.auth
         if problem := run.sandboxes.stop_all():
             raise Refusal("guest_not_stopped", problem, f"runner diagnose {paths.id}")
+        run.state.unconfirmed = None
         is_repeated = auth.reconciled == ("adopted" if adopt else "discarded")
         if not audit.awaits_decision(paths, run.record, login) and not is_repeated:
             raise nothing

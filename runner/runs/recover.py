@@ -60,9 +60,8 @@ def _distrust_unsynced_work(run: CurrentRun) -> None:
     attempt = run.state.attempt
     is_on_disk = attempt.agent_ended if run.state.steps_are_synced else attempt.saved
     if attempt.agent_started and not is_on_disk and _has_restarted(run.state):
-        run.fail(
-            Halt(Outcome.CANCELLED, "the machine restarted before the agent's work was on the disk", signal.SIGKILL)
-        )
+        reason = "the machine has restarted, and the agent's work is not known to have reached the disk"
+        run.fail(Halt(Outcome.CANCELLED, reason, signal.SIGKILL))
         run.context.warn("files that the agent wrote just before the restart may be empty or out of date")
 
 

@@ -232,3 +232,7 @@ def test_what_cannot_travel_is_refused(rig, options, words):
     done = rig.runner("batch", rig.folder / "tasks.jsonl", "--trusted", "--dry-run", *options)
     assert done.code == 2
     assert words in done.err
+
+
+def test_a_worker_stores_the_environment_of_the_users_own_base(send):
+    assert send(*EDIT, setup=["mkdir build"])["environment"] is not None

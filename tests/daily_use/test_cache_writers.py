@@ -28,3 +28,8 @@ def test_the_record_says_when_the_checks_started_from_a_stored_environment(rig):
     assert rig.start(Shell("echo two > a.txt"), hand_off("a.txt"), args=args)["environment"]["reused_for_checks"]
     changed_input = rig.start(Shell("echo >> src/app.py"), hand_off("src/app.py"), args=args)
     assert not changed_input["environment"]["reused_for_checks"]
+
+
+def test_a_commit_that_only_a_tag_holds_is_the_users_own(rig):
+    rig.git("tag", "v1", rig.git("commit-tree", "-m", "Release", "-p", "HEAD", "HEAD^{tree}"))
+    assert rig.runner("prepare", "--trusted", "--base", "v1", *SETUP).code == 0

@@ -85,3 +85,9 @@ def test_a_follow_up_gets_its_conversation_back_whole_and_the_evidence_does_not_
     conversation.steps += [Shell("touch more"), hand_off("more")]
     assert rig.runner("continue", "last", "Go on", *WORD).code == 0
     assert "> postgres.py" in json.dumps(conversation.request["input"])
+
+
+def test_no_part_of_a_secret_is_left_where_a_command_is_cut_short(rig):
+    secret = "made-up-0123456789abcdefghijklmnopqrstuv"
+    rig.start(Shell(f": {'x' * 1965} {secret}"), *STEPS, args=("--env", f"API_TOKEN={secret}"))
+    assert rig.run("grep", "-rl", secret[:20], rig.state / "runs").out == ""

@@ -57,3 +57,13 @@ def test_a_kill_during_a_later_attempt_keeps_its_work(rig):
     assert record["outcome"] == "cancelled"
     assert rig.git("show", f"{record['branch']}:a.txt") == "better"
     assert list(leftovers(rig)) == []
+
+
+def test_a_repair_that_cannot_reach_the_model_leaves_the_first_verdict(rig):
+    def log_out_and_hand_off(conversation):
+        rig.login.unlink()
+        return hand_off("a.txt")(conversation)
+
+    record = rig.start(write("wrong"), log_out_and_hand_off, args=(*CHECK, "--auth", "broker", "--attempts", "2"))
+    assert record["outcome"] == "checks_failed"
+    assert len(record["attempts"]) == 1

@@ -95,8 +95,12 @@ def test_a_command_loses_only_the_shell_that_codex_wraps_around_it(wrapped, comm
 
 
 @pytest.mark.parametrize("command", ["x" * 100_000, f"sh -c {'x' * 5000}", f"sh -c '{'x' * 5000}"], ids=len)
-def test_a_long_command_is_cut(command):
-    assert len(event_for(started(command)).command) == 2000
+def test_a_long_command_is_cut_only_where_it_is_kept(command):
+    event = event_for(started(command))
+    turn = events.Turn()
+    turn.add(event)
+    assert len(event.command) >= 5000
+    assert turn.commands == [event.command[:2000]]
 
 
 def test_a_long_conversation_id_is_cut():

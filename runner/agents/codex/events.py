@@ -8,7 +8,8 @@ from typing import Any
 from runner.agents import events
 from runner.models import Usage
 
-_COMMAND_LIMIT = 2000
+# Splitting is slow, and a guest chooses the length.
+_LONGEST_UNWRAPPED = 8000
 _ID_LIMIT = 100
 _USAGE_LIMIT = re.compile(r"usage limit|quota exceeded", re.IGNORECASE)
 
@@ -65,13 +66,13 @@ def _failure(text: str) -> events.TurnFailed:
 def _shell_command(item: Mapping[str, Any]) -> str:
     """The command as the model wrote it, without the shell that Codex wraps around it."""
     command = str(item.get("command", ""))
-    if len(command) <= 4 * _COMMAND_LIMIT and re.match(r"\S*sh -l?c ", command):
+    if len(command) <= _LONGEST_UNWRAPPED and re.match(r"\S*sh -l?c ", command):
         try:
             _shell, _option, *words = shlex.split(command)
         except ValueError:
-            return command[:_COMMAND_LIMIT]
+            return command
         command = " ".join(words)
-    return command[:_COMMAND_LIMIT]
+    return command
 
 
 def _table(value: object) -> Mapping[str, Any]:

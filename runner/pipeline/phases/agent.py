@@ -5,12 +5,12 @@ import json
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from importlib import import_module
 
 from runner.agents.event_log import EVENTS_LOG, EventLog, read_events
-from runner.agents.events import AgentEvent, CommandStarted, Turn, TurnFailed
+from runner.agents.events import COMMAND_LIMIT, AgentEvent, CommandStarted, Turn, TurnFailed
 from runner.agents.handoff import schema_for
 from runner.agents.protocol import Endpoint, Login, TurnRequest
 from runner.credentials.modes import REFRESH_COMMAND
@@ -47,11 +47,19 @@ class TurnResult:
 
 
 def work(
-    context: Context, guest: Guest, opening: conversation.Opening, login: Login | None, auth: AuthRecord, seconds: float
+    context: Context,
+    guest: Guest,
+    opening: conversation.Opening,
+    login: Login | None,
+    auth: AuthRecord,
+    seconds: float,
+    on_start: Callable[[], None],
 ) -> TurnResult:
-    """``login`` is what the guest holds. ``auth`` counts what the guest does with it."""
+    """``login`` is what the guest holds. ``auth`` counts what the guest does with it.
+
+    ``on_start`` is called once the way to the model is open. A failure before that is no attempt.
+    """
     context.enter("agent")
-    context.log(context.log_name("prompt.md")).write_bytes(opening.prompt)
     # The phase after this one needs it, and it is slow to load.
     threading.Thread(target=import_module, args=("jsonschema",)).start()
     plan = context.plan
@@ -59,6 +67,8 @@ def work(
     route = plan.login_mode(context.paths.home).route(login, seconds, max_requests=requests_left, trusted=plan.trusted)
     watch = _Watch(context, login)
     with _connected(context, guest, route, auth) as (gateway, endpoint):
+        on_start()
+        context.log(context.log_name("prompt.md")).write_bytes(opening.prompt)
         result = _run(context, guest, opening, gateway, endpoint, watch, seconds)
     watch.look_at_login()
     if result.limit_hit:
@@ -121,7 +131,7 @@ class _Watch:
             self._ended_at = time.monotonic()
         if isinstance(event, CommandStarted):
             self.look_at_login()
-            self._context.emit("command", event.command)
+            self._context.emit("command", self._context.secrets.redact_text(event.command)[:COMMAND_LIMIT])
 
     def should_stop(self) -> bool:
         moment = time.monotonic()

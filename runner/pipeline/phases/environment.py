@@ -65,7 +65,7 @@ def provide(context: Context, sandboxes: Sandboxes, checkout: Checkout, on_comma
     if not downloads.may_read_cache(context):
         return None
     if context.plan.kind == "prepare" and not downloads.may_write_cache(context):
-        reason = "the base is an agent's result, and nothing is stored from one; apply it, and prepare your own branch"
+        reason = "the base is on no branch or tag of your own, and nothing is stored from an agent's result"
         raise Halt(Outcome.SETUP_FAILED, reason)
     if not _has_fixed_path(context):
         if context.plan.kind == "prepare":
