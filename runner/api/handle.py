@@ -97,7 +97,8 @@ class RunHandle:
         """Submit a new run from this one's result and conversation. Its options hold again, unless you give others."""
         from runner.runs.follow_up import follow_up
 
-        request = follow_up(self._runner.home, self.record, checked_task(task), dict(options), branch, trusted)
+        flags = settings_for("continue", options)
+        request = follow_up(self._runner.home, self.record, checked_task(task), flags, branch, trusted)
         return self._runner.launch(self._runner.plan(request))
 
     def apply(

@@ -200,9 +200,14 @@ class Runner:
         return supervisor.execute_plan(self._home, plan, listener, cancellation)
 
     def _run_to_end(self, request: Request) -> RunRecord:
-        run = self.launch(self.plan(request))
-        try:
-            return run.wait()
-        except KeyboardInterrupt:  # the caller has no handle to stop it by
-            run.stop()
-            raise
+        from concurrent.futures import ThreadPoolExecutor
+
+        plan = self.plan(request)
+        # In a thread, which Ctrl-C does not reach, so that a run that has started is never lost from sight.
+        with ThreadPoolExecutor(1) as pool:
+            launched = pool.submit(self.launch, plan)
+            try:
+                return launched.result().wait()
+            except KeyboardInterrupt:  # the caller has no handle to stop it by
+                launched.result().stop()
+                raise

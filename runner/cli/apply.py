@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 @options.with_settings("apply")
 def apply(
-    flags: options.Flags,
     run: RunId,
     squash: Annotated[bool, typer.Option("--squash", help="Make one commit, not one for each of the agent's.")] = False,
     message: Annotated[
@@ -33,6 +32,8 @@ def apply(
         bool, typer.Option("--verify", help="Check the merged tree in a sandbox first. The options below are for that.")
     ] = False,
     trusted: Annotated[bool, typer.Option("--trusted", help="Check it as trusted code, this once.")] = False,
+    *,
+    flags: options.Flags,
 ) -> int:
     """Commit a run's result on the current branch, as you. Nothing is pushed."""
     handle = Runner().handle(run)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from runner.api import Runner
+from runner.cli.here import runner_here
 from runner.cli.options import seconds, size
 from runner.cli.output import AsJson, run_argument, say, say_json
 from runner.text import one_line, some_of
@@ -22,7 +22,7 @@ def clean(
     as_json: AsJson = False,
 ) -> int:
     """Remove finished runs' worktrees, and caches. Evidence and branches stay."""
-    cleaned = Runner().clean(
+    cleaned = runner_here().clean(
         run or None,
         older_than=seconds("--older-than", older_than),
         keep_cache=size("--keep-cache", keep_cache),

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from runner.api import Runner
+from runner.cli.here import runner_here
 from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, write
 from runner.errors import UsageError
 from runner.models import RunRecord
@@ -36,7 +36,7 @@ def diff(
         raise UsageError("bad_option", "--raw excludes --stat and --json", "leave one out")
     if raw and is_terminal(sys.stdout):
         raise UsageError("bad_option", "--raw would let the patch control this terminal", "send it to a file or a pipe")
-    record = Runner().get(run)
+    record = runner_here().get(run)
     patch = patch_of(record, binary=raw)
     if patch.warning:
         say(f"warning: {patch.warning}", err=True)

@@ -57,7 +57,9 @@ def with_flags(model: type[BaseModel], keys: Collection[str]) -> _Decorator:
             return command(flags={key: value for key, value in typed.items() if value not in (None, [])}, **values)
 
         own = [p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(command).parameters.values()]
-        parameters = [_parameter(model, key) for key in keys] + [p for p in own if p.name != "flags"]
+        # In the help, the settings stand where the command has its `flags`.
+        settings = [_parameter(model, key) for key in keys]
+        parameters = [each for p in own for each in (settings if p.name == "flags" else [p])]
         wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return wrapper

@@ -7,6 +7,7 @@ import typer
 
 from runner.api import Runner
 from runner.api.recovery import Recovery, applies_to_recover
+from runner.cli.here import runner_here
 from runner.cli.live import progress
 from runner.cli.output import AsJson, print_error, run_argument, say, say_json, say_rows
 from runner.cli.summary import show_result
@@ -25,7 +26,7 @@ _PRESERVED_EXIT = Outcome.AUTH_CHANGED.exit_code()
 
 def diagnose(run: OptionalId = None, as_json: AsJson = False) -> None:
     """Say what a run owns and what to type next. It changes nothing."""
-    runner = Runner()
+    runner = runner_here()
     home = runner.home
     found = [diagnosis.diagnose(paths) for paths in ([home.find(run)] if run else map(home.run, home.open_run_ids()))]
     applies = applies_to_recover(runner, run or None)
@@ -51,7 +52,7 @@ def recover(
     as_json: AsJson = False,
 ) -> int:
     """Finish an interrupted run: save its work, judge it, tear it down."""
-    runner = Runner()
+    runner = runner_here() if run or everywhere else Runner()
     recovery = Recovery(runner, run or None, everywhere=everywhere, redact=redact, abandon=abandon)
     if run and run.startswith(snippets.ID_PREFIX):
         return _recover_snippet(runner.home, run, redact=redact, abandon=abandon, as_json=as_json)

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from runner.api import Runner
 from runner.cli.diff import say_styled
+from runner.cli.here import runner_here
 from runner.cli.output import AsJson, RunId, say, say_json, write
 from runner.errors import UsageError, describe
 from runner.review.report import Format, render
@@ -31,7 +31,7 @@ def report(
       runner report last -o report.html
       runner report last --format markdown | gh pr create --title "Fix leap years" --body-file -
     """
-    record = Runner().get(run)
+    record = runner_here().get(run)
     form = chosen or _BY_ENDING.get(output.suffix.lower() if output else "", Format.TEXT)
     if form is Format.TEXT and not (output or as_json):
         say_styled(as_lines(outline_of(record)))

@@ -32,7 +32,7 @@ def start(
     dry_run: options.DryRun = False,
     as_json: AsJson = False,
 ) -> int:
-    """Take one task through the whole lifecycle.
+    """Have the agent do one task in a sandbox, and check the result.
 
     \b
     Example:

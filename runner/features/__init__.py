@@ -1,1 +1,1 @@
-"""What is built on the lifecycle. No feature imports another."""
+"""What is built on the front door. They stand apart, though a batch can use the cluster."""

@@ -120,14 +120,18 @@ def wait(
             wait_until(lambda: not is_live(paths) or give_up(), deadline - time.monotonic())
         return not (is_live(paths) or give_up())
 
-    if wait_for_owner() and may_recover and needs_recovery(paths):
+    while wait_for_owner() and may_recover and needs_recovery(paths):
         on_recovery()
         try:
             _start_process(paths.home, {"recover": paths.id})
         except RunnerError as error:
-            if error.code != "run_is_live":  # otherwise somebody else recovers it
+            if error.code != "run_is_live":
                 raise
-        wait_for_owner()
+            # Whoever has its lock may be recovering it, or only looking, so the one recovery is still to come.
+            if time.monotonic() >= deadline:
+                break
+        else:
+            may_recover = False
     return load_record(paths) if exists(paths) else None
 
 

@@ -12,7 +12,7 @@ from runner.agents import registry
 from runner.credentials.secrets import Secrets
 from runner.features.demo.model import Pause, Shell, hand_off
 from runner.process import wait_until
-from runner.runs import events
+from runner.runs import events, supervisor
 from runner.store.home import Home
 from runner.store.journal import Journal
 
@@ -126,3 +126,17 @@ def test_recover_finishes_this_repositorys_runs_and_no_others(rig, library):
     assert library.recover() == [run.record]
     assert run.record.state == "finished"
     assert library.recover(run.id) == run.record
+
+
+def test_wait_still_recovers_a_run_whose_lock_somebody_held_for_a_while(rig, library, monkeypatch):
+    run = killed_run(rig, library)
+    start_process = supervisor._start_process
+    refusals = [runner.Refusal("run_is_live", "somebody has its lock")]
+
+    def refused_at_first(home, job):
+        if refusals:
+            raise refusals.pop()
+        return start_process(home, job)
+
+    monkeypatch.setattr(supervisor, "_start_process", refused_at_first)
+    assert run.wait().state == "finished"

@@ -151,6 +151,8 @@ class Dispatcher:
                 on_recovery=lambda: self._log(f"{paths.id} was interrupted, and is being recovered"),
             )
         except RunnerError as error:
+            if error.code == "not_started":
+                raise  # the machine's fault, so the queue is held and the ticket stays open
             self._log(f"{paths.id} cannot be finished: {error}")
         else:
             if self.stopping.is_set() or (record and record.state is State.RUNNING):
