@@ -18,8 +18,10 @@ BY_REAL_PATH = 'cd "$(dirname "$(readlink -f "$0")")/{up}"'
         ("scripts/pre-commit", BY_REAL_PATH.format(up=".."), "rm -r .git/hooks; ln -s ../scripts .git/hooks"),
         (".git/hooks/pre-commit", BY_REAL_PATH.format(up="../.."), ""),
         (".git/hooks/pre-commit", "cd REPO", ""),
+        (".git/hooks/pre-commit", 'root="REPO/"; cd "$root"', ""),
+        (".git/hooks/pre-commit", "cd REPO/sub", ""),
     ],
-    ids=["link", "absolute-link", "linked-folder", "untracked", "spelled-out"],
+    ids=["link", "absolute-link", "linked-folder", "untracked", "spelled-out", "variable", "subfolder"],
 )
 def test_a_hook_that_changes_to_the_root_works_on_the_result(desk, path, to_root, install):
     to_root = to_root.replace("REPO", str(desk.repo))
@@ -31,12 +33,33 @@ def test_a_hook_that_changes_to_the_root_works_on_the_result(desk, path, to_root
     assert desk.git("diff", "--cached", "--name-only") == ""
 
 
-def test_a_hook_can_make_a_repository_of_its_own(desk):
+@pytest.mark.parametrize("start", ["", "PYTHON={repo}/.venv/bin/python"], ids=["plain", "names-a-program"])
+def test_a_hook_can_make_a_repository_of_its_own(desk, start):
     own = "cd $(mktemp -d -p ..); git init -q; touch x; git add x; git -c user.name=T commit -qnm Test"
-    desk.script(".git/hooks/pre-commit", own)
+    desk.script(".git/hooks/pre-commit", f"{start.format(repo=desk.repo)}\n{own}")
     done = desk.apply(desk.run["id"], "--squash")
     assert done.code == 0, done
     assert desk.log() == ["Spell"]
+
+
+def test_a_hook_that_installs_the_project_is_skipped_and_the_warning_says_so(desk):
+    desk.script(".git/hooks/pre-commit", f"echo ran > {desk.ran}; exit; uv sync")
+    done = desk.apply(desk.run["id"])
+    assert desk.what_ran() == []
+    assert done.json["skipped_hooks"] == ["pre-commit"]
+    assert any("since .git/hooks/pre-commit installs the project" in warning for warning in done.json["warnings"])
+
+
+@pytest.mark.promise(8)
+def test_a_hook_runs_nothing_that_the_result_adds_to_a_folder_of_checks(desk):
+    desk.script(".githooks/pre-commit", 'for check in "$(dirname "$0")"/../checks/*; do sh "$check"; done')
+    desk.script("checks/mine", "true")
+    desk.sh("c Hook")
+    run_id = desk.result(f"echo 'echo guest >> {desk.ran}' > checks/new; c Check")
+    desk.git("config", "core.hooksPath", ".githooks")
+    done = desk.apply(run_id)
+    assert desk.what_ran() == []
+    assert any("since the result changes checks/new" in warning for warning in done.json["warnings"])
 
 
 def test_hooks_get_the_users_locale_and_tell_uv_to_install_nothing(desk):

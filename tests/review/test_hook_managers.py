@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.review.apply.changed_hooks import ChangedPrograms
+from runner.review.apply.changed_hooks import Cause, ChangedPrograms
 from runner.workspace.user_repo.repository import Repository
 
 MANIFEST = {
@@ -16,6 +16,21 @@ MANIFEST = {
     "lint-staged": {"*.js": "node tools/staged.js"},
 }
 PRE_COMMIT = 'exec "$INSTALL_PYTHON" -mpre_commit "${ARGS[@]}"'
+PROJECT = {
+    "package.json": json.dumps(MANIFEST),
+    ".pre-commit-config.yaml": "- entry: python tools/local.py",
+    "Makefile": "install:\n\tpip install -e .\n\tsh tools/install.sh\nlint:\n\truff check src/*.py\n",
+    "tools/install.sh": "uv sync",
+    "tools/all.sh": 'for step in "$(dirname "$0")"/*.step; do sh "$step"; done',
+    "steps/mine": "python tools/step.py",
+}
+
+
+def cause_for(rig, hook, changed):
+    repository = Repository.find(rig.repo)
+    folder = repository.git_dir / "hooks"
+    (folder / "pre-commit").write_text(hook)
+    return ChangedPrograms(repository, [changed]).hooks_in(folder).get("pre-commit")
 
 
 @pytest.mark.promise(8)
@@ -26,24 +41,55 @@ PRE_COMMIT = 'exec "$INSTALL_PYTHON" -mpre_commit "${ARGS[@]}"'
         ("npm run lint", ["package.json", "tools/deep.js", "eslint.config.mjs"], ["src/index.js", "lint"]),
         ("npx lint-staged", [".lintstagedrc.json", "tools/staged.js", "Node_Modules/.bin/x"], ["README.md"]),
         ("uv run ruff check", ["pyproject.toml", "uv.lock", "lib/hatch_build.py"], ["src/app.py"]),
-        ("cd . && uv sync -q", ["backend.py"], []),
-        ("pip install -q -e .", ["backend.py"], []),
-        ('echo "first: pip install -e ."', [], ["backend.py"]),
+        ('for f in "$(dirname "$0")"/../../checks/*; do sh "$f"; done', ["checks/new"], ["checks/data/x", "new"]),
+        (
+            'D="$(git rev-parse --show-toplevel)/checks"\nfor f in "${D}"/*.sh; do . $f; done',
+            ["checks/a.sh"],
+            ["checks/a"],
+        ),
+        ("for f in checks/*/run; do $f; done", ["checks/new/run"], ["checks/new/notes"]),
+        ("run-parts --exit-on-error steps", ["steps/new", "steps", "tools/step.py"], ["src/new"]),
+        ("sh tools/all.sh", ["tools/new.step"], ["new.step", "tools/notes"]),
+        ('rm -f "$scratch"/*; make lint', ["Makefile"], ["app.py", "src/app.py"]),
         ("lefthook run pre-commit", ["lefthook.yml", ".lefthook/pre-commit/a.sh"], ["package.json"]),
         ('# see old.sh\n. helpers; "$ROOT/bin/check"', ["helpers", "bin/check", "bin"], ["old.sh", "bin/other"]),
     ],
 )
 def test_what_steers_a_hook(rig, hook, steering, harmless):
-    rig.commit({"package.json": json.dumps(MANIFEST), ".pre-commit-config.yaml": "- entry: python tools/local.py"})
-    repository = Repository.find(rig.repo)
-    folder = repository.git_dir / "hooks"
-    (folder / "pre-commit").write_text(hook)
+    rig.commit(PROJECT)
+    assert [cause_for(rig, hook, path) for path in steering] == [Cause(path) for path in steering]
+    assert [path for path in harmless if cause_for(rig, hook, path)] == []
 
-    def cause(path):
-        return ChangedPrograms(repository, [path]).hooks_in(folder).get("pre-commit")
 
-    assert [cause(path) for path in steering] == steering
-    assert [path for path in harmless if cause(path) is not None] == []
+@pytest.mark.promise(8)
+def test_a_hook_is_known_to_install_the_project_however_it_is_spelled(rig):
+    rig.commit(PROJECT)
+    hooks = [
+        "cd . && uv sync -q",
+        "if ! uv sync; then exit 1; fi",
+        "exec uv sync",
+        "CI=1 poetry install",
+        "pip install -q -e .",
+        'pip install -e ".[dev]"',
+        ".venv/bin/pip install -e .",
+        '"$PYTHON" -m pip install \\\n  --editable=./ >/dev/null',
+        "uv pip install .",
+    ]
+    installer = Cause(".git/hooks/pre-commit", installs=True)
+    assert [hook for hook in hooks if cause_for(rig, hook, "app.py") != installer] == []
+    assert cause_for(rig, "sh tools/install.sh", "app.py") == Cause("tools/install.sh", installs=True)
+
+
+def test_a_hook_that_does_not_install_the_project_runs(rig):
+    rig.commit(PROJECT)
+    hooks = [
+        "make lint",
+        "make -f ./Makefile lint",
+        "pip install -r ../req.txt",
+        "pip install -r ./req.txt && ruff check .",
+        'echo "first: pip install -e ."',
+    ]
+    assert [hook for hook in hooks if cause_for(rig, hook, "app.py")] == []
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.guest_tree import GuestTree
-from runner.review.apply.changed_hooks import HOOKS, ChangedPrograms
+from runner.review.apply.changed_hooks import HOOKS, Cause, ChangedPrograms
 from runner.review.apply.commit_plan import CommitPlan, PlannedCommit
 from runner.review.apply.filters import Filters, turned_off
 from runner.review.apply.hook_stand_ins import write_stand_ins
 from runner.review.apply.temporary_checkout import TemporaryCheckout
 from runner.review.apply.trial_merge import copy_objects
-from runner.text import one_line, some_of
+from runner.text import some_of
 from runner.workspace.git import Git, GitError
 from runner.workspace.saving.snapshot import Change, changes
 from runner.workspace.user_repo.repository import Repository
@@ -45,16 +45,12 @@ class Committer:
 
         folder = repository.root / git.text("rev-parse", "--git-path", "hooks")
         self._hooks_folder = folder
-        unsafe = ChangedPrograms(repository, plan.touched).hooks_in(folder) if hooks else dict.fromkeys(HOOKS, "")
+        unsafe = ChangedPrograms(repository, plan.touched).hooks_in(folder) if hooks else dict.fromkeys(HOOKS)
         self._hooks = {
             name: folder / name for name in HOOKS if name not in unsafe and os.access(folder / name, os.X_OK)
         }
         self.skipped_hooks = [name for name, cause in unsafe.items() if cause]
-        self._warnings += [
-            f"the {name} hook was not run, since the result changes {one_line(unsafe[name])}; "
-            "read that file before your next git command"
-            for name in self.skipped_hooks
-        ]
+        self._warnings += [_skip_warning(name, cause) for name, cause in unsafe.items() if cause]
         self._git = git.with_config(turned_off(self._filters.skipped)).with_env(_NO_INSTALLS)
 
     @property
@@ -120,6 +116,15 @@ class Committer:
         for path in filter(checkout.is_file, self._plan.touched):
             with contextlib.suppress(OSError):
                 os.utime(checkout.root / path, ns=(now, now), follow_symlinks=False)
+
+
+def _skip_warning(hook: str, cause: Cause) -> str:
+    advice = (
+        "run it yourself once you have read the diff"
+        if cause.installs
+        else "read that file before your next git command"
+    )
+    return f"the {hook} hook was not run, since {cause}; {advice}"
 
 
 def _check_identity(git: Git) -> None:

@@ -79,10 +79,7 @@ class Filters:
         self._history = [plan.onto, plan.original]  # the user's own commits, whose blobs are filtered already
         self._configured = configured_filters(repository)
         self.skipped = ChangedPrograms(repository, touched).filters()
-        self.warnings = [
-            f"your filter {name} was not run, since the result changes {one_line(cause)}"
-            for name, cause in self.skipped.items()
-        ]
+        self.warnings = [f"your filter {name} was not run, since {cause}" for name, cause in self.skipped.items()]
         self._names = filter_names(repository.git, touched)
         self._stored = self._stored_blobs(
             {change.new_id for planned in plan.commits for change in planned.paths.values()}
@@ -147,9 +144,11 @@ class Filters:
     def _check_usable(self, name: str, path: str) -> None:
         subject = f"{one_line(path)} must go through the filter {one_line(name)}"
         if cause := self.skipped.get(name):
-            message = f"{subject}, which is not run since the result changes {one_line(cause)}"
-            fix = f"read the change to {one_line(cause)}, commit it yourself, and apply it again"
-            raise Refusal("filter_skipped", message, fix)
+            if cause.installs:
+                fix = f"take the install out of {one_line(cause.path)}, and apply it again"
+            else:
+                fix = f"read the change to {one_line(cause.path)}, commit it yourself, and apply it again"
+            raise Refusal("filter_skipped", f"{subject}, which is not run since {cause}", fix)
         if name not in self._configured:
             as_it_is = shlex.join(["git", "config", f"filter.{one_line(name)}.clean", "cat"])
             fix = f"set it up, as `git-crypt unlock` or `git lfs install` do; or, to store such files raw: {as_it_is}"

@@ -4,6 +4,7 @@ Git can turn off all hooks, but not one. So it gets stand-ins, which call those 
 """
 
 import os
+import re
 import secrets
 import shlex
 from collections.abc import Collection
@@ -84,7 +85,15 @@ def _leads_to_checkout(hook: Path, tree: TemporaryCheckout) -> bool:
     real = hook.resolve()
     is_linked_worktree = repository.git_dir != repository.common_dir  # whose hooks lie in another checkout
     text = GuestTree(real.parent).read(real.name, MIB) or b""
-    return is_linked_worktree or real.is_relative_to(repository.root) or bytes(repository.root) in text
+    return is_linked_worktree or real.is_relative_to(repository.root) or _names_folder(text, repository.root)
+
+
+def _names_folder(text: bytes, root: Path) -> bool:
+    """The root as a whole word, or a folder in it to change to. A path such as ROOT/.venv/bin/python leads nowhere."""
+    path = re.escape(bytes(root))
+    whole_word = rb"(?<![\w./])" + path + rb"""/?(?![^\s"'`;&|)}])"""
+    changed_to = rb"""(\bcd|\bpushd|\s-C)\s+(--\s+)?["']?""" + path + b"/"
+    return bool(re.search(whole_word, text) or re.search(changed_to, text))
 
 
 def _binding_to(tree: TemporaryCheckout) -> str:
