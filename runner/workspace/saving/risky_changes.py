@@ -62,7 +62,7 @@ def flag_filtered(filters: Mapping[str, str]) -> list[FlaggedFile]:
         FlaggedFile(
             path=storable(path),
             kind="filtered",
-            reason=storable(f"it is under the git filter {name}, but was saved without skipped through it"),
+            reason=storable(f"it is under the git filter {name}, but was saved without passing through it"),
         )
         for path, name in filters.items()
     ]
