@@ -15,6 +15,7 @@ from runner.errors import Refusal, RunnerError
 from runner.process import Sink, supervise
 from runner.text import one_line
 from runner.units import format_duration
+from runner.workspace.git_variables import REDIRECTING
 
 OLDEST = (2, 34)
 _QUOTED_ERROR = 600
@@ -44,8 +45,7 @@ _ALWAYS = {
 _LOCALE = ("LANGUAGE", "LC_ALL")
 
 _USER_CONFIG = _Mode(
-    # Those that stay say where the user's config is and how to reach a server. The rest would redirect a command.
-    dropped=re.compile(r"GIT_(?!(CONFIG_(GLOBAL|SYSTEM|NOSYSTEM)|EXEC_PATH|SSH.*|SSL.*|CEILING_DIRECTORIES)$).*"),
+    dropped=REDIRECTING,
     variables={"GIT_OPTIONAL_LOCKS": "0"},
     config={
         **_ALWAYS,

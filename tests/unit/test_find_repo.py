@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from runner.workspace.user_repo.find_repo import find_repo
@@ -31,3 +33,23 @@ def test_an_inherited_variable_puts_no_folder_in_a_repository(rig, monkeypatch):
 def test_without_git_no_folder_is_in_a_repository(rig, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
     assert find_repo(rig.repo) is None
+
+
+@pytest.mark.parametrize("variable", ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"])
+def test_the_users_safe_directories_hold(rig, monkeypatch, variable):
+    rig.git("worktree", "add", "-q", "--detach", rig.folder / "other")
+    (rig.folder / "config").write_text("[safe]\ndirectory = *\n")
+    monkeypatch.delenv("GIT_CONFIG_NOSYSTEM", raising=False)
+    monkeypatch.setenv(variable, str(rig.folder / "config"))
+    (rig.folder / "bin").mkdir(exist_ok=True)
+    git = rig.folder / "bin/git"
+    git.write_text(f'#!/bin/sh\nGIT_TEST_ASSUME_DIFFERENT_OWNER=1 exec {shutil.which("git")} "$@"\n')
+    git.chmod(0o755)
+    monkeypatch.setenv("PATH", str(git.parent))
+    assert find_repo(rig.folder / "other").git_dir == rig.repo / ".git"
+
+
+def test_a_repository_that_git_refuses_to_read_is_still_one(rig):
+    (rig.repo / "sub").mkdir()
+    (rig.repo / ".git/config").write_text("[broken")
+    assert find_repo(rig.repo / "sub").root == rig.repo
