@@ -158,6 +158,22 @@ def test_the_terminal_report_puts_the_verdict_first_and_claims_beside_facts(run)
         assert re.search(line, text), (line, text)
 
 
+@pytest.mark.parametrize(
+    ("targets", "workspace"),
+    [([], "/workspace"), (["/cache", "/workspace"], "/workspace"), (["/srv/tree", "/srv/home"], "/srv/tree")],
+)
+def test_an_absolute_claim_is_understood_without_the_journal(run, tmp_path, targets, workspace):
+    _, record = run
+    mounts = [{"source": "/srv", "target": target, "mode": "rw"} for target in targets]
+    record = record | {
+        "run_dir": str(tmp_path),
+        "sandboxes": [{"backend": "sbx", "name": "remote", "role": "agent", "mounts": mounts}],
+        "changed_files": ["a.txt"],
+        "handoff": record["handoff"] | {"changed_files": [f"{workspace}/a.txt"]},
+    }
+    assert "the same 1 file" in render(RunRecord(**record), "markdown")
+
+
 def test_a_huge_result_still_fits_a_pull_request(run, tmp_path):
     _, record = run
     big = "diff --git a/{0} b/{0}\n--- a/{0}\n+++ b/{0}\n@@ -0,0 +1,900 @@\n" + "+a long line of the result\n" * 900

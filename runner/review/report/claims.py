@@ -12,6 +12,7 @@ from runner.errors import Refusal
 from runner.models import ClaimedCheck, Handoff, RunRecord
 from runner.preflight.request import SavedFlags
 from runner.review.report.outline import Block, Cell, Note, Passage, Table, code, listed, own
+from runner.sandbox.protocol import GUEST_WORKSPACE
 from runner.store.journal import Journal
 from runner.text import counted
 
@@ -57,9 +58,16 @@ def _observed(record: RunRecord, logged: list[LoggedCommand]) -> Observed:
         own_changes=record.changed_files,
         unsaved=unsaved_paths(record.flagged_files),
         commands=[event.command for event in logged],
-        workspace=state.get("guest_workspace") or "/",
+        workspace=state.get("guest_workspace") or _mounted_workspace(record),
         subfolder=state.get("subfolder") or _saved_subfolder(evidence),
     )
+
+
+def _mounted_workspace(record: RunRecord) -> str:
+    """For a run whose journal stayed on another machine. A back end that keeps host paths lists the workspace first."""
+    mounts = [mount for sandbox in record.sandboxes if sandbox.role == "agent" for mount in sandbox.mounts]
+    writable = [mount.target for mount in mounts if mount.mode != "ro"]
+    return GUEST_WORKSPACE if GUEST_WORKSPACE in writable else next(iter(writable), GUEST_WORKSPACE)
 
 
 def _saved_subfolder(evidence: Path) -> str:
