@@ -74,6 +74,7 @@ class FilePatch:
             "binary": self.binary,
             "added": self.added,
             "removed": self.removed,
+            "incomplete": self.incomplete,
         }
 
 
@@ -167,4 +168,5 @@ def numbered(lines: Iterable[Line]) -> Iterator[NumberedLine]:
 def totals(files: list[FilePatch]) -> str:
     added = sum(file.added for file in files)
     removed = sum(file.removed for file in files)
-    return f"{counted(len(files), 'file')}, +{added} -{removed}"
+    bound = "at least " if any(file.incomplete for file in files) else ""
+    return f"{counted(len(files), 'file')}, {bound}+{added} -{removed}"

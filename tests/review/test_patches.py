@@ -1,6 +1,6 @@
 """Reading a patch with no repository, also one that was cut like a log."""
 
-from runner.review.patches import numbered, split_patch
+from runner.review.patches import numbered, split_patch, totals
 
 
 def edit(name, hunk="@@ -1 +1,2 @@\n-one\n+two\n+three\n"):
@@ -25,6 +25,14 @@ def test_a_cut_costs_only_the_counts_of_the_file_that_it_falls_in():
     files = read(edit("first"), cut, edit("last"))
     assert {file.path: file.added for file in files} == {"first": 2, "cut": 0, "last": 2}
     assert [file.path for file in files if "incomplete" in file.remarks] == ["cut"]
+
+
+def test_the_totals_and_the_json_say_that_a_cut_file_is_not_counted():
+    whole, cut = read(edit("whole"), edit("cut", "@@ -1 +1,900 @@\n-one\n"))
+    assert totals([whole]) == "1 file, +2 -1"
+    assert totals([whole, cut]) == "2 files, at least +2 -1"
+    assert whole.as_json()["incomplete"] is False
+    assert cut.as_json()["incomplete"] is True
 
 
 def test_a_file_whose_header_is_cut_is_still_listed():
