@@ -9,7 +9,7 @@ _RESULT_ENTRY = re.compile(r"runner: (untrusted )?result of ")
 
 
 def is_users_own(source: Source) -> bool:
-    """Whether a branch has the base that is neither a run's, nor a pushed copy of one."""
+    """Whether a tag has the base, or a branch that is neither a run's, nor a pushed copy of one."""
     assert source.git_dir
     git = Git.at(source.git_dir).with_user_config()
     listing = ("for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes")
@@ -18,10 +18,10 @@ def is_users_own(source: Source) -> bool:
         holders = git.text(*listing, f"--{how}={source.base_commit}").split()
         if not all(_is_run_branch(git, source, ref) for ref in holders):
             return True
-    if holders or not source.root:
-        return False
     if git.text("for-each-ref", "--count=1", f"--contains={source.base_commit}", "refs/tags"):
         return True
+    if holders or not source.root:
+        return False
     # Their own work on a detached HEAD.
     return Git(source.root).with_user_config().attempt("rev-parse", "HEAD") == source.base_commit
 

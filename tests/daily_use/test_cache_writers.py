@@ -32,4 +32,5 @@ def test_the_record_says_when_the_checks_started_from_a_stored_environment(rig):
 
 def test_a_commit_that_only_a_tag_holds_is_the_users_own(rig):
     rig.git("tag", "v1", rig.git("commit-tree", "-m", "Release", "-p", "HEAD", "HEAD^{tree}"))
+    rig.start(Shell("echo two > a.txt"), hand_off("a.txt"), args=("--base", "v1"))
     assert rig.runner("prepare", "--trusted", "--base", "v1", *SETUP).code == 0

@@ -111,9 +111,10 @@ def test_a_fault_at_any_step_of_prepare_leaves_no_environment_that_is_not_whole(
             assert rig.runner("recover", "--all").code == 0, fault
             assert list(leftovers(rig)) == [], fault
             assert users_files(rig) == before, fault
-            assert all((stored / "files/build/dep").exists() for stored in rig.state.glob("cache/environments/*")), (
-                fault
-            )
+            assert all(
+                (stored / "files/build/dep").read_text() == "ready\n"
+                for stored in rig.state.glob("cache/environments/*")
+            ), fault
             assert rig.runner("prepare", *setup).code == 0, fault
     assert number > 5
 

@@ -33,6 +33,6 @@ def test_the_flags_that_matter_come_first():
 @pytest.mark.parametrize("name", [name for name, command in commands().items() if len(command.params) > 12])
 def test_a_command_with_many_flags_lists_them_all_in_short_groups(name):
     groups = sections(*name.split())
-    assert max(map(len, groups.values())) < len(commands()[name].params)
+    assert max(map(len, groups.values())) <= 16
     listed = [row for rows in groups.values() for row in rows if row != "--help"]
     assert len(listed) == len(commands()[name].params)

@@ -1,5 +1,6 @@
 """Turning tickets into runs. A run is a detached process, so it outlives the server, which then takes it up again."""
 
+import collections
 import contextlib
 import threading
 import time
@@ -24,6 +25,7 @@ Log = Callable[[str], None]
 # Codex gives the time of the reset only as prose.
 _USAGE_LIMIT_PAUSE_S = 1800
 _LONGEST_RETRY_S = 30
+_MOST_RECOVERIES = 3
 _IDLE_S = 0.5
 
 
@@ -38,6 +40,7 @@ class Dispatcher:
         self._template = template
         self._log = log
         self._taken: set[str] = set()
+        self._failed_recoveries: collections.Counter[str] = collections.Counter()
         self._news = threading.Condition()
         self._held_until = 0.0
         self._retry_s = 1.0
@@ -151,8 +154,9 @@ class Dispatcher:
                 on_recovery=lambda: self._log(f"{paths.id} was interrupted, and is being recovered"),
             )
         except RunnerError as error:
-            if error.code == "not_started":
-                raise  # the machine's fault, so the queue is held and the ticket stays open
+            self._failed_recoveries[paths.id] += 1
+            if error.code == "not_started" and self._failed_recoveries[paths.id] < _MOST_RECOVERIES:
+                raise  # it may be the machine's fault, so the queue is held and the ticket stays open
             self._log(f"{paths.id} cannot be finished: {error}")
         else:
             if self.stopping.is_set() or (record and record.state is State.RUNNING):

@@ -65,10 +65,10 @@ def work(
     plan = context.plan
     requests_left = auth.max_requests and auth.max_requests - (auth.requests or 0)
     route = plan.login_mode(context.paths.home).route(login, seconds, max_requests=requests_left, trusted=plan.trusted)
-    watch = _Watch(context, login)
     with _connected(context, guest, route, auth) as (gateway, endpoint):
         on_start()
         context.log(context.log_name("prompt.md")).write_bytes(opening.prompt)
+        watch = _Watch(context, login)  # only now, since its clock must not count the wait for the disk
         result = _run(context, guest, opening, gateway, endpoint, watch, seconds)
     watch.look_at_login()
     if result.limit_hit:
