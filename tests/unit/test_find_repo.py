@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from runner.runs.listing import belongs_to
 from runner.workspace.user_repo.find_repo import find_repo
 
 
@@ -53,3 +54,19 @@ def test_a_repository_that_git_refuses_to_read_is_still_one(rig):
     (rig.repo / "sub").mkdir()
     (rig.repo / ".git/config").write_text("[broken")
     assert find_repo(rig.repo / "sub").root == rig.repo
+
+
+@pytest.mark.parametrize("fault", ["refused", "no git"])
+def test_where_git_cannot_say_runs_are_matched_by_path(rig, monkeypatch, fault):
+    if fault == "refused":
+        (rig.repo / ".git/config").write_text("[broken")
+    else:
+        monkeypatch.setenv("PATH", "/nowhere")
+    is_here = belongs_to(rig.repo)
+    assert is_here({"id": "mine", "repo": str(rig.repo)})
+    assert not is_here({"id": "other", "repo": str(rig.folder / "other")})
+
+
+def test_ls_works_without_git(rig):
+    done = rig.runner("ls", env={"PATH": "/nowhere"})
+    assert done.code == 0, done

@@ -24,17 +24,17 @@ def find_repo(folder: Path) -> RepoLocation | None:
     except FileNotFoundError:
         return None
     except subprocess.CalledProcessError as error:
-        return None if b"not a git repository" in error.stderr else _nearest_checkout(folder)
+        return None if b"not a git repository" in error.stderr else nearest_checkout(folder)
     except (OSError, subprocess.TimeoutExpired):
-        return _nearest_checkout(folder)
+        return nearest_checkout(folder)
     try:
         return RepoLocation(_ask_git(folder, "--show-toplevel"), git_dir)
     except (OSError, subprocess.SubprocessError):
         return RepoLocation(git_dir, git_dir)
 
 
-def _nearest_checkout(folder: Path) -> RepoLocation:
-    """For a folder that git refuses to read. To call it outside any repository would make every run its own."""
+def nearest_checkout(folder: Path) -> RepoLocation:
+    """By path alone, where git cannot say. To call it outside any repository would make every run its own."""
     folder = folder.resolve()
     root = next((place for place in (folder, *folder.parents) if os.path.lexists(place / ".git")), None)
     return RepoLocation(root, root / ".git") if root else RepoLocation(folder, folder)
