@@ -78,7 +78,7 @@ def serve(
         jobs = 1
         warnings.append("with --auth copy, runs take turns at the login; for --jobs, give --auth lease or broker")
     for_snippets = settings.from_serve(flags)
-    snippet_limit = settings.settle(for_snippets | {"timeout": snippet_limit}, home).timeout
+    snippet_limit = settings.resolve(for_snippets | {"timeout": snippet_limit}, home).timeout
     bounds = Bounds(jobs, max_queue, body_limit, os.cpu_count() or 1, snippet_limit)
 
     folder = folder_for(home, plan.source.root)

@@ -14,7 +14,7 @@ from runner.snippets import files, languages, log
 from runner.snippets.job import Job
 from runner.snippets.result import Execution
 from runner.snippets.scan import scan
-from runner.snippets.settings import Options, SnippetSettings, settle
+from runner.snippets.settings import Options, SnippetSettings, resolve
 from runner.store.home import Home
 from runner.store.journal import Journal
 from runner.text import some_of
@@ -41,7 +41,7 @@ def execute(
     """
     _check(code, task_id)
     home = Home.current()
-    settings = settle(options, home)
+    settings = resolve(options, home)
     chosen = languages.named(language)
     suffix = os.path.splitext(filename or "")[1].lower()
     name = "snippet" + (suffix if suffix in chosen.suffixes else chosen.suffixes[0])

@@ -156,7 +156,7 @@ class SnippetSettings(NamedTuple):
     image: str | None
 
 
-def settle(options: Options, home: Home | None = None) -> SnippetSettings:
+def resolve(options: Options, home: Home | None = None) -> SnippetSettings:
     if unknown := sorted(options.keys() - SnippetOptions.model_fields.keys()):
         fix = f"the options are: {', '.join(SnippetOptions.model_fields)}"
         raise UsageError("bad_option", f"there is no option named {unknown[0]!r}", fix)

@@ -117,7 +117,7 @@ def test_a_relative_path_starts_at_the_file_that_holds_it(tmp_path):
 
 def test_snippets_take_from_the_config_of_their_home_only_what_is_declared_for_them(tmp_path):
     (tmp_path / "config.toml").write_text("image = 'mine'\nro = ['/usr']\nallow_host = ['example.com']\nmemory = '9g'")
-    settings = snippets.settle({}, Home.at(tmp_path))
+    settings = snippets.resolve({}, Home.at(tmp_path))
     assert settings.image == "mine"
     assert settings.ro == []
     assert settings.allow_host == []
