@@ -82,9 +82,9 @@ def _copy_disk_at_each_step(image: Path) -> None:
         append(journal, step, state)
         copy(step)
 
-    def syncing(context: Context) -> None:
+    def syncing(context: Context, step: str) -> None:
         copy(f"unsynced-{context.redacted_record().phase}")
-        sync_files(context)
+        sync_files(context, step)
 
     Journal.append = appending  # type: ignore[method-assign,assignment]
     Context.sync_files = syncing  # type: ignore[method-assign,assignment]

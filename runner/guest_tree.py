@@ -119,6 +119,15 @@ class GuestTree:
             return os.getxattr(folder.descriptor, name)
         return None
 
+    def sync(self, path: str) -> None:
+        """A file's content, or a folder's names."""
+        with self._parent(path) as (folder, name):
+            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
     def grant(self, path: str, bits: int) -> None:
         """Add permissions, for a program such as git that opens the path itself. A link is left alone."""
         with self._parent(path) as (folder, name):

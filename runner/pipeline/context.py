@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import time
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import Any, Literal
 
 from runner.agents import registry
 from runner.credentials.secrets import Secrets
-from runner.files import sync_disks
 from runner.models import Model, RunRecord
 from runner.outcomes import Halt, Outcome, State
 from runner.pipeline.state import RunState
@@ -22,15 +22,22 @@ from runner.store.journal import Journal
 from runner.store.locks import LockQueue, LockRequest, LockTimeout
 from runner.store.records import write_record
 from runner.store.reserve import Reserve
+from runner.store.syncing import Syncer
 from runner.text import one_line, storable
 from runner.workspace.run_workspace import Workspace
 
 # A journal line outlasts a power cut. These steps vouch for files, so those reach the disk before the line does.
-_VOUCHING_STEPS = frozenset(
+_STEPS_THAT_SYNC_ALL = frozenset(
     {
-        *("workspace.made", "agent.starting", "agent.ended", "worker.answered", "result.built", "result.saved"),
-        *("verify.ended", "workspace.settled", "redacted", "abandoned", "preserved", "closed"),
+        *("workspace.made", "agent.starting", "worker.answered", "workspace.settled"),
+        *("redacted", "abandoned", "preserved", "closed"),
     }
+)
+# At these, the checks' copies may exist.
+_STEPS_THAT_SYNC_CHANGES = frozenset({"agent.ended", "result.built", "result.saved", "verify.ended"})
+# In the run's private folder: those copies, and what no later step reads. The login is synced whenever it changes.
+_THROWAWAY = re.compile(
+    r"spare.*|transfer|guest-.*-copy|.*-home|runner-.*-(setup|verify)-\w+|runner-[^/]*/(home|.*/work)"
 )
 
 
@@ -56,6 +63,9 @@ class Context:
         self.reserve = Reserve(paths.private / "reserve")
         self.held = contextlib.ExitStack()
         """What is let go when this process is done with the run."""
+        # A worktree is on the state folder's disk, and a guest can close it to us.
+        tree = self.workspace.tree if self.workspace.in_place else self.workspace.tree.parent
+        self._syncer = Syncer([paths.private, self.workspace.git_dir, tree])
         self._record = record
         self._state = state
         self._journal = journal
@@ -73,11 +83,19 @@ class Context:
                 raise
             self._write_step(step)
 
-    def sync_files(self) -> None:
-        """Everything that the runner, git or a guest has written for this run."""
-        # A worktree is on the state folder's disk, and a guest can close it to us.
-        tree = self.workspace.tree
-        sync_disks(self.paths.private, self.workspace.git_dir, tree if self.workspace.in_place else tree.parent)
+    def sync_files(self, step: str) -> None:
+        """All that ``step`` vouches for, whether the runner, git or a guest has written it."""
+        if step in _STEPS_THAT_SYNC_ALL:
+            self._syncer.sync_all()
+            return
+        git_dir = self.workspace.git_dir
+        if step == "agent.ended":
+            self._syncer.sync_changes([self.workspace.tree], enter=lambda folder: True)
+        elif step == "result.saved":
+            folders = [git_dir / name for name in ("objects/pack", "refs", "logs/refs", "reftable")]
+            self._syncer.sync_changes(folders, enter=lambda folder: True)
+        own = [self.paths.private, self.paths.evidence]
+        self._syncer.sync_changes(own, enter=lambda folder: not _THROWAWAY.fullmatch(folder.path))
 
     def learn_secrets(self, login_file: bytes) -> bool:
         """Whether it held a new one. `secrets.save` makes them last."""
@@ -169,8 +187,8 @@ class Context:
         return RunRecord(**self._outgoing(self._record))
 
     def _write_step(self, step: str) -> None:
-        if step in _VOUCHING_STEPS:
-            self.sync_files()
+        if step in _STEPS_THAT_SYNC_ALL | _STEPS_THAT_SYNC_CHANGES:
+            self.sync_files(step)
         record = self._outgoing(self._record)
         self._journal.append(step, {"record": record, "ledger": self._outgoing(self._state)})
         # While a run goes on, onlookers get a new record with each phase.

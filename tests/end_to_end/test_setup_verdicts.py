@@ -77,7 +77,7 @@ def test_inputs_carry_an_environment_to_later_commits_and_their_checks(rig):
     assert record["outcome"] == "verified", record["reason"]
     assert record["setup"] == []
     assert record["environment"]["inputs"] == ["src/app.py"]
-    assert "reused by setup_inputs: src/app.py" in rig.runner("show", record["id"]).out
+    assert "reused, also for the checks, by setup_inputs: src/app.py" in rig.runner("show", record["id"]).out
     assert list(leftovers(rig)) == []
 
 

@@ -32,10 +32,12 @@ def cuts_of(rig, disk, *arguments):
         yield copy.name
 
 
-def recovered(rig, moment):
+def recovered(rig, moment, untouched=None):
     done = rig.runner("recover", "--all", "--json")
     assert done.code == 0, (moment, done)
     assert list(leftovers(rig)) == [], moment
+    if untouched:
+        assert users_files(rig) == untouched, moment
     assert rig.run("sh", "-c", "git fsck && git gc -q").code == 0, moment
     return rig.records()
 
@@ -55,9 +57,7 @@ def test_after_a_cut_at_any_step_a_verdict_is_true_and_the_repository_is_sound(r
     agent_has_ended = False
     for moment in cuts_of(rig, disk, "start", "--trusted", *CHECK, "Edit a.txt"):
         agent_has_ended |= moment.endswith("agent.ended")
-        rig.runner("recover", "--all")
-        assert users_files(rig) == before, moment
-        for record in recovered(rig, moment):
+        for record in recovered(rig, moment, untouched=before):
             assert record["outcome"] in (("verified",) if agent_has_ended else ("verified", "cancelled")), moment
             if record["outcome"] == "verified":
                 assert_whole(rig, record, moment)

@@ -16,7 +16,7 @@ from runner.preflight.request import Request
 from runner.preflight.source import find_project, find_source
 from runner.sandbox.bubblewrap.toolchains import find_toolchains
 from runner.store.home import Home
-from runner.store.locks import LockRequest, Queue
+from runner.store.locks import LockQueue, LockRequest
 from runner.store.places import lies_in
 from runner.workspace.git import Git
 
@@ -120,12 +120,12 @@ def test_toolchains_take_only_a_virtual_environment_from_the_checkout(users, ali
 
 @pytest.mark.promise(1)
 def test_a_folder_has_one_writer(users, alias, tmp_path):
-    queue = Queue(tmp_path / "queue")
-    assert queue.try_turn(LockRequest("first", str(users / "project"), str(tmp_path))) is None
+    queue = LockQueue(tmp_path / "queue")
+    assert queue.try_acquire(LockRequest("first", str(users / "project"), str(tmp_path))) is None
     for name in (".", "project", "project/bin"):
-        assert queue.try_turn(LockRequest("second", str(alias / name), str(tmp_path))).name == "first"
+        assert queue.try_acquire(LockRequest("second", str(alias / name), str(tmp_path))).name == "first"
         queue.leave("second")
-    assert queue.try_turn(LockRequest("third", str(alias / "alice"), str(tmp_path))) is None
+    assert queue.try_acquire(LockRequest("third", str(alias / "alice"), str(tmp_path))) is None
 
 
 def test_the_rule_lets_out_no_runner_that_is_in_the_checkout(users, alias, monkeypatch):

@@ -127,7 +127,7 @@ class _Watch:
             self._ended_at = None
         elif not self._ended_at:
             # Recovery takes an ended turn in the log for finished work, so that work reaches the disk first.
-            self._context.sync_files()
+            self._context.sync_files("agent.ended")
             self._ended_at = time.monotonic()
         if isinstance(event, CommandStarted):
             self.look_at_login()

@@ -1,0 +1,47 @@
+import pytest
+
+from runner.guest_tree import GuestTree
+from runner.store import syncing
+
+pytestmark = pytest.mark.promise(9)
+
+
+@pytest.fixture
+def synced(monkeypatch):
+    seen = []
+    monkeypatch.setattr(syncing, "sync_disks", lambda *disks: seen.append("everything"))
+    monkeypatch.setattr(GuestTree, "sync", lambda tree, path: seen.append(path))
+    return seen
+
+
+def sync_changes(syncer, folder):
+    syncer.sync_changes([folder], enter=lambda entry: entry.name != "spare")
+
+
+def test_everything_is_synced_until_there_is_a_moment_to_compare_with(tmp_path, synced):
+    sync_changes(syncing.Syncer([tmp_path]), tmp_path)
+    assert synced == ["everything"]
+
+
+def test_what_will_be_thrown_away_is_not_synced(tmp_path, synced):
+    syncer = syncing.Syncer([tmp_path])
+    syncer.sync_all()
+    for path in ("work/new.txt", "spare/copy.txt"):
+        GuestTree(tmp_path).write(path, b"x")
+    sync_changes(syncer, tmp_path)
+    assert synced == ["everything", "spare", "work", "work/new.txt"]
+
+
+@pytest.mark.parametrize("doubt", ["a closed folder", "many files", "a new clock"])
+def test_everything_is_synced_where_the_changes_cannot_be_listed(tmp_path, synced, monkeypatch, doubt):
+    syncer = syncing.Syncer([tmp_path])
+    syncer.sync_all()
+    if doubt == "a closed folder":
+        (tmp_path / "closed").mkdir(0o200)
+    elif doubt == "many files":
+        for number in range(400):
+            (tmp_path / str(number)).touch()
+    else:
+        monkeypatch.setattr(syncing, "_clock_offset", lambda: 0.0)
+    sync_changes(syncer, tmp_path)
+    assert synced == ["everything", "everything"]
