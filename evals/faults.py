@@ -83,7 +83,7 @@ def _copy_disk_at_each_step(image: Path) -> None:
         copy(step)
 
     def syncing(context: Context, step: str) -> None:
-        copy(f"unsynced-{context.redacted_record().phase}")
+        copy(f"{step}-unsynced")
         sync_files(context, step)
 
     Journal.append = appending  # type: ignore[method-assign,assignment]

@@ -69,9 +69,11 @@ def test_after_a_cut_at_any_step_a_verdict_is_true_and_the_repository_is_sound(r
 def test_a_cut_loses_neither_the_mark_nor_the_work_of_an_untrusted_repair(rig, disk):
     rig.model.script(Shell("echo wrong > a.txt"), hand_off("a.txt"), *EDIT)
     arguments = ("start", "--untrusted", "--auth", "broker", "--attempts", "2", *CHECK, "Edit a.txt")
+    after_a_step = ("agent.starting", "result.built", "closed")
+    before_a_sync = ("agent.ended-unsynced", "result.built-unsynced", "result.saved-unsynced")
     outcomes = []
     for moment in cuts_of(rig, disk, *arguments):
-        if not moment.endswith(("result.built", "unsynced-save", "agent.starting", "unsynced-agent", "closed")):
+        if not moment.endswith(after_a_step + before_a_sync):
             continue
         [record] = recovered(rig, moment)
         outcomes.append(record["outcome"])
