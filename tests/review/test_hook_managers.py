@@ -80,6 +80,14 @@ def test_a_hook_is_known_to_install_the_project_however_it_is_spelled(rig):
     assert cause_for(rig, "sh tools/install.sh", "app.py") == Cause("tools/install.sh", installs=True)
 
 
+@pytest.mark.promise(8)
+@pytest.mark.parametrize("script", ["uv sync", "sh tools/install.sh"])
+def test_a_hook_is_known_to_install_the_project_through_a_package_script(rig, script):
+    rig.commit(PROJECT | {"package.json": json.dumps({"scripts": {"bootstrap": script, "style": "eslint ."}})})
+    assert cause_for(rig, "npm run bootstrap", "app.py").installs
+    assert cause_for(rig, "npm run style", "app.py") is None
+
+
 def test_a_hook_that_does_not_install_the_project_runs(rig):
     rig.commit(PROJECT)
     hooks = [

@@ -127,9 +127,7 @@ class ChangedPrograms:
             if real in seen:
                 continue
             seen.add(real)
-            text = _text_of(real)
-            if re.search(rf"\b({_NODE})\b", text):
-                text = self._with_package_scripts(text)
+            text = self._with_package_scripts(_text_of(real))
             pending += self._named_in(text, real.parent)
             for words, configs, pattern in _RUNNERS:
                 if re.search(rf"(\b|-m)({words})\b", text):
@@ -138,7 +136,7 @@ class ChangedPrograms:
                     pending += [self._root / name for name in configs]
         return None
 
-    def _scripts(self, files: list[Path]) -> Iterator[tuple[Path, str]]:
+    def _scripts(self, files: list[Path], *, through_npm: bool = False) -> Iterator[tuple[Path, str]]:
         """These and the scripts that they lead to, with the text of each. No Makefile: little of one is a hook's."""
         pending = list(files)
         seen = set()
@@ -149,13 +147,15 @@ class ChangedPrograms:
                 continue
             seen.add(file)
             text = _text_of(real)
+            if through_npm:
+                text = self._with_package_scripts(text)
             yield file, text
             pending += (Path(os.path.realpath(path)) for path in self._named_in(text, real.parent))
             for folder, pattern in self._globbed(file, text, own_folder=True):
                 pending += (Path(os.path.realpath(path)) for path in _steps_in(folder, pattern))
 
     def _installer_among(self, files: list[Path]) -> Cause | None:
-        for script, text in self._scripts(files):
+        for script, text in self._scripts(files, through_npm=True):
             if self._touched and installs_project(text):
                 return Cause(str(script).removeprefix(f"{self._root}/"), installs=True)
         return None
@@ -187,6 +187,8 @@ class ChangedPrograms:
 
     def _with_package_scripts(self, text: str) -> str:
         """Add what the text can run through package.json. The rest of that file names sources that no hook runs."""
+        if not re.search(rf"\b({_NODE})\b", text):
+            return text
         try:
             manifest = json.loads(GuestTree(self._root).read("package.json", _SCRIPT_LIMIT) or b"{}")
             scripts = dict(manifest.get("scripts", {}))
@@ -194,7 +196,7 @@ class ChangedPrograms:
         except (ValueError, TypeError, AttributeError):
             return text
         while named := [name for name in scripts if re.sub("^(pre|post)", "", name) in text]:
-            text += "".join(f" {scripts.pop(name)}" for name in named)
+            text += "".join(f"\n{scripts.pop(name)}" for name in named)
         return text
 
     def _named_in(self, text: str, folder: Path) -> Iterator[Path]:
