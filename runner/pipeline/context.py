@@ -35,9 +35,11 @@ _STEPS_THAT_SYNC_ALL = frozenset(
 )
 # At these, the checks' copies may exist.
 _STEPS_THAT_SYNC_CHANGES = frozenset({"agent.ended", "result.built", "result.saved", "verify.ended"})
-# In the run's private folder: those copies, and what no later step reads. The login is synced whenever it changes.
+# In the run's private folder: those copies, and what recovery can do without. In the agent's home, the login is
+# synced whenever it changes, and a follow-up that finds no conversation starts a new one.
 _THROWAWAY = re.compile(
-    r"spare.*|transfer|guest-.*-copy|.*-home|runner-.*-(setup|verify)-\w+|runner-[^/]*/(home|.*/work)"
+    r"spare[^/]*|transfer|guest-[^/]*-copy|[^/]*-home"
+    r"|runner-[^/]*-(setup|verify)-\w+|runner-[^/]*/(home|overlays/\d+/work)"
 )
 
 
@@ -65,7 +67,7 @@ class Context:
         """What is let go when this process is done with the run."""
         # A worktree is on the state folder's disk, and a guest can close it to us.
         tree = self.workspace.tree if self.workspace.in_place else self.workspace.tree.parent
-        self._syncer = Syncer([paths.private, self.workspace.git_dir, tree])
+        self._syncer = Syncer(paths.private, [self.workspace.git_dir, tree])
         self._record = record
         self._state = state
         self._journal = journal

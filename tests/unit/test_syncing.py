@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from runner.guest_tree import GuestTree
@@ -19,12 +21,12 @@ def sync_changes(syncer, folder):
 
 
 def test_everything_is_synced_until_there_is_a_moment_to_compare_with(tmp_path, synced):
-    sync_changes(syncing.Syncer([tmp_path]), tmp_path)
+    sync_changes(syncing.Syncer(tmp_path), tmp_path)
     assert synced == ["everything"]
 
 
 def test_what_will_be_thrown_away_is_not_synced(tmp_path, synced):
-    syncer = syncing.Syncer([tmp_path])
+    syncer = syncing.Syncer(tmp_path)
     syncer.sync_all()
     for path in ("work/new.txt", "spare/copy.txt"):
         GuestTree(tmp_path).write(path, b"x")
@@ -34,7 +36,7 @@ def test_what_will_be_thrown_away_is_not_synced(tmp_path, synced):
 
 @pytest.mark.parametrize("doubt", ["a closed folder", "many files", "a new clock"])
 def test_everything_is_synced_where_the_changes_cannot_be_listed(tmp_path, synced, monkeypatch, doubt):
-    syncer = syncing.Syncer([tmp_path])
+    syncer = syncing.Syncer(tmp_path)
     syncer.sync_all()
     if doubt == "a closed folder":
         (tmp_path / "closed").mkdir(0o200)
@@ -44,4 +46,21 @@ def test_everything_is_synced_where_the_changes_cannot_be_listed(tmp_path, synce
     else:
         monkeypatch.setattr(syncing, "_clock_offset", lambda: 0.0)
     sync_changes(syncer, tmp_path)
+    assert synced == ["everything", "everything"]
+
+
+def test_changes_are_found_on_a_disk_whose_clock_lags(tmp_path, synced, monkeypatch):
+    real_time = time.time
+    monkeypatch.setattr(time, "time", lambda: real_time() + 60)
+    syncer = syncing.Syncer(tmp_path)
+    syncer.sync_all()
+    (tmp_path / "new.txt").touch()
+    sync_changes(syncer, tmp_path)
+    assert synced == ["everything", "new.txt"]
+
+
+def test_everything_is_synced_for_a_folder_on_another_disk(tmp_path, disk, synced):
+    syncer = syncing.Syncer(tmp_path)
+    syncer.sync_all()
+    sync_changes(syncer, disk.folder)
     assert synced == ["everything", "everything"]
