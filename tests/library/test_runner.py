@@ -11,6 +11,7 @@ import pytest
 import runner
 from evals.aftermath import leftovers
 from runner.features.demo.model import Shell, hand_off
+from runner.process import wait_until
 
 EDIT = (Shell("echo two > a.txt"), hand_off("a.txt"))
 UNTIL_GO = Shell("touch ready; until [ -e go ]; do sleep 0.05; done; rm ready go")
@@ -123,6 +124,18 @@ def test_check_and_prepare_return_their_records(rig, library):
     prepared = library.prepare(setup=["mkdir build; echo made > build/out"], trusted=True)
     assert prepared.exit_code == 0
     assert prepared.environment
+
+
+@pytest.mark.promise(10)
+def test_ctrl_c_stops_a_check_that_the_caller_has_no_handle_on(rig, library):
+    code = "import runner; runner.Runner().check(verify=['touch begun; sleep 150'])"
+    caller = rig.spawn("-c", code, program=(sys.executable, "-P"))
+    assert wait_until(lambda: any(rig.state.glob("private/*/*/workspace/begun")), 90)
+    caller.send_signal(signal.SIGINT)
+    assert caller.wait(90) == -signal.SIGINT
+    (record,) = library.list()
+    assert record.state is runner.State.FINISHED
+    assert record.outcome is runner.Outcome.CANCELLED
 
 
 @pytest.mark.parametrize(

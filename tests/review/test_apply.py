@@ -126,6 +126,12 @@ def test_verify_runs_the_runs_own_set_up_and_checks_on_the_merged_tree(desk):
     assert desk.rig.runner("report", checked["id"]).out.startswith("verified:")
 
 
+def test_verify_takes_settings_of_its_own(desk):
+    error = desk.refused(desk.run["id"], "--verify", "--setup", "exit 7")
+    assert "exited with 7" in error["message"]
+    assert desk.refused(desk.run["id"], "--setup", "exit 7")["code"] == "bad_option"
+
+
 @pytest.mark.promise(2)
 def test_verify_gives_an_untrusted_result_none_of_the_users_variables(desk):
     run_id = desk.result("echo x > x; c X", trusted=False, verify_commands=['test -z "$PRIVATE"'], verify_folder=".")
