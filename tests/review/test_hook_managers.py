@@ -88,6 +88,24 @@ def test_a_hook_is_known_to_install_the_project_through_a_package_script(rig, sc
     assert cause_for(rig, "npm run style", "app.py") is None
 
 
+@pytest.mark.promise(8)
+@pytest.mark.parametrize(
+    ("manifest", "installing", "harmless"),
+    [
+        ({"scripts": {"postinstall": "uv sync"}}, ["npm ci", "yarn", "pnpm i -s"], ['echo "run npm install"']),
+        ({"scripts": {"prepare": "uv sync"}}, ["npm install"], ["yarn lint"]),
+        ({"scripts": {"setup:py": "uv sync"}}, ["npx run-s 'setup:*'"], ["npx run-s 'lint:*'"]),
+        ({"scripts": {"dev": "uv sync"}}, ["yarn dev"], ["npm run lint >/dev/null"]),
+        ({"lint-staged": {"*.toml": ["taplo fmt", "uv sync"]}}, ["npx lint-staged"], ["npm run lint"]),
+    ],
+)
+def test_only_the_package_scripts_that_a_hook_runs_count_as_installing(rig, manifest, installing, harmless):
+    rig.commit(PROJECT | {"package.json": json.dumps(manifest)})
+    installer = Cause(".git/hooks/pre-commit", installs=True)
+    assert [hook for hook in installing if cause_for(rig, hook, "app.py") != installer] == []
+    assert [hook for hook in harmless if cause_for(rig, hook, "app.py")] == []
+
+
 def test_a_hook_that_does_not_install_the_project_runs(rig):
     rig.commit(PROJECT)
     hooks = [

@@ -34,6 +34,19 @@ def test_what_will_be_thrown_away_is_not_synced(tmp_path, synced):
     assert synced == ["everything", "spare", "work", "work/new.txt"]
 
 
+def test_what_was_synced_with_everything_is_not_synced_again(tmp_path, synced):
+    old = tmp_path / "old.txt"
+    old.touch()
+    # The disk's clock moves in ticks, and a file of the same tick counts as changed.
+    while syncing._Moment.now_in(tmp_path).stamp_ns <= old.stat().st_ctime_ns:
+        time.sleep(0.001)
+    syncer = syncing.Syncer(tmp_path)
+    syncer.sync_all()
+    (tmp_path / "new.txt").touch()
+    sync_changes(syncer, tmp_path)
+    assert synced == ["everything", "new.txt"]
+
+
 @pytest.mark.parametrize("doubt", ["a closed folder", "many files", "a new clock"])
 def test_everything_is_synced_where_the_changes_cannot_be_listed(tmp_path, synced, monkeypatch, doubt):
     syncer = syncing.Syncer(tmp_path)

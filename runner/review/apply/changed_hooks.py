@@ -4,13 +4,13 @@ import glob
 import json
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from runner.guest_tree import GuestTree
-from runner.review.apply.script_text import globs_in, installs_project
+from runner.review.apply.script_text import globs_in, installs_project, mentions_package_script, runs_package_script
 from runner.text import one_line
 from runner.units import KIB
 from runner.workspace.user_repo.repository import Repository
@@ -21,7 +21,7 @@ HOOKS = (
     *("post-checkout", "post-merge", "post-rewrite", "pre-merge-commit", "pre-push", "pre-rebase", "pre-auto-gc"),
     *("applypatch-msg", "pre-applypatch", "post-applypatch"),
 )
-_NODE = r"npm|npx|pnpm|yarn|bunx?|lint-staged|commitlint"
+_NODE = r"npm|npx|pnpm|yarn|bunx?|run-[sp]|lint-staged|commitlint"
 # Programs that a hook hands over to: the words that show one, the files that tell it what to run, and more such files.
 _RUNNERS = (
     (r"pre.commit|prek", (".pre-commit-config.yaml",), r"\.pre-commit-config\.ya?ml|prek\.toml|pre_commit(/.*|\.py)"),
@@ -127,7 +127,7 @@ class ChangedPrograms:
             if real in seen:
                 continue
             seen.add(real)
-            text = self._with_package_scripts(_text_of(real))
+            text = self._with_package_scripts(_text_of(real), mentions_package_script)
             pending += self._named_in(text, real.parent)
             for words, configs, pattern in _RUNNERS:
                 if re.search(rf"(\b|-m)({words})\b", text):
@@ -148,7 +148,7 @@ class ChangedPrograms:
             seen.add(file)
             text = _text_of(real)
             if through_npm:
-                text = self._with_package_scripts(text)
+                text = self._with_package_scripts(text, runs_package_script)
             yield file, text
             pending += (Path(os.path.realpath(path)) for path in self._named_in(text, real.parent))
             for folder, pattern in self._globbed(file, text, own_folder=True):
@@ -185,19 +185,24 @@ class ChangedPrograms:
                 return path
         return None
 
-    def _with_package_scripts(self, text: str) -> str:
+    def _with_package_scripts(self, text: str, leads_to: Callable[[str, str], bool]) -> str:
         """Add what the text can run through package.json. The rest of that file names sources that no hook runs."""
         if not re.search(rf"\b({_NODE})\b", text):
             return text
         try:
             manifest = json.loads(GuestTree(self._root).read("package.json", _SCRIPT_LIMIT) or b"{}")
             scripts = dict(manifest.get("scripts", {}))
-            text += f" {manifest.get('lint-staged', '')}"
+            staged = dict(manifest.get("lint-staged", {}))
         except (ValueError, TypeError, AttributeError):
             return text
-        while named := [name for name in scripts if re.sub("^(pre|post)", "", name) in text]:
-            text += "".join(f"\n{scripts.pop(name)}" for name in named)
-        return text
+        while True:
+            commands = [scripts.pop(name) for name in list(scripts) if leads_to(text, name)]
+            while staged and "lint-staged" in text:
+                _, entry = staged.popitem()
+                commands += entry if isinstance(entry, list) else [entry]
+            if not commands:
+                return text
+            text += "".join(f"\n{command}" for command in commands)
 
     def _named_in(self, text: str, folder: Path) -> Iterator[Path]:
         """The project's scripts that a text may mean, however it spells the folder, as in `$ROOT/lint.sh`."""

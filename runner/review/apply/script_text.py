@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 _BEFORE_PROGRAM = r"(if|then|elif|else|do|while|until|!|\{|exec|command|time|env|\w+=\S*) "
@@ -10,6 +11,11 @@ _INSTALL = re.compile(
     rf"({_BEFORE_PROGRAM})*(\S*/)?"
     rf"(uv sync|(poetry|pdm) (install|sync)|(uv |\S+ -m ?)?pip[\d.]* install( \S+)*? {_THIS_PROJECT})"
 )
+_PACKAGE_MANAGER = re.compile(
+    rf"({_BEFORE_PROGRAM}|npx )*(\S*/)?(?P<program>npm|pnpm|yarn|bun|run-s|run-p|npm-run-all)( (?P<arguments>.*))?"
+)
+_INSTALL_COMMANDS = {"ci", "i", "install", "add"}
+_INSTALL_SCRIPTS = ("install", "prepare")
 _ASSIGNMENT = re.compile(r"(?m)(?:^|[\s;])(\w+)=((?:\$\([^\n;]*\)|[^\s;])+)")
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
 _PATH = re.compile(r"[\w./@+*?\[\]-]+")
@@ -24,8 +30,24 @@ class Glob(NamedTuple):
 
 def installs_project(text: str) -> bool:
     """Installing the project builds it, and its build can load any of its files."""
-    commands = re.split(r"[;&|()\n]", _unquoted(text))
-    return any(_INSTALL.match(" ".join(command.split())) for command in commands)
+    return any(map(_INSTALL.match, _commands(text)))
+
+
+def runs_package_script(text: str, name: str) -> bool:
+    """Whether a command names this script of package.json, or makes the package manager run it unasked."""
+    names = {name, re.sub("^(pre|post)", "", name)}
+    for call in filter(None, map(_PACKAGE_MANAGER.fullmatch, _commands(text))):
+        words = [word for word in (call["arguments"] or "").split() if not word.startswith("-")]
+        installs = words[0] in _INSTALL_COMMANDS if words else call["program"] == "yarn"
+        patterns = _INSTALL_SCRIPTS if installs else words
+        if any(fnmatchcase(spelling, pattern) for spelling in names for pattern in patterns):
+            return True
+    return False
+
+
+def mentions_package_script(text: str, name: str) -> bool:
+    """A wider net, which also takes in a name that is kept in a variable."""
+    return re.sub("^(pre|post)", "", name) in text or runs_package_script(text, name)
 
 
 def globs_in(text: str) -> Iterator[Glob]:
@@ -39,6 +61,10 @@ def globs_in(text: str) -> Iterator[Glob]:
                 yield Glob(glob[1], glob[2])
         for word in _PATH.findall(command.partition("run-parts ")[2]):
             yield Glob(word, "*")
+
+
+def _commands(text: str) -> list[str]:
+    return [" ".join(command.split()) for command in re.split(r"[;&|()\n]", _unquoted(text))]
 
 
 def _unquoted(text: str) -> str:
