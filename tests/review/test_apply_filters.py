@@ -194,7 +194,8 @@ def test_a_file_whose_filter_this_branch_does_not_name_is_refused(rot13):
 
 
 def test_a_hook_cannot_stage_a_file_past_a_filter_that_fails_in_the_copy(rot13):
-    rot13.sh("echo abc > sub/old.rot; c Old")
+    # Git reads a file again that is as new as the index, and the failing filter then makes it pass for the user's edit.
+    rot13.sh("echo abc > sub/old.rot; touch -t 202001010000 sub/old.rot; c Old")
     rot13.git("config", "filter.turn.clean", f'test "$PWD" = {rot13.repo} && tr a-z n-za-m')
     rot13.script(".git/hooks/pre-commit", "echo def >> sub/old.rot; git add --update")
     assert rot13.refused(rot13.run["id"])["code"] == "commit_failed"
