@@ -1,5 +1,6 @@
 """The published formats: the agent's handoff and the run record. `make schemas` writes `schemas/` from these."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
@@ -9,6 +10,7 @@ from runner.outcomes import Outcome, State
 
 Kind = Literal["task", "check", "prepare"]
 Role = Literal["agent", "setup", "verify"]
+ProofLevel = Literal["proven", "no_regression", "tests_changed", "none"]
 
 
 def _redacted(text: str, info: SerializationInfo) -> str:
@@ -75,6 +77,9 @@ class FlaggedFile(Model):
         "runs_on_host", "protected", "test", "link", "submodule", "not_saved", "filtered", "rewritten_by_setup"
     ]
     reason: FreeText
+    added_lines: int | None = None
+    removed_lines: int | None = None
+    """These two are for a `test`."""
 
 
 class CommandRecord(Model):
@@ -93,6 +98,59 @@ class CommandRecord(Model):
 class CheckRecord(CommandRecord):
     fails_on_base: bool | None = None
     """For a check that failed: whether it failed before the agent's work too. Null when that is not known."""
+
+
+class Counts(Model):
+    """Of the tests in one run of the checks."""
+
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+    errors: int = 0
+    """Failures outside a test, such as a file that could not be imported."""
+
+    @property
+    def ran(self) -> int:
+        return self.passed + self.failed
+
+    @classmethod
+    def total_of(cls, parts: Sequence["Counts"]) -> "Counts":
+        return cls(**{name: sum(getattr(part, name) for part in parts) for name in cls.model_fields})
+
+
+class HiddenTests(Model):
+    """Their names and their output are in no record."""
+
+    status: Literal["passed", "failed", "not_seen"]
+    counts: Counts | None = None
+    """Of the whole run that they were in."""
+
+
+class Proof(Model):
+    """What the pass of the checks is worth. Each list holds at most 200 names."""
+
+    level: ProofLevel = "none"
+    reason: FreeText | None = None
+    base: Counts | None = None
+    """Null where no summary or report was seen, here and in the next three."""
+    result: Counts | None = None
+    base_tests_on_result: Counts | None = None
+    new_tests_on_base: Counts | None = None
+    fixed: list[FreeText] = []
+    """They fail without the change, and pass with it. Names come only from JUnit reports."""
+    broken: list[FreeText] = []
+    """They passed on the base, and as the base has them they fail on the result."""
+    missing: list[FreeText] = []
+    skipped: list[FreeText] = []
+    """They ran on the base."""
+    new: list[FreeText] = []
+    files: list[GuestName] = []
+    """The changed tests and steering files, which were put back."""
+    hidden: HiddenTests | None = None
+    test_changes_allowed: bool = False
+    baseline_reused: bool = False
+    check_runs: int = 0
+    """How often the checks were run for this result, with the baseline unless it was reused."""
 
 
 class EnvironmentRecord(Model):
@@ -223,6 +281,8 @@ class RunRecord(Model):
     """From here to `result_commit` is the whole work, with that of the runs that this one continues."""
     base_is_snapshot: bool = False
     """The base holds uncommitted work, from `--include-dirty`."""
+    merge_base: str | None = None
+    """For a run with no agent, whose `base_commit` is the code that it checks: what that was compared with."""
     start_commit: str | None = None
     """Where this run began: `base_commit`, or the result that it continues."""
     branch: str | None = None
@@ -240,6 +300,7 @@ class RunRecord(Model):
     setup: list[CommandRecord] = []
     environment: EnvironmentRecord | None = None
     checks: list[CheckRecord] = []
+    proof: Proof = Field(default_factory=Proof)
     setup_commands: list[str] = []
     verify_commands: list[str] = []
     """As they were fixed before the run, whether or not they came to be run."""

@@ -1,10 +1,15 @@
 """The judge of a handoff's claims. The verdict and the report both ask it, and it looks at nothing itself."""
 
 import posixpath
+import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from runner.agents.events import CommandRun
 from runner.models import FlaggedFile, Handoff
+
+_LINE_NUMBERS = re.compile(r"(:\d+([:-]\d+)?|#L\d+(-L?\d+)?)$")
+_CHANGE_OF_FOLDER = re.compile(r"^cd \S+ && ")
 
 
 @dataclass(frozen=True)
@@ -17,8 +22,12 @@ class Observed:
     """Those of this run, which it is expected to list."""
     unsaved: Collection[str] = ()
     """Files and folders that did change, though the result could not take them."""
-    commands: Sequence[str] = ()
+    runs: Sequence[CommandRun] = ()
+    edited: Collection[str] = ()
+    """What the agent's tool for edits has named."""
     is_file: Callable[[str], bool] = lambda path: True
+    is_folder: Callable[[str], bool] = lambda path: False
+    has_changes_since: Callable[[float], bool] = lambda moment: True
     workspace: str = "/"
     """The root, as the agent saw it."""
     subfolder: str = "."
@@ -27,30 +36,33 @@ class Observed:
 
 @dataclass(frozen=True)
 class Judgement:
-    unchanged_files: list[str]
+    unchanged_files: list[str] = field(default_factory=list)
     """Listed as changed, but not changed."""
-    missing_evidence: list[str]
-    unlisted_files: list[str]
-    unseen_checks: list[str]
+    missing_evidence: list[str] = field(default_factory=list)
+    unlisted_files: list[str] = field(default_factory=list)
+    unseen_checks: list[str] = field(default_factory=list)
     """Commands that the agent's log never shows."""
+    failed_checks: list[str] = field(default_factory=list)
+    """Claimed to pass, though their last run failed and nothing changed after it."""
+    slips: list[str] = field(default_factory=list)
+    """Paths that are off in form only: with a line number, a folder, or a file that was made and removed."""
 
 
 def judge(handoff: Handoff, observed: Observed) -> Judgement:
-    unsaved = tuple(f"{path}/" for path in observed.unsaved)
-    listed = set()
-    unchanged = []
+    judgement = Judgement()
+    listed: set[str] = set()
     for claim in handoff.changed_files:
-        meanings = _meanings(claim, observed)
-        if meant := next((path for path in meanings if path in observed.changed), None):
-            listed.add(meant)
-        elif not any(f"{path}/".startswith(unsaved) for path in meanings):
-            unchanged.append(claim)
-    return Judgement(
-        unchanged_files=unchanged,
-        missing_evidence=[claim for claim in handoff.evidence if not _is_evidence(claim, observed)],
-        unlisted_files=sorted(set(observed.own_changes) - listed),
-        unseen_checks=[check.command for check in handoff.checks if not _was_run(check.command, observed.commands)],
-    )
+        listed.update(_judge_change(claim, observed, judgement))
+    for claim in handoff.evidence:
+        _judge_evidence(claim, observed, judgement)
+    for check in handoff.checks:
+        runs = [run for run in observed.runs if _spaced(check.command) in _spaced(run.command)]
+        if not runs:
+            judgement.unseen_checks.append(check.command)
+        elif check.exit_code == 0 and _stands_failed(check.command, runs[-1], observed):
+            judgement.failed_checks.append(check.command)
+    judgement.unlisted_files.extend(sorted(set(observed.own_changes) - listed))
+    return judgement
 
 
 def unsaved_paths(flagged: Sequence[FlaggedFile]) -> list[str]:
@@ -61,14 +73,48 @@ def is_same_command(claimed: str, command: str) -> bool:
     return claimed.split() == command.split()
 
 
-def _was_run(claimed: str, commands: Sequence[str]) -> bool:
-    """Also as a part of a longer command."""
-    words = " ".join(claimed.split())
-    return any(words in " ".join(command.split()) for command in commands)
+def _judge_change(claim: str, observed: Observed, judgement: Judgement) -> list[str]:
+    """The changed paths that it stands for."""
+    meanings = _meanings(claim, observed)
+    if meant := next((path for path in meanings if path in observed.changed), None):
+        return [meant]
+    if any(f"{path}/".startswith(tuple(f"{unsaved}/" for unsaved in observed.unsaved)) for path in meanings):
+        return []
+    loosely = _meanings(_LINE_NUMBERS.sub("", claim), observed)
+    covered = [path for path in observed.changed if f"{path}/".startswith(tuple(f"{top}/" for top in loosely))]
+    is_slip = covered or _was_scratch_file(meanings, observed)
+    (judgement.slips if is_slip else judgement.unchanged_files).append(claim)
+    return covered
 
 
-def _is_evidence(claim: str, observed: Observed) -> bool:
-    return any(path != ".git" and observed.is_file(path) for path in _meanings(claim, observed))
+def _judge_evidence(claim: str, observed: Observed, judgement: Judgement) -> None:
+    def is_a(kind: Callable[[str], bool], spelling: str) -> bool:
+        return any(path != ".git" and kind(path) for path in _meanings(spelling, observed))
+
+    if not is_a(observed.is_file, claim):
+        is_slip = is_a(observed.is_file, _LINE_NUMBERS.sub("", claim)) or (claim and is_a(observed.is_folder, claim))
+        (judgement.slips if is_slip else judgement.missing_evidence).append(claim)
+
+
+def _was_scratch_file(meanings: list[str], observed: Observed) -> bool:
+    if any(map(observed.is_file, meanings)) or any(map(observed.is_folder, meanings)):
+        return False
+    name = re.compile(rf"(?<![\w.-]){re.escape(posixpath.basename(meanings[0]))}(?![\w.-])")
+    return any(map(name.search, (*observed.edited, *(run.command for run in observed.runs))))
+
+
+def _stands_failed(claimed: str, last: CommandRun, observed: Observed) -> bool:
+    """The exit code of a longer command says nothing of its parts."""
+    is_whole = _spaced(claimed) in (_spaced(last.command), _CHANGE_OF_FOLDER.sub("", _spaced(last.command)))
+    if not is_whole or not last.exit_code or last.files_changed_after:
+        return False
+    if last is observed.runs[-1]:
+        return True
+    return last.started_at is not None and not observed.has_changes_since(last.started_at)
+
+
+def _spaced(command: str) -> str:
+    return " ".join(command.split())
 
 
 def _meanings(claim: str, observed: Observed) -> list[str]:

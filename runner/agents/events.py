@@ -1,6 +1,7 @@
 """What an agent can report, in terms that no agent owns. Every text in an event is a guest's data."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Literal
 
 from runner.models import Usage
@@ -104,6 +105,18 @@ AgentEvent = (
 
 
 @dataclass
+class CommandRun:
+    """One command of a turn, and what followed it."""
+
+    command: str
+    started_at: float | None = None
+    """By the host's clock. Unknown in a turn that is read back from its log."""
+    exit_code: int | None = None
+    files_changed_after: bool = False
+    """By the agent's own tool for edits. What other commands change, only the files can tell."""
+
+
+@dataclass
 class Turn:
     """What the events of one turn have shown so far."""
 
@@ -111,10 +124,16 @@ class Turn:
     ending: TurnCompleted | TurnFailed | None = None
     last_error: str | None = None
     last_message: str | None = None
-    commands: list[str] = field(default_factory=list)
+    runs: list[CommandRun] = field(default_factory=list)
+    edited: list[str] = field(default_factory=list)
+    """The paths that it changed with its tool for edits."""
     truncated: bool = False
 
-    def add(self, event: AgentEvent) -> None:
+    @property
+    def commands(self) -> list[str]:
+        return [run.command for run in self.runs]
+
+    def add(self, event: AgentEvent, moment: float | None = None) -> None:
         match event:
             case ConversationStarted(conversation_id):
                 self.conversation_id = conversation_id
@@ -127,8 +146,18 @@ class Turn:
                 self.last_error = text
             case Message(text):
                 self.last_message = text
-            case CommandStarted(command) if len(self.commands) < _MOST_COMMANDS:
-                self.commands.append(command[:COMMAND_LIMIT])
+            case CommandStarted(command) if len(self.runs) < _MOST_COMMANDS:
+                self.runs.append(CommandRun(command[:COMMAND_LIMIT], moment))
+            case CommandEnded(command, exit_code):
+                same = (run for run in reversed(self.runs) if run.command == command[:COMMAND_LIMIT])
+                if latest := next(same, None):
+                    latest.exit_code = exit_code
+            case FilesChanged():
+                for run in takewhile(lambda run: not run.files_changed_after, reversed(self.runs)):
+                    run.files_changed_after = True
+                self.edited.extend(
+                    change.path[:COMMAND_LIMIT] for change in event.changes[: _MOST_COMMANDS - len(self.edited)]
+                )
             case Truncated():
                 self.truncated = True
                 self.last_message = None  # what was dropped may have been a later one

@@ -7,6 +7,10 @@ from runner.config.settings import Settings
 from runner.text import storable
 from runner.units import format_duration, format_size
 
+_ABOUT_TESTS = [
+    "You may add tests. The host also runs the tests, their scripts and their config as they were before your work."
+]
+
 
 @dataclass(frozen=True)
 class Briefing:
@@ -57,6 +61,8 @@ def write_prompt(briefing: Briefing) -> str:
         if settings.verify
         else "The host runs no checks, so test your work yourself.",
         *([f"The run fails if you change any of: {_listed(settings.protect)}."] if settings.protect else []),
+        *(_ABOUT_TESTS if settings.verify and settings.proof else []),
+        'If a test contradicts the task, do not change, skip or special-case it: answer "blocked", and name the test.',
         f'Your last message must be one JSON object in the given schema, with "run_id": "{briefing.run_id}".',
         '"status" is "done" only if the task is done. If not, use "blocked" or "failed", and say why in "open_items".',
         f'"changed_files" lists each file that you added, changed or deleted, relative to {root}, and no ignored file.',

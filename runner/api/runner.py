@@ -4,7 +4,7 @@ import builtins
 import contextlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack, overload
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from runner.api.arguments import parsed, settings_for
 from runner.api.handle import RunHandle
@@ -80,10 +80,14 @@ class Runner:
 
         return self._run_to_end(Request.to_prepare(self._repo, settings_for("prepare", options), base, trusted=trusted))
 
-    def check(self, *, base: str = "HEAD", **options: Unpack[Options]) -> RunRecord:
+    def check(self, *, base: str = "HEAD", against: str | None = None, **options: Unpack[Options]) -> RunRecord:
         """Run set-up and checks on a stranger's commit, with no agent and no login, and wait for them."""
 
-        return self._run_to_end(Request.to_check(self._repo, settings_for("check", options), base))
+        return self._run_to_end(Request.to_check(self._repo, settings_for("check", options), base, against))
+
+    def verify(self, run_id: str | None = None, *, trusted: bool = False, **options: Unpack[Options]) -> RunRecord:
+        """Run the checks with no agent, on the checkout as it stands or on a run's result, and wait for them."""
+        return self._run_to_end(self.request_to_verify(run_id, settings_for("verify", options), trusted=trusted))
 
     def handle(self, run_id: str) -> RunHandle:
         """A run by its id, a unique start of it, or `last`. If its repository has moved to here, it is followed."""
@@ -179,6 +183,13 @@ class Runner:
 
                     with locked(paths):
                         follow_move(paths, self._repo)
+
+    def request_to_verify(self, run_id: str | None, flags: dict[str, Any], *, trusted: bool) -> Request:
+        from runner.runs.follow_up import verify_again
+
+        if run_id is None:
+            return Request.to_verify_checkout(self._repo, flags, trusted=trusted)
+        return verify_again(self._home, self.get(run_id), flags, trusted)
 
     def plan(self, request: Request, *, ask: "Ask | None" = None, may_install: bool = True) -> "Plan":
         from runner.preflight.planner import plan

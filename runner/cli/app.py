@@ -33,7 +33,8 @@ _GROUPS = {
         "start": _Command("start", "Give Codex a task, and get back a checked branch."),
         "continue": _Command("follow_up", "Give Codex another task on top of a result."),
         "check": _Command("check", "Run checks on a stranger's code, with no login."),
-        "prepare": _Command("prepare", "Run the set-up once, for later runs."),
+        "verify": _Command("verify", "Run the checks on your checkout, or again on a result."),
+        "prepare": _Command("prepare", "Run the set-up once, and try the checks."),
     },
     "Follow a run": {
         "ls": _Command("runs", "List runs."),

@@ -9,12 +9,14 @@ import typer
 from runner.api import Runner
 from runner.cli import options
 from runner.cli.live import progress
-from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, say_rows
+from runner.cli.output import AsJson, RunId, confirm, is_terminal, say, say_json, say_rows
+from runner.errors import RunnerError
 from runner.process import Cancellation, cancelled_by_signals
-from runner.text import counted, some_of
+from runner.text import counted, one_line, some_of
 
 if TYPE_CHECKING:
     from runner.config.keywords import Options
+    from runner.models import RunRecord
     from runner.review.apply import Applied
 
 
@@ -27,6 +29,7 @@ def apply(
     ] = None,
     allow_failed: Annotated[bool, typer.Option("--allow-failed", help="Take the result of a run that failed.")] = False,
     no_hooks: Annotated[bool, typer.Option("--no-hooks", help="Run none of your git hooks.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask about a result that changes tests.")] = False,
     as_json: AsJson = False,
     verify: Annotated[
         bool, typer.Option("--verify", help="Check the merged tree in a sandbox first. The options below are for that.")
@@ -37,6 +40,7 @@ def apply(
 ) -> int:
     """Commit a run's result on the current branch, as you. Nothing is pushed."""
     handle = Runner().handle(run)
+    _announce_proof(handle.record, may_ask=not yes)
     # Plain lines, since a moving one would draw over a prompt for the signing key's passphrase.
     with progress(plain=True) as listener, cancelled_by_signals(cancellation := Cancellation()):
         applied = handle.apply(
@@ -57,6 +61,22 @@ def apply(
     else:
         _show(applied)
     return 0
+
+
+def _announce_proof(record: "RunRecord", *, may_ask: bool) -> None:
+    proof = record.proof
+    if proof.level == "none" or record.kind != "task":
+        return
+    is_doubtful = proof.level == "tests_changed"
+    say(
+        f" {one_line(proof.reason or '', 700)}",
+        lead=f"{proof.level}:",
+        colour="yellow" if is_doubtful else "green",
+        err=True,
+    )
+    can_ask = may_ask and is_terminal(sys.stdin) and is_terminal(sys.stderr)
+    if is_doubtful and can_ask and not proof.test_changes_allowed and not confirm("Apply it all the same?"):
+        raise RunnerError("declined", "nothing was applied", f"runner report {record.id}")
 
 
 def _show(applied: "Applied") -> None:

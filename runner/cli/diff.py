@@ -46,7 +46,9 @@ def diff(
         return
     files = split_patch(patch.data)
     if as_json:
-        found = record.model_dump(mode="json", include={"id", "base_commit", "result_commit", "flagged_files"})
+        found = record.model_dump(
+            mode="json", include={"id", "base_commit", "merge_base", "result_commit", "flagged_files"}
+        )
         say_json({**found, "files": [file.as_json() for file in files], "patch": None if stat else patch.text})
     elif not files:
         say(f"Run {record.id} changed nothing.", err=True)

@@ -15,7 +15,7 @@ from runner.preflight.request import Request
 def prepare(
     flags: options.Flags, base: options.Base = None, trusted: options.Trusted = False, as_json: AsJson = False
 ) -> int:
-    """Run the set-up once, so that later runs start from its result, or from its downloads."""
+    """Run the set-up once, so that later runs start from its result or its downloads. Then try the checks."""
     runner = Runner()
     while True:
         plan = runner.plan(Request.to_prepare(runner.repo, flags, base, trusted=trusted), ask=ask_for_trust)

@@ -37,8 +37,8 @@ def ls(
         say_json(shown)
         return
     if shown:
-        room = max(shutil.get_terminal_size().columns - 78, 30)
-        header = ["ID", "STATE", "PHASE/OUTCOME", "AGE", "ACTIVE", "TASK"]
+        room = max(shutil.get_terminal_size().columns - 93, 30)
+        header = ["ID", "STATE", "PHASE/OUTCOME", "PROOF", "AGE", "ACTIVE", "TASK"]
         say_table(header, [[*_row(home, record), one_line(record["task"], room)] for record in shown])
     else:
         say("No runs here yet.")
@@ -64,6 +64,7 @@ def _row(home: Home, record: Document) -> list[str]:
         record["id"],
         record["state"],
         record["outcome"] or record["phase"] or "",
+        record.get("proof", {}).get("level", "none") if record["outcome"] else "",
         format_duration(max(int(age), 0)),
         f"{format_duration(max(int(time.time() - active), 0))} ago" if active else "",
     ]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from runner.cli.output import say, say_json, say_rows
 from runner.outcomes import STILL_RUNNING_EXIT, Outcome, State
+from runner.review.proof_summary import NAMED, counts_by_run
 from runner.store.logs import tail_of
 from runner.store.records import Document
 from runner.text import counted, one_line, some_of
@@ -65,7 +66,7 @@ def _rows(record: Document) -> Iterator[tuple[str, str]]:
         yield "attempts", ", then ".join(attempt["outcome"] or "at work" for attempt in record["attempts"])
     if record["branch"]:
         yield "branch", one_line(record["branch"])
-    if record["result_commit"]:
+    if record["result_commit"] and (record["kind"] == "task" or record.get("merge_base")):
         changed = record["changed_files"]
         yield "changed", f"{counted(len(changed), 'file')}: {some_of(changed)}" if changed else "nothing"
     yield from _capped("flagged", [f"{flag['path']}: {flag['reason']}" for flag in record["flagged_files"]])
@@ -74,6 +75,8 @@ def _rows(record: Document) -> Iterator[tuple[str, str]]:
         yield from _capped("left open", record["handoff"]["open_items"])
     marks = [f"{'passed' if check['passed'] else 'FAILED'}  {check['command']}" for check in record["checks"]]
     yield from _capped("checks", marks)
+    if record["checks"] and record["kind"] != "prepare" and (proof := record.get("proof")):
+        yield from _proof(proof)
     if failed := [ran for ran in (*record["setup"], *record["checks"]) if not ran["passed"]]:
         lines = tail_of(Path(record["run_dir"], failed[0]["log"])).splitlines()
         yield from (("output", one_line(line, 160)) for line in lines[-_MOST_LINES:])
@@ -83,6 +86,12 @@ def _rows(record: Document) -> Iterator[tuple[str, str]]:
     if kept_dir := record.get("kept_dir"):
         yield "kept", one_line(kept_dir, 4096)
     yield "evidence", one_line(record["run_dir"], 4096)
+
+
+def _proof(proof: Document) -> Iterator[tuple[str, str]]:
+    yield "proof", proof["level"]
+    yield from (("tests", f"{label}: {counts}") for label, counts in counts_by_run(proof))
+    yield from ((kind, some_of(proof[kind], 3)) for kind in NAMED if proof[kind])
 
 
 def _environment(environment: Document) -> str:

@@ -12,7 +12,9 @@ from pydantic import BaseModel, Field
 
 from runner.config.help_groups import HelpGroup
 
-Command = Literal["start", "continue", "doctor", "batch", "serve", "check", "prepare", "apply", "auth refresh"]
+Command = Literal[
+    "start", "continue", "doctor", "batch", "serve", "check", "verify", "prepare", "apply", "auth refresh"
+]
 TASK_COMMANDS: tuple[Command, ...] = ("start", "continue", "doctor", "batch", "serve")
 
 

@@ -8,6 +8,7 @@ class HelpGroup(enum.StrEnum):
     SOURCE = "Where the work starts and ends"
     AGENT = "The agent"
     SETUP = "Set-up and checks"
+    PROOF = "What a pass must prove"
     ACCESS = "What the sandbox can reach"
     LOGIN = "Login and trust"
     LIMITS = "Limits"

@@ -32,6 +32,11 @@ class Options(TypedDict, total=False):
     setup_allow_host: Sequence[str]
     verify: Sequence[str]
     protect: Sequence[str]
+    proof: bool
+    strict: bool
+    allow_test_changes: bool
+    test_report: Sequence[str]
+    hidden_tests: StrPath
     timeout: float | str
     idle_timeout: float | str
     setup_timeout: float | str

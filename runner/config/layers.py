@@ -59,6 +59,8 @@ class Layers:
             # One choice of Codex replaces the other, whichever way it was made.
             if usable.keys() & {"codex", "codex_version"}:
                 merged |= {"codex": None, "codex_version": None}
+            if usable.get("strict") or usable.get("allow_test_changes"):  # likewise
+                merged |= {"strict": False, "allow_test_changes": False}
             # Inputs are a statement about certain commands, and say nothing of those that replace them.
             if merged.get("setup") and usable.get("setup", merged["setup"]) != merged["setup"]:
                 merged["setup_inputs"] = []

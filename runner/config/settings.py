@@ -17,8 +17,9 @@ from runner.config.values import Text as Text
 from runner.config.values import Texts as Texts
 
 # `apply` is here for `apply --verify`, which also carries these settings over from the run that it applies.
-_RUN_SETUP: tuple[Command, ...] = ("check", "prepare", "apply")
-_RUN_CHECKS: tuple[Command, ...] = ("check", "apply")
+_RUN_SETUP: tuple[Command, ...] = ("check", "verify", "prepare", "apply")
+_TRUSTED_SETUP: tuple[Command, ...] = ("verify", "prepare", "apply")
+_JUDGE_TESTS: tuple[Command, ...] = ("check", "verify")
 
 
 def _has_slash(value: str) -> bool:
@@ -62,11 +63,11 @@ class Settings(BaseModel):
     )
     allow_host: Texts = setting(
         [], "A host that the agent and the checks may reach. `*.example.com` covers subdomains.",
-        trust=Trust.NEEDS_TRUST, also=_RUN_CHECKS, group=HelpGroup.ACCESS, metavar="HOST[:PORT]",
+        trust=Trust.NEEDS_TRUST, also=_RUN_SETUP, group=HelpGroup.ACCESS, metavar="HOST[:PORT]",
     )
     env: values.Variables = setting(
         [], "A variable to set in the sandbox. With no value, it gets the one that it has here.",
-        trust=Trust.PRIVATE, also=("prepare", "apply"), group=HelpGroup.ACCESS, metavar="NAME[=VALUE]",
+        trust=Trust.PRIVATE, also=_TRUSTED_SETUP, group=HelpGroup.ACCESS, metavar="NAME[=VALUE]",
     )
     codex_config: Texts = setting(
         [], "A Codex config key to set. With no value, it gets the one in your Codex config.",
@@ -99,7 +100,7 @@ class Settings(BaseModel):
     )
     lock_wait: values.Duration = setting(
         600, "How long to wait for a login, a folder or a set-up that another run is using.",
-        trust=Trust.NEEDS_TRUST, also=("prepare", "apply", "auth refresh"), group=HelpGroup.LIMITS, metavar="TIME",
+        trust=Trust.NEEDS_TRUST, also=(*_TRUSTED_SETUP, "auth refresh"), group=HelpGroup.LIMITS, metavar="TIME",
     )
 
     setup: Texts = setting(
@@ -113,7 +114,7 @@ class Settings(BaseModel):
     )
     reuse_setup: bool = setting(
         True, "Reuse the results and downloads of earlier set-ups. Default: on.",
-        trust=Trust.NEEDS_TRUST, also=("apply",), group=HelpGroup.SETUP,
+        trust=Trust.NEEDS_TRUST, also=("verify", "apply"), group=HelpGroup.SETUP,
     )
     setup_allow_host: Texts = setting(
         [], "A host that set-up may reach.",
@@ -121,11 +122,32 @@ class Settings(BaseModel):
     )
     verify: Texts = setting(
         [], "A check that must pass, such as your tests. It runs in a fresh sandbox.",
-        trust=Trust.HARMLESS, also=("check",), group=HelpGroup.MAIN, metavar="CMD",
+        trust=Trust.HARMLESS, also=("check", "verify", "prepare"), group=HelpGroup.MAIN, metavar="CMD",
     )
     protect: Texts = setting(
         [], "Files that the agent must not change, as a gitignore pattern.",
-        trust=Trust.HARMLESS, group=HelpGroup.SETUP, metavar="GLOB",
+        trust=Trust.HARMLESS, also=_JUDGE_TESTS, group=HelpGroup.SETUP, metavar="GLOB",
+    )
+
+    proof: bool = setting(
+        True, "Compare the checks with the base, and run the base's tests on the result. Default: on.",
+        trust=Trust.NEEDS_TRUST, also=_JUDGE_TESTS, group=HelpGroup.PROOF,
+    )
+    strict: bool = setting(
+        False, "Fail a result that passes only through its changes to the tests.",
+        trust=Trust.HARMLESS, also=_JUDGE_TESTS, group=HelpGroup.PROOF,
+    )
+    allow_test_changes: bool = setting(
+        False, "Call such a result verified.",
+        trust=Trust.NEEDS_TRUST, also=_JUDGE_TESTS, group=HelpGroup.PROOF,
+    )
+    test_report: values.Globs = setting(
+        [], "JUnit XML files that the checks write, as a gitignore pattern. pytest and node:test need none.",
+        trust=Trust.HARMLESS, also=(*_JUDGE_TESTS, "prepare"), group=HelpGroup.PROOF, metavar="GLOB",
+    )
+    hidden_tests: Text | None = setting(
+        None, "A folder of tests that the agent never sees. It is laid over the result for a run of its own.",
+        trust=Trust.PRIVATE, also=_JUDGE_TESTS, group=HelpGroup.PROOF, metavar="DIR", is_path=always,
     )
 
     timeout: values.Deadline = setting(
@@ -142,7 +164,7 @@ class Settings(BaseModel):
     )
     verify_timeout: values.Deadline = setting(
         900, "The time limit for all checks together.",
-        trust=Trust.LOWER_ONLY, also=_RUN_CHECKS, group=HelpGroup.LIMITS, metavar="TIME",
+        trust=Trust.LOWER_ONLY, also=_RUN_SETUP, group=HelpGroup.LIMITS, metavar="TIME",
     )
     memory: values.Memory | None = setting(
         None, "The sandbox's memory limit. Default: three quarters of the host's.",
@@ -197,11 +219,11 @@ class Settings(BaseModel):
 
     notify: values.SecretUrl | None = setting(
         None, "Post the outcome to this URL. It is a secret, so prefer the variable RUNNER_NOTIFY.",
-        trust=Trust.NEEDS_TRUST, also=("check", "prepare"), group=HelpGroup.NOTIFY, metavar="URL",
+        trust=Trust.NEEDS_TRUST, also=("check", "verify", "prepare"), group=HelpGroup.NOTIFY, metavar="URL",
     )
     notify_format: values.NotifyFormat = setting(
         "auto", "The format of that post: auto, slack or json.",
-        trust=Trust.NEEDS_TRUST, also=("check", "prepare"), group=HelpGroup.NOTIFY, metavar="FORMAT",
+        trust=Trust.NEEDS_TRUST, also=("check", "verify", "prepare"), group=HelpGroup.NOTIFY, metavar="FORMAT",
     )
 # fmt: on
 

@@ -2,9 +2,11 @@
 
 import signal
 
+from runner.models import Proof
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.current_run import CurrentRun
-from runner.pipeline.phases import agent, audit, handoff, save, verify
+from runner.pipeline.phases import agent, audit, handoff, proof, save, verify
+from runner.proof.trial import Trial
 from runner.workspace.saving.risky_changes import in_reading_order
 from runner.workspace.worktree.hand_back import is_ours
 
@@ -77,7 +79,7 @@ def judge_handoff(run: CurrentRun) -> None:
         else:
             turn = agent.kept_turn(context)
             run.record.handoff = handoff.read(context, turn)
-            handoff.judge(context, run.record.handoff, turn, run.checkout, run.saved_work)
+            attempt.doubted_checks = handoff.judge(context, run.record.handoff, turn, run.checkout, run.saved_work)
     except Halt as halt:
         run.fail(halt)
     attempt.judged = True
@@ -88,14 +90,18 @@ def run_checks(run: CurrentRun) -> None:
     context = run.context
     record = run.record
     attempt = run.state.attempt
-    if attempt.cause or attempt.checked or context.plan.kind == "prepare":
+    # Another machine has run the checks of a bad handoff already.
+    has_only_bad_handoff = attempt.cause and attempt.cause.outcome is Outcome.HANDOFF_INVALID and not run.state.remote
+    if (attempt.cause and not has_only_bad_handoff) or attempt.checked or context.plan.kind == "prepare":
         return
     if context.settings.verify and not _remote_checks_stand(run):
         try:
             _check(run)
         finally:
             run.state.unconfirmed = run.sandboxes.stop_all()
+    run.fail(handoff.disproved_claim(context, attempt.doubted_checks, record.checks))
     run.fail(verify.failure_of(record.checks, record.flagged_files, context.settings.verify_timeout))
+    run.fail(proof.failure_of(record.proof, strict=context.settings.strict))
     if record.attempts:
         record.attempts[-1].checks = record.checks
     attempt.checked = True
@@ -136,7 +142,7 @@ def _build(run: CurrentRun) -> str | None:
 def _remote_checks_stand(run: CurrentRun) -> bool:
     """Another machine's checks count only if they are this run's, and all passed on this very commit."""
     record = run.record
-    if not run.state.remote or run.state.remote.commit != record.result_commit:
+    if not run.state.remote or run.state.remote.commit != record.result_commit or run.state.hidden_tests:
         return False
     commands = [check.command for check in record.checks]
     return commands == run.context.settings.verify and all(check.passed for check in record.checks)
@@ -147,16 +153,23 @@ def _check(run: CurrentRun) -> None:
     record = run.record
     assert record.result_commit
     ran = verify.check_result(context, run.sandboxes, run.checkout, record.result_commit)
-    if not ran.halt:
-        known = run.state.fails_on_base
-        run.state.fails_on_base = verify.compare_with_base(context, run.sandboxes, run.checkout, ran.checks, known)
-    for check, fails_on_base in zip(ran.checks, run.state.fails_on_base, strict=False):
-        if not check.passed and not check.timed_out:
-            check.fails_on_base = fails_on_base
     # An interrupted try may have left its own.
     record.setup = [old for old in record.setup if not old.log.startswith(context.log_name("verify-setup"))] + ran.setup
     if environment := record.environment or ran.environment:
         record.environment = environment.model_copy(update={"reused_for_checks": ran.environment is not None})
     record.checks = ran.checks
-    record.flagged_files = verify.flag_rewritten(context, ran.rewritten, record.changed_files, record.flagged_files)
-    run.fail(ran.halt)
+    rewritten = ran.trial.rewritten
+    record.flagged_files = verify.flag_rewritten(context, rewritten, record.changed_files, record.flagged_files)
+    record.proof = Proof()
+    run.fail(ran.halt or _prove(run, record.result_commit, ran.trial))
+
+
+def _prove(run: CurrentRun, commit: str, result: Trial) -> Halt | None:
+    context = run.context
+    try:
+        run.state.attempt.unstartable = proof.compare_failures(context, run.checkout, run.baseline, result)
+        run.record.proof = proof.prove(context, run.sandboxes, run.checkout, run.baseline, commit, result)
+    except Halt as halt:
+        # Checks that have failed need nothing more to say so.
+        return halt if result.passed else None
+    return None

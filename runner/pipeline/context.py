@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import threading
 import time
 from pathlib import Path
 from typing import Any, Literal
@@ -68,6 +69,8 @@ class Context:
         # A worktree is on the state folder's disk, and a guest can close it to us.
         tree = self.workspace.tree if self.workspace.in_place else self.workspace.tree.parent
         self._syncer = Syncer(paths.private, [self.workspace.git_dir, tree])
+        self.writing = threading.RLock()
+        """Held while the state is written out, and while another thread changes its part of it."""
         self._record = record
         self._state = state
         self._journal = journal
@@ -84,6 +87,12 @@ class Context:
             if not self.reserve.release():
                 raise
             self._write_step(step)
+
+    def checkpoint_sandboxes(self, step: str) -> None:
+        """For another thread, which may find the rest of the state in the middle of a step."""
+        with self.writing:
+            record, state = (it.model_dump(mode="json", include={"sandboxes"}) for it in (self._record, self._state))
+            self._journal.append(step, {"record": record, "ledger": state})
 
     def sync_files(self, step: str) -> None:
         """All that ``step`` vouches for, whether the runner, git or a guest has written it."""
@@ -183,7 +192,8 @@ class Context:
         return f"attempt-{number}-{name}" if number > 1 else name
 
     def publish_record(self) -> None:
-        write_record(self.paths, self._outgoing(self._record))
+        with self.writing:
+            write_record(self.paths, self._outgoing(self._record))
 
     def redacted_record(self) -> RunRecord:
         return RunRecord(**self._outgoing(self._record))
@@ -191,11 +201,12 @@ class Context:
     def _write_step(self, step: str) -> None:
         if step in _STEPS_THAT_SYNC_ALL | _STEPS_THAT_SYNC_CHANGES:
             self.sync_files(step)
-        record = self._outgoing(self._record)
-        self._journal.append(step, {"record": record, "ledger": self._outgoing(self._state)})
-        # While a run goes on, onlookers get a new record with each phase.
-        if record["state"] != State.RUNNING or not self.paths.record.exists():
-            write_record(self.paths, record)
+        with self.writing:
+            record = self._outgoing(self._record)
+            self._journal.append(step, {"record": record, "ledger": self._outgoing(self._state)})
+            # While a run goes on, onlookers get a new record with each phase.
+            if record["state"] != State.RUNNING or not self.paths.record.exists():
+                write_record(self.paths, record)
 
     def _outgoing(self, model: Model) -> dict[str, Any]:
         """As JSON, with its free text redacted. What the run goes on from stays as it is."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from runner.agents.events import TurnCompleted
 from runner.errors import describe
-from runner.models import Attempt, RunRecord, now
+from runner.models import Attempt, Proof, RunRecord, now
 from runner.outcomes import Halt, Outcome, State
 from runner.pipeline.context import Context
 from runner.pipeline.guests.network import Network
@@ -13,6 +13,7 @@ from runner.pipeline.guests.sandboxes import Sandboxes
 from runner.pipeline.phases import verdict
 from runner.pipeline.phases.agent import TurnResult
 from runner.pipeline.phases.handoff import SavedWork
+from runner.pipeline.phases.proof.baseline import Baseline
 from runner.pipeline.phases.save import BuiltResult
 from runner.pipeline.phases.workspace import Checkout
 from runner.pipeline.state import Cause, RunState
@@ -42,6 +43,7 @@ class CurrentRun:
         self._journal = journal
         network = Network(self.context, record.network)
         self.sandboxes = Sandboxes(self.context, network, state.sandboxes, record.sandboxes)
+        self.baseline = Baseline(self.context, self.sandboxes)
 
     @property
     def checkout(self) -> Checkout:
@@ -49,7 +51,7 @@ class CurrentRun:
         state = self.state
         assert record.base_commit and record.start_commit
         return Checkout(
-            base=record.base_commit,
+            base=record.merge_base or record.base_commit,
             start=record.start_commit,
             branch=state.branch,
             submodules=state.submodules,
@@ -58,11 +60,13 @@ class CurrentRun:
             path_in_guest=state.guest_workspace,
             overlays=state.overlays,
             after_setup=state.after_setup,
+            hidden_tests=state.hidden_tests,
         )
 
     @checkout.setter
     def checkout(self, checkout: Checkout) -> None:
-        self.record.base_commit = checkout.base
+        self.record.merge_base = self.context.plan.merge_base
+        self.record.base_commit = checkout.start if self.record.merge_base else checkout.base
         self.record.start_commit = checkout.start
         self.record.base_is_snapshot = checkout.base_is_snapshot
         self.state.branch = checkout.branch
@@ -72,6 +76,7 @@ class CurrentRun:
         self.state.subfolder = self.context.plan.source.subfolder
         self.state.overlays = dict(checkout.overlays)
         self.state.after_setup = checkout.after_setup
+        self.state.hidden_tests = checkout.hidden_tests
 
     @property
     def saved_work(self) -> SavedWork:
@@ -124,6 +129,7 @@ class CurrentRun:
         # The record's own fields tell of the latest attempt.
         record.handoff = None
         record.checks = []
+        record.proof = Proof()
         self.context.reserve.take()
         self.context.checkpoint("agent.starting")
 

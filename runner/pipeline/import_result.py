@@ -28,7 +28,7 @@ from runner.workspace.private_git import write_git_dir
 from runner.workspace.worktree.checkout import check_out
 
 # What only the other machine saw. Everything else in the record is worked out here.
-_WITNESSED = ("handoff", "environment", "checks", "attempts", "versions", "usage", "thread_usage", "setup")
+_WITNESSED = ("handoff", "environment", "checks", "proof", "attempts", "versions", "usage", "thread_usage", "setup")
 _SEEN_ONLY_THERE = ("not_saved", "submodule", "rewritten_by_setup")
 _SIGNAL_EXITS = range(129, 193)
 

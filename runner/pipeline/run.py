@@ -1,13 +1,13 @@
 """The phases of a run, in their order.
 
     workspace → environment → sandbox → setup → probe → login → conversation → agent
-              → audit → save → handoff → verify → teardown → evidence → verdict → notify
+              → audit → save → handoff → verify → proof → teardown → evidence → verdict → notify
 
-A repair goes from `verify` back to `sandbox`. From `audit` on, each step does only what the journal shows undone, so
-recovery is `finish` and nothing else.
+The baseline runs beside `agent`. A repair goes from `proof` back to `sandbox`. From `audit` on, each step does
+only what the journal shows undone, so recovery is `finish` and nothing else.
 """
 
-from runner.models import RunRecord
+from runner.models import Proof, RunRecord
 from runner.pipeline import after_agent, close_run
 from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.guests.sandboxes import Guest
@@ -23,6 +23,7 @@ from runner.pipeline.phases import (
     setup,
     workspace,
 )
+from runner.pipeline.phases.save.describe import describe_commit
 from runner.pipeline.state import AttemptState
 from runner.text import storable
 
@@ -35,6 +36,9 @@ def execute(run: CurrentRun) -> RunRecord:
             if run.context.plan.kind == "task":
                 _run_attempts(run)
             elif run.context.plan.kind == "prepare":
+                _provide_environment(run)
+                _try_checks(run)
+            elif _builds_environment_for_check(run):
                 _provide_environment(run)
             run.state.work_ended = True
     except BaseException:
@@ -57,6 +61,7 @@ def finish(run: CurrentRun) -> RunRecord:
         raise
     finally:
         with run.context.held:
+            run.baseline.end()
             run.sandboxes.spares.wait()
     notify.announce(run.context, record)
     return record
@@ -72,6 +77,8 @@ def make_workspace(run: CurrentRun) -> None:
     run.checkout = workspace.make(context)
     if context.plan.kind == "check":
         run.record.result_commit = run.checkout.start
+    if run.record.merge_base:
+        run.record.changed_files, run.record.flagged_files = describe_commit(context, run.checkout)
     context.checkpoint("workspace.made")
 
 
@@ -79,6 +86,22 @@ def _provide_environment(run: CurrentRun) -> environment.Stored | None:
     stored = environment.provide(run.context, run.sandboxes, run.checkout, run.record.setup.append)
     run.record.environment = stored.record if stored else None
     return stored
+
+
+def _builds_environment_for_check(run: CurrentRun) -> bool:
+    """Not for uncommitted work, whose snapshot is another commit each time, unless the inputs are named."""
+    context = run.context
+    return context.plan.warm and (bool(context.settings.setup_inputs) or not run.record.base_is_snapshot)
+
+
+def _try_checks(run: CurrentRun) -> None:
+    if not run.context.settings.verify:
+        return
+    trial = run.baseline.wait(run.checkout, may_reuse=False)
+    run.record.checks = [check.record for check in trial.checks]
+    run.record.proof = Proof(base=trial.counts, check_runs=1)
+    if trial.problem:
+        run.context.warn(f"the checks could not be tried: {trial.problem}")
 
 
 def _run_attempts(run: CurrentRun) -> None:
@@ -91,8 +114,7 @@ def _run_attempts(run: CurrentRun) -> None:
         _save_and_check(run)
         if run.needs_decision:
             return
-        cause = run.state.attempt.cause
-        feedback = repair.feedback_on(context, run.record.attempts[-1], cause, run.record.auth, run.seconds_left)
+        feedback = repair.feedback_on(context, run.record, run.state.attempt, run.seconds_left)
         if not feedback:
             return
         run.state.attempts.append(AttemptState())
@@ -111,6 +133,7 @@ def _run_turn(
 
     def on_start() -> None:
         run.begin_turn()
+        run.baseline.begin(run.checkout)
         if context.settings.verify:
             run.sandboxes.spares.begin_checkout(run.checkout.start)
             if stored and stored.can_serve_checks:
@@ -133,7 +156,10 @@ def _close_or_leave_open(run: CurrentRun) -> RunRecord:
     while True:
         try:
             if not run.is_closed:
-                _save_and_check(run)
+                try:
+                    _save_and_check(run)
+                finally:
+                    run.baseline.end()
                 run.sandboxes.spares.wait()
                 if not run.needs_decision:
                     close_run.tear_down(run)

@@ -59,6 +59,10 @@ class AttemptState(StoredModel):
     leak_in_other_work: FreeText | None = Field(default=None, alias="bundle_leak")
     saved: bool = False
     judged: bool = False
+    doubted_checks: list[int] = []
+    """The positions of those that the agent claims to pass, against its own log. The host's run decides."""
+    unstartable: list[int] = []
+    """The positions of the checks that cannot start, just as on the base."""
     checked: bool = Field(default=False, alias="verified")
     cause: Cause | None = None
     """The earliest reason why it cannot be verified."""
@@ -90,6 +94,7 @@ class RunState(StoredModel):
     overlays: dict[str, Path] = {}
     """The worktree's overlaid folders, each with where the agent's changes to it go."""
     after_setup: str | None = None
+    hidden_tests: str | None = None
     sandboxes: list[SandboxState] = []
     remote: RemoteState | None = None
 
@@ -98,7 +103,6 @@ class RunState(StoredModel):
     attempts: list[AttemptState] = Field(default_factory=lambda: [AttemptState()])
     """The first stands from the start, also in a run that has no agent. A repair appends one."""
     work_ended: bool = False
-    fails_on_base: list[bool | None] = []
     keep_guest_git: bool = False
     squash: bool = False
     """Save the files alone, since the guest's commits hold a credential."""

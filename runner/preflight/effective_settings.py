@@ -25,6 +25,8 @@ class TrustLevel(enum.Enum):
 def merged_settings(request: Request, layers: Layers, level: TrustLevel) -> Settings:
     withheld = [] if level is TrustLevel.FULL else keys_with(Trust.PRIVATE)
     settings = layers.merge(trusted=level is not TrustLevel.NONE, only_typed=withheld)
+    if not request.judges_tests:
+        settings = settings.model_copy(update={"hidden_tests": None})
     if request.kind != "task":
         return settings.model_copy(update={"auth": "none", "backend_auth": False, "max_requests": None})
     if level is not TrustLevel.FULL and settings.auth == "broker" and not settings.max_requests:
@@ -78,5 +80,11 @@ def _refuse_bad_combinations(settings: Settings) -> None:
         HostRule.for_url(settings.model_url)
     if settings.backend_auth and (settings.auth != "none" or settings.model_url):
         raise UsageError("bad_option", "--backend-auth needs --auth none and no --model-url", "change one of them")
+    if settings.strict and settings.allow_test_changes:
+        raise UsageError("bad_option", "--strict and --allow-test-changes exclude each other", "choose one")
+    if settings.hidden_tests and not settings.proof:
+        raise UsageError("bad_option", "--hidden-tests and --no-proof exclude each other", "leave one out")
+    if settings.hidden_tests and not settings.verify:
+        raise UsageError("no_checks", "--hidden-tests needs a check that runs them", "give --verify")
     if settings.max_requests and settings.auth != "broker":
         raise UsageError("bad_option", "only the broker can count requests for --max-requests", "add --auth broker")

@@ -47,6 +47,9 @@ class Plan(StoredModel):
     """Commands from `runner.toml` run at the root, where the file is. Typed ones run where they were typed."""
     may_write_cache: bool = False
     """Whether what its set-up makes may be stored for later runs."""
+    merge_base: str | None = None
+    """For a check: the commit that its code is compared with."""
+    warm: bool = False
     versions: dict[str, str]
     warnings: list[str]
     run_id: str | None = None
@@ -96,6 +99,7 @@ class Plan(StoredModel):
         return self.model_copy(
             update={
                 "source": self.source.model_copy(update={"root": git_dir, "git_dir": git_dir}),
+                "settings": self.settings.model_copy(update={"hidden_tests": None}),  # they run where they are
                 "backend": backend,
                 "installation": installation,
                 "limits": limits,

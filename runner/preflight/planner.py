@@ -1,6 +1,7 @@
 """Preflight: look at everything that a run needs, report every problem at once, and leave nothing behind."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import runner
 from runner.agents import registry
@@ -64,6 +65,10 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
     login = findings.check("login", lambda: find_login(agent.credentials, settings, given, home), lambda it: it.detail)
     requirements.check_disk(findings, home)
     backend = requirements.check_sandbox(findings, request, settings, source, home)
+    merge_base = requirements.check_comparison(findings, request, project, source)
+    if settings.hidden_tests and source:
+        shown = [*(mount.source for mount in granted.mounts), *included.values(), *(backend.shows if backend else ())]
+        requirements.check_hidden_tests(findings, Path(settings.hidden_tests), source, shown, home)
     found_agent = None
     if request.kind == "task":
         install = may_install and not findings.problems
@@ -86,7 +91,7 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
         kind=request.kind,
         task=request.task,
         parent=request.parent,
-        saved_flags=SavedFlags.of(typed, source.subfolder, trust.trusted_config),
+        saved_flags=SavedFlags.of(typed, source.subfolder, trust.trusted_config, request.delegated_checks),
         settings=settings,
         source=source.model_copy(update={"subfolder": request.subfolder or source.subfolder, "included": included}),
         trusted=trust.trusted,
@@ -101,7 +106,9 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
         variables=granted.variables,
         instructions=granted.instructions,
         setup_folder=source.subfolder if "setup" in typed else ".",
-        verify_folder=source.subfolder if "verify" in typed else ".",
+        verify_folder=request.verify_folder or (source.subfolder if "verify" in typed else "."),
+        merge_base=merge_base,
+        warm=request.warm,
         may_write_cache=bool(settings.setup) and trust.trusted and _starts_from_own_commit(request, source),
         versions=versions,
         warnings=warnings,
@@ -112,4 +119,5 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
 
 
 def _starts_from_own_commit(request: Request, source: Source) -> bool:
-    return request.kind != "check" and not request.parent and source.kind == "worktree" and is_users_own(source)
+    may_store = request.kind != "check" or request.warm
+    return may_store and not request.parent and source.kind == "worktree" and is_users_own(source)

@@ -1,5 +1,7 @@
 """What was asked for."""
 
+import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,14 +40,23 @@ class SavedFlags(Model):
     subfolder: str = "."
     trusted_config: str | None = None
     """After `--trusted`: a hash of all that the checkout had a say in. That trust lasts only while it is the same."""
+    delegated_checks: list[str] = []
 
     @classmethod
-    def of(cls, flags: dict[str, Any], subfolder: str, trusted_config: str | None) -> "SavedFlags":
+    def of(
+        cls, flags: dict[str, Any], subfolder: str, trusted_config: str | None, delegated_checks: Sequence[str] = ()
+    ) -> "SavedFlags":
         variables = [entry.partition("=") for entry in flags.get("env", [])]
         kept = {key: value for key, value in flags.items() if key != "notify"}
         kept |= {"env": [name for name, _, _ in variables]} if variables else {}
         valued = [name for name, has_value, _ in variables if has_value]
-        return cls(flags=kept, valued=valued, subfolder=subfolder, trusted_config=trusted_config)
+        return cls(
+            flags=kept,
+            valued=valued,
+            subfolder=subfolder,
+            trusted_config=trusted_config,
+            delegated_checks=list(delegated_checks),
+        )
 
     @classmethod
     def read(cls, evidence: Path) -> "SavedFlags":
@@ -59,6 +70,9 @@ class SavedFlags(Model):
         flags = dict(self.flags)
         if "setup" in newer:
             flags.pop("setup_inputs", None)  # it was a statement about other commands
+        if newer.get("strict") or newer.get("allow_test_changes"):
+            flags.pop("strict", None)
+            flags.pop("allow_test_changes", None)
         if not trusted:
             flags.pop("env", None)
             return flags | newer
@@ -66,6 +80,12 @@ class SavedFlags(Model):
             message = f"the run was given a value for {self.valued[0]}, and values are never stored"
             raise Refusal("bad_variable", message, f"pass --env {self.valued[0]}=VALUE again")
         return flags | newer
+
+
+class Comparison(enum.Enum):
+    NONE = enum.auto()
+    USUAL = enum.auto()
+    """HEAD, or the remote's default branch where HEAD is the code itself."""
 
 
 @dataclass(frozen=True)
@@ -94,14 +114,31 @@ class Request:
     """For a queue, which must write the id down before the run opens."""
     becomes_last: bool = True
     """False for a run that is only a step of another command, which `last` should not come to mean."""
+    against: str | Comparison = Comparison.NONE
+    """For a check: the ref whose merge base with the code is the code's base."""
+    judges_tests: bool = True
+    """False where the checks are only tried, so that no hidden tests run."""
+    warm: bool = False
+    """For a check: it may start from the stored environment of its own commit."""
+    verify_folder: str | None = None
+    """Default: where the checks were given."""
+    delegated_checks: Sequence[str] = ()
+    """Those that a delegating agent added. They never meet the hidden tests."""
 
     @classmethod
     def to_prepare(cls, cwd: Path, flags: dict[str, Any], base: str | None, *, trusted: bool) -> "Request":
-        return cls("Prepare the environment", cwd, flags | {"reuse_setup": True}, base, trusted=trusted, kind="prepare")
+        flags = flags | {"reuse_setup": True}
+        return cls("Prepare the environment", cwd, flags, base, trusted=trusted, kind="prepare", judges_tests=False)
 
     @classmethod
-    def to_check(cls, cwd: Path, flags: dict[str, Any], base: str) -> "Request":
-        return cls(storable(f"Check {base}"), cwd, flags, base, untrusted=True, kind="check")
+    def to_check(cls, cwd: Path, flags: dict[str, Any], base: str, against: str | None = None) -> "Request":
+        ref = Comparison.USUAL if against is None else against
+        return cls(storable(f"Check {base}"), cwd, flags, base, untrusted=True, kind="check", against=ref)
+
+    @classmethod
+    def to_verify_checkout(cls, cwd: Path, flags: dict[str, Any], *, trusted: bool) -> "Request":
+        task = "Verify the checkout"
+        return cls(task, cwd, flags, include_dirty=True, trusted=trusted, kind="check", must_be_trusted=True, warm=True)
 
     def __post_init__(self) -> None:
         if self.trusted and self.untrusted:
@@ -114,5 +151,5 @@ class Request:
         if self.base and self.include_dirty:
             fix = "leave one out; uncommitted work goes on top of HEAD"
             raise UsageError("bad_option", "--base and --include-dirty exclude each other", fix)
-        if "" in (self.base, self.branch):
-            raise UsageError("bad_option", "--base or --branch is empty", "give a name, or leave it out")
+        if "" in (self.base, self.branch, self.against):
+            raise UsageError("bad_option", "--base, --branch or --against is empty", "give a name, or leave it out")

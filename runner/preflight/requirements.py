@@ -12,10 +12,11 @@ from runner.agents.protocol import Agent, Installation
 from runner.config.settings import Settings
 from runner.egress.upstream import Routes
 from runner.errors import Refusal, RunnerError, UsageError
-from runner.preflight import grants, tools
+from runner.preflight import grants, hidden_tests, tools
+from runner.preflight.comparison import merge_base_for
 from runner.preflight.findings import Finding, Findings
 from runner.preflight.project import Project
-from runner.preflight.request import Request
+from runner.preflight.request import Comparison, Request
 from runner.preflight.source import find_project, find_source
 from runner.sandbox.protocol import BackendInfo, Mount
 from runner.store.home import Home
@@ -81,6 +82,24 @@ def check_included(
         return {}
     find = partial(grants.included_files, project.repository, list(patterns), home)
     return findings.check("included", find, lambda files: f"{counted(len(files), 'file')} from .worktreeinclude") or {}
+
+
+def check_comparison(
+    findings: Findings, request: Request, project: Project | None, source: Source | None
+) -> str | None:
+    """The commit that a check's code is compared with."""
+    if request.kind == "check" and request.parent:
+        return request.parent.base_commit
+    if request.against is Comparison.NONE or not (project and project.repository and source and source.base_commit):
+        return None
+    typed = request.against if isinstance(request.against, str) else None
+    find = partial(merge_base_for, project.repository, source.base_commit, typed)
+    return findings.check("comparison", find, lambda commit: commit or "none")
+
+
+def check_hidden_tests(findings: Findings, folder: Path, source: Source, shown: Sequence[Path], home: Home) -> None:
+    find = partial(hidden_tests.check_folder, folder, source, shown, home)
+    findings.check("hidden tests", find, lambda files: f"{counted(files, 'file')}, which no guest can read")
 
 
 def check_network(findings: Findings, settings: Settings) -> None:

@@ -64,7 +64,7 @@ def _worktree(request: Request, repository: Repository, home: Home) -> Source:
         fix = "set RUNNER_HOME to a folder outside it"
         raise Refusal("bad_state_folder", f"the runner's state, {home.root}, is in the repository", fix)
     # The names of the user's drafts are no business of a stranger's code, or of a run that goes on elsewhere.
-    from_checkout = request.kind == "task" and not request.parent and (request.include_dirty or not request.untrusted)
+    from_checkout = request.include_dirty or (request.kind == "task" and not (request.parent or request.untrusted))
     return Source.of(
         repository,
         kind="worktree",

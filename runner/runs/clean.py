@@ -33,6 +33,7 @@ _SWEPT: dict[str, Kind] = {
     "kept": "kept_files",
     "repos": "repository",
     "runs": "evidence",
+    "hidden": "evidence",
     "cache/*": "cache",
 }
 
@@ -131,8 +132,9 @@ def _steps(paths: RunPaths, record: RunRecord, options: CleanOptions) -> Iterato
         yield folder("kept_files", paths.kept, ignored), partial(_discard, paths.kept)
     if paths.repository.exists():
         # A scratch run's branch is here alone. An in-place run's snapshots are evidence.
-        if options.branches if record.workspace == "scratch" else options.evidence:
-            if record.workspace == "scratch" and not options.force:
+        holds_result = record.workspace == "scratch" and record.kind == "task"
+        if options.branches if holds_result else options.evidence:
+            if holds_result and not options.force:
                 raise _only_copy(paths, f"{paths.repository} holds the only copy of the result")
             yield folder("repository", paths.repository), partial(_discard, paths.repository)
         elif options.evidence:
@@ -145,6 +147,8 @@ def _steps(paths: RunPaths, record: RunRecord, options: CleanOptions) -> Iterato
         if record.bundled_refs and not (options.force or options.bundle_is_elsewhere):
             only = f"its evidence holds the only copy of {some_of(record.bundled_refs)}"
             raise _only_copy(paths, only, "--evidence --force")
+        if paths.hidden_output.exists():
+            yield folder("evidence", paths.hidden_output), partial(_discard, paths.hidden_output)
         yield folder("evidence", paths.evidence), partial(_discard, paths.evidence)
 
 
@@ -238,7 +242,7 @@ def _sweep(home: Home, only: RunPaths | None) -> Iterator[Removal]:
 
 def _clean_caches(home: Home, options: CleanOptions) -> Iterator[Removal]:
     # A run locks the environments and downloads that it uses. It may need anything else for as long as it is open.
-    kinds = ("environments", "downloads") if home.open_run_ids() else ("*",)
+    kinds = ("environments", "downloads", "baselines") if home.open_run_ids() else ("*",)
     entries = [entry for kind in kinds for entry in home.cache.glob(f"{kind}/[!.]*")]
     room = options.keep_cache
     for entry in sorted(entries, key=lambda entry: -entry.lstat().st_mtime):

@@ -1,8 +1,10 @@
-"""Making the request for a run that goes on from an earlier one's result and conversation."""
+"""Making the request for a run that goes on from an earlier one's result, or checks it again."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from runner.config.settings import keys_for
 from runner.errors import Refusal
 from runner.models import RunRecord
 from runner.outcomes import State
@@ -36,6 +38,7 @@ def follow_up(
         trusted_config=saved.trusted_config,
         # The result of a stranger's code is on a branch of the user's now, and must not pass for their own.
         untrusted=not record.trusted and not trusted,
+        delegated_checks=[] if "verify" in flags else saved.delegated_checks,
         parent=ParentRun(
             id=record.id,
             task=record.task,
@@ -48,3 +51,13 @@ def follow_up(
             left_behind=[flag.path for flag in record.flagged_files if flag.path not in record.changed_files],
         ),
     )
+
+
+def verify_again(home: Home, record: RunRecord, flags: dict[str, Any], trusted: bool) -> Request:
+    """The run's own checks are the ones to pass, whatever runner.toml says by now, unless ``flags`` name others."""
+    request = follow_up(home, record, f"Verify run {record.id}", flags, None, trusted)
+    carried = {key: value for key, value in request.flags.items() if key in keys_for("verify")}
+    request = replace(request, flags=carried, kind="check", warm=True)
+    if "verify" in flags or not record.verify_commands:
+        return request
+    return replace(request, flags=carried | {"verify": record.verify_commands}, verify_folder=record.verify_folder)

@@ -19,7 +19,8 @@ from runner.store.records import is_live
 def read_logs(paths: RunPaths, agent: Agent, *, follow: bool) -> Iterator[tuple[str, bytes]]:
     """Each line with the name of its log."""
     secrets = Secrets()
-    order = ("setup", "agent-setup", "events", agent.name, "verify-setup", "check", "base-setup", "base-check")
+    compared = (f"{name}-{step}" for name in ("base", "base-tests", "new-tests") for step in ("setup", "check"))
+    order = ("setup", "agent-setup", "events", agent.name, "verify-setup", "check", *compared)
     pattern = re.compile(
         rf"(?:attempt-(?P<attempt>\d+)-)?(?P<kind>{'|'.join(order)})(?:-(?P<number>\d+))?\.(log|jsonl)"
     )

@@ -132,6 +132,8 @@ class BackendInfo:
     after_401: list[str] = field(default_factory=list)
     """Commands to suggest when the model refuses the guest."""
     not_enforced: list[str] = field(default_factory=list)
+    shows: list[Path] = field(default_factory=list)
+    """The host's files and folders that every guest can read."""
 
 
 @dataclass(frozen=True)

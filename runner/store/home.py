@@ -139,6 +139,15 @@ class RunPaths:
         return self.private / "logs"
 
     @property
+    def hidden_spool(self) -> Path:
+        return self.private / "hidden-logs"
+
+    @property
+    def hidden_output(self) -> Path:
+        """What the hidden tests printed. It is apart from `evidence`, which agents and reviewers are pointed to."""
+        return self.home.root / "hidden" / self.id
+
+    @property
     def plan(self) -> Path:
         return self.private / "plan.json"
 

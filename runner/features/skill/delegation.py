@@ -60,7 +60,8 @@ def plan_delegation(
         settings = _trusted_settings(runner.home, request, repository)
         _refuse_replaceable(settings, checkout)
         flags = {"verify": list(dict.fromkeys([*settings.verify, *checks]))} if checks else {}
-        plan = runner.plan(replace(request, flags=flags, subfolder=repository.subfolder))
+        added = [check for check in checks if check not in settings.verify]
+        plan = runner.plan(replace(request, flags=flags, subfolder=repository.subfolder, delegated_checks=added))
         _refuse_linked(plan.source.included, checkout)
     except Refusal as error:
         problems = [RunnerError(p.code, p.message, _FIXES.get(p.code, p.fix)) for p in error.problems or [error]]

@@ -1,7 +1,8 @@
 """Running the user's own commands, set-up and checks, in a guest."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from runner.egress.gateway import Gateway
 from runner.models import CommandRecord
@@ -13,7 +14,12 @@ from runner.text import one_line
 from runner.units import format_duration
 
 # People write these for bash, as with `source .venv/bin/activate`.
-_SHELL = ["/bin/sh", "-c", 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"']
+_SHELL = 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
+
+
+class Ran(NamedTuple):
+    record: CommandRecord
+    hit_limit: bool
 
 
 def run_each(
@@ -25,8 +31,9 @@ def run_each(
     logs: str,
     timeout: float,
     gateway: Gateway | None,
-) -> Iterator[CommandRecord]:
-    """Run commands in order, under one deadline for all."""
+    preamble: Callable[[str], str] = lambda command: "",
+) -> Iterator[Ran]:
+    """Run commands in order, under one deadline for all. ``preamble`` gives shell lines to run before each."""
     deadline = time.monotonic() + timeout
     for number, command in enumerate(commands, 1):
         context.halt_if_cancelled()
@@ -35,7 +42,7 @@ def run_each(
         with CappedLog(context.log(name)) as log:
             result = guest.run(
                 Command(
-                    [*_SHELL, command],
+                    ["/bin/sh", "-c", preamble(command) + _SHELL, command],
                     timeout=max(deadline - time.monotonic(), 0.001),
                     stdout=log.write,
                     stderr=log.write,
@@ -50,7 +57,7 @@ def run_each(
             context.warn(f"{name} is truncated: it keeps the start and the end of the output")
         if result.limit_hit:
             context.warn(f"`{one_line(command, 80)}` ran into the {result.limit_hit} limit")
-        yield CommandRecord(
+        record = CommandRecord(
             command=command,
             exit_code=result.exit_code,
             passed=result.exit_code == 0,
@@ -58,6 +65,7 @@ def run_each(
             duration_s=round(result.duration_s, 3),
             log=name,
         )
+        yield Ran(record, bool(result.limit_hit))
         if result.ending != "exited":
             return
 

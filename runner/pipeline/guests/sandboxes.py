@@ -1,22 +1,25 @@
 """A run's sandboxes: each is in the journal before it is made, and stays there until it is known to be gone."""
 
+import contextlib
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from runner.files import remove_tree
 from runner.guest_tree import GuestTree
-from runner.models import Role, SandboxRecord
+from runner.models import NetworkRecord, Role, SandboxRecord
 from runner.pipeline.context import Context
 from runner.pipeline.guests.network import Network
 from runner.pipeline.guests.spares import Spares
 from runner.pipeline.state import SandboxState
 from runner.sandbox.owned import OwnedSandbox, Started
-from runner.sandbox.protocol import Command, Handle, Mount, Result
+from runner.sandbox.protocol import GUEST_SUPPORT, Command, Handle, Mount, Result
 from runner.workspace.setup_cache.environments import Environment
+
+GUEST_REPORTS = f"{GUEST_SUPPORT}/reports"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class Guest:
     @property
     def workspace(self) -> Mount:
         return self.started.spec.workspace
+
+    @property
+    def reports(self) -> Path:
+        """What a guest that runs checks sees at `GUEST_REPORTS`."""
+        return next(mount.source for mount in self.started.spec.mounts if mount.target == GUEST_REPORTS)
 
     @property
     def overlays(self) -> dict[str, Path]:
@@ -68,12 +76,31 @@ class Sandboxes:
         self._network = network
         self._states = states
         self._records = records
+        self._planned: list[SandboxState] = []
+        self._others: list[Sandboxes] = []
+
+    @contextlib.contextmanager
+    def apart(self, context: Context) -> Iterator["Sandboxes"]:
+        """Sandboxes in the same journal, which these leave alone. They are removed at the end, or fall to these."""
+        other = Sandboxes(context, Network(context, NetworkRecord()), self._states, self._records)
+        self._others.append(other)
+        try:
+            yield other
+        finally:
+            try:
+                for state in other._planned:
+                    other.remove(state)
+            finally:
+                self._others.remove(other)
 
     def plan(self, role: Role) -> SandboxState:
         backend = self._context.plan.backend
         state = SandboxState(name=f"runner-{self._context.id}-{role}-{os.urandom(4).hex()}", role=role)
-        self._states.append(state)
-        self._records.append(SandboxRecord(backend=backend.backend, name=state.name, role=role, image=backend.image))
+        record = SandboxRecord(backend=backend.backend, name=state.name, role=role, image=backend.image)
+        with self._context.writing:
+            self._planned.append(state)
+            self._states.append(state)
+            self._records.append(record)
         self._context.checkpoint("sandbox.planned")
         return state
 
@@ -123,7 +150,9 @@ class Sandboxes:
         return None
 
     def unsettled(self) -> list[SandboxState]:
-        return [state for state in self._states if not state.settled]
+        with self._context.writing:
+            in_use = {state.name for other in list(self._others) for state in other._planned}
+            return [state for state in self._states if not state.settled and state.name not in in_use]
 
     def _remember(self, state: SandboxState, handle: Handle) -> None:
         state.handle = handle

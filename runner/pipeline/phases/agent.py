@@ -6,11 +6,11 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from importlib import import_module
 
 from runner.agents.event_log import EVENTS_LOG, EventLog, read_events
-from runner.agents.events import COMMAND_LIMIT, AgentEvent, CommandStarted, Turn, TurnFailed
+from runner.agents.events import COMMAND_LIMIT, AgentEvent, CommandRun, CommandStarted, Turn, TurnFailed
 from runner.agents.handoff import schema_for
 from runner.agents.protocol import Endpoint, Login, TurnRequest
 from runner.credentials.modes import REFRESH_COMMAND
@@ -94,13 +94,14 @@ def keep(context: Context, turn: Turn) -> None:
     conversation.keep(context, turn.conversation_id)
     if turn.truncated:
         context.warn(f"{EVENTS_LOG} is truncated: {context.agent.title}'s output passed a size limit")
-    kept = {"message": turn.last_message, "commands": turn.commands}
+    kept = {"message": turn.last_message, "runs": list(map(asdict, turn.runs)), "edited": turn.edited}
     write_atomically(context.paths.last_turn, json.dumps(kept).encode(), sync=False)
 
 
 def kept_turn(context: Context) -> Turn:
     kept = json.loads(context.paths.last_turn.read_bytes())
-    return Turn(last_message=kept["message"], commands=kept["commands"])
+    runs = kept["runs"] if "runs" in kept else [{"command": command} for command in kept["commands"]]  # as 0.1 has it
+    return Turn(last_message=kept["message"], runs=[CommandRun(**run) for run in runs], edited=kept.get("edited", []))
 
 
 class _Watch:
@@ -122,7 +123,7 @@ class _Watch:
         self._last_output = time.monotonic()
 
     def on_event(self, event: AgentEvent) -> None:
-        self.turn.add(event)
+        self.turn.add(event, time.time())
         if not self.turn.ending:
             self._ended_at = None
         elif not self._ended_at:

@@ -89,7 +89,7 @@ def for_checks(context: Context, checkout: Checkout, commit: str, *, gives_verdi
     if not (downloads.may_read_cache(context) and _has_fixed_path(context)):
         return None
     wanted = _wanted(context, checkout, commit)
-    if gives_verdict and not wanted.globs:
+    if gives_verdict and not wanted.globs and not context.plan.warm:
         return None  # even on the same commit, set-up could find another branch name, mount or registry
     return _find(context, wanted, only_whole=True)
 
@@ -100,7 +100,7 @@ def _has_fixed_path(context: Context) -> bool:
 
 
 def _wanted(context: Context, checkout: Checkout, commit: str) -> _Wanted:
-    files = CommitFiles.of(context.workspace.git, commit)
+    files = CommitFiles.of(context.workspace.staging, commit)
     globs = list(context.settings.setup_inputs)
     if missing := unmatched(globs, [*files.entries, *context.plan.source.included]):
         globs = []  # the file that was meant may change unseen
@@ -112,11 +112,11 @@ def _wanted(context: Context, checkout: Checkout, commit: str) -> _Wanted:
     inputs = files.inputs(globs)
     # Through git, set-up can read the commit's id, its history and the tags.
     depends_on = [globs, inputs] if globs else [commit, host_tags(context.workspace), _shallow_commits(context)]
-    digest = hashlib.sha256(json.dumps([_FORMAT, _recipe(context, files), depends_on], sort_keys=True).encode())
+    digest = hashlib.sha256(json.dumps([_FORMAT, recipe(context, files), depends_on], sort_keys=True).encode())
     return _Wanted(files, globs, inputs, digest.hexdigest()[:16])
 
 
-def _recipe(context: Context, files: CommitFiles) -> dict[str, object]:
+def recipe(context: Context, files: CommitFiles) -> dict[str, object]:
     """All that set-up is given, apart from the commit."""
     plan = context.plan
     source = plan.source

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import BinaryIO
 
 from runner.credentials.secrets import Secrets
-from runner.files import replacing, write_atomically
+from runner.files import private_folder, replacing, write_atomically
 from runner.models import Handoff
 from runner.pipeline.context import Context
 from runner.workspace.saving.stored_result import PATCH_FILE
@@ -29,6 +29,12 @@ def publish(context: Context, handoff: Handoff | None) -> None:
             clean.writelines(
                 _redacted_patch(raw, context.secrets) if name == PATCH_FILE else context.secrets.redacted_chunks(raw)
             )
+    for log in context.paths.hidden_spool.glob("*.log"):
+        with (
+            log.open("rb") as raw,
+            replacing(private_folder(context.paths.hidden_output) / log.name, sync=False) as clean,
+        ):
+            clean.writelines(context.secrets.redacted_chunks(raw))
     if handoff:
         text = handoff.model_dump_json(indent=2, context=context.secrets)
         write_atomically(context.paths.evidence / "handoff.json", text.encode(), sync=False)

@@ -7,12 +7,13 @@ from runner.agents import claims
 from runner.agents.events import Turn
 from runner.agents.handoff import InvalidHandoff, parse_handoff
 from runner.guest_tree import GuestTree
-from runner.models import FlaggedFile, Handoff
+from runner.models import CheckRecord, FlaggedFile, Handoff
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.context import Context
 from runner.pipeline.phases.workspace import Checkout
 from runner.text import some_of, storable
 from runner.workspace.saving.snapshot import changes
+from runner.workspace.setup_cache.setup_inputs import parents_of
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,11 @@ def read(context: Context, turn: Turn) -> Handoff:
     return handoff
 
 
-def judge(context: Context, handoff: Handoff, turn: Turn, checkout: Checkout, work: SavedWork) -> None:
-    """Raises `Halt` unless the agent is done, and all that it claims is true."""
+def judge(context: Context, handoff: Handoff, turn: Turn, checkout: Checkout, work: SavedWork) -> list[int]:
+    """Raises `Halt` unless the agent is done, and all that it claims may be true.
+
+    Return the positions of the host's checks that must pass for that, since the agent's own last run of them failed.
+    """
     if handoff.status != "done":
         raise Halt(Outcome.BLOCKED, f"the agent's status is {handoff.status}: {context.quote(handoff.summary, 300)}")
     observed = _observe(context, turn, checkout, work)
@@ -48,6 +52,9 @@ def judge(context: Context, handoff: Handoff, turn: Turn, checkout: Checkout, wo
     if false := judgement.missing_evidence:
         reason = f"false claim: evidence that is no file in the workspace: {_named(context, false)}"
         raise Halt(Outcome.HANDOFF_INVALID, reason)
+    doubted = [_position_among_checks(context, command) for command in judgement.failed_checks]
+    if judgement.slips:
+        context.warn(f"the handoff names these, which are not plain paths of files: {_named(context, judgement.slips)}")
     if judgement.unlisted_files:
         context.warn(f"changed, but not listed in the handoff: {_named(context, judgement.unlisted_files)}")
     if unseen := [context.quote(command) for command in judgement.unseen_checks]:
@@ -55,11 +62,32 @@ def judge(context: Context, handoff: Handoff, turn: Turn, checkout: Checkout, wo
     # After a timeout, the work may have been complete already.
     parent = context.plan.parent
     require_change(context, work.changed_files if parent and not parent.succeeded else (), observed.own_changes)
+    return doubted
+
+
+def disproved_claim(context: Context, doubted: Sequence[int], checks: Sequence[CheckRecord]) -> Halt | None:
+    failed = (check for position, check in enumerate(checks) if position in doubted and not check.passed)
+    return next((_false_pass(context, check.command) for check in failed), None)
 
 
 def require_change(context: Context, *file_lists: Collection[str]) -> None:
     if not any(file_lists) and not context.settings.allow_empty:
         raise Halt(Outcome.NO_CHANGE, "the agent claims to be done, but changed nothing (--allow-empty accepts that)")
+
+
+def _position_among_checks(context: Context, claimed: str) -> int:
+    """Raises `Halt` for a command that the host does not run."""
+    for position, check in enumerate(context.settings.verify):
+        if claims.is_same_command(claimed, check):
+            return position
+    raise _false_pass(context, claimed)
+
+
+def _false_pass(context: Context, command: str) -> Halt:
+    reason = (
+        f"false claim: `{context.quote(command, 120)}` is said to exit with 0, but the agent's last run of it failed"
+    )
+    return Halt(Outcome.HANDOFF_INVALID, reason)
 
 
 def _observe(context: Context, turn: Turn, checkout: Checkout, work: SavedWork) -> claims.Observed:
@@ -69,12 +97,23 @@ def _observe(context: Context, turn: Turn, checkout: Checkout, work: SavedWork) 
     own = set(work.changed_files) if checkout.start == checkout.base else changed_since(checkout.start)
     # Putting a file back as it was is a change too.
     in_this_attempt = changed_since(work.previous_commit) if work.previous_commit else set()
+    changed = {*work.changed_files, *own, *in_this_attempt}
+    files = GuestTree(context.workspace.tree)
+
+    def has_changes_since(moment: float) -> bool:
+        # A removal shows in the folder that is left.
+        entries = (next(filter(None, map(files.entry, (path, *parents_of(path), "."))), None) for path in changed)
+        return any(entry.stat.st_ctime >= moment for entry in entries if entry)
+
     return claims.Observed(
-        changed={*work.changed_files, *own, *in_this_attempt},
+        changed=changed,
         own_changes=own,
         unsaved=claims.unsaved_paths(work.flagged_files),
-        commands=turn.commands,
-        is_file=GuestTree(context.workspace.tree).is_file,
+        runs=turn.runs,
+        edited=turn.edited,
+        is_file=files.is_file,
+        is_folder=files.is_folder,
+        has_changes_since=has_changes_since,
         workspace=checkout.path_in_guest,
         subfolder=context.plan.source.subfolder,
     )

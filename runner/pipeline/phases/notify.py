@@ -62,6 +62,7 @@ def _for_slack(record: RunRecord) -> dict[str, Any]:
     lines = {
         "Task": record.task,
         "Why": record.reason,
+        "Proof": record.checks and record.proof.level,
         "The agent says": record.handoff and record.handoff.summary,
         "Branch": record.branch,
         "Changed": changed and f"{counted(len(changed), 'file')}: {some_of(changed)}",

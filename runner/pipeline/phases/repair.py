@@ -3,10 +3,10 @@
 import textwrap
 from dataclasses import dataclass
 
-from runner.models import Attempt, AuthRecord
+from runner.models import RunRecord
 from runner.outcomes import Outcome
 from runner.pipeline.context import Context
-from runner.pipeline.state import Cause
+from runner.pipeline.state import AttemptState
 from runner.store.logs import tail_of
 from runner.units import KIB
 
@@ -21,11 +21,17 @@ class Feedback:
     conversation_id: str | None
 
 
-def feedback_on(
-    context: Context, attempt: Attempt, cause: Cause | None, auth: AuthRecord, seconds_left: float
-) -> Feedback | None:
+def feedback_on(context: Context, record: RunRecord, state: AttemptState, seconds_left: float) -> Feedback | None:
     """``None`` where there is nothing that another attempt could mend."""
+    attempt = record.attempts[-1]
+    auth = record.auth
+    cause = state.cause
     if context.cancelled() or not cause or cause.outcome not in _REPAIRABLE:
+        return None
+    failed = [position for position, check in enumerate(attempt.checks) if not check.passed]
+    is_protected = any(flag.kind == "protected" for flag in record.flagged_files)
+    if cause.outcome is Outcome.CHECKS_FAILED and failed and failed == state.unstartable and not is_protected:
+        context.warn("no further attempt was made, since the checks that fail cannot start on the base either")
         return None
     if seconds_left < 1 or (auth.max_requests and auth.requests == auth.max_requests):
         context.warn("no further attempt was made, since the agent's --timeout or --max-requests is used up")
@@ -34,5 +40,8 @@ def feedback_on(
     for check in [check for check in attempt.checks if not check.passed][:_MOST_OUTPUTS]:
         output = context.secrets.redact_text(tail_of(context.log(check.log), _OUTPUT_LIMIT))
         parts.append(f"The end of what `{check.command}` printed:\n{textwrap.indent(output, '    ')}")
-    parts.append("Your files are as you left them. Mend the cause, not the checks, and hand off again.")
+    parts.append(
+        "Your files are as you left them. Mend the cause, not the checks, and hand off again. "
+        'If a test contradicts the task, answer "blocked", and name the test.'
+    )
     return Feedback("\n\n".join(parts), attempt.thread_id)

@@ -8,12 +8,12 @@ from runner.guest_tree import GuestTree
 from runner.models import Role
 from runner.pipeline.context import Context
 from runner.pipeline.guests import downloads
-from runner.pipeline.guests.sandboxes import Guest, Sandboxes
+from runner.pipeline.guests.sandboxes import GUEST_REPORTS, Guest, Sandboxes
 from runner.pipeline.phases.workspace import Checkout
 from runner.pipeline.state import SandboxState
 from runner.sandbox import backends
 from runner.sandbox.protocol import GUEST_HOME, Mount
-from runner.workspace.guest.git_mounts import give_private_git, guard_git_metadata
+from runner.workspace.guest.git_mounts import add_unshared_objects, give_private_git, guard_git_metadata
 from runner.workspace.private_git import guest_gitconfig
 from runner.workspace.setup_cache.environments import Environment
 from runner.workspace.worktree import included
@@ -47,9 +47,19 @@ def start_again(context: Context, sandboxes: Sandboxes, stopped: Guest) -> Guest
 
 
 def start_on_commit(
-    context: Context, sandboxes: Sandboxes, checkout: Checkout, commit: str, role: Role, environment: Environment | None
+    context: Context,
+    sandboxes: Sandboxes,
+    checkout: Checkout,
+    commit: str,
+    role: Role,
+    environment: Environment | None,
+    *,
+    is_variant: bool = False,
 ) -> Guest:
-    """A sandbox that holds the commit and nothing that the agent has touched."""
+    """A sandbox that holds the commit and nothing that the agent has touched.
+
+    A variant is a commit that only the staging repository has.
+    """
     state = sandboxes.plan(role)
     folder = private_folder(sandboxes.owned(state).folder)
     tree = _workspace_mount(context, private_folder(folder / "workspace"))
@@ -62,6 +72,10 @@ def start_on_commit(
     if environment:
         environment.backdate_inputs(git)
     mounts = _git_mounts(context, tree, index, folder / "git", checkout.branch, commit)
+    if is_variant and context.plan.trusted:
+        add_unshared_objects(context.workspace, folder / "git", commit, checkout.base)
+    if role == "verify":
+        mounts.append(Mount(source=private_folder(folder / "reports"), target=GUEST_REPORTS, writable=True))
     return _start(context, sandboxes, state, tree, mounts, environment)
 
 

@@ -48,7 +48,8 @@ def run(context: Context, guest: Guest, on_command: OnCommand, *, logs: str = "s
     guest.network.record.setup_allowed = [str(rule) for rule in policy.allow]
     with guest.network.gateway("setup", policy) as gateway:
         folder = context.plan.setup_folder
-        for ran in run_each(context, guest, settings.setup, folder=folder, logs=logs, timeout=timeout, gateway=gateway):
+        each = run_each(context, guest, settings.setup, folder=folder, logs=logs, timeout=timeout, gateway=gateway)
+        for ran, _ in each:
             on_command(ran)
             if not ran.passed:
                 raise Halt(Outcome.SETUP_FAILED, f"set-up{where}: {describe_failure(ran, timeout, '--setup-timeout')}")

@@ -4,8 +4,9 @@ import shlex
 
 from runner.models import RunRecord
 from runner.outcomes import Outcome, State
+from runner.pipeline.phases.proof import NOT_SEEN
 from runner.pipeline.state import Cause, Obstacle, RunState
-from runner.text import counted, storable
+from runner.text import counted, one_line, some_of, storable
 
 
 def needs_decision(record: RunRecord, state: RunState) -> Cause | None:
@@ -29,14 +30,29 @@ def decide(record: RunRecord, state: RunState) -> Cause:
     if cause := needs_decision(record, state) or state.attempt.cause:
         return cause
     if record.kind == "prepare":
-        return Cause(outcome=Outcome.UNVERIFIED, reason="the environment is ready, and later runs start from it")
+        reason = f"the environment is ready, and later runs start from it{_how_checks_do(record)}"
+        return Cause(outcome=Outcome.UNVERIFIED, reason=reason)
     if not record.verify_commands:
         reason = "NOTHING WAS CHECKED: give --verify to have the host test the result"
         return Cause(outcome=Outcome.UNVERIFIED, reason=reason)
     passed = [check for check in record.checks if check.passed]
     if not state.attempt.checked or len(passed) != len(record.verify_commands):
         return Cause(outcome=Outcome.RUNNER_FAILED, reason="not every check was seen to pass")
-    return Cause(outcome=Outcome.VERIFIED, reason=f"{counted(len(passed), 'check')} passed on the result commit")
+    proof = record.proof
+    if proof.level == "tests_changed" and not proof.test_changes_allowed:
+        return Cause(outcome=Outcome.UNVERIFIED, reason=str(proof.reason), code="tests_changed")
+    reason = f"{counted(len(passed), 'check')} passed on the result commit"
+    if proof.hidden and proof.hidden.status == "not_seen":
+        reason += f", but {NOT_SEEN}"
+        return Cause(outcome=Outcome.UNVERIFIED, reason=reason, code="hidden_tests_not_seen")
+    return Cause(outcome=Outcome.VERIFIED, reason="; ".join(filter(None, [reason, proof.reason])))
+
+
+def _how_checks_do(record: RunRecord) -> str:
+    if not record.checks:
+        return ""
+    failed = [f"`{one_line(check.command, 80)}`" for check in record.checks if not check.passed]
+    return f"; failing there: {some_of(failed)}" if failed else f"; {counted(len(record.checks), 'check')} passed there"
 
 
 def next_commands(record: RunRecord, state: RunState) -> list[str]:
@@ -45,14 +61,16 @@ def next_commands(record: RunRecord, state: RunState) -> list[str]:
     commands = list(state.advice)
     if failed := next((ran for ran in (*record.setup, *record.checks) if not ran.passed), None):
         commands.append(shlex.join(["cat", f"{record.run_dir}/{failed.log}"]))
+    elif record.proof.hidden and record.proof.hidden.status != "passed":
+        commands.append(f"runner report {record.id} --hidden-output")
     elif record.exit_code and state.attempt.agent_started:
         commands.append(f"runner logs {record.id}")
     if record.kind == "prepare" and not record.exit_code:
         return ['runner start "your task"']
+    if record.changed_files and record.result_commit:
+        commands += [f"runner report {record.id}", f"runner diff {record.id}"]
     if record.kind != "task" or not record.result_commit:
         return commands or [f"runner show {record.id}"]
-    if record.changed_files:
-        commands += [f"runner report {record.id}", f"runner diff {record.id}"]
     if record.exit_code and not state.abandoned:
         commands.append(f'runner continue {record.id} "what to do next"')
     elif record.workspace == "worktree" and record.changed_files and not record.exit_code:

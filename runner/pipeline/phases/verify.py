@@ -1,19 +1,35 @@
-"""Phase: the checks that were fixed before the run, on the result commit alone, in a fresh sandbox with no login."""
+"""Phase: the checks that were fixed before the run, on one commit alone, in a fresh sandbox with no login."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from runner.models import CheckRecord, CommandRecord, EnvironmentRecord, FlaggedFile
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.context import Context
 from runner.pipeline.guests.commands import describe_failure, run_each
+from runner.pipeline.guests.reports import Reports, warn_of_missing_reports
 from runner.pipeline.guests.sandboxes import Guest, Sandboxes
 from runner.pipeline.phases import environment, probe, sandbox, setup
 from runner.pipeline.phases.workspace import Checkout
+from runner.proof.trial import Trial
 from runner.text import some_of
 from runner.workspace.saving.risky_changes import in_reading_order
 
 _ON_BASE = {True: ", and fails on the base too", False: ", but passes on the base", None: ""}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is to be checked, and how its logs are named."""
+
+    commit: str
+    checks: Sequence[str]
+    setup_logs: str
+    check_logs: str
+    is_variant: bool = False
+    """A commit that only the staging repository has."""
+    gives_verdict: bool = True
+    probes: bool = False
 
 
 @dataclass
@@ -22,44 +38,30 @@ class CheckRun:
 
     environment: EnvironmentRecord | None = None
     setup: list[CommandRecord] = field(default_factory=list)
-    rewritten: list[str] = field(default_factory=list)
-    """The commit's files that the checks did not see as they are, since set-up changed them."""
-    checks: list[CheckRecord] = field(default_factory=list)
+    trial: Trial = field(default_factory=Trial)
     halt: Halt | None = None
+
+    @property
+    def checks(self) -> list[CheckRecord]:
+        return [check.record for check in self.trial.checks]
 
 
 def check_result(context: Context, sandboxes: Sandboxes, checkout: Checkout, commit: str) -> CheckRun:
     context.enter("verify")
-    ran = CheckRun()
-    try:
-        guest = _set_up(context, sandboxes, checkout, commit, ran, on_base=False)
-        if context.settings.setup:
-            ran.rewritten = setup.rewritten_files(context, guest, checkout, commit)
-        for check in _run(context, guest, context.settings.verify, context.log_name("check")):
-            ran.checks.append(CheckRecord(**dict(check)))
-    except Halt as halt:
-        ran.halt = halt
+    logs = (context.log_name("verify-setup"), context.log_name("check"))
+    subject = Subject(commit, context.settings.verify, *logs, probes=context.plan.kind == "check")
+    ran = _check(context, sandboxes, checkout, subject)
+    if not ran.halt:
+        warn_of_missing_reports(context, ran.trial.checks)
     return ran
 
 
-def compare_with_base(
-    context: Context, sandboxes: Sandboxes, checkout: Checkout, checks: Sequence[CheckRecord], known: list[bool | None]
-) -> list[bool | None]:
-    """Whether each check fails on the base, as far as that is needed. ``known`` is an earlier attempt's answer.
-
-    One that ran out of time is not waited for twice.
-    """
-    failed = [number for number, check in enumerate(checks, 1) if not check.passed and not check.timed_out]
-    has_base = context.plan.kind == "task" and context.plan.source.kind != "scratch"
-    if not has_base or max(failed, default=0) <= len(known):
-        return known
-    try:
-        guest = _set_up(context, sandboxes, checkout, checkout.base, CheckRun(), on_base=True)
-        # The earlier ones too, since a check can need what another has built.
-        on_base = _run(context, guest, context.settings.verify[: max(failed)], "base-check")
-        return [None if check.timed_out else not check.passed for check in on_base]
-    except Halt:
-        return known  # the verdict stands without the comparison
+def check_aside(aside: Context, sandboxes: Sandboxes, checkout: Checkout, subject: Subject) -> Trial:
+    """In a sandbox that is removed at once. Raises `Halt` only if it is cancelled."""
+    with sandboxes.apart(aside) as own:
+        ran = _check(aside, own, checkout, subject)
+    aside.halt_if_cancelled()
+    return ran.trial
 
 
 def flag_rewritten(
@@ -83,27 +85,48 @@ def failure_of(checks: Sequence[CheckRecord], flagged: Sequence[FlaggedFile], ti
     return Halt(Outcome.CHECKS_FAILED, "; ".join(reasons)) if reasons else None
 
 
-def _set_up(
-    context: Context, sandboxes: Sandboxes, checkout: Checkout, commit: str, ran: CheckRun, *, on_base: bool
-) -> Guest:
+def _check(context: Context, sandboxes: Sandboxes, checkout: Checkout, subject: Subject) -> CheckRun:
+    ran = CheckRun()
+    try:
+        guest = _set_up(context, sandboxes, checkout, subject, ran)
+        if context.settings.setup:
+            ran.trial.rewritten = setup.rewritten_files(context, guest, checkout, subject.commit)
+        _run(context, guest, subject, ran.trial)
+    except Halt as halt:
+        ran.halt = halt
+        ran.trial.problem = halt.reason
+    return ran
+
+
+def _set_up(context: Context, sandboxes: Sandboxes, checkout: Checkout, subject: Subject, ran: CheckRun) -> Guest:
     context.halt_if_cancelled()
-    stored = environment.for_checks(context, checkout, commit, gives_verdict=not on_base)
+    commit = subject.commit
+    stored = environment.for_checks(context, checkout, commit, gives_verdict=subject.gives_verdict)
     ran.environment = stored.record if stored else None
+    found = stored.environment if stored else None
     guest = sandbox.start_on_commit(
-        context, sandboxes, checkout, commit, "verify", stored.environment if stored else None
+        context, sandboxes, checkout, commit, "verify", found, is_variant=subject.is_variant
     )
-    if context.plan.kind == "check":
+    if subject.probes:
         probe.prove_boundary(context, guest)
         context.enter("verify")
     if setup.is_needed(context, guest):
-        logs = "base-setup" if on_base else context.log_name("verify-setup")
-        setup.run(context, guest, ran.setup.append, logs=logs, where=" before the checks")
+        setup.run(context, guest, ran.setup.append, logs=subject.setup_logs, where=" before the checks")
     return guest
 
 
-def _run(context: Context, guest: Guest, checks: Sequence[str], logs: str) -> Iterator[CommandRecord]:
+def _run(context: Context, guest: Guest, subject: Subject, trial: Trial) -> None:
     settings = context.settings
-    folder = context.plan.verify_folder
+    reports = Reports(context, guest, subject.commit)
     with guest.network.gateway("verify", guest.network.policy(settings.allow_host)) as gateway:
-        timeout = settings.verify_timeout
-        yield from run_each(context, guest, checks, folder=folder, logs=logs, timeout=timeout, gateway=gateway)
+        for ran in run_each(
+            context,
+            guest,
+            subject.checks,
+            folder=context.plan.verify_folder,
+            logs=subject.check_logs,
+            timeout=settings.verify_timeout,
+            gateway=gateway,
+            preamble=reports.before,
+        ):
+            trial.checks.append(reports.after(ran))

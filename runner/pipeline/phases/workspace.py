@@ -1,16 +1,18 @@
 """Phase: the workspace."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from runner.pipeline.context import Context
+from runner.proof import hidden_files
 from runner.store.locks import LockQueue
 from runner.text import some_of
 from runner.workspace.git import GitError
 from runner.workspace.user_repo import held_commits
 from runner.workspace.worktree import included
-from runner.workspace.worktree.create import create, create_staging, submodules_of
+from runner.workspace.worktree.checkout import fetch_missing
+from runner.workspace.worktree.create import base_commit, create, create_git_dirs, submodules_of
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Checkout:
     overlays: Mapping[str, Path] = field(default_factory=dict)
     after_setup: str | None = None
     """The tree that set-up left for the agent, where that is not the start's."""
+    hidden_tests: str | None = None
+    """Their tree, in the staging repository."""
 
 
 def folder_lock(context: Context) -> LockQueue:
@@ -48,15 +52,26 @@ def make(context: Context) -> Checkout:
         context.secrets.save(context.paths.secrets)
     for note in checkout.absent:
         context.warn(note)
+    if folder := context.settings.hidden_tests:
+        index = context.workspace.staging_dir / "hidden.index"
+        checkout = replace(checkout, hidden_tests=hidden_files.store(context.workspace.staging, Path(folder), index))
     return checkout
 
 
 def _without_files(context: Context, branch: str) -> Checkout:
     """Each sandbox gets a checkout of its own."""
-    commit = context.plan.source.base_commit
-    assert commit
-    create_staging(context.workspace)
-    return Checkout(commit, commit, branch, dict.fromkeys(submodules_of(context.workspace, commit), ""))
+    workspace = context.workspace
+    plan = context.plan
+    create_git_dirs(workspace)
+    commit = plan.parent.result_commit if plan.parent else base_commit(workspace)
+    is_snapshot = plan.source.include_dirty and commit != plan.source.base_commit
+    if is_snapshot:
+        hold_commits(context, commit)
+    if plan.merge_base and plan.source.partial:
+        fetch_missing(workspace, plan.merge_base)
+        workspace.git.run("diff-tree", "-r", "--shortstat", "--no-textconv", plan.merge_base, commit)  # it fetches too
+    submodules = dict.fromkeys(submodules_of(workspace, commit), "")
+    return Checkout(plan.merge_base or commit, commit, branch, submodules, base_is_snapshot=is_snapshot)
 
 
 def _for_agent(context: Context, branch: str) -> Checkout:

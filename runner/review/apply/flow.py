@@ -161,6 +161,8 @@ def _with_outcome(failure: RunnerError | OSError, ending: Ending, cancellation: 
 
 def _result_to_apply(record: RunRecord, options: ApplyOptions) -> StoredResult:
     run_id = record.id
+    if record.kind != "task":
+        raise Refusal("no_result", f"run {run_id} ran no agent, so it has no result", "runner ls")
     result = StoredResult.of(record)
     if record.state != State.FINISHED:
         raise not_finished(record)
@@ -215,7 +217,9 @@ def _verify(
 
 def _warnings_about(record: RunRecord, options: ApplyOptions) -> list[str]:
     warnings = []
-    if record.outcome != Outcome.VERIFIED and not options.verify:
+    if record.proof.level == "tests_changed":
+        warnings.append(f"the proof is tests_changed: {record.proof.reason}")
+    elif record.outcome != Outcome.VERIFIED and not options.verify:
         warnings.append(f"the run ended as {record.outcome}, so no check vouches for this result")
     if not record.trusted:
         warnings.append("the run was untrusted, so a stranger's code may have steered this result")

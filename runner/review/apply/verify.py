@@ -38,6 +38,7 @@ def request_for(
         # The merge is on no branch, so nothing else would show that a stranger had a hand in it.
         untrusted=not (record.trusted or trusted),
         kind="check",
+        judges_tests=False,
         becomes_last=False,  # `last` goes on naming the run that is being applied
     )
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from runner.agents import registry
 from runner.agents.claims import Judgement, Observed, is_same_command, judge, unsaved_paths
 from runner.agents.event_log import read_events
-from runner.agents.events import CommandEnded, CommandStarted
+from runner.agents.events import CommandEnded, CommandRun, CommandStarted
 from runner.errors import Refusal
 from runner.models import ClaimedCheck, Handoff, RunRecord
+from runner.outcomes import Outcome
 from runner.preflight.request import SavedFlags
 from runner.review.report.outline import Block, Cell, Note, Passage, Table, code, listed, own
 from runner.sandbox.protocol import GUEST_WORKSPACE
@@ -45,8 +46,9 @@ def _rows(record: RunRecord, handoff: Handoff) -> Iterator[list[Cell]]:
     if more := len(handoff.checks[_MOST_CHECKS:]):
         yield [own("Check"), own(f"and {more} more"), []]
     if handoff.evidence:
-        # The files may be gone by now. But no run succeeds, or reaches its checks, with evidence that is missing.
-        seen = own("these files exist") if succeeded or record.checks else own("not confirmed", "dim")
+        # The files may be gone by now. But with evidence that is missing, a run ends as a false claim.
+        was_judged = succeeded or record.outcome is Outcome.CHECKS_FAILED
+        seen = own("these files exist") if was_judged else own("not confirmed", "dim")
         yield [own("Evidence"), listed(handoff.evidence), seen]
 
 
@@ -57,7 +59,7 @@ def _observed(record: RunRecord, logged: list[LoggedCommand]) -> Observed:
         changed=set(record.changed_files),
         own_changes=record.changed_files,
         unsaved=unsaved_paths(record.flagged_files),
-        commands=[event.command for event in logged],
+        runs=[CommandRun(event.command) for event in logged],
         workspace=state.get("guest_workspace") or _mounted_workspace(record),
         subfolder=state.get("subfolder") or _saved_subfolder(evidence),
     )

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from runner.agents import registry
 from runner.guest_tree import GuestTree
-from runner.models import CheckRecord, CommandRecord, LimitRecord, MountRecord, ProbeRecord, RunRecord
+from runner.models import CheckRecord, CommandRecord, LimitRecord, MountRecord, ProbeRecord, ProofLevel, RunRecord
 from runner.outcomes import Outcome, State
 from runner.review.patches import split_patch, totals
+from runner.review.proof_summary import NAMED, counts_by_run
 from runner.review.report.claims import claims
 from runner.review.report.outline import (
     Block,
@@ -32,6 +33,7 @@ from runner.units import KIB, format_size
 from runner.workspace.saving.stored_result import PATCH_FILE
 
 _TONES: dict[str, Tone] = {Outcome.VERIFIED: "good", Outcome.UNVERIFIED: "warn", State.RUNNING: "warn"}
+_LEVEL_TONES: dict[ProofLevel, Tone] = {"proven": "good", "no_regression": "", "tests_changed": "warn", "none": "dim"}
 _ON_BASE: dict[bool | None, str] = {True: "; it fails on the base too", False: "; it passes on the base"}
 _OUTPUT = 6 * KIB
 _MOST_ROWS = 50
@@ -43,6 +45,7 @@ def outline_of(record: RunRecord) -> Report:
     flagged_order = {flag.path: position for position, flag in enumerate(record.flagged_files)}
     files.sort(key=lambda file: flagged_order.get(file.path, len(record.flagged_files)))
     parts = {
+        "Proof": _proof(record),
         "Flagged files": _flagged(record),
         "Warnings": _table([[quoted(warning)] for warning in record.warnings]),
         "Claims": claims(record),
@@ -68,13 +71,15 @@ def outline_of(record: RunRecord) -> Report:
 
 def _facts(record: RunRecord, changes: str | None) -> Iterator[tuple[str, Cell]]:
     yield "Run", code(record.id)
+    if record.outcome and record.kind != "prepare":
+        yield "Proof", own(record.proof.level, _LEVEL_TONES[record.proof.level])
     if record.continued_from:
         yield "Continues", code(record.continued_from)
     if record.branch:
         yield "Branch", code(record.branch)
-    if base := record.base_commit:
+    if base := record.merge_base or record.base_commit:
         yield "Base", code(base[:10]) + own(" with uncommitted work" if record.base_is_snapshot else "")
-    if record.result_commit and record.kind == "task":
+    if record.result_commit and (record.kind == "task" or record.merge_base):
         yield "Result", code(record.result_commit[:10])
         yield "Changes", own(changes or counted(len(record.changed_files), "file"))
     yield "Started", own(record.created_at.strftime("%Y-%m-%d %H:%M UTC"))
@@ -87,6 +92,17 @@ def _table(rows: list[list[Cell]], header: tuple[str, ...] = ()) -> Iterator[Blo
         yield Table(rows[:_MOST_ROWS], header)
     if len(rows) > _MOST_ROWS:
         yield Note(own(f"And {len(rows) - _MOST_ROWS} more, which the run's record lists.", "warn"))
+
+
+def _proof(record: RunRecord) -> Iterator[Block]:
+    proof = record.proof
+    if proof.reason:
+        yield Note(own(f"{proof.level}: ", _LEVEL_TONES[proof.level]) + quoted(proof.reason))
+    rows = [[own(label.capitalize()), own(counts)] for label, counts in counts_by_run(proof.model_dump())]
+    rows += [[own(kind.capitalize()), listed(names)] for kind in NAMED if (names := getattr(proof, kind))]
+    if proof.files:
+        rows.append([own("Put back"), listed(proof.files)])
+    yield from _table(rows)
 
 
 def _flagged(record: RunRecord) -> Iterator[Block]:

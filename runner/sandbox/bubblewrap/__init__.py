@@ -43,6 +43,7 @@ class Bubblewrap:
             overlays=requirements.overlays and overlays_work(program, requirements),
             details=view.as_json(),
             not_enforced=view.not_enforced,
+            shows=[] if requirements.snippet else view.shows,
         )
 
     def workspace_path(self, source: Path) -> str:

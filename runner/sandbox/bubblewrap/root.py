@@ -58,6 +58,10 @@ class HostView:
     def not_enforced(self) -> list[str]:
         return ["seccomp"] if self.seccomp == "off" else []
 
+    @property
+    def shows(self) -> list[Path]:
+        return [*(mount.source for mount in (*system_mounts(), *self.tools.mounts)), Path("/etc")]
+
     def as_json(self) -> dict[str, Any]:
         mounts = [{"source": str(mount.source), "target": mount.target} for mount in self.tools.mounts]
         tools = {**vars(self.tools), "mounts": mounts, "checkout": self.tools.checkout and str(self.tools.checkout)}

@@ -58,6 +58,13 @@ def give_private_git(
     ]
 
 
+def add_unshared_objects(workspace: Workspace, git_dir: Path, commit: str, base: str) -> None:
+    """For a commit of the staging repository, which the history that a trusted guest borrows does not hold."""
+    lenient = ["--missing=allow-any"] if workspace.source.partial else []
+    options = ("--quiet", "--revs", "--local", *lenient)
+    workspace.staging.run("pack-objects", *options, git_dir / "objects/pack/pack", stdin=lines([commit, f"^{base}"]))
+
+
 def _pack_reachable(workspace: Workspace, commit: str, git_dir: Path) -> Path:
     """Only what the commit reaches: not the user's other branches, and not their stashes."""
     folder = git_dir.with_name(f"{git_dir.name}.objects")

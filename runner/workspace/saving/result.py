@@ -13,6 +13,7 @@ from runner.workspace.guest.overlays import Overlay, restore_tracked
 from runner.workspace.private_git import write_refs
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.fsck import index_info
+from runner.workspace.saving.risky_changes import LineCounts
 from runner.workspace.saving.snapshot import Snapshot, changes, take_snapshot
 from runner.workspace.worktree import included
 
@@ -113,6 +114,16 @@ def write_patch(workspace: Workspace, base: str, commit: str, sink: Sink) -> Non
     # With no work tree and no index, the guest's attributes cannot hide a file from the patch.
     options = ("-p", "--binary", "--no-ext-diff", "--no-textconv", "--find-renames")
     workspace.staging.run("-c", "core.bare=true", "diff-tree", *options, base, commit, sink=sink)
+
+
+def changed_lines(workspace: Workspace, base: str, commit: str) -> dict[str, LineCounts]:
+    """Of each text file."""
+    options = ("-r", "-z", "--numstat", "--no-renames", "--no-textconv")
+    rows = (
+        row.split("\t", 2)
+        for row in workspace.staging.fields("-c", "core.bare=true", "diff-tree", *options, base, commit)
+    )
+    return {path: LineCounts(int(added), int(removed)) for added, removed, path in rows if added != "-"}
 
 
 def unmerged_refs(workspace: Workspace, history: History, *tips: str) -> dict[str, str]:

@@ -1,12 +1,13 @@
 """Which changes a reviewer must see first."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from runner.errors import UsageError
 from runner.models import FlaggedFile
-from runner.text import storable
+from runner.text import counted, storable
 from runner.workspace.saving.snapshot import Change
 from runner.workspace.worktree.checkout import GITLINK, LINK
 
@@ -29,7 +30,17 @@ _RUNS_ON_HOST = {
 _TEST = r"(tests?|specs?|__tests__|e2e)/|test_[^/]*$|[^/]*([._](test|spec)|(?-i:Tests?))\.\w+$"
 
 
-def flag_changes(changes: Mapping[str, Change], protect: Sequence[str], hooks_path: str | None) -> list[FlaggedFile]:
+class LineCounts(NamedTuple):
+    added: int
+    removed: int
+
+
+def flag_changes(
+    changes: Mapping[str, Change],
+    protect: Sequence[str],
+    hooks_path: str | None,
+    lines_of: Callable[[str], LineCounts | None] = lambda path: None,
+) -> list[FlaggedFile]:
     """Things that run later on the host come first."""
     reasons = dict(_RUNS_ON_HOST)
     if hooks_path:
@@ -48,13 +59,25 @@ def flag_changes(changes: Mapping[str, Change], protect: Sequence[str], hooks_pa
         elif GITLINK in (change.old_mode, change.new_mode):
             flagged.append(FlaggedFile(path=name, kind="submodule", reason="the submodule's commit changed"))
         elif change.status != "A" and _matches(_TEST, path):
-            what = "deleted" if change.status == "D" else "changed"
-            flagged.append(FlaggedFile(path=name, kind="test", reason=f"an existing test was {what}"))
+            flagged.append(_flag_test(name, change, lines_of(path)))
     flagged += [
         FlaggedFile(path=storable(path), kind="protected", reason="--protect covers it")
         for path in covered_by(protect, list(changes))
     ]
     return in_reading_order(flagged)
+
+
+def _flag_test(name: str, change: Change, lines: LineCounts | None) -> FlaggedFile:
+    added, removed = lines or (None, None)
+    if change.status == "D":
+        reason = "an existing test was deleted"
+    elif removed:
+        reason = f"an existing test was changed: {counted(removed, 'line')} removed, {added} added"
+    elif added:
+        reason = f"{counted(added, 'line')} added to a test file, and none removed"
+    else:
+        reason = "an existing test was changed"
+    return FlaggedFile(path=name, kind="test", reason=reason, added_lines=added, removed_lines=removed)
 
 
 def flag_filtered(filters: Mapping[str, str]) -> list[FlaggedFile]:

@@ -20,6 +20,8 @@ class StoredResult:
     @classmethod
     def of(cls, record: RunRecord) -> "StoredResult":
         run_id = record.id
+        if record.git_dir and record.merge_base and record.result_commit:
+            return cls(Path(record.git_dir), record.merge_base, record.result_commit)
         if record.kind != "task":
             raise Refusal("no_result", f"run {run_id} ran no agent, so it has no result", "runner ls")
         if record.git_dir and record.base_commit and record.result_commit:

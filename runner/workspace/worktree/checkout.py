@@ -27,7 +27,7 @@ def check_out(workspace: Workspace, commit: str, tree: Path, index: Path) -> Non
     except GitError:
         if not workspace.source.partial:
             raise
-        _fetch_missing(workspace, commit)
+        fetch_missing(workspace, commit)
         _read_tree(git, commit)
 
 
@@ -67,7 +67,7 @@ def _read_tree(git: Git, commit: str) -> None:
     git.run(*parallel, "read-tree", "--reset", "-u", commit)
 
 
-def _fetch_missing(workspace: Workspace, commit: str) -> None:
+def fetch_missing(workspace: Workspace, commit: str) -> None:
     """A partial clone fetches in one batch what a diff needs. In a sparse one, only the cone is asked for."""
     source = workspace.source
     wanted = []

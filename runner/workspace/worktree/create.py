@@ -35,7 +35,14 @@ def repository_lock(workspace: Workspace) -> AbstractContextManager[None]:
     return exclusively(workspace.paths.home.locks / "repositories" / f"{name}.lock")
 
 
-def create_staging(workspace: Workspace) -> None:
+def create_git_dirs(workspace: Workspace) -> None:
+    """The staging repository, and a repository for a run that has none of the user's."""
+    source = workspace.source
+    if source.kind != "worktree":
+        private_folder(workspace.git_dir.parent)
+        if source.copied_from:
+            shutil.copytree(source.copied_from / "objects", workspace.git_dir / "objects")
+        write_git_dir(workspace.git_dir, source, bare=True)
     write_git_dir(workspace.staging_dir, workspace.source, borrows=[workspace.git_dir / "objects"])
     included.copy_from_checkout(workspace)
 
@@ -47,15 +54,10 @@ def submodules_of(workspace: Workspace, commit: str) -> list[str]:
 
 def create(workspace: Workspace) -> Created:
     source = workspace.source
-    if source.kind != "worktree":
-        private_folder(workspace.git_dir.parent)
-        if source.copied_from:
-            shutil.copytree(source.copied_from / "objects", workspace.git_dir / "objects")
-        write_git_dir(workspace.git_dir, source, bare=True)
-    create_staging(workspace)
+    create_git_dirs(workspace)
     if workspace.in_place:
         return _snapshot_folder(workspace)
-    base = _base_commit(workspace)
+    base = base_commit(workspace)
     private_folder(workspace.tree.parent)
     with repository_lock(workspace):
         workspace.git.run("worktree", "add", "--quiet", "--no-checkout", "--detach", "--lock", workspace.tree, base)
@@ -77,7 +79,8 @@ def _sync_registration(registration: Path) -> None:
     sync_folder(registration)
 
 
-def _base_commit(workspace: Workspace) -> str:
+def base_commit(workspace: Workspace) -> str:
+    """With a snapshot of the uncommitted work, where that is wanted."""
     source = workspace.source
     if source.base_commit is None:
         return _keep_as_base(workspace, workspace.git.text("mktree"), "Start from nothing")

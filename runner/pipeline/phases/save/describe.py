@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from runner.models import FlaggedFile
 from runner.pipeline.context import Context
@@ -12,7 +13,7 @@ from runner.text import counted, some_of, storable
 from runner.units import MIB
 from runner.workspace.saving import result
 from runner.workspace.saving.risky_changes import flag_changes, flag_filtered, in_reading_order
-from runner.workspace.saving.snapshot import Change, Snapshot
+from runner.workspace.saving.snapshot import Change, Snapshot, changes
 from runner.workspace.user_repo.filters import filters_of
 from runner.workspace.worktree.checkout import submodule_state
 
@@ -43,7 +44,7 @@ def describe(
         context.warn(f"{counted(len(left_out), 'file')} that only set-up changed left out: {some_of(left_out)}")
     unsaved = built.snapshot.unsaved | _nested_histories(context, built.snapshot, changed)
     edited = [path for path, before in checkout.submodules.items() if submodule_state(workspace.tree, path) != before]
-    flagged = flag_changes(changed, context.settings.protect, context.plan.source.hooks_path)
+    flagged = _flags(context, checkout.base, built.commit, changed)
     flagged += [
         FlaggedFile(path=storable(path), kind="not_saved", reason=reason)
         for path, reason in (*unsaved.items(), *kept_elsewhere.items())
@@ -65,6 +66,20 @@ def describe(
         flagged_files=in_reading_order(flagged),
         unsaved=list(unsaved),
         edited_submodules=edited,
+    )
+
+
+def describe_commit(context: Context, checkout: Checkout) -> tuple[list[str], list[FlaggedFile]]:
+    """The changed files and their flags, for code that no agent of this run wrote."""
+    changed = changes(context.workspace.staging, checkout.base, checkout.start)
+    _write_patch(context, checkout.base, checkout.start)
+    return [storable(path) for path in changed], _flags(context, checkout.base, checkout.start, changed)
+
+
+def _flags(context: Context, base: str, commit: str, changed: Mapping[str, Change]) -> list[FlaggedFile]:
+    counts = cache(lambda: result.changed_lines(context.workspace, base, commit))
+    return flag_changes(
+        changed, context.settings.protect, context.plan.source.hooks_path, lambda path: counts().get(path)
     )
 
 

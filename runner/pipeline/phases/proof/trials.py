@@ -1,0 +1,69 @@
+"""The further runs of the checks that one result needs. No tree is run twice."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.pipeline.aside import Aside
+from runner.pipeline.context import Context
+from runner.pipeline.guests.sandboxes import Sandboxes
+from runner.pipeline.phases import verify
+from runner.pipeline.phases.workspace import Checkout
+from runner.proof.files import Files
+from runner.proof.steering import Steering
+from runner.proof.trial import SeenCheck, Trial
+from runner.proof.variants import Variants
+from runner.workspace.saving.snapshot import changes
+
+_COVERAGE_TOO_LOW = re.compile(r"(?i)coverage (failure|threshold|for \w+ \(.*does not meet)|required test coverage of")
+
+
+class Trials:
+    def __init__(
+        self, context: Context, sandboxes: Sandboxes, checkout: Checkout, steering: Steering, commit: str, result: Trial
+    ) -> None:
+        self.steering = steering
+        self.result = Files(context.workspace.staging, commit)
+        self._changed = list(changes(context.workspace.staging, checkout.base, commit))
+        self.changes = steering.changes_in(self.result, self._changed)
+        self.variants = Variants(context.workspace, steering.base, self.result, self.changes)
+        self.count = 0
+        self._context = context
+        self._sandboxes = sandboxes
+        self._checkout = checkout
+        self._by_tree = {self._tree_of(commit): result}
+
+    def on(self, commit: str, name: str, *, gives_verdict: bool = True) -> Trial:
+        """All of the checks. ``name`` starts the names of their logs."""
+        tree = self._tree_of(commit)
+        if tree not in self._by_tree:
+            logs = self._context.log_name(name)
+            self._by_tree[tree] = self.run(commit, self._context.settings.verify, logs, gives_verdict=gives_verdict)
+        return self._by_tree[tree]
+
+    def run(
+        self, commit: str, checks: Sequence[str], name: str, *, logs: Path | None = None, gives_verdict: bool = True
+    ) -> Trial:
+        self.count += 1
+        logs_named = (f"{name}-setup", f"{name}-check")
+        subject = verify.Subject(commit, checks, *logs_named, is_variant=True, gives_verdict=gives_verdict)
+        return verify.check_aside(Aside(self._context, logs), self._sandboxes, self._checkout, subject)
+
+    def is_excused(self, position: int, check: SeenCheck) -> bool:
+        """Whether a check fails with the base's tests for a reason that says nothing against the result."""
+        context = self._context
+        if not self.steering.reaches[position].runs_code:  # it only reads them, as a linter does
+            alone = Steering(self.steering.base, [context.settings.verify[position]], context.plan.verify_folder)
+            return not alone.changes_in(self.result, self._changed).paths
+        # Without its new tests, new code is not covered.
+        has_only_tests = self.changes.paths == sorted(self.changes.tests)
+        no_test_fails = not check.counts or not (check.counts.failed or check.counts.errors)
+        return has_only_tests and no_test_fails and check.has_failed and bool(_COVERAGE_TOO_LOW.search(check.output))
+
+    def failures_in(self, trial: Trial, positions: Sequence[int]) -> list[int]:
+        """``positions`` tells which of the run's checks the trial had."""
+        ran = zip(positions, trial.checks, strict=False)
+        return [position for position, check in ran if not check.record.passed and not self.is_excused(position, check)]
+
+    def _tree_of(self, commit: str) -> str:
+        return self._context.workspace.staging.text("rev-parse", f"{commit}^{{tree}}")

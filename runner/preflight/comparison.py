@@ -1,0 +1,36 @@
+"""Preflight for what `runner check` compares its code with."""
+
+from runner.errors import Refusal
+from runner.text import one_line
+from runner.workspace.user_repo.repository import Repository
+
+
+def merge_base_for(repository: Repository, commit: str, against: str | None) -> str | None:
+    """``None`` where there is nothing to compare with, since the other side has all of the code already."""
+    git = repository.git
+    other = _resolved(repository, against) if against else _usual_other(repository, commit)
+    merge_base = other and git.attempt("merge-base", other, commit)
+    if against and not merge_base:
+        fix = "name another ref; in a shallow clone, first: git fetch --unshallow"
+        raise Refusal("bad_base", f"--against {one_line(against)} shares no history with the code", fix)
+    return merge_base if merge_base and merge_base != commit else None
+
+
+def _resolved(repository: Repository, ref: str) -> str:
+    if commit := _commit_of(repository, ref):
+        return commit
+    raise Refusal("bad_base", f"--against {one_line(ref)} is no commit here", "check the name, or fetch it")
+
+
+def _usual_other(repository: Repository, commit: str) -> str | None:
+    head = _commit_of(repository, "HEAD")
+    if head != commit:
+        return head
+    remotes = sorted(repository.remotes, key=lambda name: name != "origin")
+    # A clone notes the remote's default branch, but `git remote add` does not.
+    refs = (f"refs/remotes/{remote}/{name}" for remote in remotes for name in ("HEAD", "main", "master"))
+    return next(filter(None, (_commit_of(repository, ref) for ref in refs)), None)
+
+
+def _commit_of(repository: Repository, ref: str) -> str | None:
+    return repository.git.attempt("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")

@@ -1,0 +1,170 @@
+"""Manifests that are programs. The base's statements stand, and take in only the result's sources and libraries."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from runner.proof.files import Files, joined
+from runner.proof.makefile import Makefile, Statement
+
+_SOURCE_ENDINGS = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".s", ".S", ".go", ".rs", ".java")
+_BUILD_FLAG = re.compile(r"-[lLI]\S+|-std=\S+|-pthread")
+_WORD = re.compile(r"(?:\$\(\w+\)|[^\s()\\])+|[()]|(?<!\\)\n(?=\t)")
+_MAKES_OWN = re.compile(r"\.?SHELL(FLAGS)?|\w*MAKE\w*|MFLAGS|V?PATH|HOME|\.\w+")
+_RUNS_WHEN_READ = re.compile(r"\$[({](shell|eval|file)\b|!=|^(export|override)\b")
+_CMAKE_COMMAND = re.compile(r'(?m)^[ \t]*(\w+)[ \t]*\(((?:"(?:\\.|[^"\\])*"|#.*|\([^()]*\)|[^()"#])*+)\)')
+_CMAKE_LISTS_SOURCES = {"add_library", "add_executable", "target_sources"}
+_CMAKE_DESCRIBES_CODE = _CMAKE_LISTS_SOURCES | {
+    *("add_subdirectory", "find_package", "find_library", "include_directories"),
+    *("target_link_libraries", "target_include_directories", "target_compile_features"),
+    *("install", "project", "cmake_minimum_required"),
+}
+_RUST_TESTS = re.compile(r"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{.*?^\}\n?")
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What a build file's words mean, from its folder."""
+
+    folder: str
+    base: Files
+    result: Files
+    is_kept: Callable[[str], bool]
+
+    def may_come(self, word: str) -> bool:
+        paths = self._paths(word)
+        return bool(_BUILD_FLAG.fullmatch(word)) or any(path in self.result and self.is_kept(path) for path in paths)
+
+    def may_go(self, word: str) -> bool:
+        paths = self._paths(word)
+        return any(path in self.base and path not in self.result and self.is_kept(path) for path in paths)
+
+    def is_taken_out(self, word: str) -> bool:
+        """A new test, say."""
+        return any(path not in self.base and not self.is_kept(path) for path in self._paths(word))
+
+    def _paths(self, word: str) -> list[str]:
+        name = re.sub(r"^\$[({]\w+[)}]/", "", word.strip('"'))
+        names = [name.removesuffix(".o") + ending for ending in _SOURCE_ENDINGS] if name.endswith(".o") else [name]
+        folders = (self.folder or ".", joined(self.folder, "src"), ".")
+        return [joined(folder, name) for name in names if name.endswith(_SOURCE_ENDINGS) for folder in folders]
+
+
+class _Key(NamedTuple):
+    """What pairs a statement of the base with one of the result."""
+
+    name: str
+    occurrence: int
+
+
+def merge_makefile(base: str, result: str, goals: Collection[str], sources: Sources) -> str:
+    before = Makefile(base)
+    reached = before.rules_for(goals)
+    wanted = {*goals, *(word for rule in reached for word in before.expand(rule.prerequisites).split())}
+    used = _variables_used(before, reached)
+
+    def steers(statement: Statement) -> bool:
+        if _RUNS_WHEN_READ.search(statement.text):
+            return True
+        if statement.variable:
+            return statement.variable in used or bool(_MAKES_OWN.fullmatch(statement.variable))
+        if statement.targets:
+            is_special = statement.targets[0].startswith(".") and statement.targets != (".PHONY",)
+            return is_special or statement in reached or before.makes(statement, wanted)
+        return bool(statement.text.partition("#")[0].strip())
+
+    def steering_in(statements: list[Statement]) -> dict[_Key, str]:
+        steering = filter(steers, statements)
+        return _numbered((it.variable or " ".join(it.targets) or it.text, it.text) for it in steering)
+
+    after = Makefile(result).statements
+    ours = steering_in(before.statements)
+    theirs = steering_in(after)
+    # Its place at the top makes a rule the default goal, so the result's own rules go last.
+    free = [statement for statement in after if not steers(statement)]
+    variables = [statement.text for statement in free if statement.variable]
+    rules = [statement.text for statement in free if statement.targets]
+    merged = [_with_sources(text, theirs.get(key, text), sources) for key, text in ours.items()]
+    is_same = _as_words(merged) == _as_words(theirs.values())
+    return result if is_same else "".join([*variables, *merged, *rules])
+
+
+def merge_cmake(base: str, result: str, sources: Sources) -> str:
+    ours = _cmake_commands(base)
+    theirs = _cmake_commands(result)
+    # Each of the base's commands, with the new ones that follow it.
+    groups = {key: [_with_sources(text, theirs.get(key, text), sources)] for key, text in ours.items()}
+    first: list[str] = []
+    group = first
+    left_out: set[str] = set()
+    for key, text in theirs.items():
+        command, _, target = key.name.partition(" ")
+        words = re.findall(r"[^\s()]+", text)[1:]
+        names_what_is_gone = not left_out.isdisjoint(words) or any(map(sources.is_taken_out, words))
+        describes_code = command in _CMAKE_DESCRIBES_CODE and not names_what_is_gone
+        if key in groups:
+            group = groups[key]
+            if describes_code and command not in _CMAKE_LISTS_SOURCES:
+                group[0] = text
+        elif describes_code:
+            group.append(text)
+        elif command in _CMAKE_LISTS_SOURCES:
+            left_out.add(target)
+    merged = [text for group in (first, *groups.values()) for text in group]
+    return result if _as_words(merged) == _as_words(theirs.values()) else "".join(f"{text}\n" for text in merged)
+
+
+def merge_rust(base: str, result: str) -> str:
+    """Rust keeps unit tests in the file that they test."""
+    before = _RUST_TESTS.findall(base)
+    return result if before == _RUST_TESTS.findall(result) else "\n".join([_RUST_TESTS.sub("", result), *before])
+
+
+def _variables_used(makefile: Makefile, rules: Sequence[Statement]) -> set[str]:
+    """With those that make's built-in rules and the file's conditions read."""
+    used = {"CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "LDLIBS"}
+    others = [statement for statement in makefile.statements if not (statement.variable or statement.targets)]
+    texts = [statement.text for statement in (*rules, *others)]
+    while names := {name for text in texts for name in re.findall(r"\$[({]([\w.-]+)", text)} - used:
+        used |= names
+        texts = [statement.text for statement in makefile.statements if statement.variable in names]
+    return used
+
+
+def _cmake_commands(text: str) -> dict[_Key, str]:
+    def name(found: re.Match[str]) -> str:
+        words = [word for word in found[2].split() if word != "NAME"]
+        return " ".join([found[1].lower(), *words[:1]])
+
+    return _numbered((name(found), found[0]) for found in _CMAKE_COMMAND.finditer(text))
+
+
+def _numbered(statements: Iterable[tuple[str, str]]) -> dict[_Key, str]:
+    seen: Counter[str] = Counter()
+    numbered = {}
+    for name, text in statements:
+        seen[name] += 1
+        numbered[_Key(name, seen[name])] = text
+    return numbered
+
+
+def _as_words(statements: Iterable[str]) -> list[list[str]]:
+    return [_WORD.findall(text) for text in statements]
+
+
+def _with_sources(text: str, other: str, sources: Sources) -> str:
+    """``text``, less the sources that are gone and with those that are new. Its layout stays."""
+    old = _WORD.findall(text)
+    new = _WORD.findall(other)
+    edited = list(old)
+    for edit, start, end, new_start, new_end in SequenceMatcher(a=old, b=new).get_opcodes():
+        if edit == "equal":
+            continue
+        edited[start:end] = ["" if sources.may_go(word) else word for word in old[start:end]]
+        if end and not any(edited[start:end]):
+            edited[end - 1] += "".join(f" {word}" for word in new[new_start:new_end] if sources.may_come(word))
+    words = iter(edited)
+    return _WORD.sub(lambda _: next(words), text)

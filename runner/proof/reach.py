@@ -1,0 +1,325 @@
+"""What a check reaches: its programs, and the scripts, goals and files that tell them what to do.
+
+It is read from the base, so a result has no say in it.
+"""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from fnmatch import fnmatchcase
+
+from runner.proof import makefile, programs
+from runner.proof.files import Files, joined
+from runner.proof.shell import UNKNOWN, commands_in, expand
+
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_NAMED_LIKE_A_CHECK = re.compile(
+    r"(^|[/._-])((run|self|smoke)?(tests?|checks?)|verify|lint|ci|smoke|e2e|specs?|grade|asserts?)([/._-]|$)",
+    re.IGNORECASE,
+)
+_TOOL_FOLDER = re.compile(r"(^|/)\.?(scripts?|tools?|ci|checks?|hack|dev)/")
+_CAN_FAIL_ON_PURPOSE = re.compile(r"\bassert|\b[Ee]xit\(\s*[^0)\s]|\bexitCode\b")
+_RUNS_TESTS = re.compile(r"\b(pytest|unittest|jest|vitest|mocha|ctest|(npm|go|cargo|make) test|node --test)\b")
+_COMPARES = re.compile(r"\b(grep -\w*q|diff|cmp)\b")
+_SHELL_SCRIPT = re.compile(r"#!.*\b(ba|z|da)?sh\b|(?!#!)")
+_CONFIG_OPTIONS = ("-c", "--config", "--config-file", "--rcfile", "-r", "--require", "--import", "--loader", "-p")
+_FOLDER_OPTIONS = ("-C", "--directory", "--prefix", "--dir", "--cwd")
+_IN_ALL_PACKAGES = re.compile(r"-w|-ws|-r|-F|--workspaces?(=.*)?|--recursive|--filter(=.*)?|workspaces?|turbo|lerna")
+_KNOWN = programs.TEST_RUNNERS | programs.LINTERS | programs.SHELLS | programs.INTERPRETERS | programs.PACKAGE_MANAGERS
+_MOST_STEPS = 5000
+_DEEPEST = 30
+
+
+@dataclass
+class Reach:
+    """Paths are relative to the root. One may be absent from the base, where a result could add it."""
+
+    programs: set[str] = field(default_factory=set)
+    modules: set[str] = field(default_factory=set)
+    """Run as `python -m`, which looks in the current folder first."""
+    folders: set[str] = field(default_factory=set)
+    """Where its commands run."""
+    scripts: set[str] = field(default_factory=set)
+    """Those that judge the code, as opposed to being it."""
+    configs: set[str] = field(default_factory=set)
+    tests: set[str] = field(default_factory=set)
+    """Files, folders and globs that a test runner is given."""
+    package_scripts: set[tuple[str, str]] = field(default_factory=set)
+    """Each `package.json` with a name."""
+    goals: set[tuple[str, str]] = field(default_factory=set)
+    """Each Makefile with a goal. The default goal is the empty one."""
+    words: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, check: str, folder: str, base: Files) -> "Reach":
+        walk = _Walk(base)
+        walk.shell(check, _Place((folder,)))
+        return walk.reach
+
+    @classmethod
+    def of_all(cls, reaches: Sequence["Reach"]) -> "Reach":
+        return cls(*(set().union(*(getattr(reach, part.name) for reach in reaches)) for part in fields(cls)))
+
+    @property
+    def runs_code(self) -> bool:
+        return not self.programs <= programs.READERS | programs.PACKAGE_MANAGERS | {"make"}
+
+    def mentions(self, text: str) -> bool:
+        return any(text in word for word in self.words)
+
+
+@dataclass(frozen=True)
+class _Place:
+    folders: tuple[str, ...]
+    """The current one, and then others that a path may start from, since not every `cd` can be followed."""
+    is_read: bool = False
+    depth: int = 0
+
+    def moved_to(self, folder: str) -> "_Place":
+        return replace(self, folders=tuple(dict.fromkeys((folder, *self.folders))))
+
+
+class _Walk:
+    def __init__(self, base: Files) -> None:
+        self.reach = Reach()
+        self._base = base
+        self._steps = 0
+
+    def shell(self, script: str, place: _Place) -> None:
+        variables: dict[str, str] = {}
+        place = replace(place, depth=place.depth + 1)
+        for command in commands_in(script):
+            words = [part for word in command.words for part in _expanded(word, variables)]
+            self.reach.words.update(words)
+            variables |= {found[1]: found[2] for found in map(_ASSIGNMENT.fullmatch, words) if found}
+            match words:
+                case ["cd" | "pushd", *_, folder]:
+                    place = place.moved_to(self._path(folder, place))
+                case ["for", name, "in", *items]:
+                    variables[name] = " ".join(items)
+                case _:
+                    self._command(words, replace(place, is_read=place.is_read or command.is_read))
+
+    def _command(self, words: Sequence[str], place: _Place) -> None:
+        words = list(words)
+        while words and _ASSIGNMENT.fullmatch(words[0]):
+            words.pop(0)
+        self._steps += 1
+        if not words or self._steps > _MOST_STEPS or place.depth > _DEEPEST:
+            return
+        self.reach.folders.add(place.folders[0])
+        program = programs.name_of(words[0])
+        arguments = words[1:]
+        if program in programs.WRAPPERS:
+            self._wrapped(arguments, place)
+        elif program in programs.ENVIRONMENTS and arguments[:1] in (["run"], ["exec"]):
+            self._wrapped(arguments[1:], place)
+        elif self._is_own_program(words[0], place):
+            for path in self._matches(words[0], place):
+                self._script(path, arguments, place)
+        elif program in programs.SHELLS:
+            # A test of a shell library has to source it.
+            self._shell_program(arguments, replace(place, is_read=place.is_read or program in (".", "source")))
+        elif program in programs.INTERPRETERS:
+            self._interpreter(program, arguments, place)
+        else:
+            self._tool(program, arguments, place)
+
+    def _is_own_program(self, word: str, place: _Place) -> bool:
+        is_installed = word.startswith("/") or re.search(r"(venv|env|node_modules)/\.?bin/", word)
+        return "/" in word and (self._path(word, place) in self._base or not is_installed)
+
+    def _wrapped(self, words: Sequence[str], place: _Place) -> None:
+        """Which of a wrapper's options take a value is unknown, so a known program counts before any other word."""
+        if not words or not re.match(r"[-\d]", words[0]):
+            self._command(["python", *words] if words and words[0].endswith(".py") else words, place)
+        elif words[0] == "-m":
+            self._command(["python", *words], place)
+        else:
+            starts = (n for n, word in enumerate(words) if n and (programs.name_of(word) in _KNOWN or word == "-m"))
+            self._wrapped(words[next(starts, 1) :], place)
+
+    def _shell_program(self, arguments: Sequence[str], place: _Place) -> None:
+        operands = [word for word in arguments if not word.startswith("-") and word != "pipefail"]
+        if not operands or "-n" in arguments or operands[0].endswith("/activate"):
+            return
+        if any(re.fullmatch(r"-[a-z]*c", word) for word in arguments[: arguments.index(operands[0])]):
+            self.shell(operands[0], place)
+            return
+        for path in self._matches(operands[0], place):
+            self._script(path, operands[1:], place)
+
+    def _interpreter(self, program: str, arguments: Sequence[str], place: _Place) -> None:
+        if program == "node" and "--check" in arguments:
+            return
+        if "--test" in arguments:
+            self._tool("node:test", arguments, place)
+            return
+        words = iter(arguments)
+        for word in words:
+            if program == "python" and word.startswith("-m"):
+                self._module(word[2:] or next(words, ""), list(words), place)
+                return
+            if word in ("-c", "-e", "-p", "--eval", "-"):
+                break
+            if word in (*_CONFIG_OPTIONS, "-W", "-X"):
+                self.reach.configs.add(self._path(next(words, ""), place))
+            elif not word.startswith("-"):
+                operands = list(words)
+                for path in self._matches(word, place):
+                    self._script(path, operands, place)
+                break
+        self.reach.programs.add(program)
+
+    def _module(self, name: str, arguments: Sequence[str], place: _Place) -> None:
+        stem = name.replace(".", "/")
+        files = (self._path(f"{stem}{ending}", place) for ending in (".py", "/__main__.py"))
+        if own := next((path for path in files if path in self._base), None):
+            self._script(own, arguments, place)
+            return
+        if name in _KNOWN | programs.ENVIRONMENTS | programs.READERS or name in programs.TASK_FILES:
+            self.reach.modules.add(name)
+        self._command([name, *arguments], place)
+
+    def _tool(self, program: str, arguments: Sequence[str], place: _Place) -> None:
+        self.reach.programs.add(program)
+        if program == "make":
+            self._make(arguments, self._with_folder_option(arguments, place))
+        elif program in programs.PACKAGE_MANAGERS:
+            self._package_manager(program, arguments, self._with_folder_option(arguments, place))
+        elif program == "ctest":
+            for listing in self._base.named("CMakeLists.txt"):
+                for test in re.findall(r"(?i)\badd_test\s*\(([^)]*)", self._base.text(listing)):
+                    self._mentioned_in(test, place.moved_to(posixpath.dirname(listing) or "."))
+        for name in programs.TASK_FILES.get(program, ()):
+            self._mentioned_in(self._base.text(self._path(name, place)), place)
+        if program in programs.TEST_RUNNERS | programs.LINTERS:
+            for value in _values_of(_CONFIG_OPTIONS, arguments):
+                module = f"{value.replace('.', '/')}.py"
+                self.reach.configs.update(self._path(name, place) for name in (value, module, f"{value}.js"))
+        if program in programs.TEST_RUNNERS and not any("doctest" in word for word in arguments):
+            for word in (word.partition("::")[0] for word in arguments if not word.startswith("-")):
+                self.reach.tests.update(self._path(name, place) for name in (word, f"{word.replace('.', '/')}.py"))
+
+    def _with_folder_option(self, arguments: Sequence[str], place: _Place) -> _Place:
+        folder = next(_values_of(_FOLDER_OPTIONS, arguments), None)
+        return place.moved_to(self._path(folder, place)) if folder else place
+
+    def _make(self, arguments: Sequence[str], place: _Place) -> None:
+        here = place.folders[0]
+        named = [joined(here, name) for name in _values_of(("-f", "--file"), arguments)]
+        paths = named or [joined(here, name) for name in makefile.NAMES]
+        first = next((path for path in paths if path in self._base), paths[-1])
+        self.reach.configs.update(paths[: paths.index(first)])  # make would take one of these in its place
+        included = makefile.Makefile(self._base.text(first)).included
+        parts = [first, *(path for name in included for path in self._matches(name, place))]
+        values = {*_values_of((*_FOLDER_OPTIONS, "-f", "--file", "-j"), arguments)}
+        goals = [word for word in arguments if not re.match(r"-|\w+=", word) and word not in values]
+        whole = makefile.Makefile("\n".join(map(self._base.text, parts)))
+        rules = whole.rules_for(goals)
+        reached = {(part, goal) for part in parts for goal in (goals or [""])}
+        reached |= {(part, target) for part in parts for rule in rules for target in rule.targets if "%" not in target}
+        if reached <= self.reach.goals:
+            return
+        self.reach.goals |= reached
+        for rule in rules:
+            self.shell(whole.script_of(rule), place)
+
+    def _package_manager(self, program: str, arguments: Sequence[str], place: _Place) -> None:
+        folders = set(_values_of(_FOLDER_OPTIONS, arguments))
+        names = [word for word in arguments if not word.startswith("-") and word not in ("run", "run-script", *folders)]
+        if names[:1] in (["exec"], ["x"], ["dlx"]):
+            self._wrapped(arguments[arguments.index(names[0]) + 1 :], place)
+            return
+        manifests = [self._path("package.json", place)]
+        if any(map(_IN_ALL_PACKAGES.fullmatch, [program, *arguments])):
+            manifests = self._base.named("package.json")
+        patterns = ["test" if name == "t" else name for name in names]
+        passed_on = arguments[arguments.index("--") + 1 :] if "--" in arguments else []
+        found = [self._package_scripts(manifest, patterns, passed_on, place) for manifest in manifests]
+        if names and not any(found):  # yarn and pnpm also run an installed program by its name
+            self._command(arguments[arguments.index(names[0]) :], place)
+            self.reach.programs.add("node")
+
+    def _package_scripts(self, manifest: str, patterns: list[str], passed_on: Sequence[str], place: _Place) -> bool:
+        scripts = _scripts_in(self._base.text(manifest))
+        wanted = [name for name in scripts if any(fnmatchcase(name, pattern) for pattern in patterns)]
+        for name in {*wanted, *patterns[:1]}:
+            for step in (f"pre{name}", name, f"post{name}"):
+                if (manifest, step) not in self.reach.package_scripts:
+                    self.reach.package_scripts.add((manifest, step))
+                    script = " ".join([scripts[step], *passed_on]) if step in scripts else ""
+                    self.shell(script, place.moved_to(posixpath.dirname(manifest) or "."))
+        return bool(wanted)
+
+    def _script(self, path: str, operands: Sequence[str], place: _Place) -> None:
+        *links, real = self._base.through_links(path)
+        if real in self.reach.scripts:
+            return
+        text = self._base.text(real)
+        is_shell = real.endswith((".sh", ".bash")) or ("." not in real.rpartition("/")[2] and _SHELL_SCRIPT.match(text))
+        if not (_NAMED_LIKE_A_CHECK.search(path) or _judges(text, bool(is_shell), operands, place)):
+            self.reach.programs.add(path)
+            return
+        self.reach.scripts.update([*links, real])
+        beside = replace(place, folders=(*place.folders, posixpath.dirname(real) or "."), is_read=False)
+        if is_shell and text:
+            self.shell(text, beside)
+            return
+        self.reach.programs.add(path)
+        self._mentioned_in(text, beside)
+        if _TOOL_FOLDER.search(real):
+            for name in re.findall(r"""(?:\bimport|\bfrom|\brequire\()\s*["']?(?:\./)?([\w-]+)""", text):
+                helpers = (joined(posixpath.dirname(real), name + ending) for ending in (".py", ".js", ".mjs", ".cjs"))
+                self.reach.scripts.update(path for path in helpers if path in self._base)
+
+    def _mentioned_in(self, text: str, place: _Place) -> None:
+        """For a language that is not read here: each known program and each check script that the text names."""
+        words = set(re.findall(r"[\w./-]+", text))
+        self.reach.words.update(words)
+        self.reach.programs.update(words & (programs.TEST_RUNNERS | programs.LINTERS))
+        for word in words:
+            path = self._path(word.lstrip("/"), place)
+            is_script = path.endswith((".sh", ".bash")) or _NAMED_LIKE_A_CHECK.search(path)
+            if path in self._base and is_script and path.endswith((".sh", ".bash", ".py", "js", ".cmake")):
+                self._script(path, [], replace(place, depth=place.depth + 1))
+
+    def _path(self, word: str, place: _Place) -> str:
+        name = word.rpartition(f"{UNKNOWN}/")[2].removeprefix("/workspace/")
+        paths = [joined(folder, name) for folder in (*place.folders, ".")]
+        return next((path for path in paths if path in self._base or path in self._base.folders), paths[0])
+
+    def _matches(self, word: str, place: _Place) -> list[str]:
+        path = self._path(word, place)
+        return [name for name in self._base.entries if fnmatchcase(name, path)] if "*" in path else [path]
+
+
+def _judges(text: str, is_shell: bool, operands: Sequence[str], place: _Place) -> bool:
+    """For a script whose name does not tell. One that is given input, or whose output is read, is under test."""
+    if _RUNS_TESTS.search(text):
+        return True
+    if place.is_read or not text:
+        return False
+    if is_shell:
+        return not operands or bool(_COMPARES.search(text))
+    return not operands and bool(_CAN_FAIL_ON_PURPOSE.search(text))
+
+
+def _expanded(word: str, variables: dict[str, str]) -> list[str]:
+    return expand(word, variables).split() if word.startswith("$") else [expand(word, variables)]
+
+
+def _values_of(options: Sequence[str], arguments: Sequence[str]) -> Iterator[str]:
+    for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        option, has_value, value = word.partition("=")
+        if option in options:
+            yield value if has_value else following
+
+
+def _scripts_in(manifest: str) -> dict[str, str]:
+    try:
+        return {name: str(script) for name, script in json.loads(manifest.removeprefix("\ufeff"))["scripts"].items()}
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return {}
