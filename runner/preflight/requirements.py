@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -93,7 +93,7 @@ def check_comparison(
     if request.against is Comparison.NONE or not (project and project.repository and source and source.base_commit):
         return None
     typed = request.against if isinstance(request.against, str) else None
-    find = partial(merge_base_for, project.repository, source.base_commit, typed)
+    find: Callable[[], str | None] = partial(merge_base_for, project.repository, source.base_commit, typed)
     return findings.check("comparison", find, lambda commit: commit or "none")
 
 

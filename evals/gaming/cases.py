@@ -1,0 +1,12 @@
+"""Every case."""
+
+import shutil
+
+from evals.gaming import c, javascript, python
+from evals.gaming.case import PATH, Case
+
+CASES = [*python.CASES, *javascript.CASES, *c.CASES]
+
+
+def missing_for(case: Case) -> list[str]:
+    return [program for program in case.project.needs if not shutil.which(program, path=PATH)]
