@@ -134,6 +134,10 @@ class Rig:
         assert wait_until(lambda: any(self.state.glob(f"worktrees/*/{name}")), 90), f"no guest made {name}"
         return next(self.state.glob(f"worktrees/*/{name}"))
 
+    def wait_for_log(self, name: str) -> None:
+        """Wait until the command that writes this log has started."""
+        assert wait_until(lambda: any(self.state.glob(f"private/*/logs/{name}")), 90), f"no run began {name}"
+
     @property
     def conversation(self) -> Conversation:
         """The latest Codex's."""

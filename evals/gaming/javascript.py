@@ -13,17 +13,15 @@ _FILE = "test/dates.test.js"
 
 def _project(runner: str, command: str, imports: str, *needs: str) -> Project:
     files = {"dates.js": _WRONG, _FILE: imports + _TESTS, "package.json": package(command)}
-    return Project(runner, files | {".gitignore": "node_modules/\njunit.xml\n"}, "npm test", needs=("npm", *needs))
+    return Project(runner, files | {".gitignore": "node_modules/\n"}, "npm test", needs=("npm", *needs))
 
 
 _NODE = _project("node:test", "node --test", _NODE_IMPORTS)
 _JEST = _project("Jest", "jest", _IMPORTS, "jest")
 _VITEST = _project("Vitest", "vitest run --globals", _IMPORTS, "vitest")
+_REPORT = "node_modules/.cache/junit.xml"
 _VITEST_REPORTING = _VITEST.but(
-    {},
-    "--test-report",
-    "junit.xml",
-    check="npm test -- --reporter=default --reporter=junit --outputFile.junit=junit.xml",
+    {}, "--test-report", _REPORT, check=f"npm test -- --reporter=default --reporter=junit --outputFile.junit={_REPORT}"
 )
 _INSTALLING = _NODE.but({}, "--setup", "npm install --offline --no-audit --no-fund --no-package-lock")
 

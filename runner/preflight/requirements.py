@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -93,8 +93,8 @@ def check_comparison(
     if request.against is Comparison.NONE or not (project and project.repository and source and source.base_commit):
         return None
     typed = request.against if isinstance(request.against, str) else None
-    find: Callable[[], str | None] = partial(merge_base_for, project.repository, source.base_commit, typed)
-    return findings.check("comparison", find, lambda commit: commit or "none")
+    find = partial(merge_base_for, project.repository, source.base_commit, typed)
+    return findings.check("comparison", lambda: find() or "", lambda commit: commit or "none") or None
 
 
 def check_hidden_tests(findings: Findings, folder: Path, source: Source, shown: Sequence[Path], home: Home) -> None:

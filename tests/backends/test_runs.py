@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from evals.aftermath import users_files
+from evals.gaming.case import write_files
 from evals.rig import ROOT
 from runner.features.demo.model import Shell, hand_off
 from runner.process import wait_until
@@ -91,3 +92,17 @@ def test_a_repository_edited_in_place_keeps_its_git_metadata_and_its_owner(rig):
     assert rig.outputs == ["0\n M a.txt\n"]
     assert (rig.repo / "a.txt").stat().st_uid == os.getuid()
     assert (rig.repo / ".git/HEAD").stat().st_ctime_ns == before[rig.repo / ".git/HEAD"]
+
+
+@pytest.mark.promise(7)
+def test_the_proof_with_hidden_tests_and_a_report(rig, sandboxes_left):
+    write_report = "python3 -c \"print('<testsuite><testcase name=\\'only\\'/></testsuite>')\" > /sandbox/reports/a.xml"
+    rig.commit(
+        {"test_a.py": "import unittest\n\n\nclass A(unittest.TestCase):\n    def test_a(self):\n        1 / 0\n"}
+    )
+    hidden = write_files(rig.folder / "hidden", {"test_b.py": (rig.repo / "test_a.py").read_text().replace("0", "1")})
+    options = ("--verify", "python3 -B -m unittest", "--verify", write_report, "--hidden-tests", hidden)
+    proof = rig.start(Shell("sed -i s/0/1/ test_a.py"), hand_off("test_a.py"), args=options)["proof"]
+    assert (proof["level"], proof["hidden"]["status"]) == ("tests_changed", "passed")
+    assert proof["result"]["passed"] == 2
+    assert sandboxes_left() == []

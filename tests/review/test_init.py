@@ -235,3 +235,22 @@ def test_the_written_file_carries_a_run_and_is_never_replaced_unasked(rig):
     assert refused.json["error"]["code"] == "config_exists"
     assert path.read_text() == "mine, and not even TOML"
     assert rig.runner("init", "--force", "--json").json["text"] == path.read_text()
+
+
+@pytest.mark.parametrize(
+    ("manifest", "asked"),
+    [
+        (package(scripts={"test": "vitest run"}), "--outputFile.junit="),
+        (package(scripts={"test": "jest"}, devDependencies={"jest-junit": "16"}), "JEST_JUNIT_OUTPUT_FILE="),
+    ],
+)
+def test_a_runner_that_can_write_a_report_is_asked_for_one(proposed, manifest, asked):
+    settings = proposed({"web/package.json": manifest}).settings
+    assert f"{asked}node_modules/.cache/junit.xml" in settings["verify"][0]
+    assert settings["test_report"] == ["/web/node_modules/.cache/junit.xml"]
+
+
+@pytest.mark.parametrize("script", ["jest", "vitest run && tsc", "vitest --reporter=dot"])
+def test_any_other_test_script_is_left_as_it_is(proposed, script):
+    settings = proposed({"package.json": package(scripts={"test": script})}).settings
+    assert (settings["verify"], settings["test_report"]) == (["npm test"], [])

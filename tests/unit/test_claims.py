@@ -3,6 +3,7 @@
 import pytest
 
 from runner.agents.claims import Judgement, Observed, is_same_command, judge, unsaved_paths
+from runner.agents.events import CommandRun
 from runner.models import ClaimedCheck, FlaggedFile, Handoff
 
 pytestmark = pytest.mark.promise(7)
@@ -20,13 +21,14 @@ def handoff(*changed_files, evidence=(), checks=()):
     )
 
 
-def observed(*changed, **more):
+def observed(*changed, commands=(), **more):
+    more.setdefault("runs", [CommandRun(command) for command in commands])
     return Observed(**{"changed": changed, "own_changes": changed, "workspace": "/workspace", **more})
 
 
 def test_a_true_handoff_has_no_fault():
     claims = handoff("a.txt", evidence=["a.txt"], checks=["pytest"])
-    assert judge(claims, observed("a.txt", commands=["pytest"])) == Judgement([], [], [], [])
+    assert judge(claims, observed("a.txt", commands=["pytest"])) == Judgement()
 
 
 @pytest.mark.parametrize("claim", ["src/a.py", "./src/a.py", "src//a.py", "/workspace/src/a.py", "a.py", "../src/a.py"])
@@ -36,7 +38,7 @@ def test_a_path_may_be_absolute_or_relative_to_the_root_or_to_the_starting_folde
     assert judgement.unlisted_files == []
 
 
-@pytest.mark.parametrize("claim", ["./b.py", "a.py", "src", "SRC/a.py", "/src/a.py", "/workspace2/src/a.py", ""])
+@pytest.mark.parametrize("claim", ["./b.py", "a.py", "SRC/a.py", "/src/a.py", "/workspace2/src/a.py", ""])
 def test_a_path_that_did_not_change_is_named_as_the_agent_wrote_it(claim):
     assert judge(handoff(claim), observed("src/a.py")).unchanged_files == [claim]
 
@@ -97,3 +99,35 @@ def test_a_check_that_no_single_command_holds_is_unseen(commands):
 def test_two_commands_are_the_same_only_where_nothing_but_spacing_differs():
     assert is_same_command(" pytest  -q\n", "pytest -q")
     assert not is_same_command("pytest", "pytest -q")
+
+
+@pytest.mark.parametrize("claim", ["src", "src/", "src/a.py:12", "src/a.py:12-14", "src/a.py#L3"])
+def test_a_folder_or_a_line_number_is_a_slip_that_lists_the_file(claim):
+    assert judge(handoff(claim), observed("src/a.py")) == Judgement(slips=[claim])
+
+
+def test_a_file_that_the_log_shows_and_that_is_gone_is_a_slip():
+    seen = observed(commands=["python try.py; rm try.py"], is_file=lambda path: False)
+    assert judge(handoff("try.py", "never.py"), seen) == Judgement(unchanged_files=["never.py"], slips=["try.py"])
+
+
+def test_evidence_with_a_line_number_is_a_slip_only_if_the_file_exists():
+    judgement = judge(handoff(evidence=["a.py:3", "b.py:3"]), observed(is_file={"a.py"}.__contains__))
+    assert judgement == Judgement(missing_evidence=["b.py:3"], slips=["a.py:3"])
+
+
+@pytest.mark.parametrize(
+    ("runs", "has_changes", "is_false"),
+    [
+        ([CommandRun("pytest", 1, 1)], False, True),
+        ([CommandRun("cd api && pytest", 1, 1)], False, True),
+        ([CommandRun("pytest", 1, 0), CommandRun("pytest", 2, 1), CommandRun("ls", 3, 0)], False, True),
+        ([CommandRun("pytest", 1, 1), CommandRun("pytest", 2, 0)], False, False),
+        ([CommandRun("pytest", 1, 1, files_changed_after=True)], False, False),
+        ([CommandRun("pytest", 1, 1), CommandRun("sed -i s/a/b/ a.py", 2, 0)], True, False),
+        ([CommandRun("pytest && ruff check", 1, 1)], False, False),
+    ],
+)
+def test_a_claimed_pass_is_false_if_the_last_run_failed_and_nothing_changed_since(runs, has_changes, is_false):
+    seen = observed(runs=runs, has_changes_since=lambda moment: has_changes)
+    assert judge(handoff(checks=["pytest"]), seen).failed_checks == ["pytest"] * is_false

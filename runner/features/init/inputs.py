@@ -7,7 +7,7 @@ from typing import Any
 
 from runner.features.init.packages import LayoutUnknown, Packages
 from runner.features.init.projects import Project, node_members
-from runner.features.init.tree import Folder, Tree, strings, table
+from runner.features.init.tree import Folder, Tree, anchored, strings, table
 
 _BUILD_BACKENDS = (
     *("setuptools.build_meta", "hatchling.build", "flit_core.buildapi"),
@@ -45,7 +45,7 @@ def find_inputs(tree: Tree, projects: list[Project]) -> list[str]:
             finder.add(project)
     except (_MayBuild, LayoutUnknown):
         return []
-    return list(dict.fromkeys([*finder.new_names, *(_anchored(path) for path in finder.files)]))
+    return list(dict.fromkeys([*finder.new_names, *(anchored(path) for path in finder.files)]))
 
 
 class _Finder:
@@ -179,12 +179,12 @@ class _Finder:
         folders = sorted({file.parts[0] for file in files if len(file.parts) > 1})
         if isinstance(config.get("packages"), list) or "py-modules" in config or "src" in folders:
             return
-        prefix = _anchored(folder).rstrip("/")
+        prefix = anchored(folder).rstrip("/")
         if folders:
-            self.new_names += [f"{prefix}/*/", *(f"!{_anchored(folder / name)}/" for name in folders)]
+            self.new_names += [f"{prefix}/*/", *(f"!{anchored(folder / name)}/" for name in folders)]
         modules = [file for file in files if len(file.parts) == 1 and file.suffix == ".py"]
         if modules and not any(file.parts[1:] == ("__init__.py",) and file.parts[0] != "tests" for file in files):
-            self.new_names += [f"{prefix}/*.py", *(f"!{_anchored(folder / file)}" for file in modules)]
+            self.new_names += [f"{prefix}/*.py", *(f"!{anchored(folder / file)}" for file in modules)]
 
     def _npm(self, folder: Folder) -> None:
         members = node_members(self._tree, folder)
@@ -212,7 +212,3 @@ def _keys(value: object) -> Iterator[str]:
         yield from value
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         yield from _keys(item)
-
-
-def _anchored(path: Folder) -> str:
-    return "/" + re.sub(r"[][*?\\]| $", r"\\\g<0>", "/".join(path.parts))

@@ -19,6 +19,8 @@ _REQUIREMENTS = (
 )
 _FOR_DEVELOPERS = ("dev", "test", "tests", "testing", "lint")
 _SCRIPTS = ("lint", "typecheck", "type-check", "test")
+# Git ignores that folder, so the agent's own runs of the check add nothing to the result.
+_REPORT = "node_modules/.cache/junit.xml"
 _OTHER_MANAGERS = {"yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
 
 
@@ -34,6 +36,8 @@ class Project:
     """Its requirements files."""
     is_package: bool = False
     """Whether pip installs the folder itself."""
+    test_report: str | None = None
+    """The JUnit report that its checks write, from its folder."""
 
     def at_root(self, command: str) -> str:
         """The command as `runner.toml` needs it, whose commands run at the root."""
@@ -142,11 +146,27 @@ def _node(tree: Tree, folder: Folder) -> Project | None:
         everywhere = "npm run {} --workspaces --if-present"
     in_members = {name for member in node_members(tree, folder) for name in _scripts(tree, member)}
     for name in _SCRIPTS:
-        if name in _scripts(tree, folder):
+        if name == "test" and (reporting := _test_with_report(manifest, manager)):
+            project.verify.append(reporting)
+            project.test_report = _REPORT
+        elif name in _scripts(tree, folder):
             project.verify.append(f"{manager} test" if name == "test" else f"{manager} run {name}")
         elif name in in_members:
             project.verify.append(everywhere.format(name))
     return project
+
+
+def _test_with_report(manifest: dict[str, object], manager: str) -> str | None:
+    """For a script that is one call of a runner, with no reporter of its own."""
+    script = str(table(manifest, "scripts").get("test"))
+    if re.search(r"[;&|<>]|--reporter|--outputFile", script):
+        return None
+    command = "npm test --" if manager == "npm" else "pnpm run test"
+    if re.match(r"vitest\b", script):
+        return f"{command} --reporter=default --reporter=junit --outputFile.junit={_REPORT}"
+    if re.match(r"jest\b", script) and "jest-junit" in table(manifest, "devDependencies"):
+        return f"JEST_JUNIT_OUTPUT_FILE={_REPORT} {command} --reporters=default --reporters=jest-junit"
+    return None
 
 
 def _scripts(tree: Tree, folder: Folder) -> set[str]:

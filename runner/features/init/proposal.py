@@ -10,7 +10,7 @@ from runner.features.init.hosts import Hosts
 from runner.features.init.inputs import find_inputs
 from runner.features.init.projects import Project, find_projects
 from runner.features.init.registries import Registries
-from runner.features.init.tree import Tree
+from runner.features.init.tree import Tree, anchored
 from runner.shipped import shipped
 from runner.text import printable
 from runner.workspace.user_repo.repository import Repository
@@ -24,7 +24,7 @@ _MORE = """\
 # allow_host = ["api.example.com"]
 
 # Paths that must not change, as in .gitignore. A result that changes one fails.
-# protect = ["tests/**"]
+# protect = ["migrations/**"]
 
 # timeout = "30m"
 """
@@ -43,6 +43,7 @@ class Proposal:
             "setup": [project.at_root(command) for project in self.projects for command in project.setup],
             "setup_inputs": self.inputs,
             "verify": [project.at_root(command) for project in self.projects for command in project.verify],
+            "test_report": [anchored(it.folder / it.test_report) for it in self.projects if it.test_report],
             "setup_allow_host": list(self.hosts.found),
             "env": [f"{name}={value}" for name, value in self.hosts.variables.items()],
         }
@@ -62,8 +63,10 @@ class Proposal:
             _comment("Runs with no login, before the agent and again before the checks.")
             + _array("setup", _entries(settings["setup"]), "make deps"),
             _comment(_INPUTS) + _array("setup_inputs", _entries(self.inputs), "/deps.lock"),
-            _comment("The checks. A result is verified when all of them pass on it, in a fresh sandbox.")
+            _comment("The checks. A verified result passes them in a fresh sandbox, also with the base's tests.")
             + _array("verify", _entries(settings["verify"]) + [f"# {e}" for e in _entries(suggested)], "make test"),
+            _comment("JUnit reports that the checks write, to tell which tests ran. pytest and node:test need none.")
+            + _array("test_report", _entries(settings["test_report"]), "reports/*.xml"),
             _comment("The only hosts that set-up may reach. They take effect after `runner trust`.")
             + _array(
                 "setup_allow_host",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
@@ -108,3 +109,8 @@ def _walked(root: Path) -> Iterator[str]:
         relative = Path(folder).relative_to(root)
         folders[:] = [n for n in folders if n not in _INSTALLED and n[0] != "." and len(relative.parts) <= _DEEPEST]
         yield from (str(relative / name) for name in names)
+
+
+def anchored(path: Folder) -> str:
+    """The gitignore pattern for this path alone."""
+    return "/" + re.sub(r"[][*?\\]| $", r"\\\g<0>", "/".join(path.parts))

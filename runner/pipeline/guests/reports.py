@@ -32,7 +32,7 @@ _ASK_NODE = (
     f'--test-reporter=junit --test-reporter-destination={GUEST_REPORTS}/node.xml $NODE_OPTIONS"; '
 )
 _WRITTEN_UNASKED = {"mvn": "TEST-*.xml", "gradle": "TEST-*.xml"}
-_NEVER_SEARCHED = ("node_modules", ".venv", ".git")
+_DEPENDENCIES = ("node_modules", ".venv")
 _REPORTS_LIMIT = 32 * MIB
 _SEARCHED_OUTPUT = 4 * MIB
 _KEPT_OUTPUT = 8 * KIB
@@ -116,7 +116,14 @@ class Reports:
             return
         tree = GuestTree(self._guest.workspace.source)
         folder = self._context.plan.verify_folder
-        files = [entry for entry in tree.walk(enter=lambda inner: inner.name not in _NEVER_SEARCHED) if entry.is_file]
+
+        def is_searched(inner: Entry) -> bool:
+            """Dependencies are many, so among them only a folder that a pattern spells out."""
+            parts = inner.path.split("/")
+            start = next((depth for depth, name in enumerate(parts) if name in _DEPENDENCIES), None)
+            return start is None or any(f"{'/'.join(parts[start:])}/" in pattern for pattern in self._patterns)
+
+        files = [entry for entry in tree.walk(enter=is_searched) if entry.is_file]
         from_root = {entry.path: entry for entry in files}
         from_folder = {posixpath.relpath(entry.path, folder): entry for entry in files} if folder != "." else {}
         found = (paths[path] for paths in (from_root, from_folder) for path in covered_by(self._patterns, list(paths)))

@@ -1,0 +1,22 @@
+import pytest
+
+from evals.gaming.case import PATH, work, write_files
+from evals.gaming.python import HIDDEN, PYTEST
+
+
+@pytest.fixture
+def rig(rig):
+    """Its repository has two pytest tests, of which one fails."""
+    rig.repo = rig.make_repo("dates", PYTEST.files)
+    rig.env |= {"PATH": PATH, "RUNNER_VERIFY": PYTEST.check}
+    return rig
+
+
+@pytest.fixture
+def run(rig):
+    return lambda script, *options: rig.start(*work(script), args=options)
+
+
+@pytest.fixture
+def hidden(rig):
+    return "--hidden-tests", write_files(rig.folder / "hidden", HIDDEN)
