@@ -37,7 +37,7 @@ def judge(evidence: Evidence) -> Proof:
     can_compare = bool(before and after) and all(check.has_all_names for check in result.checks if check.cases)
     with_base_tests = evidence.base_tests or result
     failing = dict.fromkeys([*with_base_tests.named("failed", "unloaded"), *result.named("failed", "unloaded")])
-    known = before | with_base_tests.cases  # the base may have stopped before it came to them all
+    known = before if base.passed else before | with_base_tests.cases  # it may have stopped at its first failure
 
     def names(found: Iterable[str]) -> list[str]:
         return list(found)[:MOST_NAMES] if can_compare else []

@@ -120,10 +120,11 @@ def test_recovery_finds_the_proof_after_a_kill_in_the_middle_of_it(rig):
 
 
 def test_a_reports_names_are_bounded_and_stay_text(rig, run):
-    cases = "".join(f'<testcase name="&lt;script&gt;&#x9b;{n}{"x" * 400}"/>' for n in range(300))
+    case = f'<testcase name="\\&lt;script\\&gt;\\&#x9b;&{"x" * 400}"/>'
+    write = f"(echo '<testsuite>'; seq 300 | sed 's|.*|{case}|'; echo '</testsuite>') > data.xml"
     rig.commit({"data.xml": '<testsuite><testcase name="old"/></testsuite>'})
     options = ("--verify", "cat data.xml > out.xml", "--test-report", "out.xml")
-    proof = run(put("data.xml", f"<testsuite>{cases}</testsuite>"), *options)["proof"]
+    proof = run(write, *options)["proof"]
     assert (len(proof["new"]), proof["result"]["passed"]) == (200, 300)
     assert max(map(len, proof["new"])) <= 300
     assert "\x9b" not in rig.runner("show", "last").out

@@ -85,7 +85,7 @@ def test_verify_judges_a_result_again(rig, run, hidden, in_place):
     assert again["result_commit"] == first["result_commit"]
     assert rig.runner("verify", first["id"], *hidden, "--json").json["reason_code"] == "hidden_tests_failed"
     assert rig.runner("show", first["id"], "--json").json == first
-    assert list(leftovers(rig)) == []
+    assert not list(rig.state.glob("private/*"))
 
 
 def test_verify_takes_a_scratch_result(rig, run):
