@@ -175,10 +175,10 @@ def _say_results(batch: "Batch") -> None:
     for row in batch.rows:
         result = batch.result(row)
         if isinstance(result, RunnerError):
-            rows.append([row.task.title, "", row.status, ""])
+            rows.append([row.task.title, "", row.status, "", ""])
         else:
-            rows.append([row.task.title, result.id, row.status, one_line(result.branch or "")])
-    say_table(["TASK", "ID", "OUTCOME", "BRANCH"], rows)
+            rows.append([row.task.title, result.id, row.status, result.proof.level, one_line(result.branch or "")])
+    say_table(["TASK", "ID", "OUTCOME", "PROOF", "BRANCH"], rows)
 
 
 def _say_ending(batch: "Batch", resume: str, *, err: bool) -> None:

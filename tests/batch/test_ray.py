@@ -6,6 +6,7 @@ import pytest
 
 from evals.aftermath import leftovers
 from evals.cluster import WORKERS, three_nodes
+from evals.gaming.case import work, write_files
 from runner.features.demo.model import Shell, hand_off
 from runner.guest_tree import GuestTree
 from runner.process import wait_until
@@ -60,6 +61,7 @@ def test_a_cluster_gives_each_task_one_result_though_a_node_dies(cluster):
     rig = cluster.rig
     # Ray offers a driver's folder to its workers as code. So they see this checkout, though not its git directory.
     rig.commit({"pydantic.py": "raise SystemExit('the repository was imported')\n"})
+    rig.commit({"tests/near.sh": "test -e near\n"})
     rig.repo = rig.folder / "checkout"
     hidden = f"--separate-git-dir={rig.home}/git"
     rig.git("clone", "-q", "--depth=1", hidden, f"file://{rig.folder}/repo", rig.repo, cwd=rig.folder)
@@ -78,6 +80,18 @@ def test_a_cluster_gives_each_task_one_result_though_a_node_dies(cluster):
     assert record["changed_files"] == ["partial"]
     assert record["auth"]["requests"]
     assert not list(cluster.state_of(name).glob("*/*/*.git/HEAD"))
+
+    # A worker judges by the base's tests. The hidden ones stay here.
+    far = write_files(rig.folder / "hidden", {"tests/far.sh": "test -e far-away\n"})
+    rig.model.script(*work("touch near"), when="Narrow")
+    check = "for test in tests/*.sh; do sh $test || exit; done"
+    options = ("--auth", "lease", "--verify", check)
+    [narrow] = json_from(spawn_batch(cluster, "narrow", ["Narrow"], *options, "--hidden-tests", far))
+    assert (narrow["outcome"], narrow["reason_code"]) == ("checks_failed", "hidden_tests_failed")
+    assert not [path for name in (*WORKERS, "head", "ray") for path in files_with(rig.folder / name, "far-away")]
+    rig.model.script(*work("echo true > tests/near.sh"), when="Gamed")
+    [gamed] = json_from(spawn_batch(cluster, "gamed", ["Gamed"], *options))
+    assert (gamed["outcome"], gamed["proof"]["level"]) == ("unverified", "tests_changed")
 
     commits = Shell("git checkout -qb side && git commit -q --allow-empty -m Side && git checkout -q - && touch .envrc")
     rig.model.script(*adds("first", waiting("first-waits"), commits), when="First-task")
