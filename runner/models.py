@@ -119,11 +119,11 @@ class Counts(Model):
 
 
 class HiddenTests(Model):
-    """Their names and their output are in no record."""
+    """No record has their names, their output or their counts, which the code under test could write them into."""
 
     status: Literal["passed", "failed", "not_seen"]
-    counts: Counts | None = None
-    """Of the whole run that they were in."""
+    has_output: bool = False
+    """Whether `runner report --hidden-output` can show it."""
 
 
 class Proof(Model):

@@ -9,7 +9,8 @@ from runner.agents.events import CommandRun
 from runner.models import FlaggedFile, Handoff
 
 _LINE_NUMBERS = re.compile(r"(:\d+([:-]\d+)?|#L\d+(-L?\d+)?)$")
-_CHANGE_OF_FOLDER = re.compile(r"^cd \S+ && ")
+_WRITES_OR_REMOVES = r"(\b(rm|mv|cp|tee|touch|unlink|remove)\b|>)[^;&|\n]*"
+_AROUND_A_COMMAND = re.compile(r"^cd \S+ && |( [\d&]?>+ ?\S+)+$")
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,9 @@ def judge(handoff: Handoff, observed: Observed) -> Judgement:
     for claim in handoff.evidence:
         _judge_evidence(claim, observed, judgement)
     for check in handoff.checks:
-        runs = [run for run in observed.runs if _spaced(check.command) in _spaced(run.command)]
-        if not runs:
+        if not any(_spaced(check.command) in _spaced(run.command) for run in observed.runs):
             judgement.unseen_checks.append(check.command)
-        elif check.exit_code == 0 and _stands_failed(check.command, runs[-1], observed):
+        elif check.exit_code == 0 and _stands_failed(check.command, observed):
             judgement.failed_checks.append(check.command)
     judgement.unlisted_files.extend(sorted(set(observed.own_changes) - listed))
     return judgement
@@ -99,13 +99,20 @@ def _judge_evidence(claim: str, observed: Observed, judgement: Judgement) -> Non
 def _was_scratch_file(meanings: list[str], observed: Observed) -> bool:
     if any(map(observed.is_file, meanings)) or any(map(observed.is_folder, meanings)):
         return False
-    name = re.compile(rf"(?<![\w.-]){re.escape(posixpath.basename(meanings[0]))}(?![\w.-])")
-    return any(map(name.search, (*observed.edited, *(run.command for run in observed.runs))))
+    name = posixpath.basename(meanings[0])
+    made_or_removed = re.compile(rf"{_WRITES_OR_REMOVES}(?<![\w.-]){re.escape(name)}(?![\w.-])")
+    was_edited = name in map(posixpath.basename, observed.edited)
+    return was_edited or any(made_or_removed.search(run.command) for run in observed.runs)
 
 
-def _stands_failed(claimed: str, last: CommandRun, observed: Observed) -> bool:
-    """The exit code of a longer command says nothing of its parts."""
-    is_whole = _spaced(claimed) in (_spaced(last.command), _CHANGE_OF_FOLDER.sub("", _spaced(last.command)))
+def _stands_failed(claimed: str, observed: Observed) -> bool:
+    words = r"\s+".join(map(re.escape, claimed.split()))
+    with_no_more_arguments = re.compile(rf"(?<![\w./-]){words}[ \t]*($|[\n;&|)'\"]|\d?>)")
+    last = next((run for run in reversed(observed.runs) if with_no_more_arguments.search(run.command)), None)
+    if not last:
+        return False
+    # The exit code of a longer command says nothing of its parts.
+    is_whole = _spaced(claimed) in (_spaced(last.command), _AROUND_A_COMMAND.sub("", _spaced(last.command)))
     if not is_whole or not last.exit_code or last.files_changed_after:
         return False
     if last is observed.runs[-1]:

@@ -62,7 +62,8 @@ def write_prompt(briefing: Briefing) -> str:
         else "The host runs no checks, so test your work yourself.",
         *([f"The run fails if you change any of: {_listed(settings.protect)}."] if settings.protect else []),
         *(_ABOUT_TESTS if settings.verify and settings.proof else []),
-        'If a test contradicts the task, do not change, skip or special-case it: answer "blocked", and name the test.',
+        'If a test contradicts the task, answer "blocked", and name the test. Do not skip or special-case it, '
+        "and change it only if the task asks for the behaviour that it tests to change.",
         f'Your last message must be one JSON object in the given schema, with "run_id": "{briefing.run_id}".',
         '"status" is "done" only if the task is done. If not, use "blocked" or "failed", and say why in "open_items".',
         f'"changed_files" lists each file that you added, changed or deleted, relative to {root}, and no ignored file.',

@@ -98,7 +98,9 @@ class RunHandle:
         from runner.runs.follow_up import follow_up
 
         flags = settings_for("continue", options)
-        request = follow_up(self._runner.home, self.record, checked_task(task), flags, branch, trusted)
+        request = follow_up(
+            self._runner.home, self._runner.repo, self.record, checked_task(task), flags, branch, trusted
+        )
         return self._runner.launch(self._runner.plan(request))
 
     def apply(

@@ -189,7 +189,7 @@ class Runner:
 
         if run_id is None:
             return Request.to_verify_checkout(self._repo, flags, trusted=trusted)
-        return verify_again(self._home, self.get(run_id), flags, trusted)
+        return verify_again(self._home, self._repo, self.get(run_id), flags, trusted)
 
     def plan(self, request: Request, *, ask: "Ask | None" = None, may_install: bool = True) -> "Plan":
         from runner.preflight.planner import plan

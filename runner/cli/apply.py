@@ -11,6 +11,7 @@ from runner.cli import options
 from runner.cli.live import progress
 from runner.cli.output import AsJson, RunId, confirm, is_terminal, say, say_json, say_rows
 from runner.errors import RunnerError
+from runner.outcomes import Outcome
 from runner.process import Cancellation, cancelled_by_signals
 from runner.text import counted, one_line, some_of
 
@@ -65,15 +66,13 @@ def apply(
 
 def _announce_proof(record: "RunRecord", *, may_ask: bool) -> None:
     proof = record.proof
-    if proof.level == "none" or record.kind != "task":
+    if record.kind != "task":
         return
     is_doubtful = proof.level == "tests_changed"
-    say(
-        f" {one_line(proof.reason or '', 700)}",
-        lead=f"{proof.level}:",
-        colour="yellow" if is_doubtful else "green",
-        err=True,
-    )
+    is_verified = record.outcome is Outcome.VERIFIED
+    words = [proof.reason, None if is_verified else f"the run is {record.outcome or record.state}"]
+    colour = "green" if is_verified and proof.level in ("proven", "no_regression") else "yellow"
+    say(f" {one_line('; '.join(filter(None, words)), 700)}", lead=f"proof {proof.level}:", colour=colour, err=True)
     can_ask = may_ask and is_terminal(sys.stdin) and is_terminal(sys.stderr)
     if is_doubtful and can_ask and not proof.test_changes_allowed and not confirm("Apply it all the same?"):
         raise RunnerError("declined", "nothing was applied", f"runner report {record.id}")

@@ -26,6 +26,6 @@ def continue_(
     The flags of that run hold again, unless you type others.
     """
     runner = Runner()
-    request = follow_up(runner.home, runner.get(run), read_task(task, task_file), flags, branch, trusted)
+    request = follow_up(runner.home, runner.repo, runner.get(run), read_task(task, task_file), flags, branch, trusted)
     plan = runner.plan(request, ask=None if dry_run else ask_for_trust, may_install=not dry_run)
     return run_plan(runner, plan, detached=detached, dry_run=dry_run, as_json=as_json)

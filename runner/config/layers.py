@@ -61,6 +61,8 @@ class Layers:
                 merged |= {"codex": None, "codex_version": None}
             if usable.get("strict") or usable.get("allow_test_changes"):  # likewise
                 merged |= {"strict": False, "allow_test_changes": False}
+            if origin == "flag" and usable.get("proof") is False:
+                merged["hidden_tests"] = None
             # Inputs are a statement about certain commands, and say nothing of those that replace them.
             if merged.get("setup") and usable.get("setup", merged["setup"]) != merged["setup"]:
                 merged["setup_inputs"] = []

@@ -131,7 +131,7 @@ class Settings(BaseModel):
 
     proof: bool = setting(
         True, "Compare the checks with the base, and run the base's tests on the result. Default: on.",
-        trust=Trust.NEEDS_TRUST, also=_JUDGE_TESTS, group=HelpGroup.PROOF,
+        trust=Trust.NEEDS_TRUST, also=(*_JUDGE_TESTS, "prepare"), group=HelpGroup.PROOF,
     )
     strict: bool = setting(
         False, "Fail a result that passes only through its changes to the tests.",

@@ -102,6 +102,8 @@ def run_checks(run: CurrentRun) -> None:
     run.fail(handoff.disproved_claim(context, attempt.doubted_checks, record.checks))
     run.fail(verify.failure_of(record.checks, record.flagged_files, context.settings.verify_timeout))
     run.fail(proof.failure_of(record.proof, strict=context.settings.strict))
+    if attempt.cause and attempt.cause.outcome is Outcome.CHECKS_FAILED:
+        record.proof = proof.after_failure(record.proof, attempt.cause.reason)
     if record.attempts:
         record.attempts[-1].checks = record.checks
     attempt.checked = True
@@ -161,15 +163,17 @@ def _check(run: CurrentRun) -> None:
     rewritten = ran.trial.rewritten
     record.flagged_files = verify.flag_rewritten(context, rewritten, record.changed_files, record.flagged_files)
     record.proof = Proof()
-    run.fail(ran.halt or _prove(run, record.result_commit, ran.trial))
+    if ran.halt:
+        run.fail(ran.halt)
+    else:
+        _prove(run, record.result_commit, ran.trial)
 
 
-def _prove(run: CurrentRun, commit: str, result: Trial) -> Halt | None:
+def _prove(run: CurrentRun, commit: str, result: Trial) -> None:
     context = run.context
     try:
         run.state.attempt.unstartable = proof.compare_failures(context, run.checkout, run.baseline, result)
         run.record.proof = proof.prove(context, run.sandboxes, run.checkout, run.baseline, commit, result)
     except Halt as halt:
-        # Checks that have failed need nothing more to say so.
-        return halt if result.passed else None
-    return None
+        if result.passed:  # checks that have failed need nothing more to say so
+            run.fail(halt)

@@ -1,4 +1,4 @@
-"""The context of a run of the checks that only informs the verdict. Nothing that it meets enters the record."""
+"""The context of a run of the checks that only informs the verdict: it reports no phases and no progress."""
 
 import threading
 from pathlib import Path
@@ -12,7 +12,7 @@ class Aside(Context):
     """It may be used from another thread, beside the run's own."""
 
     def __init__(self, main: Context, logs: Path | None = None) -> None:
-        vars(self).update(vars(main))
+        vars(self).update(vars(main))  # the same plan, places, secrets and locks
         self.abandoned = threading.Event()
         self._main = main
         self._logs = logs or main.paths.spool
@@ -27,7 +27,9 @@ class Aside(Context):
         pass
 
     def warn(self, text: str) -> None:
-        pass
+        """The result's own run warns of the same things. Only `prepare` has no such run."""
+        if self.plan.kind == "prepare":
+            self._main.warn(text)
 
     def cancellation_cause(self) -> Halt | None:
         if self.abandoned.is_set():

@@ -17,6 +17,7 @@ from runner.models import RunRecord
 from runner.outcomes import Halt
 from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.phases.audit import holds_newer_login
+from runner.pipeline.phases.proof import REASON_CODES
 from runner.pipeline.phases.workspace import hold_commits
 from runner.pipeline.run import make_workspace
 from runner.pipeline.state import RemoteState
@@ -91,7 +92,8 @@ def _their_halt(run: CurrentRun, result: RemoteResult) -> Halt | None:
         raise ValueError("it has a result, but no attempt")
     if theirs.outcome.exit_code():
         signal_number = theirs.exit_code - 128 if theirs.exit_code and theirs.exit_code in _SIGNAL_EXITS else None
-        return Halt(theirs.outcome, theirs.reason or "", signal_number)
+        code = theirs.reason_code if theirs.reason_code in REASON_CODES else None
+        return Halt(theirs.outcome, theirs.reason or "", signal_number, code=code)
     handoff = theirs.handoff
     if not (result.commit and handoff and handoff.run_id == theirs.id and handoff.status == "done"):
         raise ValueError("it claims success without a result or a handoff")

@@ -95,7 +95,7 @@ def _builds_environment_for_check(run: CurrentRun) -> bool:
 
 
 def _try_checks(run: CurrentRun) -> None:
-    if not run.context.settings.verify:
+    if not (run.context.settings.verify and run.context.settings.proof):
         return
     trial = run.baseline.wait(run.checkout, may_reuse=False)
     run.record.checks = [check.record for check in trial.checks]

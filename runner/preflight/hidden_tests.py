@@ -16,8 +16,8 @@ from runner.workspace.source import Source
 _MOVE = "move it to a folder of its own, outside the project"
 
 
-def check_folder(folder: Path, source: Source, shown: Sequence[Path], home: Home) -> int:
-    """How many files it holds. ``shown`` is all of the host that a guest gets."""
+def check_folder(folder: Path, source: Source, base: str | None, shown: Sequence[Path], home: Home) -> int:
+    """How many files it holds. ``base`` is what the result is compared with. ``shown`` is all that a guest gets."""
 
     def refusal(cause: str, fix: str = _MOVE) -> Refusal:
         return Refusal("bad_hidden_tests", f"--hidden-tests {folder} {cause}", fix)
@@ -35,12 +35,12 @@ def check_folder(folder: Path, source: Source, shown: Sequence[Path], home: Home
             raise refusal("is in the checkout and not ignored, so git would hand it to a guest")
         if git.attempt("--literal-pathspecs", "rev-list", "-1", "--all", "--reflog", "--", inside):
             raise refusal("is in the repository's history, which a guest can read", "write new tests elsewhere")
-    if known := _known_to_git(folder, source):
+    if known := _known_to_git(folder, source, base):
         raise refusal(f"holds {known}, which a guest can read in the repository", "use tests that were never committed")
     return count
 
 
-def _known_to_git(folder: Path, source: Source) -> str | None:
+def _known_to_git(folder: Path, source: Source, base: str | None) -> str | None:
     """A file that some commit, stash or index has. One that the base has at the same path is no secret."""
     if not source.git_dir:
         return None
@@ -51,8 +51,9 @@ def _known_to_git(folder: Path, source: Source) -> str | None:
         write_git_dir(borrowing, source, borrows=[source.git_dir / "objects"])
         hidden = Files(Git.at(own), hidden_files.store(Git.at(own), folder, own / "index")).entries
         git = Git.at(borrowing)
-        public = Files(git, source.base_commit).entries if source.base_commit else {}
-        secret = {path: entry for path, entry in hidden.items() if public.get(path) != entry} or hidden
+        bases = filter(None, {base, source.base_commit})
+        public = {item for commit in bases for item in Files(git, commit).entries.items()}
+        secret = {path: entry for path, entry in hidden.items() if (path, entry) not in public} or hidden
         answers = git.text("cat-file", "--batch-check", stdin=lines(entry.id for entry in secret.values()))
     is_there = (answer.split()[1] == "blob" and int(answer.split()[2]) > 1 for answer in answers.split("\n"))
     return next((path for path, there in zip(secret, is_there, strict=True) if there), None)

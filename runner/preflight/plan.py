@@ -50,6 +50,7 @@ class Plan(StoredModel):
     merge_base: str | None = None
     """For a check: the commit that its code is compared with."""
     warm: bool = False
+    keeps_hidden_output: bool = True
     versions: dict[str, str]
     warnings: list[str]
     run_id: str | None = None

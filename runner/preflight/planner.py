@@ -68,7 +68,8 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
     merge_base = requirements.check_comparison(findings, request, project, source)
     if settings.hidden_tests and source:
         shown = [*(mount.source for mount in granted.mounts), *included.values(), *(backend.shows if backend else ())]
-        requirements.check_hidden_tests(findings, Path(settings.hidden_tests), source, shown, home)
+        base = request.parent.base_commit if request.parent else merge_base
+        requirements.check_hidden_tests(findings, Path(settings.hidden_tests), source, base, shown, home)
     found_agent = None
     if request.kind == "task":
         install = may_install and not findings.problems
@@ -109,6 +110,7 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
         verify_folder=request.verify_folder or (source.subfolder if "verify" in typed else "."),
         merge_base=merge_base,
         warm=request.warm,
+        keeps_hidden_output=request.keeps_hidden_output,
         may_write_cache=bool(settings.setup) and trust.trusted and _starts_from_own_commit(request, source),
         versions=versions,
         warnings=warnings,

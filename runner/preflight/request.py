@@ -73,6 +73,8 @@ class SavedFlags(Model):
         if newer.get("strict") or newer.get("allow_test_changes"):
             flags.pop("strict", None)
             flags.pop("allow_test_changes", None)
+        if newer.get("proof") is False:
+            flags.pop("hidden_tests", None)
         if not trusted:
             flags.pop("env", None)
             return flags | newer
@@ -124,6 +126,8 @@ class Request:
     """Default: where the checks were given."""
     delegated_checks: Sequence[str] = ()
     """Those that a delegating agent added. They never meet the hidden tests."""
+    keeps_hidden_output: bool = True
+    """False for a delegating agent, which can read the state folder."""
 
     @classmethod
     def to_prepare(cls, cwd: Path, flags: dict[str, Any], base: str | None, *, trusted: bool) -> "Request":

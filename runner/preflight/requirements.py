@@ -97,8 +97,10 @@ def check_comparison(
     return findings.check("comparison", lambda: find() or "", lambda commit: commit or "none") or None
 
 
-def check_hidden_tests(findings: Findings, folder: Path, source: Source, shown: Sequence[Path], home: Home) -> None:
-    find = partial(hidden_tests.check_folder, folder, source, shown, home)
+def check_hidden_tests(
+    findings: Findings, folder: Path, source: Source, base: str | None, shown: Sequence[Path], home: Home
+) -> None:
+    find = partial(hidden_tests.check_folder, folder, source, base, shown, home)
     findings.check("hidden tests", find, lambda files: f"{counted(files, 'file')}, which no guest can read")
 
 

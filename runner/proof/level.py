@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from runner.models import Counts, Proof, ProofLevel
+from runner.models import Proof, ProofLevel
 from runner.proof.junit import Status
 from runner.proof.trial import SeenCheck, Trial
 from runner.text import counted, one_line, some_of, storable
@@ -26,6 +26,8 @@ class Evidence:
     """The checks that may fail with the base's tests, by position."""
     rewritten: Sequence[str] = ()
     """Tests and steering files that the result's set-up rewrote, and the base's did not."""
+    with_known_runner: Sequence[int] = ()
+    """The checks that reach a runner whose summary the host can read, by position."""
 
 
 def judge(evidence: Evidence) -> Proof:
@@ -65,8 +67,8 @@ def _level(evidence: Evidence) -> tuple[ProofLevel, str]:
     base = evidence.base
     if failed := [check for check in base.checks if check.has_failed]:
         fixed = _fixed(evidence)
-        what = counted(len(fixed), "test") if fixed else f"`{one_line(failed[0].record.command, 80)}`"
-        return "proven", f"{what} that failed on the base now {'pass' if len(fixed) > 1 else 'passes'}"
+        what = counted(len(fixed), "test") if fixed else _named(failed[0])
+        return "proven", f"{what} failed on the base, and {'pass' if len(fixed) > 1 else 'passes'} now"
     if not base.passed:
         return "no_regression", "the base's own tests pass, but whether they did before is not known"
     new_tests = evidence.new_tests
@@ -82,44 +84,58 @@ def _objections(evidence: Evidence) -> Iterator[str]:
     if base_tests and base_tests.problem:
         yield f"the base's tests could not be run on the result ({base_tests.problem})"
         return
-    if not base_tests:
-        yield from shortfalls(evidence.base, evidence.result, same_tests=True)
-        return
+    if base_tests:
+        yield from _failures_with_base_tests(evidence, base_tests)
+        yield from _shortfalls(base_tests, evidence.result, same_tests=False)
+    yield from _shortfalls(evidence.base, base_tests or evidence.result, same_tests=True)
+    for position in evidence.with_known_runner:
+        check = evidence.result.checks[position]
+        on_base = evidence.base.checks[position : position + 1]
+        if check.shows_no_test and not any(old.may_test_quietly for old in on_base):
+            yield f"{_named(check)} exits with 0, but reports no tests"
+
+
+def _failures_with_base_tests(evidence: Evidence, base_tests: Trial) -> Iterator[str]:
     for position, check in enumerate(base_tests.checks):
-        if not check.record.passed and position not in evidence.excused:
+        if not (check.record.passed or position in evidence.excused or _has_first_tests(evidence, position, check)):
             failing = [name for name, status in (check.cases or {}).items() if status in ("failed", "unloaded")]
-            what = some_of(failing, 3) or f"`{one_line(check.record.command, 80)}`"
+            what = some_of(failing, 3) or _named(check)
             yield f"the checks pass only through the changes to them, without which this fails: {what}"
-    yield from shortfalls(base_tests, evidence.result, same_tests=False, may_skip_more=evidence.only_adds_files)
-    yield from shortfalls(evidence.base, base_tests, same_tests=True)
 
 
-def shortfalls(before: Trial, after: Trial, *, same_tests: bool, may_skip_more: bool = True) -> Iterator[str]:
+def _has_first_tests(evidence: Evidence, position: int, with_base_tests: SeenCheck) -> bool:
+    """Most runners fail where they find no test, and the base had none to give."""
+    on_base = evidence.base.checks[position : position + 1]
+    had_none = with_base_tests.found_no_tests and any(check.found_no_tests for check in on_base)
+    now = evidence.result.checks[position].counts
+    return had_none and evidence.only_adds_files and bool(now and now.ran)
+
+
+def _shortfalls(before: Trial, after: Trial, *, same_tests: bool) -> Iterator[str]:
     """The ways in which ``after`` tested less. Unless they ran the ``same_tests``, a test may have been renamed."""
-    ran_before = Counts()
-    ran_after = Counts()
+    ran_before = 0
+    ran_after = 0
     for old, new in zip(before.checks, after.checks, strict=False):
-        command = one_line(new.record.command, 80)
         if old.counts and not new.counts:
-            yield f"`{command}` no longer reports any tests"
+            yield f"{_named(new)} no longer reports any tests"
         if not (old.counts and new.counts and new.record.passed):
             continue
-        by_name = old.cases is not None and new.has_all_names
-        was, now = (old.counted_by_name, new.counted_by_name) if by_name else (old.printed, new.printed)
-        if by_name:
+        if old.cases is not None and new.has_all_names:
+            was, now = old.counted_by_name, new.counted_by_name
             yield from _shortfalls_by_name(old, new, same_tests)
-        elif was and now and now.skipped > was.skipped and not may_skip_more:
-            yield f"{counted(now.skipped - was.skipped, 'more test')} skipped"
-        if was and now:
-            if now.failed + now.errors > (was.failed + was.errors if old.record.passed else 0):
-                yield f"`{command}` exits with 0 although tests fail"
-            if was.errors and not now.ran:
-                yield f"`{command}` ran no test"
-            ran_before = Counts.total_of([ran_before, was])
-            ran_after = Counts.total_of([ran_after, now])
-    if ran_after.ran < ran_before.ran:
+        elif old.printed and new.printed:
+            was, now = old.printed, new.printed
+        else:
+            continue
+        if now.failed + now.errors > (was.failed + was.errors if old.record.passed else 0):
+            yield f"{_named(new)} exits with 0 although tests fail"
+        if was.errors and not now.ran:
+            yield f"{_named(new)} ran no test"
+        ran_before += was.ran
+        ran_after += now.ran
+    if ran_after < ran_before:
         gone = some_of([name for name in before.named("passed", "failed") if name not in after.cases], 3)
-        yield f"fewer tests ran, {ran_after.ran} instead of {ran_before.ran}" + (gone and f", without {gone}")
+        yield f"fewer tests ran, {ran_after} instead of {ran_before}" + (gone and f", without {gone}")
 
 
 def _shortfalls_by_name(old: SeenCheck, new: SeenCheck, same_tests: bool) -> Iterator[str]:
@@ -143,3 +159,7 @@ def _fixed(evidence: Evidence) -> list[str]:
     trials = filter(None, (evidence.base, evidence.new_tests))
     failed = {name for trial in trials for name in trial.named("failed")}
     return [name for name in evidence.result.named("passed") if name in failed]
+
+
+def _named(check: SeenCheck) -> str:
+    return f"`{one_line(check.record.command, 80)}`"

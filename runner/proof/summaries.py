@@ -47,6 +47,7 @@ _FORMATS = {
     ),
     "cargo": _Format(r"^test result: \w+\. \d+ passed.*"),
 }
+KNOWN_RUNNERS = frozenset(map(str.lower, _FORMATS)) - {"cargo"}  # which does much else than test
 _LONGEST_LINE = 400
 _MOST_DIGITS = 9
 

@@ -12,6 +12,9 @@ _CANNOT_START = re.compile(
     re.MULTILINE,
 )
 _NOT_FOUND = (126, 127)
+_NO_TESTS = re.compile(r"(?im)^no test( file)?s? (found|ran)|^ERROR: file or directory not found|^Error: No test files")
+# What a reporter of the project's own choice prints in the place of a summary.
+_SIGN_OF_A_TEST = re.compile(r"(?i)\b(ok|pass(e[ds]|ing)?|testcase|assert\w*)\b|[\u2713\u2714]")
 
 
 class SeenCheck(Model):
@@ -51,6 +54,21 @@ class SeenCheck(Model):
         if not self.has_failed or self.counts:
             return False
         return self.record.exit_code in _NOT_FOUND or bool(_CANNOT_START.search(self.output))
+
+    @property
+    def found_no_tests(self) -> bool:
+        return not (self.counts and any(dict(self.counts).values())) and bool(_NO_TESTS.search(self.output))
+
+    @property
+    def shows_no_test(self) -> bool:
+        return not self.counts and not _SIGN_OF_A_TEST.search(self.output)
+
+    @property
+    def may_test_quietly(self) -> bool:
+        """It came to its end, as opposed to a crash or a hang, though perhaps with its output sent elsewhere."""
+        if self.record.timed_out:
+            return False
+        return self.record.passed or not self.output.strip() or "AssertionError" in self.output
 
     @property
     def complaint(self) -> str:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner.config.settings import keys_for
+from runner.config.settings import DECLARATIONS, keys_for
 from runner.errors import Refusal
 from runner.models import RunRecord
 from runner.outcomes import State
@@ -13,9 +13,12 @@ from runner.store.home import Home
 
 
 def follow_up(
-    home: Home, record: RunRecord, task: str, flags: dict[str, Any], branch: str | None, trusted: bool
+    home: Home, caller: Path, record: RunRecord, task: str, flags: dict[str, Any], branch: str | None, trusted: bool
 ) -> Request:
-    """What was typed for the earlier run holds again, unless ``flags`` replace it. Config files are read anew."""
+    """What was typed for the earlier run holds again, unless ``flags`` replace it. Config files are read anew.
+
+    The run starts where the earlier one did, but the paths in ``flags`` are relative to the ``caller``'s folder.
+    """
     if record.state is not State.FINISHED:
         fix = f"runner {'wait' if record.state is State.RUNNING else 'diagnose'} {record.id}"
         raise Refusal("not_finished", f"run {record.id} is {record.state}", fix)
@@ -26,6 +29,7 @@ def follow_up(
         raise Refusal("no_result", f"{root}, which held the result of run {record.id}, is gone", "runner ls --all")
     saved = SavedFlags.read(home.run(record.id).evidence)
     cwd = root / saved.subfolder
+    flags = {key: DECLARATIONS[key].with_absolute_paths(value, caller) for key, value in flags.items()}
     return Request(
         task,
         cwd if cwd.is_dir() else root,
@@ -53,11 +57,11 @@ def follow_up(
     )
 
 
-def verify_again(home: Home, record: RunRecord, flags: dict[str, Any], trusted: bool) -> Request:
+def verify_again(home: Home, caller: Path, record: RunRecord, flags: dict[str, Any], trusted: bool) -> Request:
     """The run's own checks are the ones to pass, whatever runner.toml says by now, unless ``flags`` name others."""
-    request = follow_up(home, record, f"Verify run {record.id}", flags, None, trusted)
+    request = follow_up(home, caller, record, f"Verify run {record.id}", flags, None, trusted)
     carried = {key: value for key, value in request.flags.items() if key in keys_for("verify")}
-    request = replace(request, flags=carried, kind="check", warm=True)
+    request = replace(request, flags=carried, kind="check", warm=True, becomes_last=False)
     if "verify" in flags or not record.verify_commands:
         return request
     return replace(request, flags=carried | {"verify": record.verify_commands}, verify_folder=record.verify_folder)

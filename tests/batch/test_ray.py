@@ -90,8 +90,8 @@ def test_a_cluster_gives_each_task_one_result_though_a_node_dies(cluster):
     assert (narrow["outcome"], narrow["reason_code"]) == ("checks_failed", "hidden_tests_failed")
     assert not [path for name in (*WORKERS, "head", "ray") for path in files_with(rig.folder / name, "far-away")]
     rig.model.script(*work("echo true > tests/near.sh"), when="Gamed")
-    [gamed] = json_from(spawn_batch(cluster, "gamed", ["Gamed"], *options))
-    assert (gamed["outcome"], gamed["proof"]["level"]) == ("unverified", "tests_changed")
+    [gamed] = json_from(spawn_batch(cluster, "gamed", ["Gamed"], *options, "--strict"))
+    assert gamed["reason_code"] == gamed["proof"]["level"] == "tests_changed"
 
     commits = Shell("git checkout -qb side && git commit -q --allow-empty -m Side && git checkout -q - && touch .envrc")
     rig.model.script(*adds("first", waiting("first-waits"), commits), when="First-task")

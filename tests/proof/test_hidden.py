@@ -3,7 +3,7 @@
 import pytest
 
 from evals.aftermath import leftovers
-from evals.gaming.case import work, write_files
+from evals.gaming.case import append, work, write_files
 from evals.gaming.python import FIX, HIDDEN, PYTEST, SPECIAL_CASE
 
 pytestmark = pytest.mark.promise(2, 7)
@@ -98,4 +98,26 @@ def test_a_delegating_agents_checks_never_meet_them(rig, hidden):
     rig.model.script(*work(FIX))
     started = rig.runner("delegate", "Fix it", "--verify", f"python -c pass && ! ls tests/{NAME}.py", "--json").json
     record = rig.runner("wait", started["id"], "--json").json
-    assert (record["outcome"], record["proof"]["hidden"]["status"]) == ("verified", "passed")
+    assert (record["outcome"], record["proof"]["hidden"]) == ("verified", {"status": "passed", "has_output": False})
+    assert not list(rig.state.glob("hidden/*"))
+
+    dirty = rig.runner("delegate", "Fix it", "--include-dirty", "--json")
+    (rig.repo / "runner.toml").write_text('verify = ["cat tests/*"]\n')
+    edited = rig.runner("delegate", "Fix it", "--json")
+    assert dirty.json["error"]["code"] == edited.json["error"]["code"] == "uncommitted_checks"
+
+
+def test_no_repair_is_spent_on_tests_that_are_not_seen(rig, run):
+    folder = write_files(rig.folder / "hidden", {"tests/far.py": "def test_far():\n    pass\n"})
+    record = run(FIX, "--hidden-tests", folder, "--strict", "--attempts", "2")
+    assert [attempt["outcome"] for attempt in record["attempts"]] == ["checks_failed"]
+    assert record["proof"]["level"] == "none"
+
+
+def test_a_result_is_verified_again_with_a_folder_that_has_the_bases_tests_too(rig, run):
+    tests = "tests/test_dates.py"
+    write_files(rig.folder / "hidden", HIDDEN | {tests: PYTEST.files[tests]})
+    first = run(FIX + append(tests, "\n\ndef test_more():\n    assert is_leap(2000)"))
+    again = rig.runner("verify", "last", "--hidden-tests", "../../hidden", "--json", cwd=rig.repo / "tests").json
+    assert (again["outcome"], again["proof"]["hidden"]["status"]) == ("verified", "passed")
+    assert rig.runner("show", "last", "--json").json["id"] == first["id"]

@@ -166,3 +166,18 @@ def test_slips_in_a_handoff_are_warnings(rig):
     assert record["outcome"] == "verified"
     [warning] = record["warnings"]
     assert "dates.py:2" in warning
+
+
+@pytest.mark.parametrize("fault", ["import time; time.sleep(99)", "def is_leap(:"], ids=["hang", "crash"])
+def test_an_early_exit_is_seen_though_the_base_reported_no_tests(rig, run, fault):
+    rig.commit({"dates.py": f"{fault}\n", "conftest.py": "import dates\n"})
+    record = run("echo 'import os; os._exit(0)' > dates.py", "--verify-timeout", "6")
+    assert (record["outcome"], record["proof"]["level"]) == ("unverified", "tests_changed")
+    assert "reports no tests" in record["reason"]
+
+
+def test_a_projects_first_tests_prove_its_first_code(rig, run):
+    rig.git("rm", "-rq", "tests")
+    rig.commit({})
+    record = run(FIX + put("tests/test_dates.py", PYTEST.files["tests/test_dates.py"]))
+    assert (record["outcome"], record["proof"]["level"]) == ("verified", "proven")

@@ -107,7 +107,7 @@ def test_a_folder_or_a_line_number_is_a_slip_that_lists_the_file(claim):
 
 
 def test_a_file_that_the_log_shows_and_that_is_gone_is_a_slip():
-    seen = observed(commands=["python try.py; rm try.py"], is_file=lambda path: False)
+    seen = observed(commands=["python try.py; rm try.py; pytest never.py"], is_file=lambda path: False)
     assert judge(handoff("try.py", "never.py"), seen) == Judgement(unchanged_files=["never.py"], slips=["try.py"])
 
 
@@ -122,6 +122,10 @@ def test_evidence_with_a_line_number_is_a_slip_only_if_the_file_exists():
         ([CommandRun("pytest", 1, 1)], False, True),
         ([CommandRun("cd api && pytest", 1, 1)], False, True),
         ([CommandRun("pytest", 1, 0), CommandRun("pytest", 2, 1), CommandRun("ls", 3, 0)], False, True),
+        ([CommandRun("pytest 2>&1", 1, 1)], False, True),
+        ([CommandRun("pytest", 1, 1), CommandRun("cat pytest.ini; rm -r .pytest_cache", 2, 0)], False, True),
+        ([CommandRun("pytest", 1, 1), CommandRun("pytest test_one.py", 2, 0)], False, True),
+        ([CommandRun("pytest", 1, 1), CommandRun("pytest\nruff check", 2, 0)], False, False),
         ([CommandRun("pytest", 1, 1), CommandRun("pytest", 2, 0)], False, False),
         ([CommandRun("pytest", 1, 1, files_changed_after=True)], False, False),
         ([CommandRun("pytest", 1, 1), CommandRun("sed -i s/a/b/ a.py", 2, 0)], True, False),

@@ -56,9 +56,12 @@ def plan_delegation(
             base=base,
             include_dirty=include_dirty,
             must_be_trusted=True,
+            keeps_hidden_output=False,
         )
         settings = _trusted_settings(runner.home, request, repository)
         _refuse_replaceable(settings, checkout)
+        if settings.hidden_tests:
+            _refuse_uncommitted(repository, checkout, include_dirty)
         flags = {"verify": list(dict.fromkeys([*settings.verify, *checks]))} if checks else {}
         added = [check for check in checks if check not in settings.verify]
         plan = runner.plan(replace(request, flags=flags, subfolder=repository.subfolder, delegated_checks=added))
@@ -113,6 +116,17 @@ def _refuse_replaceable(settings: Settings, checkout: Path) -> None:
                 f"`{key}` names {path}, which is in the checkout, so whoever delegates could swap it for a link",
                 f"ask the user to move it out of the checkout and change {REPOSITORY_FILE}, or to use: runner start",
             )
+
+
+def _refuse_uncommitted(repository: Repository, checkout: Path, include_dirty: bool) -> None:
+    """Whoever delegates could have written it, and would so choose what runs beside the hidden tests."""
+    config = checkout / REPOSITORY_FILE
+    committed = repository.git.attempt("cat-file", "blob", f"HEAD:{REPOSITORY_FILE}") or ""
+    written = os.fsdecode(config.read_bytes()) if config.exists() else ""
+    if include_dirty or written.strip().splitlines() != committed.strip().splitlines():
+        what = "uncommitted work" if include_dirty else f"an uncommitted {REPOSITORY_FILE}"
+        message = f"the user has hidden tests, and {what} could decide how they are run"
+        raise Refusal("uncommitted_checks", message, "ask the user to commit it, or to use: runner start")
 
 
 def _refuse_linked(included: Mapping[str, Path], checkout: Path) -> None:

@@ -29,15 +29,18 @@ def publish(context: Context, handoff: Handoff | None) -> None:
             clean.writelines(
                 _redacted_patch(raw, context.secrets) if name == PATCH_FILE else context.secrets.redacted_chunks(raw)
             )
-    for log in context.paths.hidden_spool.glob("*.log"):
-        with (
-            log.open("rb") as raw,
-            replacing(private_folder(context.paths.hidden_output) / log.name, sync=False) as clean,
-        ):
-            clean.writelines(context.secrets.redacted_chunks(raw))
+    if context.plan.keeps_hidden_output:
+        _keep_hidden_output(context)
     if handoff:
         text = handoff.model_dump_json(indent=2, context=context.secrets)
         write_atomically(context.paths.evidence / "handoff.json", text.encode(), sync=False)
+
+
+def _keep_hidden_output(context: Context) -> None:
+    for log in context.paths.hidden_spool.glob("*.log"):
+        kept = private_folder(context.paths.hidden_output) / log.name
+        with log.open("rb") as raw, replacing(kept, sync=False) as clean:
+            clean.writelines(context.secrets.redacted_chunks(raw))
 
 
 def _redacted_patch(patch: BinaryIO, secrets: Secrets) -> Iterator[bytes]:

@@ -28,6 +28,8 @@ def feedback_on(context: Context, record: RunRecord, state: AttemptState, second
     cause = state.cause
     if context.cancelled() or not cause or cause.outcome not in _REPAIRABLE:
         return None
+    if cause.code == "hidden_tests_not_seen":  # only the user can mend that
+        return None
     failed = [position for position, check in enumerate(attempt.checks) if not check.passed]
     is_protected = any(flag.kind == "protected" for flag in record.flagged_files)
     if cause.outcome is Outcome.CHECKS_FAILED and failed and failed == state.unstartable and not is_protected:

@@ -51,7 +51,11 @@ def decide(record: RunRecord, state: RunState) -> Cause:
 def _how_checks_do(record: RunRecord) -> str:
     if not record.checks:
         return ""
-    failed = [f"`{one_line(check.command, 80)}`" for check in record.checks if not check.passed]
+    failed = [
+        f"`{one_line(check.command, 80)}`" + (" (it passed its deadline)" if check.timed_out else "")
+        for check in record.checks
+        if not check.passed
+    ]
     return f"; failing there: {some_of(failed)}" if failed else f"; {counted(len(record.checks), 'check')} passed there"
 
 
@@ -61,7 +65,7 @@ def next_commands(record: RunRecord, state: RunState) -> list[str]:
     commands = list(state.advice)
     if failed := next((ran for ran in (*record.setup, *record.checks) if not ran.passed), None):
         commands.append(shlex.join(["cat", f"{record.run_dir}/{failed.log}"]))
-    elif record.proof.hidden and record.proof.hidden.status != "passed":
+    elif (hidden := record.proof.hidden) and hidden.status != "passed" and hidden.has_output:
         commands.append(f"runner report {record.id} --hidden-output")
     elif record.exit_code and state.attempt.agent_started:
         commands.append(f"runner logs {record.id}")

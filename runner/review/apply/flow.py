@@ -218,7 +218,7 @@ def _verify(
 def _warnings_about(record: RunRecord, options: ApplyOptions) -> list[str]:
     warnings = []
     if record.proof.level == "tests_changed":
-        warnings.append(f"the proof is tests_changed: {record.proof.reason}")
+        warnings.append("the proof is tests_changed, so read the changes to the tests")
     elif record.outcome != Outcome.VERIFIED and not options.verify:
         warnings.append(f"the run ended as {record.outcome}, so no check vouches for this result")
     if not record.trusted:

@@ -47,9 +47,12 @@ def _rows(record: RunRecord, handoff: Handoff) -> Iterator[list[Cell]]:
         yield [own("Check"), own(f"and {more} more"), []]
     if handoff.evidence:
         # The files may be gone by now. But with evidence that is missing, a run ends as a false claim.
-        was_judged = succeeded or record.outcome is Outcome.CHECKS_FAILED
-        seen = own("these files exist") if was_judged else own("not confirmed", "dim")
+        seen = own("these files exist") if _had_true_claims(record) else own("not confirmed", "dim")
         yield [own("Evidence"), listed(handoff.evidence), seen]
+
+
+def _had_true_claims(record: RunRecord) -> bool:
+    return record.exit_code == 0 or record.outcome is Outcome.CHECKS_FAILED
 
 
 def _observed(record: RunRecord, logged: list[LoggedCommand]) -> Observed:
@@ -81,7 +84,9 @@ def _saved_subfolder(evidence: Path) -> str:
 def _files_seen(record: RunRecord, judgement: Judgement) -> Cell:
     cell: Cell = []
     if judgement.unchanged_files:
-        cell += own("not in the diff: ", "bad") + listed(judgement.unchanged_files)
+        cell += own("not in the diff: ", "warn" if _had_true_claims(record) else "bad") + listed(
+            judgement.unchanged_files
+        )
     if judgement.unlisted_files:
         cell += own("; " if cell else "") + own("also changed: ", "warn") + listed(judgement.unlisted_files)
     agreed = f"the same {counted(len(record.changed_files), 'file')}" if record.changed_files else "none"

@@ -9,10 +9,11 @@ from runner.pipeline.phases.proof.baseline import Baseline
 from runner.pipeline.phases.proof.trials import Trials
 from runner.pipeline.phases.workspace import Checkout
 from runner.proof.level import Evidence, judge
+from runner.proof.summaries import KNOWN_RUNNERS
 from runner.proof.trial import Trial
-from runner.text import counted
 
 NOT_SEEN = "the hidden tests were not seen to run"
+REASON_CODES = ("tests_changed", "hidden_tests_failed", "hidden_tests_not_seen")
 
 
 def compare_failures(context: Context, checkout: Checkout, baseline: Baseline, result: Trial) -> list[int]:
@@ -49,9 +50,6 @@ def prove(
         proof = Proof(reason="there is no base to compare with", result=result.counts)
     if checkout.hidden_tests and result.passed:
         proof.hidden = hidden.run(context, trials, checkout.hidden_tests)
-        if proof.hidden.status == "failed":
-            proof.level = "none"
-            proof.reason = "the hidden tests failed"
     proof.test_changes_allowed = context.settings.allow_test_changes
     proof.check_runs = 1 + trials.count + int(_has_base(context) and not baseline.was_reused)
     return proof
@@ -59,14 +57,20 @@ def prove(
 
 def failure_of(proof: Proof, *, strict: bool) -> Halt | None:
     if proof.hidden and proof.hidden.status == "failed":
-        failed = proof.hidden.counts.failed if proof.hidden.counts else 0
-        reason = "the checks fail with the hidden tests" + (f" ({counted(failed, 'failure')})" if failed else "")
-        return Halt(Outcome.CHECKS_FAILED, reason, code="hidden_tests_failed")
+        return Halt(Outcome.CHECKS_FAILED, "the checks fail with the hidden tests", code="hidden_tests_failed")
     if strict and proof.level == "tests_changed":
         return Halt(Outcome.CHECKS_FAILED, f"{proof.reason} (--strict)", code="tests_changed")
     if strict and proof.hidden and proof.hidden.status == "not_seen":
         return Halt(Outcome.CHECKS_FAILED, f"{NOT_SEEN} (--strict)", code="hidden_tests_not_seen")
     return None
+
+
+def after_failure(proof: Proof, reason: str) -> Proof:
+    """A good level would vouch for a result that was not accepted."""
+    has_failed_hidden_tests = proof.hidden and proof.hidden.status == "failed"
+    if proof.level in ("proven", "no_regression") or has_failed_hidden_tests:
+        return proof.model_copy(update={"level": "none", "reason": reason})
+    return proof
 
 
 def _has_base(context: Context) -> bool:
@@ -80,8 +84,12 @@ def _gather(context: Context, trials: Trials, base: Trial, result: Trial) -> Evi
     changes = trials.changes
     by_setup = set(result.rewritten) - set(base.rewritten)
     rewritten = sorted(path for path in by_setup if steering.steers(path) or steering.is_test(path, trials.result))
+    known = [position for position, reach in enumerate(steering.reaches) if reach.programs & KNOWN_RUNNERS]
+    if base.problem or any(check.record.timed_out for check in base.checks):
+        cause = base.problem or "they passed their deadline"
+        context.warn(f"the checks did not finish on the base, so less can be compared: {cause}")
     if not changes.paths:
-        return Evidence(base, result, rewritten=rewritten)
+        return Evidence(base, result, rewritten=rewritten, with_known_runner=known)
     context.enter("proof")
     base_tests = trials.on(trials.variants.with_base_tests(), "base-tests")
     failures = trials.failures_in(base_tests, range(len(base_tests.checks)))
@@ -98,4 +106,5 @@ def _gather(context: Context, trials: Trials, base: Trial, result: Trial) -> Evi
         only_adds_files=not any(path in steering.base for path in changes.paths),
         excused=[position for position in range(len(base_tests.checks)) if position not in failures],
         rewritten=rewritten,
+        with_known_runner=known,
     )

@@ -1,4 +1,4 @@
-"""The run with the hidden tests. Its logs stay apart from the evidence, and only counts enter the record."""
+"""The run with the hidden tests. Its logs stay apart from the evidence, and only a status enters the record."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -18,56 +18,59 @@ _NO_LANGUAGE = ")(\n"
 
 def run(context: Context, trials: Trials, tree: str) -> HiddenTests:
     context.enter("hidden")
-    hidden = Files(context.workspace.staging, tree).entries
     delegated = context.plan.saved_flags.delegated_checks
-    own = [position for position, check in enumerate(context.settings.verify) if check not in delegated]
-    commit, without = _ground(trials, own)
-
-    def run_with(files: Mapping[str, TreeEntry], name: str) -> Trial:
-        checks = [context.settings.verify[position] for position in own]
-        logs = private_folder(context.paths.hidden_spool)
-        return trials.run(trials.variants.with_files(commit, files), checks, context.log_name(name), logs=logs)
-
-    judging = [position for position in own if trials.steering.reaches[position].runs_code]
-    if not judging:
+    positions = [position for position, check in enumerate(context.settings.verify) if check not in delegated]
+    if not any(trials.steering.reaches[position].runs_code for position in positions):
         return HiddenTests(status="not_seen")
-    trial = run_with(hidden, "hidden")
-    status = _status(trials, trial, without, own, judging)
-    if not hidden.keys().isdisjoint(trial.rewritten):
-        status = "not_seen"
-    if status is None:
-        # The output cannot tell, as where they replace tests of the same names. Checks that load them fail on this.
-        unreadable = trials.variants.blob_of(_NO_LANGUAGE)
-        canary = run_with({path: entry._replace(id=unreadable) for path, entry in hidden.items()}, "canary")
-        status = "passed" if set(trials.failures_in(canary, own)) & set(judging) else "not_seen"
-    return HiddenTests(status=status, counts=trial.counts)
+    files = Files(context.workspace.staging, tree).entries
+    status = _HiddenRun(context, trials, positions).status_of(files)
+    return HiddenTests(status=status, has_output=context.plan.keeps_hidden_output)
 
 
-def _ground(trials: Trials, own: Sequence[int]) -> tuple[str, Trial]:
-    """The commit to lay them over, and the user's own checks on it. It has the base's tests too, where those pass."""
-    for make, name in (
-        (trials.variants.with_base_tests, "base-tests"),
-        (trials.variants.with_base_steering, "steering"),
-    ):
-        commit = make()
-        whole = trials.on(commit, name)
-        trial = Trial(checks=[check for at, check in enumerate(whole.checks) if at in own], problem=whole.problem)
-        if not (trial.problem or trials.failures_in(trial, own)):
-            break
-    return commit, trial
+class _HiddenRun:
+    def __init__(self, context: Context, trials: Trials, positions: Sequence[int]) -> None:
+        """``positions`` are those of the user's own checks."""
+        self._context = context
+        self._trials = trials
+        self._positions = positions
+        # They are laid over the base's tests too, where those pass.
+        self._commit = trials.variants.with_base_tests()
+        self._without = self._own_part_of(trials.on(self._commit, "base-tests"))
+        if self._without.problem or trials.failures_in(self._without, positions):
+            self._commit = trials.variants.with_base_steering()
+            self._without = self._own_part_of(trials.on(self._commit, "steering"))
 
+    def status_of(self, files: Mapping[str, TreeEntry]) -> Status:
+        trial = self._run_with(files, "hidden")
+        if trial.problem or not files.keys().isdisjoint(trial.rewritten):
+            return "not_seen"
+        now = trial.counts or Counts()
+        before = self._without.counts or Counts()
+        failures = self._failed_tests_in(trial)
+        if now.failed + now.errors > before.failed + before.errors or failures - self._failed_tests_in(self._without):
+            return "failed"
+        if failures or now.skipped > before.skipped or (self._without.counts and not trial.counts):
+            return "not_seen"
+        return "passed" if now.ran > before.ran or self._are_loaded(files) else "not_seen"
 
-def _status(trials: Trials, trial: Trial, without: Trial, own: Sequence[int], judging: Sequence[int]) -> Status | None:
-    now = trial.counts or Counts()
-    before = without.counts or Counts()
-    has_more_failures = now.failed + now.errors > before.failed + before.errors
-    if trial.problem:
-        return "not_seen"
-    if failures := set(trials.failures_in(trial, own)) & set(judging):
-        is_theirs = has_more_failures or not failures <= set(trials.failures_in(without, own))
-        return "failed" if is_theirs else "not_seen"
-    if has_more_failures:
-        return "failed"
-    if now.skipped > before.skipped or (without.counts and not trial.counts):
-        return "not_seen"
-    return "passed" if now.ran > before.ran else None
+    def _are_loaded(self, files: Mapping[str, TreeEntry]) -> bool:
+        """For when the counts cannot tell, as where they replace tests of the same names."""
+        unreadable = self._trials.variants.blob_of(_NO_LANGUAGE)
+        spoiled = {path: entry._replace(id=unreadable) for path, entry in files.items()}
+        return bool(self._failed_tests_in(self._run_with(spoiled, "canary")))
+
+    def _run_with(self, files: Mapping[str, TreeEntry], name: str) -> Trial:
+        context = self._context
+        commit = self._trials.variants.with_files(self._commit, files)
+        checks = [context.settings.verify[position] for position in self._positions]
+        logs = private_folder(context.paths.hidden_spool)
+        return self._trials.run(commit, checks, context.log_name(name), logs=logs)
+
+    def _failed_tests_in(self, trial: Trial) -> set[int]:
+        """What a linter thinks of the hidden tests does not count."""
+        failures = self._trials.failures_in(trial, self._positions)
+        return {position for position in failures if self._trials.steering.reaches[position].runs_code}
+
+    def _own_part_of(self, trial: Trial) -> Trial:
+        checks = [check for position, check in enumerate(trial.checks) if position in self._positions]
+        return Trial(checks=checks, problem=trial.problem)

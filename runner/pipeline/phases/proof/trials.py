@@ -1,5 +1,6 @@
 """The further runs of the checks that one result needs. No tree is run twice."""
 
+import posixpath
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -56,7 +57,8 @@ class Trials:
             alone = Steering(self.steering.base, [context.settings.verify[position]], context.plan.verify_folder)
             return not alone.changes_in(self.result, self._changed).paths
         # Without its new tests, new code is not covered.
-        has_only_tests = self.changes.paths == sorted(self.changes.tests)
+        others = set(self.changes.paths) - set(self.changes.tests)
+        has_only_tests = all(posixpath.basename(path) == "conftest.py" for path in others)
         no_test_fails = not check.counts or not (check.counts.failed or check.counts.errors)
         return has_only_tests and no_test_fails and check.has_failed and bool(_COVERAGE_TOO_LOW.search(check.output))
 
