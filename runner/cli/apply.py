@@ -72,7 +72,8 @@ def _announce_proof(record: "RunRecord", *, may_ask: bool) -> None:
     is_verified = record.outcome is Outcome.VERIFIED
     words = [proof.reason, None if is_verified else f"the run is {record.outcome or record.state}"]
     colour = "green" if is_verified and proof.level in ("proven", "no_regression") else "yellow"
-    say(f" {one_line('; '.join(filter(None, words)), 700)}", lead=f"proof {proof.level}:", colour=colour, err=True)
+    lead = "no proof:" if proof.level == "none" else f"{proof.level}:"
+    say(f" {one_line('; '.join(filter(None, words)), 700)}", lead=lead, colour=colour, err=True)
     can_ask = may_ask and is_terminal(sys.stdin) and is_terminal(sys.stderr)
     if is_doubtful and can_ask and not proof.test_changes_allowed and not confirm("Apply it all the same?"):
         raise RunnerError("declined", "nothing was applied", f"runner report {record.id}")
