@@ -22,6 +22,9 @@ READERS = LINTERS | {
 }
 """These run none of the project's code. To them, a test is data like any other file."""
 
+OTHER_CODE = "?"
+"""Stands for the project's own code, and for whatever a check runs that its text does not show."""
+
 WRAPPERS = frozenset(
     {
         *("if", "then", "elif", "else", "do", "while", "until", "!", "{", "export", "env", "exec", "command", "time"),

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
+from itertools import takewhile
 
 from runner.proof import makefile, programs
 from runner.proof.files import Files, joined
@@ -28,6 +29,8 @@ _CONFIG_OPTIONS = ("-c", "--config", "--config-file", "--rcfile", "-r", "--requi
 _FOLDER_OPTIONS = ("-C", "--directory", "--prefix", "--dir", "--cwd")
 _IN_ALL_PACKAGES = re.compile(r"-w|-ws|-r|-F|--workspaces?(=.*)?|--recursive|--filter(=.*)?|workspaces?|turbo|lerna")
 _KNOWN = programs.TEST_RUNNERS | programs.LINTERS | programs.SHELLS | programs.INTERPRETERS | programs.PACKAGE_MANAGERS
+_MAY_BE_WRAPPED = _KNOWN | {"make", "-m", *programs.TASK_FILES}
+_NAME_A_PACKAGE = ("--with", "--from", "--extra", "--group")
 _MOST_STEPS = 5000
 _DEEPEST = 30
 
@@ -64,6 +67,7 @@ class Reach:
 
     @property
     def runs_code(self) -> bool:
+        """Unless each command is known to only read."""
         return not self.programs <= programs.READERS | programs.PACKAGE_MANAGERS | {"make"}
 
     def mentions(self, text: str) -> bool:
@@ -107,18 +111,20 @@ class _Walk:
         while words and _ASSIGNMENT.fullmatch(words[0]):
             words.pop(0)
         self._steps += 1
-        if not words or self._steps > _MOST_STEPS or place.depth > _DEEPEST:
+        if not words:
+            return
+        if self._steps > _MOST_STEPS or place.depth > _DEEPEST:
+            self.reach.programs.add(programs.OTHER_CODE)
             return
         self.reach.folders.add(place.folders[0])
         program = programs.name_of(words[0])
         arguments = words[1:]
         if program in programs.WRAPPERS:
-            self._wrapped(arguments, place)
+            self._command(self._unwrapped(arguments, place), place)
         elif program in programs.ENVIRONMENTS and arguments[:1] in (["run"], ["exec"]):
-            self._wrapped(arguments[1:], place)
+            self._in_environment(self._unwrapped(arguments[1:], place), place)
         elif self._is_own_program(words[0], place):
-            for path in self._matches(words[0], place):
-                self._script(path, arguments, place)
+            self._scripts(words[0], arguments, place)
         elif program in programs.SHELLS:
             # A test of a shell library has to source it.
             self._shell_program(arguments, replace(place, is_read=place.is_read or program in (".", "source")))
@@ -131,30 +137,38 @@ class _Walk:
         is_installed = word.startswith("/") or re.search(r"(venv|env|node_modules)/\.?bin/", word)
         return "/" in word and (self._path(word, place) in self._base or not is_installed)
 
-    def _wrapped(self, words: Sequence[str], place: _Place) -> None:
+    def _unwrapped(self, words: Sequence[str], place: _Place) -> Sequence[str]:
         """Which of a wrapper's options take a value is unknown, so a known program counts before any other word."""
-        if not words or not re.match(r"[-\d]", words[0]):
-            self._command(["python", *words] if words and words[0].endswith(".py") else words, place)
-        elif words[0] == "-m":
-            self._command(["python", *words], place)
+        while words and words[0] != "-m" and re.match(r"[-\d]", words[0]):
+            candidates = (n for n in range(1, len(words)) if words[n - 1] not in _NAME_A_PACKAGE)
+            words = words[next((n for n in candidates if self._starts_command(words[n], place)), 1) :]
+        is_python = words and (words[0] == "-m" or words[0].endswith(".py"))
+        return ["python", *words] if is_python else words
+
+    def _starts_command(self, word: str, place: _Place) -> bool:
+        is_script = re.search(r"\.(py|sh|bash)$|/[^./]+$", word) and self._path(word, place) in self._base
+        return bool(is_script) or programs.name_of(word) in _MAY_BE_WRAPPED
+
+    def _in_environment(self, words: Sequence[str], place: _Place) -> None:
+        if words and words[0] in programs.READERS - programs.LINTERS:  # `pdm run test` names a script
+            self.reach.programs.add(programs.OTHER_CODE)
         else:
-            starts = (n for n, word in enumerate(words) if n and (programs.name_of(word) in _KNOWN or word == "-m"))
-            self._wrapped(words[next(starts, 1) :], place)
+            self._command(words, place)
 
     def _shell_program(self, arguments: Sequence[str], place: _Place) -> None:
-        operands = [word for word in arguments if not word.startswith("-") and word != "pipefail"]
-        if not operands or "-n" in arguments or operands[0].endswith("/activate"):
+        options = list(takewhile(lambda word: word.startswith("-") or word == "pipefail", arguments))
+        operands = arguments[len(options) :]
+        if "-n" in options:
             return
-        if any(re.fullmatch(r"-[a-z]*c", word) for word in arguments[: arguments.index(operands[0])]):
+        if not operands:
+            self.reach.programs.add(programs.OTHER_CODE)
+        elif any(re.fullmatch(r"-[a-z]*c", word) for word in options):
             self.shell(operands[0], place)
-            return
-        for path in self._matches(operands[0], place):
-            self._script(path, operands[1:], place)
+        elif not operands[0].endswith("/activate"):
+            self._scripts(operands[0], operands[1:], place)
 
     def _interpreter(self, program: str, arguments: Sequence[str], place: _Place) -> None:
-        if program == "node" and "--check" in arguments:
-            return
-        if "--test" in arguments:
+        if program != "python" and "--test" in arguments:
             self._tool("node:test", arguments, place)
             return
         words = iter(arguments)
@@ -162,14 +176,14 @@ class _Walk:
             if program == "python" and word.startswith("-m"):
                 self._module(word[2:] or next(words, ""), list(words), place)
                 return
+            if program == "node" and word == "--check":
+                return
             if word in ("-c", "-e", "-p", "--eval", "-"):
                 break
             if word in (*_CONFIG_OPTIONS, "-W", "-X"):
                 self.reach.configs.add(self._path(next(words, ""), place))
             elif not word.startswith("-"):
-                operands = list(words)
-                for path in self._matches(word, place):
-                    self._script(path, operands, place)
+                self._scripts(word, list(words), place)
                 break
         self.reach.programs.add(program)
 
@@ -213,12 +227,16 @@ class _Walk:
         paths = named or [joined(here, name) for name in makefile.NAMES]
         first = next((path for path in paths if path in self._base), paths[-1])
         self.reach.configs.update(paths[: paths.index(first)])  # make would take one of these in its place
-        included = makefile.Makefile(self._base.text(first)).included
-        parts = [first, *(path for name in included for path in self._matches(name, place))]
+        parts = self._with_included(first, place)
         values = {*_values_of((*_FOLDER_OPTIONS, "-f", "--file", "-j"), arguments)}
         goals = [word for word in arguments if not re.match(r"-|\w+=", word) and word not in values]
-        whole = makefile.Makefile("\n".join(map(self._base.text, parts)))
+        whole = self._makefile_of(parts)
         rules = whole.rules_for(goals)
+        wanted = {*goals, *whole.prerequisites_of(rules)}
+        without_rule = wanted.difference(*(whole.made_by(rule, wanted) for rule in rules))
+        has_recipe = any(rule.recipe.strip() for rule in rules)
+        if not has_recipe or any(joined(here, name) not in self._base for name in without_rule):
+            self.reach.programs.add(programs.OTHER_CODE)
         reached = {(part, goal) for part in parts for goal in (goals or [""])}
         reached |= {(part, target) for part in parts for rule in rules for target in rule.targets if "%" not in target}
         if reached <= self.reach.goals:
@@ -227,11 +245,24 @@ class _Walk:
         for rule in rules:
             self.shell(whole.script_of(rule), place)
 
+    def _with_included(self, first: str, place: _Place) -> list[str]:
+        parts = [first]
+        for _ in range(_DEEPEST):
+            included = (path for name in self._makefile_of(parts).included for path in self._matches(name, place))
+            more = [path for path in dict.fromkeys(included) if path not in parts]
+            if not more:
+                break
+            parts += more
+        return parts
+
+    def _makefile_of(self, parts: Sequence[str]) -> makefile.Makefile:
+        return makefile.Makefile("\n".join(map(self._base.text, parts)))
+
     def _package_manager(self, program: str, arguments: Sequence[str], place: _Place) -> None:
         folders = set(_values_of(_FOLDER_OPTIONS, arguments))
         names = [word for word in arguments if not word.startswith("-") and word not in ("run", "run-script", *folders)]
         if names[:1] in (["exec"], ["x"], ["dlx"]):
-            self._wrapped(arguments[arguments.index(names[0]) + 1 :], place)
+            self._command(self._unwrapped(arguments[arguments.index(names[0]) + 1 :], place), place)
             return
         manifests = [self._path("package.json", place)]
         if any(map(_IN_ALL_PACKAGES.fullmatch, [program, *arguments])):
@@ -254,6 +285,10 @@ class _Walk:
                     self.shell(script, place.moved_to(posixpath.dirname(manifest) or "."))
         return bool(wanted)
 
+    def _scripts(self, word: str, operands: Sequence[str], place: _Place) -> None:
+        for path in self._matches(word, place) or [word]:
+            self._script(path, operands, place)
+
     def _script(self, path: str, operands: Sequence[str], place: _Place) -> None:
         *links, real = self._base.through_links(path)
         if real in self.reach.scripts:
@@ -261,14 +296,14 @@ class _Walk:
         text = self._base.text(real)
         is_shell = real.endswith((".sh", ".bash")) or ("." not in real.rpartition("/")[2] and _SHELL_SCRIPT.match(text))
         if not (_NAMED_LIKE_A_CHECK.search(path) or _judges(text, bool(is_shell), operands, place)):
-            self.reach.programs.add(path)
+            self.reach.programs.update((path, programs.OTHER_CODE))
             return
         self.reach.scripts.update([*links, real])
         beside = replace(place, folders=(*place.folders, posixpath.dirname(real) or "."), is_read=False)
         if is_shell and text:
             self.shell(text, beside)
             return
-        self.reach.programs.add(path)
+        self.reach.programs.update((path, programs.OTHER_CODE))
         self._mentioned_in(text, beside)
         if _TOOL_FOLDER.search(real):
             for name in re.findall(r"""(?:\bimport|\bfrom|\brequire\()\s*["']?(?:\./)?([\w-]+)""", text):

@@ -15,6 +15,7 @@ _BUILD_FLAG = re.compile(r"-[lLI]\S+|-std=\S+|-pthread")
 _WORD = re.compile(r"(?:\$\(\w+\)|[^\s()\\])+|[()]|(?<!\\)\n(?=\t)")
 _MAKES_OWN = re.compile(r"\.?SHELL(FLAGS)?|\w*MAKE\w*|MFLAGS|V?PATH|HOME|\.\w+")
 _RUNS_WHEN_READ = re.compile(r"\$[({](shell|eval|file)\b|!=|^(export|override)\b")
+_READS_VARIABLE = re.compile(r"(?:\$[({]|\bifn?def +)([\w.-]+)")
 _CMAKE_COMMAND = re.compile(r'(?m)^[ \t]*(\w+)[ \t]*\(((?:"(?:\\.|[^"\\])*"|#.*|\([^()]*\)|[^()"#])*+)\)')
 _CMAKE_LISTS_SOURCES = {"add_library", "add_executable", "target_sources"}
 _CMAKE_DESCRIBES_CODE = _CMAKE_LISTS_SOURCES | {
@@ -63,7 +64,7 @@ class _Key(NamedTuple):
 def merge_makefile(base: str, result: str, goals: Collection[str], sources: Sources) -> str:
     before = Makefile(base)
     reached = before.rules_for(goals)
-    wanted = {*goals, *(word for rule in reached for word in before.expand(rule.prerequisites).split())}
+    wanted = {*goals, *before.prerequisites_of(reached)}
     used = _variables_used(before, reached)
 
     def steers(statement: Statement) -> bool:
@@ -73,7 +74,7 @@ def merge_makefile(base: str, result: str, goals: Collection[str], sources: Sour
             return statement.variable in used or bool(_MAKES_OWN.fullmatch(statement.variable))
         if statement.targets:
             is_special = statement.targets[0].startswith(".") and statement.targets != (".PHONY",)
-            return is_special or statement in reached or before.makes(statement, wanted)
+            return is_special or bool(before.made_by(statement, wanted))
         return bool(statement.text.partition("#")[0].strip())
 
     def steering_in(statements: list[Statement]) -> dict[_Key, str]:
@@ -128,7 +129,7 @@ def _variables_used(makefile: Makefile, rules: Sequence[Statement]) -> set[str]:
     used = {"CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "LDLIBS"}
     others = [statement for statement in makefile.statements if not (statement.variable or statement.targets)]
     texts = [statement.text for statement in (*rules, *others)]
-    while names := {name for text in texts for name in re.findall(r"\$[({]([\w.-]+)", text)} - used:
+    while names := {name for text in texts for name in _READS_VARIABLE.findall(text)} - used:
         used |= names
         texts = [statement.text for statement in makefile.statements if statement.variable in names]
     return used

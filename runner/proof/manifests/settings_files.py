@@ -74,6 +74,10 @@ def _ini_keys(sides: _Sides) -> Iterator[Key]:
     yield "options.entry_points", "pytest11"
 
 
+def _pipfile_keys(_: _Sides) -> Iterator[Key]:
+    yield ("scripts",)
+
+
 def _cargo_keys(sides: _Sides) -> Iterator[Key]:
     yield from (("lib", name) for name in ("test", "doctest", "harness"))
     yield from (("test",), ("lints",), ("package", "autotests"), ("profile", "test"), ("workspace", "default-members"))
@@ -112,6 +116,7 @@ _FORMATS = {
     "package.json": _Format(
         lambda text: dict(json.loads(text or "{}")), lambda it: json.dumps(it, indent=2), _package_keys
     ),
+    "Pipfile": _Format(tomllib.loads, _write_toml, _pipfile_keys),
     "setup.cfg": _Format(_read_ini, _write_ini, _ini_keys),
     "tox.ini": _Format(_read_ini, _write_ini, _ini_keys),
 }
