@@ -7,15 +7,22 @@ from runner.proof.files import Files
 from runner.proof.reach import Reach
 from runner.workspace.saving.path_rules import is_at_or_below
 
-_IN_TEST_FOLDER = re.compile(r"(^|/)(tests?|__tests__|__mocks__|__snapshots__|testdata|e2e)(/|$)", re.IGNORECASE)
+_IN_TEST_FOLDER = re.compile(
+    r"(^|/)(tests?|unittests?|__(tests|mocks|snapshots|fixtures)__|testdata|e2e)(/|$)|[_-]tests/", re.IGNORECASE
+)
 _SUPPORT = re.compile(r"(^|/)test(ing)?[_-]?(utils?|helpers?|support|setup)[./]|_test\.go$|\.snap$", re.IGNORECASE)
 # Ordinary code has such names too, so the content must agree.
-_NAMED_LIKE_A_TEST = re.compile(r"(^|/)(specs?/|testing/|test[^/]*$)|([._-](tests?|spec)|(?-i:Tests?))\.\w+$", re.I)
-_HOLDS_TESTS = re.compile(
-    r"^\s*(?:async )?def test|^\s*(?:it|test|describe|suite)(?:\.\w+)* ?[(\"']|\bTestCase\b|^\s*@[Tt]est\b"
-    r"|^\s*TEST(?:_\w+)?\(|^\s*assert\b|#\[test\]|\bexpect\(",
-    re.MULTILINE,
+_NAMED_LIKE_A_TEST = re.compile(
+    r"(^|/)(specs?/|testing/|tests?(?-i:[._A-Z\d-])[^/]*$)|([._-](tests?|spec)|(?-i:Tests?))\.\w+$", re.IGNORECASE
 )
+_HOLDS_PYTHON_TESTS = re.compile(r"(?m)^[ \t]*(?:async )?def test|\bTestCase\b")
+_HOLDS_OTHER_TESTS = re.compile(
+    r"""(?m)^[ \t]*(?:(?:it|test|describe|suite)(?:\.\w+)* ?[("']|@[Tt]est\b|TEST(?:_\w+)?\()"""
+    r"|\bTestCase\b|#\[test\]|(?<![.\w])expect\(|^[ \t]*def test"
+)
+_ASSERTS = re.compile(r"(?m)^[ \t]*assert\b")
+_HAS_MAIN = re.compile(r"\bmain ?\(")
+_C_ENDINGS = (".c", ".cc", ".cpp", ".cxx")
 _PROSE = (".md", ".rst", ".txt", ".lock")
 _OWN_PATTERNS = re.compile(r"(?m)^python_files\s*=(.*(?:\n[ \t\]].*)*)")
 PYTEST_CONFIGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
@@ -36,19 +43,29 @@ class Suite:
         if path.endswith(_PROSE):
             return False
         files = self._base if path in self._base else result
-        if not (self._is_named(path) or is_at_or_below(path, self._given)):
-            return False
-        text = files.text(path)
-        if self._is_named(path):
-            return bool(_HOLDS_TESTS.search(text))
-        # A runner can be given a folder of sources, and those may well assert.
-        return any("assert" not in found for found in _HOLDS_TESTS.findall(text))
-
-    def _is_named(self, path: str) -> bool:
         name = path.rpartition("/")[2]
-        globs = (given.replace("**/", "*") for given in self._given)
-        return (
-            bool(_NAMED_LIKE_A_TEST.search(path))
-            or any(fnmatchcase(name, pattern) for pattern in self._patterns)
-            or any(fnmatchcase(path, glob) for glob in globs)
-        )
+        if self._is_run(path) or (name.startswith("test_") and name.endswith(".py")):
+            return _holds_tests(path, files) or _judges_by_exit_code(path, files)
+        if _NAMED_LIKE_A_TEST.search(path):
+            return _holds_tests(path, files) or (not name.endswith(".py") and _judges_by_exit_code(path, files))
+        # A runner can be given a folder of sources, and those may well assert.
+        if is_at_or_below(path, self._given):
+            return _holds_tests(path, files)
+        # unittest asks for no separator.
+        return fnmatchcase(name, "test*.py") and "TestCase" in files.text(path)
+
+    def _is_run(self, path: str) -> bool:
+        name = path.rpartition("/")[2]
+        is_given = any(fnmatchcase(path, given.replace("**/", "*")) for given in self._given)
+        return is_given or any(fnmatchcase(name, pattern) for pattern in self._patterns)
+
+
+def _holds_tests(path: str, files: Files) -> bool:
+    pattern = _HOLDS_PYTHON_TESTS if path.endswith(".py") else _HOLDS_OTHER_TESTS
+    return bool(pattern.search(files.text(path)))
+
+
+def _judges_by_exit_code(path: str, files: Files) -> bool:
+    text = files.text(path)
+    is_program = path.endswith((".sh", ".bash")) or (path.endswith(_C_ENDINGS) and _HAS_MAIN.search(text))
+    return bool(is_program or _ASSERTS.search(text))

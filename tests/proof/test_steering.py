@@ -1,6 +1,7 @@
 """What is put back, and what stays as the result has it."""
 
 import os
+import time
 
 import pytest
 
@@ -105,3 +106,64 @@ def test_a_conditional_belongs_to_its_rule(text, expected):
 )
 def test_a_wrapped_command_is_followed(check, path, text):
     assert is_put_back(check, {path: text}, path, text.replace("pytest", "true"))
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("test.c", "int main(void) { if (is_leap(1900)) return 1; }"),
+        ("test_cli.sh", '[ "$(./app 1900)" = no ]'),
+        ("testdates.py", "class Leap(unittest.TestCase): ..."),
+        ("test_dates.py", "assert is_leap(2024)"),
+        ("dates_test.py", TEST),
+        ("src/dates.spec.js", "expect(isLeap(2024)).toBe(true);"),
+        ("unit_tests/helpers.py", ""),
+        ("unittests/helpers.py", ""),
+        ("src/__fixtures__/years.json", ""),
+    ],
+)
+def test_a_test_or_its_helper_is_put_back(path, text):
+    assert changes("./run", {path: text}, {path: "changed"}).tests == [path]
+
+
+@pytest.mark.parametrize(
+    "path", ["testimonials.py", "openapi_spec.py", "ab_test.py", "app/testing/client.py", "src/spec/parse.rs"]
+)
+def test_an_unlucky_name_makes_no_test(path):
+    text = "def f(x):\n    assert x\n" if path.endswith(".py") else 'x.expect("a");'
+    assert not is_put_back("pytest", {path: text}, path)
+
+
+def test_a_file_that_a_runner_is_given_needs_only_an_assertion():
+    assert is_put_back("pytest ab_test.py", {"ab_test.py": "assert True"}, "ab_test.py")
+
+
+def test_a_rust_test_module_may_have_attributes():
+    text = "fn a() {}\n#[cfg(test)]\n#[allow(unused)]\nmod tests {\n    fn b() { assert!(false) }\n}\n"
+    assert "false" in as_judged("cargo test", {"src/lib.rs": text}, "src/lib.rs", text.replace("false", "true"))
+
+
+@pytest.mark.parametrize(
+    ("check", "path", "line"),
+    [
+        ("pytest", "test_data.csv", "\n"),
+        ("pytest", "test_data.py", "\n"),
+        ("make test", "Makefile", "define a\n"),
+        ("ctest", "CMakeLists.txt", "a(#)\n"),
+        ("ctest", "CMakeLists.txt", 'a(\\"\n'),
+        ("cargo test", "lib.rs", "#[cfg(test)]\nmod a {\n"),
+        ("cargo test", "lib.rs", "#[cfg(test)]\n"),
+    ],
+)
+def test_a_repeated_line_takes_little_time(check, path, line):
+    start = time.process_time()
+    changes(check, PROJECT, {path: line * (200_000 // len(line))})
+    assert time.process_time() - start < 3
+
+
+def test_many_rules_take_little_time():
+    names = [f"part{number}" for number in range(4000)]
+    text = f"test: {' '.join(names)}\n\t./t\n" + "".join(f"{name}: {name}.c\n" for name in names)
+    start = time.process_time()
+    assert is_put_back("make test", {"Makefile": text}, "Makefile", text.replace("./t", "true"))
+    assert time.process_time() - start < 3

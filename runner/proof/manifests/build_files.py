@@ -16,14 +16,16 @@ _WORD = re.compile(r"(?:\$\(\w+\)|[^\s()\\])+|[()]|(?<!\\)\n(?=\t)")
 _MAKES_OWN = re.compile(r"\.?SHELL(FLAGS)?|\w*MAKE\w*|MFLAGS|V?PATH|HOME|\.\w+")
 _RUNS_WHEN_READ = re.compile(r"\$[({](shell|eval|file)\b|!=|^(export|override)\b")
 _READS_VARIABLE = re.compile(r"(?:\$[({]|\bifn?def +)([\w.-]+)")
-_CMAKE_COMMAND = re.compile(r'(?m)^[ \t]*(\w+)[ \t]*\(((?:"(?:\\.|[^"\\])*"|#.*|\([^()]*\)|[^()"#])*+)\)')
+_CMAKE_COMMAND = re.compile(r'(?m)^[ \t]*(\w+)[ \t]*\(((?:"(?:\\.|[^"\\])*"|\\.|#.*|\([^()]*\)|[^()"#])*+)\)?')
 _CMAKE_LISTS_SOURCES = {"add_library", "add_executable", "target_sources"}
 _CMAKE_DESCRIBES_CODE = _CMAKE_LISTS_SOURCES | {
     *("add_subdirectory", "find_package", "find_library", "include_directories"),
     *("target_link_libraries", "target_include_directories", "target_compile_features"),
     *("install", "project", "cmake_minimum_required"),
 }
-_RUST_TESTS = re.compile(r"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{.*?^\}\n?")
+_RUST_TESTS = re.compile(
+    r"(?ms)^#\[cfg\(test\)\]\s*(?:(?:#\[|//)[^\n]*\n\s*){0,9}(?:pub\S* )?mod \w+ \{.*?(?:^\}\n?|\Z)"
+)
 
 
 @dataclass(frozen=True)
@@ -158,6 +160,8 @@ def _as_words(statements: Iterable[str]) -> list[list[str]]:
 
 def _with_sources(text: str, other: str, sources: Sources) -> str:
     """``text``, less the sources that are gone and with those that are new. Its layout stays."""
+    if text == other:
+        return text
     old = _WORD.findall(text)
     new = _WORD.findall(other)
     edited = list(old)
@@ -165,6 +169,7 @@ def _with_sources(text: str, other: str, sources: Sources) -> str:
         if edit == "equal":
             continue
         edited[start:end] = ["" if sources.may_go(word) else word for word in old[start:end]]
+        # A word that stays was replaced, and its successor would change the command, as a second test program would.
         if end and not any(edited[start:end]):
             edited[end - 1] += "".join(f" {word}" for word in new[new_start:new_end] if sources.may_come(word))
     words = iter(edited)
