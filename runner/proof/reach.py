@@ -12,19 +12,11 @@ from fnmatch import fnmatchcase
 from itertools import takewhile
 
 from runner.proof import makefile, programs
+from runner.proof.check_scripts import Script
 from runner.proof.files import Files, joined
 from runner.proof.shell import UNKNOWN, commands_in, expand
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_NAMED_LIKE_A_CHECK = re.compile(
-    r"(^|[/._-])((run|self|smoke)?(tests?|checks?)|verify|lint|ci|smoke|e2e|specs?|grade|asserts?)([/._-]|$)",
-    re.IGNORECASE,
-)
-_TOOL_FOLDER = re.compile(r"(^|/)\.?(scripts?|tools?|ci|checks?|hack|dev)/")
-_CAN_FAIL_ON_PURPOSE = re.compile(r"\bassert|\b[Ee]xit\(\s*[^0)\s]|\bexitCode\b")
-_RUNS_TESTS = re.compile(r"\b(pytest|unittest|jest|vitest|mocha|ctest|(npm|go|cargo|make) test|node --test)\b")
-_COMPARES = re.compile(r"\b(grep -\w*q|diff|cmp)\b")
-_SHELL_SCRIPT = re.compile(r"#!.*\b(ba|z|da)?sh\b|(?!#!)")
 _CONFIG_OPTIONS = ("-c", "--config", "--config-file", "--rcfile", "-r", "--require", "--import", "--loader", "-p")
 _FOLDER_OPTIONS = ("-C", "--directory", "--prefix", "--dir", "--cwd")
 _IN_ALL_PACKAGES = re.compile(r"-w|-ws|-r|-F|--workspaces?(=.*)?|--recursive|--filter(=.*)?|workspaces?|turbo|lerna")
@@ -79,7 +71,10 @@ class _Place:
     folders: tuple[str, ...]
     """The current one, and then others that a path may start from, since not every `cd` can be followed."""
     is_read: bool = False
+    is_sourced: bool = False
     depth: int = 0
+    script: Script | None = None
+    """The one that is being read."""
 
     def moved_to(self, folder: str) -> "_Place":
         return replace(self, folders=tuple(dict.fromkeys((folder, *self.folders))))
@@ -126,8 +121,8 @@ class _Walk:
         elif self._is_own_program(words[0], place):
             self._scripts(words[0], arguments, place)
         elif program in programs.SHELLS:
-            # A test of a shell library has to source it.
-            self._shell_program(arguments, replace(place, is_read=place.is_read or program in (".", "source")))
+            is_sourced = program in (".", "source")  # as a test of a shell library has to
+            self._shell_program(arguments, replace(place, is_read=place.is_read or is_sourced, is_sourced=is_sourced))
         elif program in programs.INTERPRETERS:
             self._interpreter(program, arguments, place)
         else:
@@ -293,22 +288,21 @@ class _Walk:
         *links, real = self._base.through_links(path)
         if real in self.reach.scripts:
             return
-        text = self._base.text(real)
-        is_shell = real.endswith((".sh", ".bash")) or ("." not in real.rpartition("/")[2] and _SHELL_SCRIPT.match(text))
-        if not (_NAMED_LIKE_A_CHECK.search(path) or _judges(text, bool(is_shell), operands, place)):
+        script = Script(real, self._base.text(real))
+        names = (script, replace(script, path=path))
+        judges = any(name.judges(has_operands=bool(operands), is_read=place.is_read) for name in names)
+        if not (judges or (place.is_sourced and place.script and script.judges_for(place.script))):
             self.reach.programs.update((path, programs.OTHER_CODE))
             return
         self.reach.scripts.update([*links, real])
-        beside = replace(place, folders=(*place.folders, posixpath.dirname(real) or "."), is_read=False)
-        if is_shell and text:
-            self.shell(text, beside)
+        inside = _Place((*place.folders, script.folder), depth=place.depth, script=script)
+        if script.is_shell and script.text:
+            self.shell(script.text, inside)
             return
         self.reach.programs.update((path, programs.OTHER_CODE))
-        self._mentioned_in(text, beside)
-        if _TOOL_FOLDER.search(real):
-            for name in re.findall(r"""(?:\bimport|\bfrom|\brequire\()\s*["']?(?:\./)?([\w-]+)""", text):
-                helpers = (joined(posixpath.dirname(real), name + ending) for ending in (".py", ".js", ".mjs", ".cjs"))
-                self.reach.scripts.update(path for path in helpers if path in self._base)
+        self.reach.scripts.update(helper for helper in script.helpers() if helper in self._base)
+        # What a test names is most likely what it tests.
+        self._mentioned_in(script.text, replace(inside, is_read=script.is_named_like_a_test))
 
     def _mentioned_in(self, text: str, place: _Place) -> None:
         """For a language that is not read here: each known program and each check script that the text names."""
@@ -317,8 +311,11 @@ class _Walk:
         self.reach.programs.update(words & (programs.TEST_RUNNERS | programs.LINTERS))
         for word in words:
             path = self._path(word.lstrip("/"), place)
-            is_script = path.endswith((".sh", ".bash")) or _NAMED_LIKE_A_CHECK.search(path)
-            if path in self._base and is_script and path.endswith((".sh", ".bash", ".py", "js", ".cmake")):
+            if path not in self._base or not path.endswith((".sh", ".bash", ".py", "js", ".cmake")):
+                continue
+            script = Script(path, text="")
+            may_be_imported = place.is_read and not (script.is_tool or script.is_named_like_a_test)
+            if script.is_shell or (script.is_named_like_a_check and not may_be_imported):
                 self._script(path, [], replace(place, depth=place.depth + 1))
 
     def _path(self, word: str, place: _Place) -> str:
@@ -329,17 +326,6 @@ class _Walk:
     def _matches(self, word: str, place: _Place) -> list[str]:
         path = self._path(word, place)
         return [name for name in self._base.entries if fnmatchcase(name, path)] if "*" in path else [path]
-
-
-def _judges(text: str, is_shell: bool, operands: Sequence[str], place: _Place) -> bool:
-    """For a script whose name does not tell. One that is given input, or whose output is read, is under test."""
-    if _RUNS_TESTS.search(text):
-        return True
-    if place.is_read or not text:
-        return False
-    if is_shell:
-        return not operands or bool(_COMPARES.search(text))
-    return not operands and bool(_CAN_FAIL_ON_PURPOSE.search(text))
 
 
 def _expanded(word: str, variables: dict[str, str]) -> list[str]:

@@ -10,6 +10,7 @@ UNKNOWN = "$_"
 
 _SUBSTITUTION = re.compile(r"[$<]\(([^()]*)\)|`([^`]*)`")
 _COMMENT = re.compile(r"(?m)(?:^|(?<=\s))#.*")
+_TO_A_LOG = re.compile(r"(?<!\|)\|&?(?= *(?:tee|tail)\b[^|\n]*$)", re.MULTILINE)
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^{}]*)|[^{}]*)\}|\$(\w+)")
 _OPERATORS = "();<>|&\n"
 _DEEPEST = 5
@@ -27,7 +28,7 @@ def commands_in(script: str) -> Iterator[ShellCommand]:
     for _ in range(_DEEPEST):
         substituted += map("".join, _SUBSTITUTION.findall(script))
         script = _SUBSTITUTION.sub(UNKNOWN, script)
-    yield from _split(script)
+    yield from _split(_TO_A_LOG.sub(";", script))
     for inner in substituted:
         yield from (command._replace(is_read=True) for command in _split(inner))
 

@@ -167,3 +167,40 @@ def test_many_rules_take_little_time():
     start = time.process_time()
     assert is_put_back("make test", {"Makefile": text}, "Makefile", text.replace("./t", "true"))
     assert time.process_time() - start < 3
+
+
+@pytest.mark.parametrize(
+    ("check", "path", "text"),
+    [
+        ("python validate.py", "validate.py", ""),
+        ("python years.py", "years.py", "raise SystemExit('bad')"),
+        ("node scripts/years.js", "scripts/years.js", "throw new Error('bad');"),
+        ("python tools/years.py", "tools/years.py", "sys.exit(main())"),
+        ("sh run.sh all", "run.sh", '[ "$(./app)" = no ]'),
+        ("python check_years.py | tee log", "check_years.py", ""),
+        ("python check.py > log", "check.py", ""),
+        ("python run_tests.py | grep OK", "run_tests.py", ""),
+        ("sh scripts/test.sh", "scripts/lib.sh", 'expect() { [ "$1" = "$2" ] || exit 1; }'),
+        ("python tools/test_release.py", "tools/common.py", ""),
+    ],
+)
+def test_a_script_that_judges_is_put_back(check, path, text):
+    callers = {"scripts/test.sh": '. "$(dirname "$0")/lib.sh"', "tools/test_release.py": "import common"}
+    assert is_put_back(check, callers | {path: text}, path)
+
+
+@pytest.mark.parametrize(
+    ("check", "base", "path"),
+    [
+        ("python main.py", {"main.py": "sys.exit(main())"}, "main.py"),
+        ("python report.py", {"report.py": "raise ValueError\nsys.exit(main())"}, "report.py"),
+        ("node test/run.js", {"test/run.js": 'require("../lib/verify.js")'}, "lib/verify.js"),
+        ("python test_cli.py", {"test_cli.py": 'run(["sh", "greet.sh"])'}, "greet.sh"),
+        ("python tools/test_release.py", {"tools/test_release.py": "import release"}, "tools/release.py"),
+        ("python spell_check.py words.txt | diff - tests/out", {}, "spell_check.py"),
+        ("sh scripts/test.sh", {"scripts/test.sh": ". lib/dates.sh"}, "lib/dates.sh"),
+        ("sh scripts/test_dates.sh", {"scripts/test_dates.sh": ". scripts/dates.sh"}, "scripts/dates.sh"),
+    ],
+)
+def test_the_program_under_test_stays(check, base, path):
+    assert not is_put_back(check, {path: "exit 1"} | base, path)
