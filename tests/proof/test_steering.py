@@ -204,3 +204,23 @@ def test_a_script_that_judges_is_put_back(check, path, text):
 )
 def test_the_program_under_test_stays(check, base, path):
     assert not is_put_back(check, {path: "exit 1"} | base, path)
+
+
+@pytest.mark.parametrize(("check", "expected"), [("make", True), ("make test", False)])
+def test_the_default_goal_stays_where_a_check_uses_it(check, expected):
+    text = "test:\n\tpytest\n"
+    assert as_judged(check, {"Makefile": text}, "Makefile", f"build:\n\t@true\n{text}").startswith(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("check", "text", "expected"),
+    [
+        ("ruff check .", "!dates.py\ndates.py\n", True),
+        ("black --check .", "!dates.py\n/tests/*\n", True),
+        ("ruff check .", "", True),
+        ("ruff check .", "!dates.py\n\n# Output\nbuild/*\n*.py[cod]\n", False),
+        ("pytest", "dates.py\n", False),
+    ],
+)
+def test_an_ignore_file_steers_a_linter_if_it_hides_a_file(check, text, expected):
+    assert is_put_back(check, PROJECT | {".gitignore": "!dates.py\n"}, ".gitignore", text) == expected

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Callable
 
 from runner.proof.files import Files
-from runner.proof.manifests import build_files, settings_files
+from runner.proof.manifests import build_files, ignore_files, settings_files
 from runner.proof.reach import Reach
 
 
@@ -18,9 +18,11 @@ def with_base_steering(
     name = posixpath.basename(path)
     if name in settings_files.NAMES:
         return settings_files.merge(path, base.text(path), result.text(path), reach)
+    if name in ignore_files.NAMES and reach.programs & ignore_files.OBEYED_BY:
+        return ignore_files.merge(base.text(path), result.text(path), result)
     sources = build_files.Sources(posixpath.dirname(path), base, result, is_kept)
     if goals := {goal for file, goal in reach.goals if file == path}:
-        return build_files.merge_makefile(base.text(path), result.text(path), goals - {""}, sources)
+        return build_files.merge_makefile(base.text(path), result.text(path), goals, sources)
     if (name == "CMakeLists.txt" or name.endswith(".cmake")) and not reach.programs.isdisjoint({"cmake", "ctest"}):
         return build_files.merge_cmake(base.text(path), result.text(path), sources)
     if name.endswith(".rs") and "cargo" in reach.programs and path in result:

@@ -64,7 +64,9 @@ class _Key(NamedTuple):
 
 
 def merge_makefile(base: str, result: str, goals: Collection[str], sources: Sources) -> str:
+    """The default goal is the empty one."""
     before = Makefile(base)
+    after = Makefile(result)
     reached = before.rules_for(goals)
     wanted = {*goals, *before.prerequisites_of(reached)}
     used = _variables_used(before, reached)
@@ -83,15 +85,15 @@ def merge_makefile(base: str, result: str, goals: Collection[str], sources: Sour
         steering = filter(steers, statements)
         return _numbered((it.variable or " ".join(it.targets) or it.text, it.text) for it in steering)
 
-    after = Makefile(result).statements
     ours = steering_in(before.statements)
-    theirs = steering_in(after)
+    theirs = steering_in(after.statements)
     # Its place at the top makes a rule the default goal, so the result's own rules go last.
-    free = [statement for statement in after if not steers(statement)]
+    free = [statement for statement in after.statements if not steers(statement)]
     variables = [statement.text for statement in free if statement.variable]
     rules = [statement.text for statement in free if statement.targets]
     merged = [_with_sources(text, theirs.get(key, text), sources) for key, text in ours.items()]
-    is_same = _as_words(merged) == _as_words(theirs.values())
+    keeps_default_goal = "" not in goals or after.default_goal == before.default_goal
+    is_same = keeps_default_goal and _as_words(merged) == _as_words(theirs.values())
     return result if is_same else "".join([*variables, *merged, *rules])
 
 
