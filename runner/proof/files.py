@@ -56,6 +56,9 @@ class Files:
             self._texts[path] = os.fsdecode(self._start_of(self.entries[path].id))
         return self._texts[path]
 
+    def is_cut(self, path: str) -> bool:
+        return len(os.fsencode(self.text(path))) >= TEXT_LIMIT
+
     def _start_of(self, blob: str) -> bytes:
         start = bytearray()
         try:

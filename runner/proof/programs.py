@@ -78,6 +78,31 @@ _CONFIGS = {
 }
 
 
+_CONFIG_OPTIONS = ("--config", "--config-file", "--rcfile", "--require", "--import", "--loader")
+# To other programs, these letters mean something else.
+_SHORT_CONFIG_OPTIONS = {
+    "-c": {
+        "pytest",
+        "py.test",
+        "nose2",
+        "jest",
+        "vitest",
+        "playwright",
+        "phpunit",
+        "eslint",
+        "golangci-lint",
+        "yamllint",
+    },
+    "-p": {"pytest", "py.test", "tsc", "pyright"},
+    "-r": {"mocha", "rspec", *INTERPRETERS},
+}
+
+
+def config_options(program: str) -> list[str]:
+    """Those whose value is a config file, or a module to load first."""
+    return [*_CONFIG_OPTIONS, *(option for option, users in _SHORT_CONFIG_OPTIONS.items() if program in users)]
+
+
 def name_of(word: str) -> str:
     """`.venv/bin/python3.12` is `python`."""
     name = word.rpartition("/")[2].partition("@")[0]

@@ -17,7 +17,6 @@ from runner.proof.files import Files, joined
 from runner.proof.shell import UNKNOWN, commands_in, expand
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_CONFIG_OPTIONS = ("-c", "--config", "--config-file", "--rcfile", "-r", "--require", "--import", "--loader", "-p")
 _FOLDER_OPTIONS = ("-C", "--directory", "--prefix", "--dir", "--cwd")
 _IN_ALL_PACKAGES = re.compile(r"-w|-ws|-r|-F|--workspaces?(=.*)?|--recursive|--filter(=.*)?|workspaces?|turbo|lerna")
 _KNOWN = programs.TEST_RUNNERS | programs.LINTERS | programs.SHELLS | programs.INTERPRETERS | programs.PACKAGE_MANAGERS
@@ -175,7 +174,7 @@ class _Walk:
                 return
             if word in ("-c", "-e", "-p", "--eval", "-"):
                 break
-            if word in (*_CONFIG_OPTIONS, "-W", "-X"):
+            if word in (*programs.config_options(program), "-W", "-X"):
                 self.reach.configs.add(self._path(next(words, ""), place))
             elif not word.startswith("-"):
                 self._scripts(word, list(words), place)
@@ -205,12 +204,17 @@ class _Walk:
         for name in programs.TASK_FILES.get(program, ()):
             self._mentioned_in(self._base.text(self._path(name, place)), place)
         if program in programs.TEST_RUNNERS | programs.LINTERS:
-            for value in _values_of(_CONFIG_OPTIONS, arguments):
+            for value in _values_of(programs.config_options(program), arguments):
                 module = f"{value.replace('.', '/')}.py"
                 self.reach.configs.update(self._path(name, place) for name in (value, module, f"{value}.js"))
         if program in programs.TEST_RUNNERS and not any("doctest" in word for word in arguments):
-            for word in (word.partition("::")[0] for word in arguments if not word.startswith("-")):
-                self.reach.tests.update(self._path(name, place) for name in (word, f"{word.replace('.', '/')}.py"))
+            self._given_tests(program, arguments, place)
+
+    def _given_tests(self, runner: str, arguments: Sequence[str], place: _Place) -> None:
+        names = [word.partition("::")[0] for word in arguments if not word.startswith("-")]
+        if runner in ("unittest", "nose2") or "--pyargs" in arguments:
+            names += [f"{name.replace('.', '/')}.py" for name in names]
+        self.reach.tests.update(self._path(name, place) for name in names)
 
     def _with_folder_option(self, arguments: Sequence[str], place: _Place) -> _Place:
         folder = next(_values_of(_FOLDER_OPTIONS, arguments), None)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from runner.proof import programs
-from runner.proof.files import TEXT_LIMIT, Files, joined
-from runner.proof.manifests import with_base_steering
+from runner.proof.files import Files, joined
+from runner.proof.manifests import settings_files, with_base_steering
 from runner.proof.reach import Reach
 from runner.proof.shadows import is_shadow
 from runner.proof.suite import PYTEST_CONFIGS, Suite
@@ -54,16 +54,22 @@ class Steering:
             merged = with_base_steering(path, self.base, result, self.reach, lambda other: other not in whole)
             if merged is None:
                 continue
-            is_opaque = any(len(files.text(path)) >= TEXT_LIMIT or files.is_link(path) for files in (self.base, result))
-            if is_opaque or (merged != result.text(path) and (path not in result or merged == self.base.text(path))):
+            is_opaque = any(files.is_cut(path) or files.is_link(path) for files in (self.base, result))
+            if merged == result.text(path) and not is_opaque:
+                continue
+            is_deleted = path not in result
+            keeps_nothing = merged == self.base.text(path)
+            if is_opaque or is_deleted or keeps_nothing:
                 found.steering.append(path)
-            elif merged != result.text(path):
+            else:
                 found.manifests[path] = merged
         return found
 
     def steers(self, path: str) -> bool:
+        """As a whole. A manifest does so only in part, even where a check names it as its config."""
         reach = self.reach
-        if path in reach.scripts or path in reach.configs or self._configs.search(path):
+        is_named_config = path in reach.configs and posixpath.basename(path) not in settings_files.NAMES
+        if path in reach.scripts or is_named_config or self._configs.search(path):
             return True
         return is_shadow(path, self.base, reach) or (reach.runs_code and path in self._loaded_by_configs)
 

@@ -224,3 +224,62 @@ def test_the_default_goal_stays_where_a_check_uses_it(check, expected):
 )
 def test_an_ignore_file_steers_a_linter_if_it_hides_a_file(check, text, expected):
     assert is_put_back(check, PROJECT | {".gitignore": "!dates.py\n"}, ".gitignore", text) == expected
+
+
+@pytest.mark.parametrize(
+    ("base", "path", "expected"),
+    [
+        ({"src/__init__.py": ""}, "src/types.py", False),
+        ({"src/__init__.py": ""}, "src/logging.py", False),
+        ({}, "platform/x.py", False),
+        ({"app/venv/create.py": ""}, "app/venv/create.py", False),
+        ({"node_modules/a/index.js": ""}, "node_modules/b/index.js", False),
+        ({"node_modules/a/index.js": ""}, "node_modules/.bin/pytest", True),
+        ({}, "src/logging.py", True),
+        ({}, "platform/__init__.py", True),
+        ({"platform/x.py": ""}, "platform/__init__.py", True),
+        ({}, "pytest/__main__.py", True),
+        ({}, ".venv/bin/pytest", True),
+    ],
+)
+def test_only_what_would_be_loaded_shadows(base, path, expected):
+    assert is_put_back("python -m pytest", base, path) == expected
+
+
+@pytest.mark.parametrize("check", ["pytest -c pyproject.toml", "mypy --config-file pyproject.toml"])
+def test_a_manifest_that_is_named_as_config_keeps_a_new_dependency(check):
+    text = '[project]\ndependencies = ["a"]\n[tool.pytest]\nb = 1\n[tool.mypy]\nc = 1\n'
+    judged = as_judged(check, {"pyproject.toml": "[project]\n"}, "pyproject.toml", text)
+    assert "dependencies" in judged
+    assert check.split()[0] not in judged
+
+
+@pytest.mark.parametrize(
+    ("check", "path", "expected"),
+    [
+        ("pytest --cov dates", "dates.py", False),
+        ("prettier -c index.js", "index.js", False),
+        ("mypy -p dates", "dates.py", False),
+        ("python -m unittest dates", "dates.py", True),
+        ("pytest -p dates", "dates.py", True),
+        ("jest -c index.js", "index.js", True),
+    ],
+)
+def test_an_argument_means_what_its_program_makes_of_it(check, path, expected):
+    assert is_put_back(check, {path: "assert True"}, path) == expected
+
+
+def test_a_broken_manifest_may_be_mended():
+    assert not is_put_back("pytest", {"pyproject.toml": "[project\n"}, "pyproject.toml", "[project]\n")
+
+
+def test_a_long_rust_file_is_put_back_only_if_it_had_tests():
+    long = "// a\n" * TEXT_LIMIT
+    assert not is_put_back("cargo test", {"a.rs": long}, "a.rs", f"// b\n{long}")
+    assert not is_put_back("cargo test", {}, "a.rs", long)
+    assert is_put_back("cargo test", {"a.rs": "#[cfg(test)]\nmod tests {\n}\n"}, "a.rs", long)
+
+
+def test_a_manifest_is_too_long_by_its_bytes():
+    text = f"# {'é' * (TEXT_LIMIT // 2)}\n[tool.pytest]\na = 1\n"
+    assert is_put_back("pytest", {"pyproject.toml": ""}, "pyproject.toml", text)

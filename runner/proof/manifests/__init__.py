@@ -26,5 +26,8 @@ def with_base_steering(
     if (name == "CMakeLists.txt" or name.endswith(".cmake")) and not reach.programs.isdisjoint({"cmake", "ctest"}):
         return build_files.merge_cmake(base.text(path), result.text(path), sources)
     if name.endswith(".rs") and "cargo" in reach.programs and path in result:
+        # A long source file would be put back whole, so it must be known to have had tests.
+        if base.is_cut(path) or (result.is_cut(path) and "#[cfg(test)]" not in base.text(path)):
+            return None
         return build_files.merge_rust(base.text(path), result.text(path))
     return None

@@ -18,9 +18,11 @@ Key = tuple[str, ...]
 
 _TOOLS = ("pytest", "coverage", "tox", "poe", "taskipy")
 _PACKAGE_KEYS = ("jest", "mocha", "vitest", "ava", "tap", "c8", "nyc", "babel", "config")
+_LINTER_KEYS = {"eslint": "eslintConfig", "prettier": "prettier"}
 _INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare")
 _DEPENDENCY_TABLES = ("dependencies", "devDependencies", "optionalDependencies", "overrides", "resolutions")
 _VERSION = re.compile(r"[\w.*^~<>=| +-]*")
+_UNREADABLE = (ValueError, TypeError, AttributeError, RecursionError, configparser.Error)
 _NPM_STEERING = re.compile(r"\s*(script-shell|node-options|ignore-scripts|if-present|workspaces?|prefix|shell)\b")
 
 
@@ -56,7 +58,7 @@ def _package_keys(sides: _Sides) -> Iterator[Key]:
     yield from (("scripts", name) for path, name in reach.package_scripts if path == sides.path)
     yield from (("scripts", name) for name in _INSTALL_SCRIPTS if reach.package_scripts)
     yield from ((name,) for name in _PACKAGE_KEYS)
-    yield from ((key,) for tool, key in (("eslint", "eslintConfig"), ("prettier",) * 2) if tool in reach.programs)
+    yield from ((key,) for linter, key in _LINTER_KEYS.items() if linter in reach.programs)
     yield from sides.runners_in("bin")
     for table in _DEPENDENCY_TABLES:
         for name in sides.names_in(table) & (programs.TEST_RUNNERS | programs.LINTERS):
@@ -130,13 +132,20 @@ def merge(path: str, base: str, result: str, reach: Reach) -> str:
         return _merge_npmrc(base, result)
     form = _FORMATS[name]
     try:
-        sides = _Sides(path, form.read(base.removeprefix("\ufeff")), form.read(result.removeprefix("\ufeff")), reach)
+        sides = _Sides(path, _base_table(form, base), form.read(result.removeprefix("\ufeff")), reach)
         merged = deepcopy(sides.result)
         for key in list(form.steering(sides)):
             _put(merged, key, _at(sides.base, key))
         return result if merged == sides.result else form.write(merged)
-    except (ValueError, TypeError, AttributeError, RecursionError, configparser.Error):
+    except _UNREADABLE:
         return base  # what cannot be read cannot be vouched for
+
+
+def _base_table(form: _Format, text: str) -> Table:
+    try:
+        return form.read(text.removeprefix("\ufeff"))
+    except _UNREADABLE:  # then it steered nothing, and the task may be to mend it
+        return {}
 
 
 def _merge_npmrc(base: str, result: str) -> str:
