@@ -42,6 +42,8 @@ class Reach:
     """Files, folders and globs that a test runner is given."""
     package_scripts: set[tuple[str, str]] = field(default_factory=set)
     """Each `package.json` with a name."""
+    workspace_scripts: set[str] = field(default_factory=set)
+    """Names and globs of the scripts that are run in every package, and so in a new one too."""
     goals: set[tuple[str, str]] = field(default_factory=set)
     """Each Makefile with a goal. The default goal is the empty one."""
     words: set[str] = field(default_factory=set)
@@ -264,9 +266,10 @@ class _Walk:
             self._command(self._unwrapped(arguments[arguments.index(names[0]) + 1 :], place), place)
             return
         manifests = [self._path("package.json", place)]
+        patterns = ["test" if name == "t" else name for name in names]
         if any(map(_IN_ALL_PACKAGES.fullmatch, [program, *arguments])):
             manifests = self._base.named("package.json")
-        patterns = ["test" if name == "t" else name for name in names]
+            self.reach.workspace_scripts.update(patterns)
         passed_on = arguments[arguments.index("--") + 1 :] if "--" in arguments else []
         found = [self._package_scripts(manifest, patterns, passed_on, place) for manifest in manifests]
         if names and not any(found):  # yarn and pnpm also run an installed program by its name

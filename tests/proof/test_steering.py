@@ -1,5 +1,6 @@
 """What is put back, and what stays as the result has it."""
 
+import json
 import os
 import time
 
@@ -283,3 +284,45 @@ def test_a_long_rust_file_is_put_back_only_if_it_had_tests():
 def test_a_manifest_is_too_long_by_its_bytes():
     text = f"# {'é' * (TEXT_LIMIT // 2)}\n[tool.pytest]\na = 1\n"
     assert is_put_back("pytest", {"pyproject.toml": ""}, "pyproject.toml", text)
+
+
+def test_a_new_package_builds_but_runs_no_tests():
+    root = {"package.json": json.dumps({"scripts": {"test": "npm run build -ws && npm test --workspaces"}})}
+    text = json.dumps({"scripts": {"build": "tsc", "pretest": "sh edit.sh", "test": "jest"}})
+    judged = json.loads(as_judged("npm test", root, "packages/b/package.json", text))
+    assert judged["scripts"] == {"build": "tsc", "pretest": "true", "test": "true"}
+
+
+@pytest.mark.parametrize(
+    ("line", "stays"),
+    [
+        ("LDLIBS = -lm", True),
+        ("CFLAGS += -D_GNU_SOURCE -Iinclude", True),
+        ("CFLAGS += -DNDEBUG", False),
+        ("CFLAGS = -Iinclude", False),
+        ("LDLIBS != -lm", False),
+    ],
+)
+@pytest.mark.parametrize("recipe", ["./t", "true"])
+def test_a_makefile_takes_in_new_libraries(line, stays, recipe):
+    text = "CFLAGS = -Werror\ntest: t\n\t./t\n"
+    judged = as_judged("make test", {"Makefile": text}, "Makefile", f"{text.replace('./t', recipe)}{line}\n")
+    assert judged == (f"{text}{line}\n" if stays else text)
+
+
+CMAKE = "add_library(d d.c)\nif(BUILD_TESTING)\nadd_test(NAME t COMMAND t)\nendif()\n"
+ON_WINDOWS = "if(WIN32)\ntarget_link_libraries(d ws2_32)\nelse()\ntarget_link_libraries(d m)\nendif()\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (CMAKE + ON_WINDOWS, False),
+        (CMAKE.replace("if(B", f"{ON_WINDOWS}if(B"), False),
+        (f"{CMAKE}target_compile_definitions(d PRIVATE _GNU_SOURCE)\n", False),
+        (f"{CMAKE}target_compile_definitions(d PUBLIC _GNU_SOURCE NDEBUG)\n", True),
+        (f"if(FALSE)\n{CMAKE}endif()\n", True),
+    ],
+)
+def test_cmake_takes_in_what_describes_the_code(text, expected):
+    assert as_judged("ctest", {"CMakeLists.txt": CMAKE}, "CMakeLists.txt", text) == (CMAKE if expected else text)

@@ -11,7 +11,8 @@ from runner.proof.files import Files, joined
 from runner.proof.makefile import Makefile, Statement
 
 _SOURCE_ENDINGS = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".s", ".S", ".go", ".rs", ".java")
-_BUILD_FLAG = re.compile(r"-[lLI]\S+|-std=\S+|-pthread")
+_BUILD_FLAG = re.compile(r"-[lLI]\S+|-std=\S+|-pthread|-D_[A-Z_]+_SOURCE(=\w+)?")
+_FLAG_VARIABLES = frozenset({"CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "LDLIBS"})
 _WORD = re.compile(r"(?:\$\(\w+\)|[^\s()\\])+|[()]|(?<!\\)\n(?=\t)")
 _MAKES_OWN = re.compile(r"\.?SHELL(FLAGS)?|\w*MAKE\w*|MFLAGS|V?PATH|HOME|\.\w+")
 _RUNS_WHEN_READ = re.compile(r"\$[({](shell|eval|file)\b|!=|^(export|override)\b")
@@ -23,6 +24,8 @@ _CMAKE_DESCRIBES_CODE = _CMAKE_LISTS_SOURCES | {
     *("target_link_libraries", "target_include_directories", "target_compile_features"),
     *("install", "project", "cmake_minimum_required"),
 }
+# Any other definition could turn a test off, as NDEBUG does.
+_CMAKE_FEATURE_MACROS = re.compile(r"PRIVATE|PUBLIC|INTERFACE|(-D)?_[A-Z_]+_SOURCE(=\w+)?")
 _RUST_TESTS = re.compile(
     r"(?ms)^#\[cfg\(test\)\]\s*(?:(?:#\[|//)[^\n]*\n\s*){0,9}(?:pub\S* )?mod \w+ \{.*?(?:^\}\n?|\Z)"
 )
@@ -71,6 +74,8 @@ def merge_makefile(base: str, result: str, goals: Collection[str], sources: Sour
     wanted = {*goals, *before.prerequisites_of(reached)}
     used = _variables_used(before, reached)
 
+    new_flags = _new_flags(before, after)
+
     def steers(statement: Statement) -> bool:
         if _RUNS_WHEN_READ.search(statement.text):
             return True
@@ -82,19 +87,20 @@ def merge_makefile(base: str, result: str, goals: Collection[str], sources: Sour
         return bool(statement.text.partition("#")[0].strip())
 
     def steering_in(statements: list[Statement]) -> dict[_Key, str]:
-        steering = filter(steers, statements)
+        steering = (it for it in statements if steers(it) and it not in new_flags)
         return _numbered((it.variable or " ".join(it.targets) or it.text, it.text) for it in steering)
 
     ours = steering_in(before.statements)
     theirs = steering_in(after.statements)
     # Its place at the top makes a rule the default goal, so the result's own rules go last.
-    free = [statement for statement in after.statements if not steers(statement)]
+    free = [statement for statement in after.statements if not (steers(statement) or statement in new_flags)]
+    flags = [statement.text for statement in new_flags]
     variables = [statement.text for statement in free if statement.variable]
     rules = [statement.text for statement in free if statement.targets]
     merged = [_with_sources(text, theirs.get(key, text), sources) for key, text in ours.items()]
     keeps_default_goal = "" not in goals or after.default_goal == before.default_goal
     is_same = keeps_default_goal and _as_words(merged) == _as_words(theirs.values())
-    return result if is_same else "".join([*variables, *merged, *rules])
+    return result if is_same else "".join([*variables, *merged, *flags, *rules])
 
 
 def merge_cmake(base: str, result: str, sources: Sources) -> str:
@@ -105,16 +111,20 @@ def merge_cmake(base: str, result: str, sources: Sources) -> str:
     first: list[str] = []
     group = first
     left_out: set[str] = set()
+    new_conditions = _new_conditions(ours, theirs)
     for key, text in theirs.items():
         command, _, target = key.name.partition(" ")
         words = re.findall(r"[^\s()]+", text)[1:]
         names_what_is_gone = not left_out.isdisjoint(words) or any(map(sources.is_taken_out, words))
-        describes_code = command in _CMAKE_DESCRIBES_CODE and not names_what_is_gone
+        asks_for_features = command == "target_compile_definitions" and all(
+            map(_CMAKE_FEATURE_MACROS.fullmatch, words[1:])
+        )
+        describes_code = (command in _CMAKE_DESCRIBES_CODE or asks_for_features) and not names_what_is_gone
         if key in groups:
             group = groups[key]
             if describes_code and command not in _CMAKE_LISTS_SOURCES:
                 group[0] = text
-        elif describes_code:
+        elif describes_code or key in new_conditions:
             group.append(text)
         elif command in _CMAKE_LISTS_SOURCES:
             left_out.add(target)
@@ -128,9 +138,24 @@ def merge_rust(base: str, result: str) -> str:
     return result if before == _RUST_TESTS.findall(result) else "\n".join([_RUST_TESTS.sub("", result), *before])
 
 
+def _new_flags(before: Makefile, after: Makefile) -> dict[Statement, None]:
+    """New assignments that only add a library or the like, in their order."""
+    old = set(before.statements)
+    defined = {statement.variable for statement in old}
+    return dict.fromkeys(
+        statement
+        for statement in after.statements
+        if statement.variable in _FLAG_VARIABLES
+        and statement not in old
+        and (statement.appends or statement.variable not in defined)
+        and not _RUNS_WHEN_READ.search(statement.text)
+        and all(map(_BUILD_FLAG.fullmatch, statement.value.split()))
+    )
+
+
 def _variables_used(makefile: Makefile, rules: Sequence[Statement]) -> set[str]:
     """With those that make's built-in rules and the file's conditions read."""
-    used = {"CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "LDLIBS"}
+    used = {"CC", "CXX", *_FLAG_VARIABLES}
     others = [statement for statement in makefile.statements if not (statement.variable or statement.targets)]
     texts = [statement.text for statement in (*rules, *others)]
     while names := {name for text in texts for name in _READS_VARIABLE.findall(text)} - used:
@@ -140,11 +165,34 @@ def _variables_used(makefile: Makefile, rules: Sequence[Statement]) -> set[str]:
 
 
 def _cmake_commands(text: str) -> dict[_Key, str]:
-    def name(found: re.Match[str]) -> str:
-        words = [word for word in found[2].split() if word != "NAME"]
-        return " ".join([found[1].lower(), *words[:1]])
+    named = []
+    conditions = []
+    for found in _CMAKE_COMMAND.finditer(text):
+        command = found[1].lower()
+        subject = next((word for word in found[2].split() if word != "NAME"), "")
+        if command == "if":
+            conditions.append(subject)
+        elif command in ("else", "endif") and conditions:  # so that a new block's do not pair with the base's
+            subject = conditions.pop() if command == "endif" else conditions[-1]
+        named.append((f"{command} {subject}", found[0]))
+    return _numbered(named)
 
-    return _numbered((name(found), found[0]) for found in _CMAKE_COMMAND.finditer(text))
+
+def _new_conditions(ours: Collection[_Key], theirs: Iterable[_Key]) -> set[_Key]:
+    """The `if`, `else` and `endif` of each block that holds none of the base's commands."""
+    found: set[_Key] = set()
+    open_blocks: list[list[_Key]] = []
+    for key in theirs:
+        command = key.name.partition(" ")[0]
+        if key in ours:
+            open_blocks.clear()
+        elif command == "if":
+            open_blocks.append([key])
+        elif command in ("elseif", "else") and open_blocks:
+            open_blocks[-1].append(key)
+        elif command == "endif" and open_blocks:
+            found.update([*open_blocks.pop(), key])
+    return found
 
 
 def _numbered(statements: Iterable[tuple[str, str]]) -> dict[_Key, str]:

@@ -8,6 +8,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from runner.proof import programs
@@ -136,6 +137,8 @@ def merge(path: str, base: str, result: str, reach: Reach) -> str:
         merged = deepcopy(sides.result)
         for key in list(form.steering(sides)):
             _put(merged, key, _at(sides.base, key))
+        if name == "package.json" and not base:
+            _idle_test_scripts(merged, reach)
         return result if merged == sides.result else form.write(merged)
     except _UNREADABLE:
         return base  # what cannot be read cannot be vouched for
@@ -146,6 +149,17 @@ def _base_table(form: _Format, text: str) -> Table:
         return form.read(text.removeprefix("\ufeff"))
     except _UNREADABLE:  # then it steered nothing, and the task may be to mend it
         return {}
+
+
+def _idle_test_scripts(package: Table, reach: Reach) -> None:
+    """A new package's tests are taken out, and npm fails on a package that lacks the script. Its build must run."""
+    scripts = package.get("scripts", {})
+    for name, script in scripts.items():
+        step = re.sub("^(pre|post)", "", name)
+        is_reached = any(fnmatchcase(it, pattern) for it in (name, step) for pattern in reach.workspace_scripts)
+        runs_tests = step.startswith("test") or not programs.TEST_RUNNERS.isdisjoint(script.split())
+        if is_reached and runs_tests:
+            scripts[name] = "true"
 
 
 def _merge_npmrc(base: str, result: str) -> str:
