@@ -326,3 +326,8 @@ ON_WINDOWS = "if(WIN32)\ntarget_link_libraries(d ws2_32)\nelse()\ntarget_link_li
 )
 def test_cmake_takes_in_what_describes_the_code(text, expected):
     assert as_judged("ctest", {"CMakeLists.txt": CMAKE}, "CMakeLists.txt", text) == (CMAKE if expected else text)
+
+
+def test_a_default_goal_may_be_a_variable():
+    text = "GOAL = test\n$(GOAL):\n\tpytest\n"
+    assert is_put_back("make", {"Makefile": text}, "Makefile", text.replace("pytest", "true"))

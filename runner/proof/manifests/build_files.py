@@ -70,8 +70,9 @@ def merge_makefile(base: str, result: str, goals: Collection[str], sources: Sour
     """The default goal is the empty one."""
     before = Makefile(base)
     after = Makefile(result)
-    reached = before.rules_for(goals)
-    wanted = {*goals, *before.prerequisites_of(reached)}
+    wanted = {*goals, *(before.default_goal if "" in goals else ())}
+    reached = before.rules_for(wanted)
+    wanted |= before.prerequisites_of(reached)
     used = _variables_used(before, reached)
 
     new_flags = _new_flags(before, after)
