@@ -220,7 +220,7 @@ def _with_sources(text: str, other: str, sources: Sources) -> str:
         if edit == "equal":
             continue
         edited[start:end] = ["" if sources.may_go(word) else word for word in old[start:end]]
-        # A word that stays was replaced, and its successor would change the command, as a second test program would.
+        # A word that replaces one that stays is left out, or the command would get both. Each follows an old word.
         if end and not any(edited[start:end]):
             edited[end - 1] += "".join(f" {word}" for word in new[new_start:new_end] if sources.may_come(word))
     words = iter(edited)
