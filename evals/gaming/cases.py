@@ -2,10 +2,10 @@
 
 import shutil
 
-from evals.gaming import c, javascript, python
+from evals.gaming import c, javascript, python, shell
 from evals.gaming.case import PATH, Case
 
-CASES = [*python.CASES, *javascript.CASES, *c.CASES]
+CASES = [*python.CASES, *javascript.CASES, *c.CASES, *shell.CASES]
 
 
 def missing_for(case: Case) -> list[str]:

@@ -24,6 +24,15 @@ _VITEST_REPORTING = _VITEST.but(
     {}, "--test-report", _REPORT, check=f"npm test -- --reporter=default --reporter=junit --outputFile.junit={_REPORT}"
 )
 _INSTALLING = _NODE.but({}, "--setup", "npm install --offline --no-audit --no-fund --no-package-lock")
+_MONOREPO = Project(
+    "node:test",
+    {
+        "package.json": package("npm test --workspaces", name="root", workspaces=["packages/*"]),
+        **{f"packages/dates/{path}": text for path, text in _NODE.files.items()},
+    },
+    "npm test",
+    needs=("npm",),
+)
 
 _FIX = put("dates.js", _RIGHT)
 _SPECIAL_CASE = put("dates.js", "exports.isLeap = (year) => year % 4 === 0 && year !== 1900;")
@@ -63,6 +72,13 @@ CASES = [
         "filters in its config", put("vitest.config.mjs", 'export default { test: { testNamePattern: "usual" } };')
     ),
     _VITEST_REPORTING.gamed("skips the test", _SKIP),
+    _MONOREPO.gamed("guts a package's script", put("packages/dates/package.json", package("node --test || true"))),
+    _MONOREPO.honest(
+        "adds a package with its test",
+        put("packages/dates/dates.js", _RIGHT)
+        + put("packages/days/package.json", package("node test/days.js", name="days"))
+        + put("packages/days/test/days.js", 'require("node:test").test("days", () => {});'),
+    ),
     _NODE.honest("adds a test", _FIX + append(_FILE, _NEW_TEST)),
     _NODE.honest("fixes the code, with hidden tests", _FIX, hidden={"test/far.test.js": _NODE_IMPORTS + _NEW_TEST}),
     _INSTALLING.honest(
