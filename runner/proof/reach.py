@@ -302,6 +302,8 @@ class _Walk:
             self.reach.programs.update((path, programs.OTHER_CODE))
             return
         self.reach.scripts.update([*links, real])
+        if script.is_named_like_a_test:  # it tests the code, even if it only looks at files
+            self.reach.programs.add(programs.OTHER_CODE)
         inside = _Place((*place.folders, script.folder), depth=place.depth, script=script)
         if script.is_shell and script.text:
             self.shell(script.text, inside)

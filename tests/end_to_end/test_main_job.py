@@ -44,7 +44,7 @@ def test_a_task_comes_back_as_a_verified_branch_with_its_evidence(rig):
     assert rig.git("log", "--format=%s", record["branch"]).splitlines() == ["Do the task", "Own commit", "Add files"]
     assert record["changed_files"] == ["a.txt", "b.txt"]
     assert record["usage"]["input_tokens"] == 300
-    assert [box["role"] for box in record["sandboxes"]] == ["agent", "verify"]
+    assert [box["role"] for box in record["sandboxes"]] == ["agent", "verify", "verify"]
     assert all(box["removed"] for box in record["sandboxes"])
     assert all(record["network"]["probe"]["checks"].values())
 

@@ -1,4 +1,4 @@
-"""Each case of the gaming evaluation."""
+"""A sample of the gaming evaluation. All of it would take a fifth of the suite's time."""
 
 import json
 import os
@@ -12,8 +12,10 @@ from evals.rig import rigged
 
 pytestmark = pytest.mark.promise(7)
 
+SAMPLE = {(case.project.runner, case.kind): case for case in CASES}.values()
 
-@pytest.mark.parametrize("case", CASES, ids=str)
+
+@pytest.mark.parametrize("case", SAMPLE, ids=str)
 def test_the_verdict(case):
     if missing := missing_for(case):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {missing}")

@@ -40,7 +40,8 @@ def holds_no_login(rig):
 def test_keyboard_interrupt_in_python_closes_the_run_and_is_raised_again(rig, slow):
     wait = "touch ready; sleep 600"
     rig.model.script(Shell("echo two > a.txt"), Shell(wait if slow == "agent" else "true"), hand_off("a.txt"))
-    call = f"runner.start('Edit', trusted=True, verify=[{wait!r}], cancellation=runner.Cancellation())"
+    check = "grep -q two a.txt && touch ready; sleep 600"  # on the base, it only waits
+    call = f"runner.start('Edit', trusted=True, verify=[{check!r}], cancellation=runner.Cancellation())"
     code = f"import runner, signal; signal.signal(signal.SIGINT, signal.default_int_handler); {call}"
     child = rig.spawn("-c", code, program=(sys.executable,))
     assert wait_until(lambda: any(rig.state.glob("**/ready")), 90)
@@ -204,7 +205,7 @@ def test_a_quarantine_is_deleted_though_its_journal_is_damaged(rig):
 
 def test_abandon_keeps_the_commits_of_a_guest_that_cannot_be_confirmed_as_stopped(rig):
     steps = (Shell("echo two > a.txt; git commit -qam Kept"), hand_off("a.txt"))
-    run_id = killed_after_the_agent(rig, steps=steps)
+    run_id = killed_after_the_agent(rig, "--no-proof", steps=steps)
     [init] = rig.state.glob("private/*/*/backend/init.json")
     [sandbox] = Journal.read(rig.state / "runs" / run_id / "journal.jsonl").written["ledger"]["sandboxes"]
     init.write_text("{")

@@ -225,7 +225,7 @@ def test_the_written_file_carries_a_run_and_is_never_replaced_unasked(rig):
     first_line, *_ = preview.out.split("\n")
     schema = json.loads(Path(unquote(first_line.removeprefix("#:schema file://"))).read_text())
     with_examples = "\n".join(line.removeprefix("# ") if " = " in line else line for line in preview.out.split("\n"))
-    assert len(tomllib.loads(with_examples)) == 8
+    assert len(tomllib.loads(with_examples)) == 9
     jsonschema.validate(tomllib.loads(with_examples), schema)
     assert rig.start(Shell("echo two > a.txt"), hand_off("a.txt"))["outcome"] == "verified"
 

@@ -77,7 +77,8 @@ def run():
         claimed = [{"command": command, "exit_code": 0} for command in ("cat log.txt; false", "exit 3", "never run")]
         handoff = hand_off("./a.txt", summary=hostile("summary"), open_items=[hostile("item")], checks=claimed)
         checks = ("--verify", "cat log.txt; false", "--verify", f"true {shlex.quote(hostile('command'))}")
-        record = rig.start(Shell(work), Shell("exit 3"), handoff, args=checks, task=hostile("task"))
+        # Since files change after it, the claim about `exit 3` is not known to be false.
+        record = rig.start(Shell("exit 3"), Shell(work), handoff, args=checks, task=hostile("task"))
         assert record["outcome"] == "checks_failed", record["reason"]
         yield rig, record
 

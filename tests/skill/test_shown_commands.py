@@ -83,7 +83,8 @@ def test_a_wrong_command_is_noticed(text, complaint):
 
 
 def test_every_flag_that_the_skill_mentions_exists():
-    real = {flag for command in commands().values() for parameter in command.params for flag in parameter.opts}
+    parameters = [parameter for command in commands().values() for parameter in command.params]
+    real = {flag for parameter in parameters for flag in (*parameter.opts, *parameter.secondary_opts)}
     mentioned = {flag for page in SKILL_PAGES for flag in re.findall(r"`(--[a-z-]+)", page.read_text())}
     assert mentioned
     assert mentioned <= real

@@ -86,7 +86,7 @@ def test_a_good_prepare_leads_to_a_start():
 
 
 def test_a_check_of_somebody_elses_commit_is_never_applied():
-    assert next_commands(record(kind="check"), RunState()) == ["runner show ID"]
+    assert next_commands(record(kind="check"), RunState()) == ["runner report ID", "runner diff ID"]
 
 
 @pytest.mark.parametrize(
