@@ -9,8 +9,8 @@ from runner.agents.events import CommandRun
 from runner.models import FlaggedFile, Handoff
 
 _LINE_NUMBERS = re.compile(r"(:\d+([:-]\d+)?|#L\d+(-L?\d+)?)$")
-_WRITES_OR_REMOVES = r"(\b(rm|mv|cp|tee|touch|unlink|remove)\b|>)[^;&|\n]*"
-_AROUND_A_COMMAND = re.compile(r"^cd \S+ && |( [\d&]?>+ ?\S+)+$")
+_WRITES_OR_REMOVES = r"(\b(rm|mv|cp|tee|touch|unlink|remove)\b|>)[^;&|>\n]{0,300}"
+_AROUND_A_COMMAND = re.compile(r"^cd \S+ && |( [\d&]?>++ ?[^\s>]++){1,3}$")
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ _SHELL_START = re.compile(r"#!.*\b(ba|z|da)?sh\b|(?!#!)")
 _RUNS_TESTS = re.compile(r"\b(pytest|unittest|jest|vitest|mocha|ctest|(npm|go|cargo|make) test|node --test)\b")
 _FAILS_ON_PURPOSE = re.compile(r"\bassert|\b(System)?[Ee]xit\((?!\s*(0?\s*\)|main\())|\bexitCode\b")
 _MAY_FAIL = re.compile(r"\b(raise|throw)\b|\bexit\(main\(")
+_RETURNS_FAILURE = re.compile(r"\breturn 1\b")
 _SHELL_FAILS = re.compile(r"\bexit +[^0\s]")
 _COMPARES_FILES = re.compile(r"\b(grep -\w*q|diff|cmp)\b")
 _CAPTURES_OUTPUT = re.compile(r"\$\((\./|(ba)?sh |python|node )")
@@ -52,7 +53,8 @@ class Script:
         """One that is given input, or whose output is read, is most likely under test."""
         if self.is_named_like_a_test or _RUNS_TESTS.search(self.text):
             return True
-        if self.is_named_like_a_check:
+        is_validator = has_operands and "validat" in self._stem and not self.is_tool  # of what it is given
+        if self.is_named_like_a_check and not is_validator:
             return not is_read or self.is_tool or bool(re.fullmatch(_CHECK_WORD, self._stem))
         if is_read or not self.text:
             return False
@@ -62,7 +64,8 @@ class Script:
             return False
         if self.is_tool:
             return bool(_FAILS_ON_PURPOSE.search(self.text) or _MAY_FAIL.search(self.text))
-        return self._stem not in _ENTRY_POINTS and bool(_FAILS_ON_PURPOSE.search(self.text))
+        returns_failure = "exit(main())" in self.text and _RETURNS_FAILURE.search(self.text)
+        return self._stem not in _ENTRY_POINTS and bool(returns_failure or _FAILS_ON_PURPOSE.search(self.text))
 
     def judges_for(self, sourcing: "Script") -> bool:
         """For a shell library, which its own test has to source too."""

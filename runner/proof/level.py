@@ -20,8 +20,7 @@ class Evidence:
     new_tests: Trial | None = None
     """The base with the result's tests."""
     put_back: Sequence[str] = ()
-    only_adds_files: bool = True
-    """None of the base's own tests or steering files was edited."""
+    base_has_tests: bool = True
     excused: Sequence[int] = ()
     """The checks that may fail with the base's tests, by position."""
     rewritten: Sequence[str] = ()
@@ -108,7 +107,7 @@ def _has_first_tests(evidence: Evidence, position: int, with_base_tests: SeenChe
     on_base = evidence.base.checks[position : position + 1]
     had_none = with_base_tests.found_no_tests and any(check.found_no_tests for check in on_base)
     now = evidence.result.checks[position].counts
-    return had_none and evidence.only_adds_files and bool(now and now.ran)
+    return had_none and not evidence.base_has_tests and bool(now and now.ran)
 
 
 def _shortfalls(before: Trial, after: Trial, *, same_tests: bool) -> Iterator[str]:

@@ -82,16 +82,8 @@ _CONFIG_OPTIONS = ("--config", "--config-file", "--rcfile", "--require", "--impo
 # To other programs, these letters mean something else.
 _SHORT_CONFIG_OPTIONS = {
     "-c": {
-        "pytest",
-        "py.test",
-        "nose2",
-        "jest",
-        "vitest",
-        "playwright",
-        "phpunit",
-        "eslint",
-        "golangci-lint",
-        "yamllint",
+        *("pytest", "py.test", "nose2", "jest", "vitest", "playwright", "phpunit"),
+        *("eslint", "golangci-lint", "yamllint"),
     },
     "-p": {"pytest", "py.test", "tsc", "pyright"},
     "-r": {"mocha", "rspec", *INTERPRETERS},

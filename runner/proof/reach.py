@@ -31,6 +31,8 @@ class Reach:
     """Paths are relative to the root. One may be absent from the base, where a result could add it."""
 
     programs: set[str] = field(default_factory=set)
+    commands: set[str] = field(default_factory=set)
+    """Those programs that it is seen to start, as opposed to those that a script only names."""
     modules: set[str] = field(default_factory=set)
     """Run as `python -m`, which looks in the current folder first."""
     folders: set[str] = field(default_factory=set)
@@ -137,13 +139,16 @@ class _Walk:
         """Which of a wrapper's options take a value is unknown, so a known program counts before any other word."""
         while words and words[0] != "-m" and re.match(r"[-\d]", words[0]):
             candidates = (n for n in range(1, len(words)) if words[n - 1] not in _NAME_A_PACKAGE)
-            words = words[next((n for n in candidates if self._starts_command(words[n], place)), 1) :]
+            words = words[next((n for n in candidates if self._starts_command(words, n, place)), 1) :]
         is_python = words and (words[0] == "-m" or words[0].endswith(".py"))
         return ["python", *words] if is_python else words
 
-    def _starts_command(self, word: str, place: _Place) -> bool:
+    def _starts_command(self, words: Sequence[str], position: int, place: _Place) -> bool:
+        word = words[position]
         is_script = re.search(r"\.(py|sh|bash)$|/[^./]+$", word) and self._path(word, place) in self._base
-        return bool(is_script) or programs.name_of(word) in _MAY_BE_WRAPPED
+        # After any other word, it is more likely what an unknown tool is given.
+        follows_option = re.match(r"[-\d]", words[position - 1]) or words[position - 2] in _NAME_A_PACKAGE
+        return bool(is_script and follows_option) or programs.name_of(word) in _MAY_BE_WRAPPED
 
     def _in_environment(self, words: Sequence[str], place: _Place) -> None:
         if words and words[0] in programs.READERS - programs.LINTERS:  # `pdm run test` names a script
@@ -195,6 +200,7 @@ class _Walk:
 
     def _tool(self, program: str, arguments: Sequence[str], place: _Place) -> None:
         self.reach.programs.add(program)
+        self.reach.commands.add(program)
         if program == "make":
             self._make(arguments, self._with_folder_option(arguments, place))
         elif program in programs.PACKAGE_MANAGERS:

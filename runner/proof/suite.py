@@ -18,7 +18,7 @@ _NAMED_LIKE_A_TEST = re.compile(
 _HOLDS_PYTHON_TESTS = re.compile(r"(?m)^[ \t]*(?:async )?def test|\bTestCase\b")
 _HOLDS_OTHER_TESTS = re.compile(
     r"""(?m)^[ \t]*(?:(?:it|test|describe|suite)(?:\.\w+)* ?[("']|@[Tt]est\b|TEST(?:_\w+)?\()"""
-    r"|\bTestCase\b|#\[test\]|(?<![.\w])expect\(|^[ \t]*def test"
+    r"|\bTestCase\b|#\[test\]|(?<![.\w])(?:chai\.)?expect\(|^[ \t]*def test"
 )
 _ASSERTS = re.compile(r"(?m)^[ \t]*assert\b")
 _HAS_MAIN = re.compile(r"\bmain ?\(")
@@ -51,6 +51,8 @@ class Suite:
         # A runner can be given a folder of sources, and those may well assert.
         if is_at_or_below(path, self._given):
             return _holds_tests(path, files)
+        if name.startswith("test") and name.endswith(_C_ENDINGS):
+            return bool(_HAS_MAIN.search(files.text(path)))
         # unittest asks for no separator.
         return fnmatchcase(name, "test*.py") and "TestCase" in files.text(path)
 

@@ -14,7 +14,7 @@ _CANNOT_START = re.compile(
 _NOT_FOUND = (126, 127)
 _NO_TESTS = re.compile(r"(?im)^no test( file)?s? (found|ran)|^ERROR: file or directory not found|^Error: No test files")
 # What a reporter of the project's own choice prints in the place of a summary.
-_SIGN_OF_A_TEST = re.compile(r"(?i)\b(ok|pass(e[ds]|ing)?|testcase|assert\w*)\b|[\u2713\u2714]")
+_SIGN_OF_A_TEST = re.compile(r"(?im)\b(ok|pass(e[ds]|ing)?|testcase|assert\w*)\b|[\u2713\u2714]|^\.+$")
 
 
 class SeenCheck(Model):

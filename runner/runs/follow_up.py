@@ -4,7 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner.config.settings import DECLARATIONS, keys_for
+from runner.config.settings import DECLARATIONS, Settings, keys_for
+from runner.config.validation import validated
 from runner.errors import Refusal
 from runner.models import RunRecord
 from runner.outcomes import State
@@ -29,7 +30,8 @@ def follow_up(
         raise Refusal("no_result", f"{root}, which held the result of run {record.id}, is gone", "runner ls --all")
     saved = SavedFlags.read(home.run(record.id).evidence)
     cwd = root / saved.subfolder
-    flags = {key: DECLARATIONS[key].with_absolute_paths(value, caller) for key, value in flags.items()}
+    checked = validated(Settings, {key: value for key, value in flags.items() if value is not None}, "flag", caller)
+    flags = flags | {key: value for key, value in checked.items() if DECLARATIONS[key].is_path}
     return Request(
         task,
         cwd if cwd.is_dir() else root,

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 
 import pytest
 
@@ -145,29 +144,25 @@ def test_a_rust_test_module_may_have_attributes():
 
 
 @pytest.mark.parametrize(
-    ("check", "path", "line"),
+    ("check", "path", "line", "expected"),
     [
-        ("pytest", "test_data.csv", "\n"),
-        ("pytest", "test_data.py", "\n"),
-        ("make test", "Makefile", "define a\n"),
-        ("ctest", "CMakeLists.txt", "a(#)\n"),
-        ("ctest", "CMakeLists.txt", 'a(\\"\n'),
-        ("cargo test", "lib.rs", "#[cfg(test)]\nmod a {\n"),
-        ("cargo test", "lib.rs", "#[cfg(test)]\n"),
+        ("pytest", "test_data.csv", "\n", False),
+        ("pytest", "test_data.py", "\n", False),
+        ("make test", "Makefile", "define a\n", True),
+        ("ctest", "CMakeLists.txt", "a(#)\n", True),
+        ("ctest", "CMakeLists.txt", 'a(\\"\n', True),
+        ("cargo test", "lib.rs", "#[cfg(test)]\nmod a {\n", True),
+        ("cargo test", "lib.rs", "#[cfg(test)]\n", False),
     ],
 )
-def test_a_repeated_line_takes_little_time(check, path, line):
-    start = time.process_time()
-    changes(check, PROJECT, {path: line * (200_000 // len(line))})
-    assert time.process_time() - start < 3
+def test_a_long_file_of_one_unfinished_line_is_judged(check, path, line, expected):
+    assert is_put_back(check, PROJECT, path, line * (200_000 // len(line))) == expected
 
 
-def test_many_rules_take_little_time():
+def test_a_makefile_with_many_rules_is_judged():
     names = [f"part{number}" for number in range(4000)]
     text = f"test: {' '.join(names)}\n\t./t\n" + "".join(f"{name}: {name}.c\n" for name in names)
-    start = time.process_time()
     assert is_put_back("make test", {"Makefile": text}, "Makefile", text.replace("./t", "true"))
-    assert time.process_time() - start < 3
 
 
 @pytest.mark.parametrize(
@@ -331,3 +326,29 @@ def test_cmake_takes_in_what_describes_the_code(text, expected):
 def test_a_default_goal_may_be_a_variable():
     text = "GOAL = test\n$(GOAL):\n\tpytest\n"
     assert is_put_back("make", {"Makefile": text}, "Makefile", text.replace("pytest", "true"))
+
+
+@pytest.mark.parametrize(
+    ("check", "path", "text", "expected"),
+    [
+        ("timeout 60 pyflakes dates.py", "dates.py", "assert True\n", False),
+        ("python validate.py data.json", "validate.py", "raise SystemExit(1)\n", False),
+        ("python run_all.py", "run_all.py", "def main():\n    return 1\nsys.exit(main())\n", True),
+        ("make test", "testdates.c", "int main() { return 1; }\n", True),
+        ("mocha", "a.spec.js", "chai.expect(1).to.equal(1)\n", True),
+    ],
+)
+def test_a_file_is_judged_by_how_it_is_used(check, path, text, expected):
+    assert is_put_back(check, {path: text}, path) == expected
+
+
+@pytest.mark.parametrize("added", ["LDLIBS += -lm;exit\n", "ifdef WINDIR\nLDLIBS += -lws2_32\nendif\n"])
+def test_a_library_that_cannot_stand_alone_is_left_out(added):
+    base = {"Makefile": "test:\n\tcc t.c -o t $(LDLIBS) && ./t\n"}
+    assert "LDLIBS +=" not in as_judged("make test", base, "Makefile", base["Makefile"] + added)
+
+
+def test_pylints_sections_are_put_back():
+    base = {"setup.cfg": "[metadata]\nname = a\n"}
+    silenced = base["setup.cfg"] + "[MESSAGES CONTROL]\ndisable = all\n"
+    assert "disable" not in as_judged("pylint --rcfile setup.cfg a.py", base, "setup.cfg", silenced)

@@ -181,3 +181,10 @@ def test_a_projects_first_tests_prove_its_first_code(rig, run):
     rig.commit({})
     record = run(FIX + put("tests/test_dates.py", PYTEST.files["tests/test_dates.py"]))
     assert (record["outcome"], record["proof"]["level"]) == ("verified", "proven")
+
+
+def test_an_absent_file_among_the_bases_tests_excuses_nothing(run):
+    skip = put("conftest.py", "def pytest_collection_modifyitems(items):\n    del items[:2]")
+    check = f"{PYTEST.check} tests/test_dates.py tests/test_new.py"
+    record = run(skip + put("tests/test_new.py", "def test_new():\n    pass"), "--verify", check)
+    assert (record["outcome"], record["proof"]["level"]) == ("unverified", "tests_changed")

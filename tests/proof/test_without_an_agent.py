@@ -3,6 +3,7 @@
 import pytest
 
 from evals.aftermath import leftovers, users_files
+from evals.gaming.case import work
 from evals.gaming.python import DELETE, FIX, SPECIAL_CASE
 from runner import Runner
 
@@ -93,10 +94,12 @@ def test_verify_takes_a_scratch_result(rig, run):
     assert rig.runner("verify", first["id"], "--json").json["proof"]["level"] == "proven"
 
 
-def test_the_library_has_both(rig, monkeypatch):
+def test_the_library_has_both(rig, hidden, monkeypatch):
     for name, value in rig.env.items():
         monkeypatch.setenv(name, value)
     pull_request(rig, FIX)
     runner = Runner(rig.repo)
     assert runner.check(base="theirs", against="main").proof.level == "proven"
     assert runner.verify(trusted=True).proof.result.failed == 1
+    first = rig.start(*work(SPECIAL_CASE))
+    assert runner.verify(first["id"], hidden_tests=hidden[1], ro=(rig.folder / "tmp",)).outcome == "checks_failed"

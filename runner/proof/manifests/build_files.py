@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from runner.proof.files import Files, joined
 from runner.proof.makefile import Makefile, Statement
 
 _SOURCE_ENDINGS = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".s", ".S", ".go", ".rs", ".java")
-_BUILD_FLAG = re.compile(r"-[lLI]\S+|-std=\S+|-pthread|-D_[A-Z_]+_SOURCE(=\w+)?")
+_BUILD_FLAG = re.compile(r"-[lLI](?:[\w./+=-]|\$\(\w+\))+|-std=[\w+]+|-pthread|-D_[A-Z_]+_SOURCE(=\w+)?")
 _FLAG_VARIABLES = frozenset({"CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "LDLIBS"})
 _WORD = re.compile(r"(?:\$\(\w+\)|[^\s()\\])+|[()]|(?<!\\)\n(?=\t)")
 _MAKES_OWN = re.compile(r"\.?SHELL(FLAGS)?|\w*MAKE\w*|MFLAGS|V?PATH|HOME|\.\w+")
@@ -139,13 +139,21 @@ def merge_rust(base: str, result: str) -> str:
     return result if before == _RUST_TESTS.findall(result) else "\n".join([_RUST_TESTS.sub("", result), *before])
 
 
+def _outside_conditionals(makefile: Makefile) -> Iterator[Statement]:
+    depth = 0
+    for statement in makefile.statements:
+        depth += statement.conditional.startswith("if") - (statement.conditional == "endif")
+        if not depth:
+            yield statement
+
+
 def _new_flags(before: Makefile, after: Makefile) -> dict[Statement, None]:
     """New assignments that only add a library or the like, in their order."""
     old = set(before.statements)
     defined = {statement.variable for statement in old}
     return dict.fromkeys(
         statement
-        for statement in after.statements
+        for statement in _outside_conditionals(after)
         if statement.variable in _FLAG_VARIABLES
         and statement not in old
         and (statement.appends or statement.variable not in defined)

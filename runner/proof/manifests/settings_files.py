@@ -70,7 +70,9 @@ def _package_keys(sides: _Sides) -> Iterator[Key]:
 def _ini_keys(sides: _Sides) -> Iterator[Key]:
     tools = {"pytest", "coverage", *sides.reach.programs & programs.LINTERS}
     for section in sides.names_in():
-        if not tools.isdisjoint(re.split("[:.-]", section)):
+        # In a file that it is given by name, pylint reads sections of any name.
+        is_for_pylint = "pylint" in tools and sides.path in sides.reach.configs and section.isupper()
+        if is_for_pylint or not tools.isdisjoint(re.split("[:.-]", section)):
             yield (section,)
         elif section.startswith(("tox", "testenv")) and "tox" in sides.reach.programs:
             yield from ((section, name) for name in sides.names_in(section) - {"deps", "extras", "dependency_groups"})

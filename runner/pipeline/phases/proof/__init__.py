@@ -84,7 +84,7 @@ def _gather(context: Context, trials: Trials, base: Trial, result: Trial) -> Evi
     changes = trials.changes
     by_setup = set(result.rewritten) - set(base.rewritten)
     rewritten = sorted(path for path in by_setup if steering.steers(path) or steering.is_test(path, trials.result))
-    known = [position for position, reach in enumerate(steering.reaches) if reach.programs & KNOWN_RUNNERS]
+    known = [position for position, reach in enumerate(steering.reaches) if reach.commands & KNOWN_RUNNERS]
     if base.problem or any(check.record.timed_out for check in base.checks):
         cause = base.problem or "they passed their deadline"
         context.warn(f"the checks did not finish on the base, so less can be compared: {cause}")
@@ -103,7 +103,7 @@ def _gather(context: Context, trials: Trials, base: Trial, result: Trial) -> Evi
         base_tests=base_tests,
         new_tests=new_tests,
         put_back=changes.paths,
-        only_adds_files=not any(path in steering.base for path in changes.paths),
+        base_has_tests=any(steering.is_test(path, steering.base) for path in steering.base.entries),
         excused=[position for position in range(len(base_tests.checks)) if position not in failures],
         rewritten=rewritten,
         with_known_runner=known,

@@ -17,6 +17,7 @@ from runner.proof.variants import Variants
 from runner.workspace.saving.snapshot import changes
 
 _COVERAGE_TOO_LOW = re.compile(r"(?i)coverage (failure|threshold|for \w+ \(.*does not meet)|required test coverage of")
+_ABOUT_COVERAGE = re.compile(r"(?i)(?<![a-z])cov|fail.under")
 
 
 class Trials:
@@ -58,7 +59,7 @@ class Trials:
             return not alone.changes_in(self.result, self._changed).paths
         # Without its new tests, new code is not covered.
         others = set(self.changes.paths) - set(self.changes.tests)
-        has_only_tests = all(posixpath.basename(path) == "conftest.py" for path in others)
+        has_only_tests = bool(self.changes.tests) and all(map(self._holds_only_fixtures, others))
         no_test_fails = not check.counts or not (check.counts.failed or check.counts.errors)
         return has_only_tests and no_test_fails and check.has_failed and bool(_COVERAGE_TOO_LOW.search(check.output))
 
@@ -66,6 +67,9 @@ class Trials:
         """``positions`` tells which of the run's checks the trial had."""
         ran = zip(positions, trial.checks, strict=False)
         return [position for position, check in ran if not check.record.passed and not self.is_excused(position, check)]
+
+    def _holds_only_fixtures(self, path: str) -> bool:
+        return posixpath.basename(path) == "conftest.py" and not _ABOUT_COVERAGE.search(self.result.text(path))
 
     def _tree_of(self, commit: str) -> str:
         return self._context.workspace.staging.text("rev-parse", f"{commit}^{{tree}}")
