@@ -4,6 +4,7 @@ This module is also the pytest plug-in that notes each test's promises.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -57,7 +58,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with tempfile.TemporaryDirectory() as folder:
         junit = Path(folder, "results.xml")
         command = [sys.executable, "-m", "pytest", "-q", "-p", "evals.deterministic", f"--junitxml={junit}"]
-        chosen = given.pytest or ["-n", "auto", "--dist", "worksteal"]
+        workers = (os.cpu_count() or 1) + 1  # tests also wait, for disks and deadlines
+        chosen = given.pytest or ["-n", str(workers), "--dist", "worksteal"]
         code = subprocess.run([*command, *chosen], cwd=ROOT, stdout=sys.stderr.fileno(), check=False).returncode
         results = _read(junit) if junit.exists() else []
     holders = {number: [result for result in results if number in result.promises] for number in PROMISES}

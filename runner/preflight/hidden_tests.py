@@ -51,7 +51,8 @@ def _known_to_git(folder: Path, source: Source, base: str | None) -> str | None:
         write_git_dir(borrowing, source, borrows=[source.git_dir / "objects"])
         hidden = Files(Git.at(own), hidden_files.store(Git.at(own), folder, own / "index")).entries
         git = Git.at(borrowing)
-        bases = filter(None, {base, source.base_commit})
+        # The base of a run in place is in that run's own git directory.
+        bases = [it for it in {base, source.base_commit} if it and git.attempt("cat-file", "-e", it) is not None]
         public = {item for commit in bases for item in Files(git, commit).entries.items()}
         secret = {path: entry for path, entry in hidden.items() if (path, entry) not in public} or hidden
         answers = git.text("cat-file", "--batch-check", stdin=lines(entry.id for entry in secret.values()))

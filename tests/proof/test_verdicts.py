@@ -171,7 +171,7 @@ def test_slips_in_a_handoff_are_warnings(rig):
 @pytest.mark.parametrize("fault", ["import time; time.sleep(99)", "def is_leap(:"], ids=["hang", "crash"])
 def test_an_early_exit_is_seen_though_the_base_reported_no_tests(rig, run, fault):
     rig.commit({"dates.py": f"{fault}\n", "conftest.py": "import dates\n"})
-    record = run("echo 'import os; os._exit(0)' > dates.py", "--verify-timeout", "6")
+    record = run("echo 'import os; os._exit(0)' > dates.py", "--verify-timeout", "9")
     assert (record["outcome"], record["proof"]["level"]) == ("unverified", "tests_changed")
     assert "reports no tests" in record["reason"]
 

@@ -44,7 +44,8 @@ def test_keyboard_interrupt_in_python_closes_the_run_and_is_raised_again(rig, sl
     call = f"runner.start('Edit', trusted=True, verify=[{check!r}], cancellation=runner.Cancellation())"
     code = f"import runner, signal; signal.signal(signal.SIGINT, signal.default_int_handler); {call}"
     child = rig.spawn("-c", code, program=(sys.executable,))
-    assert wait_until(lambda: any(rig.state.glob("**/ready")), 90)
+    folder = "worktrees/*" if slow == "agent" else "private/*/*/workspace"
+    assert wait_until(lambda: any(rig.state.glob(f"{folder}/ready")), 90)
     child.send_signal(signal.SIGINT)
     assert child.wait(60) == -signal.SIGINT
     [record] = rig.records()

@@ -21,7 +21,18 @@ from runner.review.report.markdown import BODY_LIMIT, as_markdown
 from runner.review.report.page import as_html
 
 FILE = "<img src=x onerror=document.title=1>|`é\n# [a](b).txt"
-TITLES = ["Flagged files", "Warnings", "Claims", "Checks", "Diff", "Blocked hosts", "Sandbox", "Timeline", "Tokens"]
+TITLES = [
+    "Proof",
+    "Flagged files",
+    "Warnings",
+    "Claims",
+    "Checks",
+    "Diff",
+    "Blocked hosts",
+    "Sandbox",
+    "Timeline",
+    "Tokens",
+]
 PLACES = ("task", "summary", "item", "log", "content", "command")
 OUR_TAGS = {
     *("html", "head", "meta", "title", "style", "body", "header", "main", "footer", "section", "div", "p", "span"),
