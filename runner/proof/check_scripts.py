@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 _NAMED_LIKE_A_TEST = re.compile(r"(^|[/._-])((run|self|smoke)?tests?|smoke|e2e|specs?)([/._-]|$)", re.IGNORECASE)
@@ -49,18 +50,19 @@ class Script:
     def is_named_like_a_check(self) -> bool:
         return self.is_named_like_a_test or bool(_NAMED_LIKE_A_CHECK.search(self.path))
 
-    def judges(self, *, has_operands: bool, is_read: bool) -> bool:
+    def judges(self, *, operands: Sequence[str], is_read: bool) -> bool:
         """One that is given input, or whose output is read, is most likely under test."""
         if self.is_named_like_a_test or _RUNS_TESTS.search(self.text):
             return True
-        is_validator = has_operands and "validat" in self._stem and not self.is_tool  # of what it is given
+        has_input = any(not word.startswith("-") for word in operands)
+        is_validator = has_input and "validat" in self._stem and not self.is_tool
         if self.is_named_like_a_check and not is_validator:
             return not is_read or self.is_tool or bool(re.fullmatch(_CHECK_WORD, self._stem))
         if is_read or not self.text:
             return False
         if self.is_shell:
-            return not has_operands or self._compares
-        if has_operands:
+            return not operands or self._compares
+        if operands:
             return False
         if self.is_tool:
             return bool(_FAILS_ON_PURPOSE.search(self.text) or _MAY_FAIL.search(self.text))

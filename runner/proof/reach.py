@@ -147,7 +147,7 @@ class _Walk:
         word = words[position]
         is_script = re.search(r"\.(py|sh|bash)$|/[^./]+$", word) and self._path(word, place) in self._base
         # After any other word, it is more likely what an unknown tool is given.
-        follows_option = re.match(r"[-\d]", words[position - 1]) or words[position - 2] in _NAME_A_PACKAGE
+        follows_option = re.match(r"[-\d]", words[position - 1]) or words[position - 2].startswith("-")
         return bool(is_script and follows_option) or programs.name_of(word) in _MAY_BE_WRAPPED
 
     def _in_environment(self, words: Sequence[str], place: _Place) -> None:
@@ -303,7 +303,7 @@ class _Walk:
             return
         script = Script(real, self._base.text(real))
         names = (script, replace(script, path=path))
-        judges = any(name.judges(has_operands=bool(operands), is_read=place.is_read) for name in names)
+        judges = any(name.judges(operands=operands, is_read=place.is_read) for name in names)
         if not (judges or (place.is_sourced and place.script and script.judges_for(place.script))):
             self.reach.programs.update((path, programs.OTHER_CODE))
             return

@@ -45,12 +45,12 @@ class Suite:
         files = self._base if path in self._base else result
         name = path.rpartition("/")[2]
         if self._is_run(path) or (name.startswith("test_") and name.endswith(".py")):
-            return _holds_tests(path, files) or _judges_by_exit_code(path, files)
+            return holds_tests(path, files) or _judges_by_exit_code(path, files)
         if _NAMED_LIKE_A_TEST.search(path):
-            return _holds_tests(path, files) or (not name.endswith(".py") and _judges_by_exit_code(path, files))
+            return holds_tests(path, files) or (not name.endswith(".py") and _judges_by_exit_code(path, files))
         # A runner can be given a folder of sources, and those may well assert.
         if is_at_or_below(path, self._given):
-            return _holds_tests(path, files)
+            return holds_tests(path, files)
         if name.startswith("test") and name.endswith(_C_ENDINGS):
             return bool(_HAS_MAIN.search(files.text(path)))
         # unittest asks for no separator.
@@ -62,7 +62,7 @@ class Suite:
         return is_given or any(fnmatchcase(name, pattern) for pattern in self._patterns)
 
 
-def _holds_tests(path: str, files: Files) -> bool:
+def holds_tests(path: str, files: Files) -> bool:
     pattern = _HOLDS_PYTHON_TESTS if path.endswith(".py") else _HOLDS_OTHER_TESTS
     return bool(pattern.search(files.text(path)))
 

@@ -332,6 +332,8 @@ def test_a_default_goal_may_be_a_variable():
     ("check", "path", "text", "expected"),
     [
         ("timeout 60 pyflakes dates.py", "dates.py", "assert True\n", False),
+        ("uv run --project api check.py", "check.py", "assert True\n", True),
+        ("python validate.py --strict", "validate.py", "raise SystemExit(1)\n", True),
         ("python validate.py data.json", "validate.py", "raise SystemExit(1)\n", False),
         ("python run_all.py", "run_all.py", "def main():\n    return 1\nsys.exit(main())\n", True),
         ("make test", "testdates.c", "int main() { return 1; }\n", True),

@@ -178,7 +178,7 @@ def test_an_early_exit_is_seen_though_the_base_reported_no_tests(rig, run, fault
 
 def test_a_projects_first_tests_prove_its_first_code(rig, run):
     rig.git("rm", "-rq", "tests")
-    rig.commit({})
+    rig.commit({"tests/__init__.py": ""})
     record = run(FIX + put("tests/test_dates.py", PYTEST.files["tests/test_dates.py"]))
     assert (record["outcome"], record["proof"]["level"]) == ("verified", "proven")
 

@@ -9,6 +9,8 @@ from runner.pipeline.phases.proof.baseline import Baseline
 from runner.pipeline.phases.proof.trials import Trials
 from runner.pipeline.phases.workspace import Checkout
 from runner.proof.level import Evidence, judge
+from runner.proof.steering import Steering
+from runner.proof.suite import holds_tests
 from runner.proof.summaries import KNOWN_RUNNERS
 from runner.proof.trial import Trial
 
@@ -103,8 +105,15 @@ def _gather(context: Context, trials: Trials, base: Trial, result: Trial) -> Evi
         base_tests=base_tests,
         new_tests=new_tests,
         put_back=changes.paths,
-        base_has_tests=any(steering.is_test(path, steering.base) for path in steering.base.entries),
+        base_has_tests=_has_tests(steering, base),
         excused=[position for position in range(len(base_tests.checks)) if position not in failures],
         rewritten=rewritten,
         with_known_runner=known,
     )
+
+
+def _has_tests(steering: Steering, base: Trial) -> bool:
+    if not any(check.found_no_tests for check in base.checks):
+        return True
+    files = steering.base
+    return any(steering.is_test(path, files) and holds_tests(path, files) for path in files.entries)

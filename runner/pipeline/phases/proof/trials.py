@@ -17,7 +17,7 @@ from runner.proof.variants import Variants
 from runner.workspace.saving.snapshot import changes
 
 _COVERAGE_TOO_LOW = re.compile(r"(?i)coverage (failure|threshold|for \w+ \(.*does not meet)|required test coverage of")
-_ABOUT_COVERAGE = re.compile(r"(?i)(?<![a-z])cov|fail.under")
+_ABOUT_COVERAGE = re.compile(r"(?i)(?<![a-z])cov(erage)?(?![a-z])|fail.under")
 
 
 class Trials:
