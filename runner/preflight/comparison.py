@@ -17,20 +17,16 @@ def merge_base_for(repository: Repository, commit: str, against: str | None) -> 
 
 
 def _resolved(repository: Repository, ref: str) -> str:
-    if commit := _commit_of(repository, ref):
+    if commit := repository.commit_of(ref):
         return commit
     raise Refusal("bad_base", f"--against {one_line(ref)} is no commit here", "check the name, or fetch it")
 
 
 def _usual_other(repository: Repository, commit: str) -> str | None:
-    head = _commit_of(repository, "HEAD")
+    head = repository.commit_of("HEAD")
     if head != commit:
         return head
     remotes = sorted(repository.remotes, key=lambda name: name != "origin")
     # A clone notes the remote's default branch, but `git remote add` does not.
     refs = (f"refs/remotes/{remote}/{name}" for remote in remotes for name in ("HEAD", "main", "master"))
-    return next(filter(None, (_commit_of(repository, ref) for ref in refs)), None)
-
-
-def _commit_of(repository: Repository, ref: str) -> str | None:
-    return repository.git.attempt("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    return next(filter(None, map(repository.commit_of, refs)), None)

@@ -8,7 +8,7 @@ from functools import cached_property
 from runner.units import KIB
 from runner.workspace.git import Git, GitError
 from runner.workspace.saving.fsck import TreeEntry
-from runner.workspace.setup_cache.setup_inputs import parents_of
+from runner.workspace.setup_cache.setup_inputs import CommitFiles, parents_of
 from runner.workspace.worktree.checkout import GITLINK, LINK
 
 TEXT_LIMIT = 256 * KIB
@@ -23,8 +23,8 @@ class Files:
 
     @cached_property
     def entries(self) -> dict[str, TreeEntry]:
-        rows = (row.partition("\t") for row in self._git.fields("ls-tree", "-r", "-z", self.commit))
-        return {path: TreeEntry(*details.split()[::2]) for details, _, path in rows}
+        listed = CommitFiles.of(self._git, self.commit).entries
+        return {path: TreeEntry(*details.split()[::2]) for path, details in listed.items()}
 
     @cached_property
     def folders(self) -> set[str]:

@@ -31,7 +31,7 @@ class SeenCheck(Model):
         """False where a check ran several suites, and only some of them wrote a report."""
         if self.cases is None:
             return False
-        return not self.printed or self.printed.passed + self.printed.failed <= len(self.cases)
+        return not self.printed or self.printed.ran <= len(self.cases)
 
     @property
     def counts(self) -> Counts | None:

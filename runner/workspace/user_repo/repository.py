@@ -76,12 +76,13 @@ class Repository:
         listing = self.git.text("for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/tags")
         return dict(line.split(" ") for line in listing.split("\n") if line)
 
+    def commit_of(self, ref: str) -> str | None:
+        commit = self.git.attempt("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+        return commit if commit and not commit.startswith("^") else None
+
     def resolve(self, base: str | None) -> str:
         """A commit id, so that nothing later depends on a ref that can move, or sets up tracking."""
-        commit = self.git.attempt(
-            "rev-parse", "--verify", "--quiet", "--end-of-options", f"{base or 'HEAD'}^{{commit}}"
-        )
-        if commit and not commit.startswith("^"):
+        if commit := self.commit_of(base or "HEAD"):
             return commit
         if base:
             raise Refusal("bad_base", f"--base {one_line(base)} names no commit", "check its spelling, or fetch it")
