@@ -133,7 +133,8 @@ def _shortfalls(before: Trial, after: Trial, *, same_tests: bool) -> Iterator[st
         ran_before += was.ran
         ran_after += now.ran
     if ran_after < ran_before:
-        gone = some_of([name for name in before.named("passed", "failed") if name not in after.cases], 3)
+        still_there = after.cases
+        gone = some_of([name for name in before.named("passed", "failed") if name not in still_there], 3)
         yield f"fewer tests ran, {ran_after} instead of {ran_before}" + (gone and f", without {gone}")
 
 
