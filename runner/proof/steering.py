@@ -12,6 +12,7 @@ from runner.proof.manifests import settings_files, with_base_steering
 from runner.proof.reach import Reach
 from runner.proof.shadows import is_shadow
 from runner.proof.suite import PYTEST_CONFIGS, Suite
+from runner.proof.walk import reach_of
 
 # In a runner's config, these name files that it loads before any test.
 _LOADS = re.compile(
@@ -38,7 +39,7 @@ class Steering:
 
     def __init__(self, base: Files, checks: Sequence[str], folder: str) -> None:
         self.base = base
-        self.reaches = [Reach.of(check, folder, base) for check in checks]
+        self.reaches = [reach_of(check, folder, base) for check in checks]
         self.reach = Reach.of_all(self.reaches)
         self._configs = programs.config_pattern(self.reach.programs, runs_code=self.reach.runs_code)
 

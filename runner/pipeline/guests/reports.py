@@ -4,7 +4,6 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache
 
 from runner.guest_tree import Entry, GuestTree
 from runner.models import CheckRecord
@@ -13,10 +12,10 @@ from runner.pipeline.guests.commands import Ran
 from runner.pipeline.guests.sandboxes import GUEST_REPORTS, Guest
 from runner.proof.files import Files, joined
 from runner.proof.junit import Case, Status, UnreadableReport, cases_in
-from runner.proof.reach import Reach
 from runner.proof.suite import PYTEST_CONFIGS
 from runner.proof.summaries import counts_in
 from runner.proof.trial import SeenCheck
+from runner.proof.walk import reach_of
 from runner.store.logs import tail_of
 from runner.text import one_line, some_of, storable
 from runner.units import KIB, MIB, format_size
@@ -46,7 +45,6 @@ class Reports:
         self._context = context
         self._guest = guest
         self._files = Files(context.workspace.staging, commit)
-        self._reach = cache(lambda check: Reach.of(check, context.plan.verify_folder, self._files))
         self._patterns = list(context.settings.test_report)
         self._known: set[tuple[str, int, int]] = set()
 
@@ -54,7 +52,7 @@ class Reports:
         """Note what is there already. Return shell lines that ask for a report, where the check has none of its own."""
         if not self._context.settings.proof:
             return ""
-        reach = self._reach(check)
+        reach = reach_of(check, self._context.plan.verify_folder, self._files)
         unasked = (pattern for name, pattern in _WRITTEN_UNASKED.items() if reach.mentions(name))
         self._patterns = self._context.settings.test_report or list(unasked)
         self._known = {_stamp(entry) for _, entry in self._candidates()}
