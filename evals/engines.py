@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evals.rig import ROOT
@@ -87,12 +87,7 @@ def docker() -> Iterator[Engine]:
             with _with_image("docker", {"DOCKER_HOST": address, "DOCKER_CONFIG": str(folder / "client")}) as engine:
                 yield engine
         finally:
-            daemon.terminate()
-            try:
-                daemon.wait(30)
-            except subprocess.TimeoutExpired:
-                daemon.kill()
-                daemon.wait()
+            _end(daemon)
 
 
 @contextlib.contextmanager
@@ -123,6 +118,22 @@ def podman() -> Iterator[Engine]:
             if os.getuid():  # the layers belong to subordinate ids, and a process keeps their namespace open
                 Engine("podman", env).call("rmi", "--all", "--force")
                 Engine("podman", env).call("system", "migrate")
+
+
+@contextlib.contextmanager
+def podman_service(local: Engine) -> Iterator[Engine]:
+    """The same store through `podman system service`. Podman then acts as its remote client, the only one on a Mac."""
+    with _folder("service") as folder, (folder / "log").open("wb") as log:
+        address = f"unix://{folder}/socket"
+        argv = ["podman", "system", "service", "--time=0", address]
+        env = {"PATH": _SYSTEM_PATH, "HOME": str(folder), **local.env}
+        service = subprocess.Popen(argv, env=env, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        try:
+            if not wait_until(lambda: (folder / "socket").exists() or service.poll(), 60) or service.poll():
+                raise RuntimeError(f"Podman's service did not start: {(folder / 'log').read_text()[-500:]}")
+            yield replace(local, env={**local.env, "CONTAINER_HOST": address})
+        finally:
+            _end(service)
 
 
 @contextlib.contextmanager
@@ -172,6 +183,15 @@ NAMES = tuple(_STARTERS)
 def started(name: str) -> contextlib.AbstractContextManager[Engine]:
     """Entering it raises `Unavailable` where the back end cannot run."""
     return _STARTERS[name]()
+
+
+def _end(daemon: "subprocess.Popen[bytes]") -> None:
+    daemon.terminate()
+    try:
+        daemon.wait(30)
+    except subprocess.TimeoutExpired:
+        daemon.kill()
+        daemon.wait()
 
 
 def _require(*programs: str) -> None:

@@ -25,6 +25,8 @@ class Engine(Model):
     cpus: int
     controllers: list[str]
     """The limits that it claims to hold."""
+    remote_client: bool = False
+    """Podman's client talks to a service, as it always does on a Mac."""
 
     @classmethod
     def find(cls, name: str) -> "Engine":
@@ -82,6 +84,7 @@ class Engine(Model):
             selinux=host["security"].get("selinuxEnabled", False),
             cpus=host.get("cpus") or 1,
             controllers=[limit for limit, name in names.items() if name in usable],
+            remote_client=host.get("serviceIsRemote", False),
         )
 
     def inspect(self, kind: str, reference: str) -> dict[str, Any] | None:

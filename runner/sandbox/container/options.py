@@ -16,6 +16,7 @@ from runner.sandbox.stdio.launcher import PROXY_VARIABLES
 OWNER_LABEL = "sandboxed.owner"
 GUEST_ID_UNDER_ROOT = 61000
 """The guest's id when root starts it. No distribution gives it to a user."""
+_KEYS_THAT_NEVER_COME = ",".join(f"ctrl-{key}" for key in "_^]zqxvkwgyfubt@" * 2)
 
 
 class ContainerConfig(StoredModel):
@@ -58,10 +59,20 @@ def hardening(config: ContainerConfig) -> list[str]:
         options.append("--security-opt=label=disable")
     if config.engine.is_podman:
         # containers.conf can change each of these defaults.
-        options += ["--http-proxy=false", "--env-host=false", "--pid=private", "--uts=private"]
+        options += ["--http-proxy=false", "--pid=private", "--uts=private"]
+        if not config.engine.remote_client:  # which has no such option, and never passes its variables on
+            options.append("--env-host=false")
         return [*options, "--no-hosts", "--image-volume=ignore"]
     # Docker's client adds the proxies of its config file, passwords included, to every variable that is not given.
     return [*options, *(f"--env={name}=" for name in PROXY_VARIABLES)]
+
+
+def never_detach(engine: Engine) -> list[str]:
+    """Podman would otherwise take Ctrl-P Ctrl-Q in the input as a wish to detach."""
+    if not engine.is_podman:
+        return []
+    # An empty value turns that off. But the remote client refuses one before 5.8, and its `exec` ignores one.
+    return [f"--detach-keys={_KEYS_THAT_NEVER_COME if engine.remote_client else ''}"]
 
 
 def for_guest(config: ContainerConfig, limits: Limits, mounts: Iterable[Mount]) -> list[str]:
