@@ -64,8 +64,7 @@ class ContainerSandbox:
         # On cgroup v1, Podman's monitor tells of a kill for memory only by this file in its working folder.
         out_of_memory = self._spec.folder / "oom"
         out_of_memory.unlink(missing_ok=True)
-        # Podman would otherwise take Ctrl-P Ctrl-Q in the input as a wish to detach.
-        no_keys = ["--detach-keys="] if self._config.engine.is_podman else []
+        no_keys = options.never_detach(self._config.engine)
         child = self._client.start("start", "--attach", "--interactive", *no_keys, self._id, cwd=self._spec.folder)
         result = Result("stopped", None, 0.0)
         state = None
@@ -165,8 +164,7 @@ class ContainerSandbox:
             arguments += [f"--entrypoint={perl}", config.relay_image]
         else:
             arguments = ["exec", "--interactive", self._id, perl]
-        if config.engine.is_podman:
-            arguments.insert(1, "--detach-keys=")
+        arguments[1:1] = options.never_detach(config.engine)
         with relay.serving(self._client.start(*arguments, *script, cwd=self._spec.folder), gateway):
             yield
 
