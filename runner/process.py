@@ -62,6 +62,7 @@ def supervise(
     stdout: Sink,
     stderr: Sink,
     stdin: bytes = b"",
+    stdin_from: int | None = None,
     end_stdin: bool = True,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Ending:
@@ -70,11 +71,13 @@ def supervise(
     It waits on the exit, never on end of file, which a background process can withhold. On return the child is dead
     and reaped, whatever was raised, and so is its process group. Only a child that exits by itself may leave something
     running, and only what has let go of the pipes, such as a daemon that a client starts.
+
+    After ``stdin``, the child is fed from the descriptor ``stdin_from``, until that ends.
     """
     deadline = time.monotonic() + timeout
     has_let_go = False
     try:
-        with _Pipes(child, stdin, end_stdin, stdout, stderr) as pipes:
+        with _Pipes(child, stdin, stdin_from, end_stdin, stdout, stderr) as pipes:
             while child.poll() is None:
                 if should_stop():
                     return "stopped"
@@ -136,9 +139,16 @@ def _close_pipes(child: "subprocess.Popen[bytes]") -> None:
 
 class _Pipes(selectors.PollSelector):
     def __init__(
-        self, child: "subprocess.Popen[bytes]", stdin: bytes, end_stdin: bool, stdout: Sink, stderr: Sink
+        self,
+        child: "subprocess.Popen[bytes]",
+        stdin: bytes,
+        stdin_from: int | None,
+        end_stdin: bool,
+        stdout: Sink,
+        stderr: Sink,
     ) -> None:
         super().__init__()
+        self._source = stdin_from
         self._end_stdin = end_stdin
         self._unsent = memoryview(stdin)
         self._stdin: IO[bytes] | None = child.stdin
@@ -152,7 +162,9 @@ class _Pipes(selectors.PollSelector):
     def move(self, timeout: float) -> bool:
         ready = self.select(timeout)
         for key, _ in ready:
-            if key.data is None:
+            if key.fd == self._source:
+                self._refill(key.fd)
+            elif key.data is None:
                 self._feed(key.fd)
             elif chunk := os.read(key.fd, _CHUNK):
                 key.data(chunk)
@@ -162,8 +174,8 @@ class _Pipes(selectors.PollSelector):
 
     def drain(self) -> bool:
         """Read what a child that has exited left in the pipes. Return whether nothing else holds them open."""
-        if self._stdin and not self._stdin.closed and self._stdin in self.get_map():
-            self.unregister(self._stdin)
+        for feeding in [key for key in self.get_map().values() if key.data is None]:
+            self.unregister(feeding.fileobj)
         deadline = time.monotonic() + _LET_GO_S
         for _ in range(_READS_AFTER_EXIT + 1):  # the last read finds the end
             if not (self.get_map() and self.move(max(deadline - time.monotonic(), 0))):
@@ -177,10 +189,27 @@ class _Pipes(selectors.PollSelector):
             return
         except BrokenPipeError:
             self._unsent = memoryview(b"")
+            self._source = None
         if not self._unsent and self._stdin:
             self.unregister(self._stdin)
-            if self._end_stdin:
+            if self._source is not None:
+                self.register(self._source, selectors.EVENT_READ)
+            elif self._end_stdin:
                 self._stdin.close()
+
+    def _refill(self, source: int) -> None:
+        """The source is read only once the child has taken all that came before."""
+        try:
+            self._unsent = memoryview(os.read(source, _CHUNK))
+        except BlockingIOError:
+            return
+        except OSError:  # such as a terminal that has closed
+            self._unsent = memoryview(b"")
+        if not self._unsent:
+            self._source = None
+        assert self._stdin
+        self.unregister(source)
+        self.register(self._stdin, selectors.EVENT_WRITE)
 
 
 def spawn(

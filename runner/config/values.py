@@ -10,6 +10,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 from runner.config.invalid import InvalidValue
 from runner.units import MIB, parse_duration, parse_size
 
+VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+SANDBOX_VARIABLES = r"HOME|SSH_AUTH_SOCK|(?i:(https?|all|no)_proxy)"
+"""Those that only the runner may set in a guest."""
+
 
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str | os.PathLike) else value
@@ -29,7 +33,7 @@ def _plain_text(value: str) -> str:
 
 def _variable(value: str) -> str:
     name = value.partition("=")[0]
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+    if not re.fullmatch(VARIABLE_NAME, name):
         raise InvalidValue(f"{name!r} is not a variable's name", "write NAME or NAME=VALUE")
     return value
 

@@ -14,8 +14,11 @@ from runner.errors import Refusal
 from runner.process import Sink
 
 if TYPE_CHECKING:
-    from runner.egress.gateway import Gateway
+    import socket
+
+    from runner.egress.rules import Policy
     from runner.models import LimitRecord, MountRecord
+    from runner.sandbox.inbound import Inbound
 
 GUEST_HOME = "/home/guest"
 GUEST_WORKSPACE = "/workspace"
@@ -149,6 +152,22 @@ class Spec:
     """Read-only mounts below this folder are the runner's own, so a back end may make them readable to its guest."""
 
 
+class Outbound(Protocol):
+    """The host's end of the connections that a guest makes. The gateway is one."""
+
+    @property
+    def policy(self) -> "Policy": ...
+
+    @property
+    def ports(self) -> list[int]:
+        """What the back end must offer on the guest's loopback. The proxy's is the first."""
+
+    def environment(self) -> dict[str, str]: ...
+
+    def serve(self, connection: "socket.socket", port: int) -> None:
+        """Take over a connection that the guest made to ``port``. It returns at once."""
+
+
 @dataclass(frozen=True)
 class Command:
     argv: Sequence[str]
@@ -161,8 +180,12 @@ class Command:
     """Added to the back end's own variables. Values can be secret, so none may appear in a host argument list."""
     first_on_path: Sequence[str] = ()
     stdin: bytes = b""
-    gateway: "Gateway | None" = None
+    stdin_from: int | None = None
+    """A descriptor that is read after ``stdin``, as fast as the command takes it. Not for a remote back end."""
+    gateway: Outbound | None = None
     """The only network that the command has. ``None`` means none at all."""
+    inbound: "Inbound | None" = None
+    """With a ``gateway``: the host's way to ports on the command's loopback. Not for a remote back end."""
     should_stop: Callable[[], bool] = lambda: False
     """Polled several times a second, also while the command is silent."""
     calls_model: bool = False

@@ -3,6 +3,8 @@
 So the host accepts the guest's connections itself, and nothing of ours runs in the guest. It is a process of its
 own because joining a user namespace cannot be undone. Its standard input is a Unix socket, and its arguments
 are the ports. It starts once for each command, so it imports as little as it can.
+
+Afterwards it answers each byte with a new socket of that network, with which the host can connect to the guest.
 """
 
 import _socket
@@ -28,8 +30,15 @@ def main() -> None:
         listener = _socket.socket()
         listener.bind(("127.0.0.1", int(port)))
         listener.listen(256)
-        descriptor = listener.fileno().to_bytes(4, sys.byteorder)
-        channel.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptor)])
+        _pass_back(channel, listener)
+    while channel.recv(1):
+        _pass_back(channel, _socket.socket())
+
+
+def _pass_back(channel: _socket.socket, made: _socket.socket) -> None:
+    descriptor = made.fileno().to_bytes(4, sys.byteorder)
+    channel.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptor)])
+    made.close()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Connecting a guest's empty network namespace to the gateway."""
+"""Connecting a guest's empty network namespace to the gateway, and the host to the guest's ports."""
 
 import contextlib
 import os
@@ -9,10 +9,11 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from runner.egress.gateway import Gateway
-from runner.egress.wire import hang_up
+from runner.egress.wire import hang_up, tunnel
 from runner.errors import RunnerError
 from runner.process import TICK_S, end
+from runner.sandbox.inbound import MOST_CONNECTIONS, Inbound
+from runner.sandbox.protocol import Outbound
 from runner.text import one_line
 
 _HELPER = Path(__file__).with_name("listen_inside.py")
@@ -20,7 +21,7 @@ _TIMEOUT_S = 30
 
 
 @contextlib.contextmanager
-def bridge(gateway: Gateway) -> Iterator[Callable[[int], None]]:
+def bridge(gateway: Outbound, inbound: Inbound | None) -> Iterator[Callable[[int], None]]:
     """Yield a function that opens the gateway's ports in the namespace of a process, until the block ends."""
     with contextlib.ExitStack() as stack:
         channel, theirs = socket.socketpair()
@@ -55,11 +56,56 @@ def bridge(gateway: Gateway) -> Iterator[Callable[[int], None]]:
                 stack.callback(accepting.join, _TIMEOUT_S)
                 stack.callback(hang_up, listener)
                 stack.callback(closing.set)
+            if inbound:
+                dialer = stack.enter_context(contextlib.closing(_Dialer(channel)))
+                stack.enter_context(inbound.carried_by(dialer.carry))
+            else:
+                channel.shutdown(socket.SHUT_WR)  # so the helper exits
 
         yield open_ports
 
 
-def _accept(listener: socket.socket, port: int, gateway: Gateway, closing: threading.Event) -> None:
+class _Dialer:
+    """Joins the host's connections to the guest's ports, through sockets that the helper makes in its network."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._asking = threading.Lock()
+        self._open: set[socket.socket] = set()
+
+    def carry(self, connection: socket.socket, port: int) -> None:
+        if len(self._open) >= MOST_CONNECTIONS:
+            connection.close()
+            return
+        self._open.add(connection)
+        try:
+            threading.Thread(target=self._join, args=(connection, port), daemon=True).start()
+        except RuntimeError:  # no thread can be had just now, which must cost only this connection
+            self._open.remove(connection)
+            connection.close()
+
+    def close(self) -> None:
+        for connection in list(self._open):
+            hang_up(connection)
+
+    def _join(self, connection: socket.socket, port: int) -> None:
+        with contextlib.suppress(OSError), connection, self._new_socket() as inside:
+            inside.connect(("127.0.0.1", port))
+            for side in (connection, inside):
+                side.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            tunnel(connection, inside)
+        self._open.remove(connection)
+
+    def _new_socket(self) -> socket.socket:
+        with self._asking:
+            self._channel.sendall(b".")
+            descriptors = socket.recv_fds(self._channel, 1, 1, socket.MSG_CMSG_CLOEXEC)[1]
+        if not descriptors:
+            raise ConnectionError("the guest's network has ended")
+        return socket.socket(fileno=descriptors[0])
+
+
+def _accept(listener: socket.socket, port: int, gateway: Outbound, closing: threading.Event) -> None:
     while not closing.is_set():
         try:
             connection, _ = listener.accept()

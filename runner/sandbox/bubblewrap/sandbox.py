@@ -97,6 +97,7 @@ class BubblewrapSandbox:
                 child,
                 timeout=command.timeout + HOST_GRACE_S,
                 stdin=b"go\n" + command.stdin,
+                stdin_from=command.stdin_from,
                 stdout=command.stdout,
                 stderr=command.stderr,
                 should_stop=should_stop,
@@ -229,7 +230,7 @@ def _network(command: Command) -> contextlib.AbstractContextManager[Callable[[in
         return contextlib.nullcontext(lambda pid: None)
     from runner.sandbox.bubblewrap.network import bridge
 
-    return bridge(command.gateway)
+    return bridge(command.gateway, command.inbound)
 
 
 @contextlib.contextmanager

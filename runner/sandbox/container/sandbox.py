@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from runner.egress.gateway import Gateway
 from runner.errors import RunnerError
 from runner.process import end, wait_until
 from runner.sandbox.container import options
@@ -70,7 +69,7 @@ class ContainerSandbox:
         state = None
         try:
             if launcher.wait_for(child, command.should_stop):
-                with self._network(command.gateway):
+                with self._network(command):
                     own_env = {"USER": "guest", "LOGNAME": "guest", "SHELL": self._config.shell}
                     result = launcher.run_through(child, command, own_env)
         finally:
@@ -151,8 +150,8 @@ class ContainerSandbox:
         return state
 
     @contextlib.contextmanager
-    def _network(self, gateway: Gateway | None) -> Iterator[None]:
-        if gateway is None:
+    def _network(self, command: Command) -> Iterator[None]:
+        if (gateway := command.gateway) is None:
             yield
             return
         config = self._config
@@ -165,7 +164,7 @@ class ContainerSandbox:
         else:
             arguments = ["exec", "--interactive", self._id, perl]
         arguments[1:1] = options.never_detach(config.engine)
-        with relay.serving(self._client.start(*arguments, *script, cwd=self._spec.folder), gateway):
+        with relay.serving(self._client.start(*arguments, *script, cwd=self._spec.folder), gateway, command.inbound):
             yield
 
     def _remove_relays(self) -> None:

@@ -79,6 +79,7 @@ def run_through(child: "subprocess.Popen[bytes]", command: Command, own_env: Map
         child,
         timeout=math.inf,
         stdin=script_for(command, own_env) + command.stdin,
+        stdin_from=command.stdin_from,
         stdout=command.stdout,
         stderr=command.stderr,
         should_stop=should_stop,

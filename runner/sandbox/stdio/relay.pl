@@ -19,6 +19,16 @@ sub unblock { fcntl($_[0], F_SETFL, fcntl($_[0], F_GETFL, 0) | O_NONBLOCK) }
 sub tell_host { my ($kind, $id, $number, $data) = @_; $to_host .= pack('CNN', $kind, $id, $number) . ($data // '') }
 sub must_wait { $!{EAGAIN} || $!{EINTR} }
 
+# The host asks for a port of the guest. If nothing listens there, the first read says so.
+sub dial {
+    my ($id, $port) = @_;
+    socket(my $socket, PF_INET, SOCK_STREAM, 0) or return tell_host(CLOSED, $id, 0);
+    unblock($socket);
+    connect($socket, pack_sockaddr_in($port, INADDR_LOOPBACK)) || $!{EINPROGRESS} or return tell_host(CLOSED, $id, 0);
+    setsockopt($socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    $streams{$id} = { socket => $socket, inbox => '', credit => WINDOW };
+}
+
 sub admit {
     my ($port) = @_;
     # Out of descriptors, say. The connection waits, so the port stays readable, and trying at once would spin.
@@ -79,6 +89,7 @@ sub read_host {
         my $length = 9 + ($kind == DATA ? $number : 0);
         last if length $from_host < $length;
         my $frame = substr($from_host, 0, $length, '');
+        dial($id, $number), next if $kind == OPEN;
         my $stream = $streams{$id} or next;
         $stream->{inbox} .= substr($frame, 9) if $kind == DATA && !$stream->{wrote_all};
         $stream->{credit} += $number if $kind == TAKEN;

@@ -1,24 +1,27 @@
-"""The host's end of the relay, which carries a guest's connections to the gateway over one pair of pipes.
+"""The host's end of the relay, which carries a guest's connections, in both directions, over one pair of pipes.
 
 A frame is a kind, a stream's id and a number. The other end runs in the guest, so nothing that it says is trusted.
 Each stream may have one window of bytes in flight, so a slow reader holds up no other stream and fills no memory.
 """
 
 import contextlib
+import itertools
 import os
 import select
 import socket
 import struct
 import subprocess
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
-from runner.egress.gateway import Gateway
 from runner.errors import RunnerError
 from runner.process import end
+from runner.sandbox.inbound import MOST_CONNECTIONS, Inbound
+from runner.sandbox.protocol import Outbound
 from runner.text import one_line
 
 HEADER = struct.Struct("!BII")
@@ -27,12 +30,14 @@ _CHUNK = 1 << 16
 _MOST_STREAMS = 512
 _MOST_UNSENT = 4 * WINDOW
 _START_TIMEOUT_S = 60
+_FIRST_HOST_ID = 1 << 31
+"""The guest numbers the streams that it opens from 1, and the host from here."""
 
 
 class Kind(IntEnum):
     READY = 0
     OPEN = 1
-    """The number is the port."""
+    """The number is the port, at the other end."""
     DATA = 2
     """That many bytes follow."""
     TAKEN = 3
@@ -50,20 +55,29 @@ def program(ports: Sequence[int], divert: str | None = None) -> list[str]:
 
 
 @contextlib.contextmanager
-def serving(child: "subprocess.Popen[bytes]", gateway: Gateway) -> Iterator[None]:
+def serving(child: "subprocess.Popen[bytes]", gateway: Outbound, inbound: Inbound | None = None) -> Iterator[None]:
     """Serve the `program` that ``child`` runs, from when it listens until the block ends. The child is ended."""
     wake, waker = os.pipe()
+    os.set_blocking(waker, False)
     relay = _Relay(child, gateway, wake)
+
+    def carry(connection: socket.socket, port: int) -> None:
+        if relay.take(connection, port):
+            with contextlib.suppress(BlockingIOError):
+                os.write(waker, b".")
+
     thread = threading.Thread(target=relay.serve, daemon=True)
     thread.start()
     try:
         if not (relay.answered.wait(_START_TIMEOUT_S) and relay.ready):
             cause = one_line(relay.error_text.decode(errors="replace"), 400) or "it gave no answer"
             raise RunnerError("sandbox_broken", f"no proxy port in the guest: {cause}", "runner doctor")
-        yield
+        with inbound.carried_by(carry) if inbound else contextlib.nullcontext():
+            yield
     finally:
         os.close(waker)
         thread.join()
+        relay.drop_waiting()
         os.close(wake)
         assert child.stdin
         child.stdin.close()  # which tells the guest's end to exit
@@ -83,7 +97,7 @@ class _Stream:
 
 
 class _Relay:
-    def __init__(self, child: "subprocess.Popen[bytes]", gateway: Gateway, wake: int) -> None:
+    def __init__(self, child: "subprocess.Popen[bytes]", gateway: Outbound, wake: int) -> None:
         assert child.stdin and child.stdout and child.stderr
         self._to = child.stdin.fileno()
         self._from = child.stdout.fileno()
@@ -91,6 +105,9 @@ class _Relay:
         self._gateway = gateway
         self._wake = wake
         self._streams: dict[int, _Stream] = {}
+        self._waiting: deque[tuple[socket.socket, int]] = deque()
+        self._host_ids = itertools.count(_FIRST_HOST_ID)
+        self._has_ended = False
         self._received = bytearray()
         self._unsent = bytearray()
         self._pipes = {self._from, self._errors}
@@ -101,14 +118,39 @@ class _Relay:
 
     def serve(self) -> None:
         try:
-            while self._pipes and self._wake not in (ready := self._wait()):
+            while self._pipes:
+                ready = self._wait()
+                if self._wake in ready and not os.read(self._wake, _CHUNK):
+                    break
+                self._dial_waiting()
                 self._move(ready)
         except (OSError, ValueError):
             pass  # the guest has ended or broken its relay, and has no network from here on
         finally:
+            self._has_ended = True
             for stream in self._streams.values():
                 stream.socket.close()
             self.answered.set()
+
+    def take(self, connection: socket.socket, port: int) -> bool:
+        """From another thread, which must then wake this one. Whether the connection now waits to be dialled."""
+        if self._has_ended or len(self._streams) + len(self._waiting) >= MOST_CONNECTIONS:
+            connection.close()
+            return False
+        self._waiting.append((connection, port))
+        return True
+
+    def drop_waiting(self) -> None:
+        for connection, _ in self._waiting:
+            connection.close()
+
+    def _dial_waiting(self) -> None:
+        while self._waiting:
+            connection, port = self._waiting.popleft()
+            connection.setblocking(False)
+            number = next(self._host_ids)
+            self._streams[number] = _Stream(connection)
+            self._send_frame(Kind.OPEN, number, port)
 
     def _wait(self) -> set[int]:
         wanted = {self._wake: select.POLLIN, self._to: select.POLLOUT if self._unsent else 0}
@@ -161,7 +203,8 @@ class _Relay:
             self.ready = True
             self.answered.set()
         elif kind is Kind.OPEN:
-            if amount not in self._gateway.ports or number in self._streams or len(self._streams) >= _MOST_STREAMS:
+            is_free = number < _FIRST_HOST_ID and number not in self._streams
+            if amount not in self._gateway.ports or not is_free or len(self._streams) >= _MOST_STREAMS:
                 raise ValueError("a stream that was not offered")
             self._open(number, amount)
         elif stream := self._streams.get(number):

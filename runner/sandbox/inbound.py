@@ -1,0 +1,37 @@
+"""Connections that go the other way: from the host to a port on a command's loopback."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Callable, Iterator
+
+Carrier = Callable[[socket.socket, int], None]
+"""Takes over a connection, and joins it to a port of the guest. It returns at once."""
+
+MOST_CONNECTIONS = 256
+
+
+class Inbound:
+    """A way into one command, which its back end serves for as long as the command runs."""
+
+    def __init__(self) -> None:
+        self._carrier: Carrier | None = None
+        self._lock = threading.Lock()
+
+    def serve(self, connection: socket.socket, port: int) -> None:
+        """Take over a connection that is meant for the guest's ``port``. It is closed if nothing listens there."""
+        with self._lock:
+            if self._carrier:
+                self._carrier(connection, port)
+            else:
+                connection.close()
+
+    @contextlib.contextmanager
+    def carried_by(self, carrier: Carrier) -> Iterator[None]:
+        """For back ends. Once the block has ended, ``carrier`` is not called again."""
+        self._carrier = carrier
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._carrier = None
