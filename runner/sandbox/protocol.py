@@ -137,6 +137,8 @@ class BackendInfo:
     not_enforced: list[str] = field(default_factory=list)
     shows: list[Path] = field(default_factory=list)
     """The host's files and folders that every guest can read."""
+    limits_by: str = ""
+    """For `doctor`: what will hold a guest to its limits, where that depends on the host."""
 
 
 @dataclass(frozen=True)
