@@ -29,6 +29,8 @@ class Options(TypedDict, total=False):
     setup: Sequence[str]
     setup_inputs: Sequence[str]
     reuse_setup: bool
+    setup_env: Sequence[str]
+    result_setup_env: Sequence[str]
     setup_allow_host: Sequence[str]
     verify: Sequence[str]
     protect: Sequence[str]

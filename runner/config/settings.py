@@ -67,7 +67,7 @@ class Settings(BaseModel):
     )
     env: values.Variables = setting(
         [], "A variable to set in the sandbox. With no value, it gets the one that it has here.",
-        trust=Trust.PRIVATE, also=_TRUSTED_SETUP, group=HelpGroup.ACCESS, metavar="NAME[=VALUE]",
+        trust=Trust.PRIVATE, also=_RUN_SETUP, group=HelpGroup.ACCESS, metavar="NAME[=VALUE]",
     )
     codex_config: Texts = setting(
         [], "A Codex config key to set. With no value, it gets the one in your Codex config.",
@@ -115,6 +115,14 @@ class Settings(BaseModel):
     reuse_setup: bool = setting(
         True, "Reuse the results and downloads of earlier set-ups. Default: on.",
         trust=Trust.NEEDS_TRUST, also=("verify", "apply"), group=HelpGroup.SETUP,
+    )
+    setup_env: values.VariableNames = setting(
+        [], "A secret variable of yours, such as a registry's token, that only the set-up of your own base gets.",
+        trust=Trust.PRIVATE, also=_TRUSTED_SETUP, group=HelpGroup.SETUP,
+    )
+    result_setup_env: values.VariableNames = setting(
+        [], "As --setup-env, but the set-up of an agent's code gets it too. Only the command line can give it.",
+        trust=Trust.PRIVATE, also=("verify", "apply"), group=HelpGroup.SETUP,
     )
     setup_allow_host: Texts = setting(
         [], "A host that set-up may reach.",

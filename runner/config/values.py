@@ -38,6 +38,16 @@ def _variable(value: str) -> str:
     return value
 
 
+def _variable_name(value: str) -> str:
+    if "=" in value:
+        raise InvalidValue(
+            "it takes a name, and never a secret's value", "export the variable, and give its name alone"
+        )
+    if not re.fullmatch(VARIABLE_NAME, value):  # not shown, since `$NAME` in its place gives the secret
+        raise InvalidValue("it is not a variable's name", "write NAME, without a $")
+    return value
+
+
 def _glob(value: str) -> str:
     from pathspec import GitIgnoreSpec
 
@@ -87,6 +97,7 @@ _NUMBER_OR_TEXT = WithJsonSchema({"type": ["string", "number"]})
 Text = Annotated[str, BeforeValidator(_path_as_text), AfterValidator(_plain_text)]
 Texts = Annotated[list[Text], BeforeValidator(_listed)]
 Variables = Annotated[list[Annotated[Text, AfterValidator(_variable)]], BeforeValidator(_listed)]
+VariableNames = Annotated[list[Annotated[Text, AfterValidator(_variable_name)]], BeforeValidator(_listed)]
 Globs = Annotated[list[Annotated[Text, AfterValidator(_glob)]], BeforeValidator(_listed)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 SecretUrl = Annotated[str, AfterValidator(_secret_url)]
