@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, Serializatio
 
 from runner.outcomes import Outcome, State
 
-Kind = Literal["task", "check", "prepare"]
-Role = Literal["agent", "setup", "verify"]
+Kind = Literal["task", "check", "prepare", "shell"]
+Role = Literal["agent", "setup", "verify", "service", "shell"]
 ProofLevel = Literal["proven", "no_regression", "tests_changed", "none"]
 
 
