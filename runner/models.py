@@ -93,6 +93,8 @@ class CommandRecord(Model):
     duration_s: float
     log: str
     """Its output, relative to `run_dir`."""
+    lacked: FreeText | None = None
+    """For one that failed: a path or program of the host that it did not find in the sandbox, and how to grant it."""
 
 
 class CheckRecord(CommandRecord):
@@ -228,6 +230,8 @@ class NetworkRecord(Model):
     setup_allowed: list[str] = []
     blocked: list[GuestName] = []
     """Each `host:port` that was asked for and refused."""
+    allow_next: list[str] = []
+    """Where the agent was blocked from a host that set-up may reach: the `allow_host` for a follow-up."""
     probe: ProbeRecord | None = None
 
 

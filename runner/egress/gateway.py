@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 import h11
 
+from runner.egress.guest_variables import proxy_variables
 from runner.egress.rules import Address, HostRule, Policy, is_loopback, join_authority, split_authority
 from runner.egress.upstream import Routes, UpstreamProxy
 from runner.egress.wire import HEAD_TIMEOUT_S, Peer, answer, copy_stream, hang_up, tunnel, without
@@ -86,10 +87,7 @@ class Gateway:
             return list(self._blocked)
 
     def environment(self) -> dict[str, str]:
-        """Variables that send the guest's tools to the proxy, and leave its own loopback alone."""
-        proxy = f"http://127.0.0.1:{self.proxy_port}"
-        values = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,::1"}
-        return {**values, **{name.upper(): value for name, value in values.items()}, "NODE_USE_ENV_PROXY": "1"}
+        return proxy_variables(self.proxy_port)
 
     def serve(self, connection: socket.socket, port: int) -> None:
         """Take over a connection that the guest made to ``port``. It returns at once."""
