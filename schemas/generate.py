@@ -36,7 +36,7 @@ _KEYWORDS = '''\
 """The settings as keyword arguments, for type checkers. `make schemas` writes this file from settings.py."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict
 
 StrPath = str | os.PathLike[str]
@@ -63,6 +63,8 @@ def _accepted(annotation: Any, declared: Any) -> str:
     if origin:
         inner, *_ = get_args(annotation)  # of a list, an `Annotated` or an `X | None`
         return f"Sequence[{_accepted(inner, declared)}]" if origin is list else _accepted(inner, declared)
+    if issubclass(annotation, BaseModel):
+        return "str | Mapping[str, object]"
     if declared.is_path:
         return "StrPath"
     return f"{annotation.__name__} | str" if declared.metavar in ("TIME", "SIZE") else str(annotation.__name__)

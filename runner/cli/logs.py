@@ -25,7 +25,7 @@ def logs(
     raw: Annotated[bool, typer.Option("--raw", help="Print the agent's events alone, as JSON Lines.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print what set-up, the agent and the checks did."""
+    """Print what set-up, the services, the agent and the checks did."""
     paths = Home.current().find(run)
     agent = registry.load(load_record(paths).agent)
     lines = read_logs(paths, agent, follow=follow)

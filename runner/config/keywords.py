@@ -1,7 +1,7 @@
 """The settings as keyword arguments, for type checkers. `make schemas` writes this file from settings.py."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict
 
 StrPath = str | os.PathLike[str]
@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     result_setup_env: Sequence[str]
     setup_allow_host: Sequence[str]
     verify: Sequence[str]
+    services: Sequence[str | Mapping[str, object]]
     protect: Sequence[str]
     proof: bool
     strict: bool

@@ -105,7 +105,7 @@ def _read_environment(cwd: Path) -> dict[str, Any]:
 
 
 def _list_or_text(text: str) -> Any:
-    if text.startswith('["') or text == "[]":
+    if text.startswith(('["', "[{")) or text == "[]":
         with contextlib.suppress(ValueError):
             return json.loads(text)
     return text

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from runner.config import values
 from runner.config.declaration import Command, Declaration, Trust, always, declarations_of, setting
 from runner.config.help_groups import HelpGroup
+from runner.config.services import Services
 from runner.config.values import AuthMode as AuthMode
 from runner.config.values import Guard as Guard
 from runner.config.values import Posture as Posture
@@ -131,6 +132,11 @@ class Settings(BaseModel):
     verify: Texts = setting(
         [], "A check that must pass, such as your tests. It runs in a fresh sandbox.",
         trust=Trust.HARMLESS, also=("check", "verify", "prepare"), group=HelpGroup.MAIN, metavar="CMD",
+    )
+    # A service reaches no more than the checks do, and its variables take no value from the host.
+    services: Services = setting(
+        [], "A server that the work needs, such as a database. Each sandbox gets a fresh one.",
+        trust=Trust.HARMLESS, also=_RUN_SETUP, group=HelpGroup.SETUP, metavar="CMD", flag="--service",
     )
     protect: Texts = setting(
         [], "Files that the agent must not change, as a gitignore pattern.",

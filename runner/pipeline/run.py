@@ -1,6 +1,6 @@
 """The phases of a run, in their order.
 
-    workspace → environment → sandbox → setup → probe → login → conversation → agent
+    workspace → environment → sandbox → setup → probe → services → login → conversation → agent
               → audit → save → handoff → verify → proof → teardown → evidence → verdict → notify
 
 The baseline runs beside `agent`. A repair goes from `proof` back to `sandbox`. From `audit` on, each step does
@@ -20,6 +20,7 @@ from runner.pipeline.phases import (
     probe,
     repair,
     sandbox,
+    services,
     setup,
     workspace,
 )
@@ -69,6 +70,7 @@ def finish(run: CurrentRun) -> RunRecord:
 
 def make_workspace(run: CurrentRun) -> None:
     context = run.context
+    services.hide_secrets(context)
     run.record.git_dir = storable(str(context.workspace.git_dir))
     if context.plan.kind == "task":
         run.state.workspace_begun = True
@@ -126,8 +128,19 @@ def _run_turn(
     run: CurrentRun, guest: Guest, stored: environment.Stored | None, feedback: repair.Feedback | None
 ) -> None:
     context = run.context
-    seconds = run.seconds_left
     probe.prove_boundary(context, guest)
+    if context.settings.services:
+        context.enter("services")
+    longest = context.settings.lock_wait + run.seconds_left
+    with services.running(context, run.sandboxes, guest, logs=context.log_name("agent"), seconds=longest) as served:
+        _let_agent_work(run, served, stored, feedback)
+
+
+def _let_agent_work(
+    run: CurrentRun, guest: Guest, stored: environment.Stored | None, feedback: repair.Feedback | None
+) -> None:
+    context = run.context
+    seconds = run.seconds_left
     held_login = login.hand_in(context, guest, run.state.login, run.record.auth, seconds)
     opening = conversation.open_turn(context, guest, run.checkout, seconds, feedback)
 

@@ -20,15 +20,16 @@ def read_logs(paths: RunPaths, agent: Agent, *, follow: bool) -> Iterator[tuple[
     """Each line with the name of its log."""
     secrets = Secrets()
     compared = (f"{name}-{step}" for name in ("base", "base-tests", "new-tests") for step in ("setup", "check"))
-    order = ("setup", "agent-setup", "events", agent.name, "verify-setup", "check", *compared)
+    order = ("setup", "agent-setup", "shell", "agent", "events", agent.name, "verify-setup", "check", *compared)
     pattern = re.compile(
-        rf"(?:attempt-(?P<attempt>\d+)-)?(?P<kind>{'|'.join(order)})(?:-(?P<number>\d+))?\.(log|jsonl)"
+        rf"(?:attempt-(?P<attempt>\d+)-)?(?P<kind>{'|'.join(order)})"
+        r"(?:-(?P<number>\d+)|-service-[\w-]+)?\.(log|jsonl)"
     )
 
-    def position(name: str) -> tuple[int, int, int]:
+    def position(name: str) -> tuple[int, int, int, str]:
         match = pattern.fullmatch(name)
         assert match
-        return int(match["attempt"] or 1), order.index(match["kind"]), int(match["number"] or 0)
+        return int(match["attempt"] or 1), order.index(match["kind"]), int(match["number"] or 0), name
 
     # An open file outlasts its move into the evidence, where redaction shifts every offset.
     streams: dict[str, BinaryIO] = {}

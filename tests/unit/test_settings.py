@@ -102,7 +102,7 @@ def test_these_settings_keep_their_trust(trust, keys):
 @pytest.mark.promise(2)
 def test_an_untrusted_repository_can_set_nothing_else_outright():
     about_checks = {"verify", "protect", "strict", "test_report"}
-    assert set(keys_with(Trust.HARMLESS)) == {"model", "effort", "setup", "setup_inputs", *about_checks}
+    assert set(keys_with(Trust.HARMLESS)) == {"model", "effort", "setup", "setup_inputs", "services", *about_checks}
 
 
 def test_a_relative_path_starts_at_the_file_that_holds_it(tmp_path):

@@ -13,10 +13,11 @@ from runner.guest_tree import GuestTree
 from runner.models import NetworkRecord, Role, SandboxRecord
 from runner.pipeline.context import Context
 from runner.pipeline.guests.network import Network
+from runner.pipeline.guests.service_ports import ServicePorts, WithServices
 from runner.pipeline.guests.spares import Spares
 from runner.pipeline.state import SandboxState
 from runner.sandbox.owned import OwnedSandbox, Started
-from runner.sandbox.protocol import GUEST_SUPPORT, Command, Handle, Mount, Result
+from runner.sandbox.protocol import GUEST_SUPPORT, Command, Handle, Limits, Mount, Result
 from runner.workspace.setup_cache.environments import Environment
 
 GUEST_REPORTS = f"{GUEST_SUPPORT}/reports"
@@ -33,6 +34,8 @@ class Guest:
     home: Path
     environment: Environment | None
     """The stored environment that its workspace holds already."""
+    services: Sequence[ServicePorts] = ()
+    """Those that its commands reach, if they have a gateway."""
 
     @property
     def workspace(self) -> Mount:
@@ -56,6 +59,8 @@ class Guest:
         return posixpath.join(self.workspace.target, subfolder) if exists else self.workspace.target
 
     def run(self, command: Command) -> Result:
+        if self.services and command.gateway:
+            command = replace(command, gateway=WithServices(command.gateway, self.services))
         result = self.started.sandbox.run(replace(command, env={**self.env, **command.env}))
         self.record_what_held()
         return result
@@ -117,11 +122,12 @@ class Sandboxes:
         env: dict[str, str],
         home: Path,
         environment: Environment | None,
+        limits: Limits | None = None,
     ) -> Guest:
         context = self._context
         remember = partial(self._remember, state)
         started = self.owned(state).start(
-            workspace, mounts, context.plan.limits, own_files=context.paths.private, remember=remember
+            workspace, mounts, limits or context.plan.limits, own_files=context.paths.private, remember=remember
         )
         env = env | started.env | context.plan.variables
         guest = Guest(started, self._record_of(state), self._network, env, home, environment)

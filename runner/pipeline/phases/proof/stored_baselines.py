@@ -10,7 +10,7 @@ from pathlib import Path
 from runner.files import private_folder, remove_tree, write_atomically
 from runner.guest_tree import GuestTree
 from runner.pipeline.context import Context
-from runner.pipeline.phases import environment
+from runner.pipeline.phases import environment, services
 from runner.pipeline.phases.workspace import Checkout
 from runner.proof.reach import Reach
 from runner.proof.trial import Trial
@@ -63,6 +63,7 @@ def _key(context: Context, checkout: Checkout, reach: Reach) -> dict[str, object
         "tree": staging.text("rev-parse", f"{checkout.base}^{{tree}}"),
         "history": [checkout.base, host_tags(context.workspace)] if "git" in reach.words else None,
         "checks": [settings.verify, plan.verify_folder, settings.test_report, settings.proof],
+        "services": [[service.model_dump() for service in settings.services], services.folder_of(context)],
         "recipe": environment.recipe(context, CommitFiles.of(staging, checkout.base)),
         "environment": stored and stored.environment.folder.name,
         "mounted": [_fingerprint(mount.source) for mount in plan.mounts],
