@@ -40,7 +40,7 @@ _STEPS_THAT_SYNC_CHANGES = frozenset({"agent.ended", "result.built", "result.sav
 # synced whenever it changes, and a follow-up that finds no conversation starts a new one.
 _THROWAWAY = re.compile(
     r"spare[^/]*|transfer|guest-[^/]*-copy|[^/]*-home"
-    r"|runner-[^/]*-(setup|verify)-\w+|runner-[^/]*/(home|overlays/\d+/work)"
+    r"|runner-[^/]*-(setup|verify|service|shell)-\w+|runner-[^/]*/(home|overlays/\d+/work)"
 )
 
 
