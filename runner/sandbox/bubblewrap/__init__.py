@@ -8,8 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner.sandbox.bubblewrap import seccomp
+from runner.sandbox.bubblewrap.limits import describe_mechanisms
 from runner.sandbox.bubblewrap.overlays import overlays_work
-from runner.sandbox.bubblewrap.program import find_working
+from runner.sandbox.bubblewrap.program import find_working, require_nesting
 from runner.sandbox.bubblewrap.root import HostView
 from runner.sandbox.bubblewrap.sandbox import BubblewrapSandbox
 from runner.sandbox.bubblewrap.toolchains import find_toolchains
@@ -33,6 +34,8 @@ class Bubblewrap:
         if sys.platform != "linux":
             raise NotInstalled("no_sandbox", "bubblewrap needs Linux", "run the runner on Linux")
         program, version = find_working(requirements.bundled_tools)
+        if requirements.inner_sandbox:
+            require_nesting(program)
         view = HostView(program, find_toolchains(requirements.hidden, requirements.checkout), "off")
         if requirements.limits.seccomp == "default" and seccomp.is_available():
             view.seccomp = "strict" if requirements.snippet else "nesting"
@@ -44,6 +47,7 @@ class Bubblewrap:
             details=view.as_json(),
             not_enforced=view.not_enforced,
             shows=[] if requirements.snippet else view.shows,
+            limits_by="" if requirements.snippet else describe_mechanisms(requirements.limits),
         )
 
     def workspace_path(self, source: Path) -> str:

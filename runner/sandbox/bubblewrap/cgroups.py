@@ -7,16 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.process import wait_until
+from runner.sandbox import this_process
 from runner.sandbox.protocol import Limits
+from runner.sandbox.systemd import CGROUPS, MEMBERSHIP, Place, Scope, is_capped, own_scope
 
 _CONTROLLERS = {"memory": "memory", "processes": "pids", "cpus": "cpu"}
 _PERIOD_US = 100_000
+_UNITS = (".service", ".scope")
 
 
 @dataclass(frozen=True)
 class Group:
     folder: Path
     version: int
+    scope: Scope | None = None
+    """The runner's own, if the group is right below it."""
 
     def set(self, name: str, limits: Limits) -> None:
         """Make the group hold one of the limits."""
@@ -35,8 +40,14 @@ class Group:
 
     def admit(self, pid: int) -> None:
         members = self.folder / "cgroup.procs"
-        if str(pid) not in members.read_text().split():
+        if str(pid) in members.read_text().split():
+            return
+        try:
             members.write_text(str(pid))
+        except PermissionError:
+            if not self.scope:
+                raise
+            self.scope.attach(pid, self.folder.name)
 
     def times_hit(self, name: str) -> int:
         memory_file = "memory.events" if self.version == 2 else "memory.oom_control"
@@ -47,39 +58,72 @@ class Group:
         return 0
 
 
-def plan_groups(
-    name: str, limits: Limits, root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
-) -> dict[str, Group]:
-    """For each limit that a cgroup could hold, the group to make. Nothing is made yet."""
-    try:
-        rows = [line.split(":", 2) for line in membership.read_text().splitlines()]
-    except OSError:
-        return {}
-    own = {controller: path.lstrip("/") for _, names, path in rows for controller in names.split(",")}
+def plan_groups(name: str, limits: Limits, root: Path = CGROUPS, membership: Path = MEMBERSHIP) -> dict[str, Group]:
+    """For each limit that a cgroup could hold, the group to make. None of these is made yet."""
+    place = Place.find(root, membership)
+    wanted = {limit: controller for limit, controller in _CONTROLLERS.items() if getattr(limits, limit) is not None}
     groups = {}
-    for limit, controller in _CONTROLLERS.items():
-        if getattr(limits, limit) is None:
-            continue
-        if controller in own:
-            if os.access(root / controller / own[controller], os.W_OK):
-                groups[limit] = Group(root / controller / own[controller] / name, 1)
-        elif (parent := _delegated_parent(root, own.get("", ""))) and controller in _delegated(parent):
-            groups[limit] = Group(parent / name, 2)
+    for limit, controller in wanted.items():
+        if controller in place.groups and os.access(own := root / controller / place.groups[controller], os.W_OK):
+            groups[limit] = Group(own / name, 1)
+    if _words(root / "cgroup.controllers") and (group := _in_delegated_group(name, place)):
+        enabled = _words(group.folder.parent / "cgroup.subtree_control")
+        groups |= {limit: group for limit, controller in wanted.items() if controller in enabled}
     return groups
 
 
-def _delegated_parent(root: Path, own: str) -> Path | None:
-    # Version 2 gives no controllers to children of a group that holds processes, so ours is usually a sibling.
-    for folder in (root / own, (root / own).parent):
-        with contextlib.suppress(OSError):
-            usable = folder.is_relative_to(root) and os.access(folder / "cgroup.procs", os.W_OK)
-            if usable and _delegated(folder):
-                return folder
+def _in_delegated_group(name: str, place: Place) -> Group | None:
+    """A group anywhere else would be outside the limits of the runner's own unit, and systemd's to remove."""
+    own = place.folder
+    # Version 2 gives no controllers to the children of a group that holds processes, so ours is usually a sibling.
+    may_use_parent = own != place.root and own.suffix not in _UNITS and not is_capped(own)
+    for folder in (own, own.parent) if may_use_parent else (own,):
+        if _is_delegated(folder, place) and _enable_controllers(folder):
+            return Group(folder / name, 2)
+    if scope := own_scope(place):
+        return Group(scope.folder / name, 2, scope) if _vacate(scope.folder) else None
+    is_alone = _words(own / "cgroup.procs") == [str(os.getpid())]
+    if is_alone and this_process.is_the_runners and _is_delegated(own, place) and _vacate(own):
+        return Group(own / name, 2)
     return None
 
 
-def _delegated(folder: Path) -> list[str]:
-    return (folder / "cgroup.subtree_control").read_text().split()
+def _is_delegated(folder: Path, place: Place) -> bool:
+    if folder.suffix == ".slice" or folder.name.startswith("user@") or not os.access(folder / "cgroup.procs", os.W_OK):
+        return False
+    if folder.suffix not in _UNITS:
+        return True
+    # Root may write to any unit, and a user to any of their own. systemd marks those that it has given away.
+    is_handed_over = os.geteuid() != 0 and place.user is None
+    return is_handed_over or not {"user.delegate", "trusted.delegate"}.isdisjoint(os.listxattr(folder))
+
+
+def _enable_controllers(folder: Path) -> bool:
+    """Whether the children of this group have any."""
+    control = folder / "cgroup.subtree_control"
+    available = set(_words(folder / "cgroup.controllers")) & set(_CONTROLLERS.values())
+    if (missing := available - set(_words(control))) and not _words(folder / "cgroup.procs"):
+        with contextlib.suppress(OSError):
+            control.write_text(" ".join(f"+{controller}" for controller in missing))
+    return bool(_words(control))
+
+
+def _vacate(folder: Path) -> bool:
+    """Move a group's processes to a child, so that its other children can have controllers."""
+    leaf = Group(folder / "runner", 2)
+    with contextlib.suppress(OSError):
+        leaf.folder.mkdir(exist_ok=True)
+        for pid in _words(folder / "cgroup.procs"):
+            with contextlib.suppress(ProcessLookupError):
+                leaf.admit(int(pid))
+    return _enable_controllers(folder)
+
+
+def _words(file: Path) -> list[str]:
+    try:
+        return file.read_text().split()
+    except OSError:
+        return []
 
 
 def remove_group(folder: Path) -> bool:

@@ -7,16 +7,20 @@ import re
 import resource
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from runner.sandbox.bubblewrap.cgroups import Group
+from runner.sandbox.bubblewrap.cgroups import Group, plan_groups
+from runner.sandbox.bubblewrap.memory import unlinked_files, uses_more_than
+from runner.sandbox.bubblewrap.pinning import least_used_cpus
 from runner.sandbox.protocol import AppliedLimit, Limits
+from runner.sandbox.systemd import Place
 
 if TYPE_CHECKING:
     import psutil
 
 _POLL_S = 0.2
-_IN_MEMORY = ("tmp", "var/tmp", "dev")
+_NAMES = ("memory", "processes", "cpus")
 
 
 class Limiter:
@@ -31,6 +35,8 @@ class Limiter:
         self._next_poll = 0.0
         self._hits_before: dict[str, int] = {}
         self._polled_hit: str | None = None
+        self._cpus: set[int] = set()
+        self._claims = contextlib.ExitStack()
 
     def join_prefix(self) -> list[str]:
         """Words to put before a command, with which it joins the groups of version 1 by itself.
@@ -57,11 +63,16 @@ class Limiter:
             most = self._limits.processes if ceiling < 0 else min(ceiling, self._limits.processes)
             resource.prlimit(init, resource.RLIMIT_NPROC, (most, most))
         if self._mechanism("cpus") == "polled affinity":
-            os.sched_setaffinity(init, self._cpu_set())
+            self._cpus = self._claims.enter_context(least_used_cpus(self._cpu_count()))
+            os.sched_setaffinity(init, self._cpus)
+
+    def release(self) -> None:
+        """Once the command has ended, so that other guests may have its CPUs."""
+        self._claims.close()
 
     def exceeded(self) -> bool:
         """Whether a polled limit is passed, so that the command must end."""
-        polled = {name for name in ("memory", "processes", "cpus") if self._mechanism(name).startswith("polled")}
+        polled = {name for name in _NAMES if self._mechanism(name).startswith("polled")}
         if polled and time.monotonic() >= self._next_poll:
             began = time.monotonic()
             self._polled_hit = self._poll(polled)
@@ -74,33 +85,24 @@ class Limiter:
         return self._polled_hit or next(counted, None)
 
     def in_force(self) -> dict[str, AppliedLimit]:
-        values = {name: getattr(self._limits, name) for name in ("memory", "processes", "cpus")}
+        values = {name: getattr(self._limits, name) for name in _NAMES}
         if self._mechanism("cpus") == "polled affinity":
-            values["cpus"] = len(self._cpu_set())
+            values["cpus"] = self._cpu_count()
         return {name: AppliedLimit(value, value is not None, self._mechanism(name)) for name, value in values.items()}
+
+    @property
+    def not_enforced(self) -> list[str]:
+        return ["memory_of_unseen_files"] if self._mechanism("memory") == "polled" else []
 
     def unlinked_bytes(self, devices: Collection[int]) -> int:
         """What the guest has deleted from these disks and keeps open, which no listing shows."""
-        sizes = {}
-        for process in self._descendants():
-            with contextlib.suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as descriptors:
-                for descriptor in descriptors:
-                    with contextlib.suppress(OSError):
-                        if (file := descriptor.stat()).st_nlink == 0 and file.st_dev in devices:
-                            sizes[file.st_dev, file.st_ino] = file.st_blocks * 512
-        return sum(sizes.values())
+        return sum(unlinked_files(self._descendants(), devices).values())
 
     def _mechanism(self, name: str) -> str:
-        if name in self._groups:
-            return f"cgroup v{self._groups[name].version}"
-        if name == "cpus":
-            return "polled affinity" if self._limits.cpus else "none"
-        # Since Linux 5.14 this limit counts each user namespace apart. It never binds root.
-        kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
-        return "rlimit" if name == "processes" and os.getuid() and kernel >= (5, 14) else "polled"
+        return "none" if name == "cpus" and not self._limits.cpus else _mechanism(name, self._groups)
 
-    def _cpu_set(self) -> set[int]:
-        return set(sorted(os.sched_getaffinity(0))[: math.ceil(self._limits.cpus or 1)])
+    def _cpu_count(self) -> int:
+        return min(math.ceil(self._limits.cpus or 1), len(os.sched_getaffinity(0)))
 
     def _descendants(self) -> "list[psutil.Process]":
         import psutil
@@ -112,24 +114,45 @@ class Limiter:
     def _poll(self, polled: set[str]) -> str | None:
         import psutil
 
-        resident = 0
         descendants = self._descendants()
-        for folder in _IN_MEMORY:  # files there take memory that belongs to no process
-            with contextlib.suppress(OSError):
-                found = os.statvfs(f"/proc/{self._init}/root/{folder}")
-                resident += (found.f_blocks - found.f_bfree) * found.f_frsize
-        for process in descendants:
+        for process in descendants if "cpus" in polled else ():
             with contextlib.suppress(psutil.Error, OSError):
-                resident += process.memory_info().rss
-                for thread in process.threads() if "cpus" in polled else ():
-                    os.sched_setaffinity(thread.id, self._cpu_set())
+                for thread in process.threads():
+                    os.sched_setaffinity(thread.id, self._cpus)
         if "processes" in polled and len(descendants) > self._limits.processes:
             return "processes"
-        if "memory" not in polled or resident <= self._limits.memory:
-            return None
-        # Resident sizes count shared pages once for each process. The exact figure is slow, so it comes second.
-        for process in descendants:
-            with contextlib.suppress(psutil.Error):
-                usage = process.memory_full_info()
-                resident -= usage.rss - usage.pss
-        return "memory" if resident > self._limits.memory else None
+        if "memory" in polled and uses_more_than(self._limits.memory, self._init, descendants):
+            return "memory"
+        return None
+
+
+def describe_mechanisms(limits: Limits) -> str:
+    """What would hold each limit of a guest that started now."""
+    every_limit = replace(limits, cpus=limits.cpus or 1)
+    groups = plan_groups("guest", every_limit)
+    mechanisms = {name: _mechanism(name, groups) for name in _NAMES}
+    if len(set(mechanisms.values())) == 1:
+        text = f"limits by {mechanisms['memory']}"
+    else:
+        text = ", ".join(f"{name}: {mechanism}" for name, mechanism in mechanisms.items())
+    if any(group.scope for group in groups.values()):
+        return f"{text}, in a systemd scope"
+    return text if "memory" in groups else f"{text}; {_why_no_groups(Place.find())}"
+
+
+def _why_no_groups(place: Place) -> str:
+    if place.may_leave:
+        return "cgroups need cgroup v2 and a systemd user manager with its bus (dbus-user-session)"
+    if place.folder.suffix == ".service":
+        return f"for cgroups, give {place.folder.name} Delegate=yes and DelegateSubgroup=main"
+    return "no cgroup is delegated to the runner"
+
+
+def _mechanism(name: str, groups: dict[str, Group]) -> str:
+    if name in groups:
+        return f"cgroup v{groups[name].version}"
+    if name == "cpus":
+        return "polled affinity"
+    # Since Linux 5.14 this limit counts each user namespace apart. It never binds root.
+    kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    return "rlimit" if name == "processes" and os.getuid() and kernel >= (5, 14) else "polled"
