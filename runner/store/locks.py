@@ -10,6 +10,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, fields, replace
+from itertools import takewhile
 from pathlib import Path
 
 from runner.errors import RunnerError
@@ -50,6 +51,8 @@ class LockRequest:
     since: float = 0
     ticket: int = 0
     owner: bool = False
+    longest_turn_s: float = 0
+    """How long its deadlines let it keep its turn."""
 
     def is_alive(self) -> bool:
         return is_held(Path(self.alive_while_locked))
@@ -120,13 +123,26 @@ class LockQueue:
                 write_atomically(self._file(mine.name), json.dumps(asdict(mine)).encode())
             return ahead[0] if ahead else None
 
-    def acquire(self, request: LockRequest, timeout: float, on_wait: Callable[[LockRequest], None]) -> None:
-        """``on_wait`` is told again and again who is in the way, and may raise. Raises `LockTimeout`."""
+    def ahead_of(self, name: str, subject: str) -> list[LockRequest]:
+        """Those whose turn comes before this one's, or would if it asked now."""
+        return list(takewhile(lambda request: request.name != name, self.requests(subject)))
+
+    def acquire(
+        self,
+        request: LockRequest,
+        timeout: float,
+        on_wait: Callable[[LockRequest], None],
+        extra_time: Callable[[LockRequest], float] = lambda ahead: 0,
+    ) -> None:
+        """``on_wait`` is told again and again who is in the way, and may raise. Raises `LockTimeout`.
+
+        ``extra_time`` is told as often, and says what comes on top of ``timeout``.
+        """
         began = time.monotonic()
         while ahead := self.try_acquire(request):
             waited = time.monotonic() - began
             is_stuck = not ahead.is_alive() and ahead in self.requests()
-            if is_stuck or waited >= timeout:
+            if is_stuck or waited >= timeout + extra_time(ahead):
                 raise LockTimeout(ahead, waited, is_stuck=is_stuck)
             on_wait(ahead)
             time.sleep(TICK_S)
