@@ -55,6 +55,8 @@ class Plan(StoredModel):
     warnings: list[str]
     run_id: str | None = None
     becomes_last: bool = True
+    waits_out: int | None = 0
+    """How many of the live runs ahead have their deadlines added to `--lock-wait`. ``None`` stands for all."""
 
     def login_mode(self, home: Home, instead: type[LoginMode] | None = None) -> LoginMode:
         mode = instead or MODES[self.settings.auth]
