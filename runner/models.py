@@ -270,6 +270,8 @@ class RunRecord(Model):
     """What `runner start` and `runner wait` exit with."""
     phase: str | None = None
     waiting_for: str | None = None
+    queued_behind: list[str] = []
+    """The runs that were ahead of it, for its login or its folder, when it began."""
     created_at: datetime = Field(default_factory=now)
     finished_at: datetime | None = None
     task: FreeText

@@ -17,5 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does
     from runner.cli.app import dispatch
+    from runner.sandbox import this_process
 
+    this_process.is_the_runners = True
     dispatch(arguments)

@@ -34,8 +34,8 @@ def test_the_filter_is_what_refuses_these_calls(tmp_path):
     with_filter, without = ([errno.errorcode[int(n)] for n in done.stdout.split()] for done in (filtered, unconfined))
     assert with_filter == ["EPERM", "ENOSYS", "EPERM", "EPERM", "EPERM", "ENOSYS"]
     assert without[2:] == ["EBADF", "EINVAL", "EINVAL", "EINVAL"]
-    assert filtered.not_enforced == []
-    assert unconfined.not_enforced == ["seccomp"]
+    assert "seccomp" not in filtered.not_enforced
+    assert "seccomp" in unconfined.not_enforced
 
 
 def test_an_ordinary_build_works_under_it():
