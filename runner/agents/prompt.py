@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from runner.config.services import Service
 from runner.config.settings import Settings
 from runner.text import storable
 from runner.units import format_duration, format_size
@@ -51,6 +52,7 @@ def write_prompt(briefing: Briefing) -> str:
         else "The network is closed, so you cannot install packages. Do not try to get around that.",
         *([f"You may read, but not change: {_listed(settings.ro)}."] if settings.ro else []),
         *([f"These set-up commands have already run: {_listed(settings.setup)}."] if settings.setup else []),
+        *_about_services(settings.services),
         *(f"Note that {note}." for note in briefing.absent),
         f"You are stopped after {format_duration(briefing.seconds)}, or after "
         f"{format_duration(settings.idle_timeout)} without output.",
@@ -83,6 +85,19 @@ def write_prompt(briefing: Briefing) -> str:
         "You are working unattended in a disposable sandbox. Nobody can answer a question.\n\n"
         + "\n".join(f"# {title}\n{text}\n" for title, text in sections.items() if text)
     )
+
+
+def _about_services(services: Sequence[Service]) -> list[str]:
+    lines = [
+        f"The service {service.name + ' ' if service.name else ''}`{service.command}` is running"
+        + (f", and these variables are set for it: {_listed(list(service.env))}." if service.env else ".")
+        for service in services
+    ]
+    apart = (
+        "Reach services by TCP on localhost. Each has its own sandbox, with your files as they were at the start, "
+        "so you cannot restart one. The checks get fresh ones, without anything that you stored in these."
+    )
+    return [*lines, apart] if lines else []
 
 
 def _listed(items: Sequence[str]) -> str:

@@ -33,7 +33,7 @@ def find_sandbox(settings: Settings, home: Home, checkout: Path | None, *, in_pl
         image=settings.image,
         backend_auth=settings.backend_auth,
         inner_sandbox=settings.posture == "workspace-write",
-        overlays=bool(settings.setup),
+        overlays=bool(settings.setup or settings.services),
         in_place=in_place,
     )
     return backends.choose(settings.backend, requirements)

@@ -27,7 +27,9 @@ def request_for(
         carried["verify"] = record.verify_commands
     for key, folder in {"setup": record.setup_folder, "verify": record.verify_folder}.items():
         if key in carried and folder != ".":  # the two can differ, so both are given from the root
-            carried[key] = [f"cd {shlex.quote(f'./{folder}')} || exit; {command}" for command in carried[key]]
+            carried[key] = [_run_in(folder, command) for command in carried[key]]
+    if "services" in carried and saved.subfolder != ".":
+        carried["services"] = [_started_in(saved.subfolder, service) for service in carried["services"]]
     return Request(
         f"Check run {record.id} after a merge",
         root,
@@ -41,6 +43,14 @@ def request_for(
         judges_tests=False,
         becomes_last=False,  # `last` goes on naming the run that is being applied
     )
+
+
+def _run_in(folder: str, command: str) -> str:
+    return f"cd {shlex.quote(f'./{folder}')} || exit; {command}"
+
+
+def _started_in(folder: str, service: dict[str, Any]) -> dict[str, Any]:
+    return service | {key: _run_in(folder, service[key]) for key in ("command", "ready") if service.get(key)}
 
 
 def run_checks(home: Home, request: Request, listener: Listener | None, cancellation: Cancellation) -> RunRecord:
