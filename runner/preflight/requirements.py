@@ -122,7 +122,7 @@ def check_sandbox(
 ) -> BackendInfo | None:
     def describe(backend: BackendInfo) -> str:
         text = f"{backend.backend} {backend.version}"
-        return f"{text}, image {backend.image}" if backend.image else text
+        return ", ".join(filter(None, [text, backend.image and f"image {backend.image}", backend.limits_by]))
 
     checkout = source.root if source else None
     find = partial(tools.find_sandbox, settings, home, checkout, in_place=bool(request.workspace))
