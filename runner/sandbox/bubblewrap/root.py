@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from runner.egress.guest_variables import GUEST_HOSTNAME
 from runner.files import private_folder
 from runner.guest_tree import GuestTree
 from runner.sandbox.bubblewrap.toolchains import SYSTEM_ROOTS, Toolchains
+from runner.sandbox.bubblewrap.toolchains import system_mounts as system_mounts
 from runner.sandbox.protocol import GUEST_HOME, Mount, Spec
 
 _GUEST_ID = "1000"
@@ -20,7 +22,7 @@ _GUEST_ID = "1000"
 ISOLATION = (
     *("--unshare-all", "--unshare-user", "--uid", _GUEST_ID, "--gid", _GUEST_ID, "--cap-drop", "ALL"),
     # A new session keeps the guest from typing into the user's terminal.
-    *("--new-session", "--die-with-parent", "--hostname", "sandbox"),
+    *("--new-session", "--die-with-parent", "--hostname", GUEST_HOSTNAME),
     *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/var/tmp"),
 )
 
@@ -30,16 +32,20 @@ _FROM_ETC = (
     *("protocols", "services", "mime.types", "fonts", "terminfo", "debian_version", "locale.alias"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates/extracted", "crypto-policies"),
     *("pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf", "pki/ca-trust/extracted"),
-    *("python3*", "perl", "java*", "maven/m2.conf", "maven/logging", "php", "R"),
+    *("python3*", "perl", "java*", "maven/m2.conf", "maven/logging", "php", "R", "chromium.d"),
 )
 # Taken file by file, so that they can be copied.
 _FEW_FILES = ("/etc/ld.so.conf.d", "/etc/maven/logging", "/etc/python3", "/etc/terminfo")
 _ETC_FRESH_S = 10
 
 _MADE_IN_ETC = {
-    "passwd": f"guest:x:{_GUEST_ID}:{_GUEST_ID}::{GUEST_HOME}:{{shell}}\nnobody:x:65534:65534::/:/bin/false\n",
-    "group": f"guest:x:{_GUEST_ID}:\nnogroup:x:65534:\n",
-    "hosts": "127.0.0.1 localhost sandbox\n::1 ip6-localhost\n",
+    "passwd": (
+        "root:x:0:0:root:/root:/bin/sh\n"
+        f"guest:x:{_GUEST_ID}:{_GUEST_ID}::{GUEST_HOME}:{{shell}}\n"
+        "nobody:x:65534:65534::/:/bin/false\n"
+    ),
+    "group": f"root:x:0:\nguest:x:{_GUEST_ID}:\nnogroup:x:65534:\n",
+    "hosts": f"127.0.0.1 localhost {GUEST_HOSTNAME}\n::1 ip6-localhost\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
     # Agents run commands in a login shell, and the system's profile would reset PATH.
     "profile": "",
@@ -85,9 +91,15 @@ def system_arguments() -> list[str]:
     return arguments
 
 
-def system_mounts() -> list[Mount]:
-    roots = [root for root in SYSTEM_ROOTS if os.path.isdir(root) and not os.path.islink(root)]
-    return [Mount(source=Path(root), target=root) for root in roots]
+def tool_mounts(tools: Toolchains, spec: Spec) -> list[Mount]:
+    """A file that the user has granted is shown as it is."""
+    granted = [mount.target for mount in spec.mounts if not mount.writable]
+    made = []
+    for number, (target, content) in enumerate(tools.files.items()):
+        if not any(map(Path(target).is_relative_to, granted)):
+            made.append(Mount(source=spec.folder / f"tool-file-{number}", target=target))
+            made[-1].source.write_text(content, encoding="utf-8")
+    return [*tools.mounts, *made]
 
 
 def write_etc(folder: Path, shell: str) -> list[Mount]:

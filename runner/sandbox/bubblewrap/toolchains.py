@@ -7,10 +7,11 @@ Only folders that hold programs and libraries are taken, each by name. So `~/.ca
 import hashlib
 import os
 import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from runner.sandbox.bubblewrap.credential_files import blanks
 from runner.sandbox.protocol import GUEST_HOME, GUEST_SUPPORT, GUEST_WORKSPACE, Mount
 from runner.store.places import is_same_place, lies_in, relative_within
 
@@ -28,26 +29,35 @@ _BESIDE_PROGRAMS = (
 _BESIDE_BY_MARK = {
     "go.env": ("go.env", "src", "pkg", "VERSION"),
     "conda-meta": ("conda-meta", "ssl/cacert.pem", "x86_64-conda-linux-gnu", "aarch64-conda-linux-gnu"),
-    "jmods": ("conf", "jmods", "release"),
+    "lib/jrt-fs.jar": ("conf", "jmods", "release"),
+    "jre/lib/rt.jar": ("jre", "release"),
+    "bin/m2.conf": ("boot", "conf/logging"),
+    "asdf.sh": ("defaults", "help.txt", "version.txt"),
 }
 # Where a program keeps its versions: the variable that says so, the default, and the parts to mount.
 _MANAGED_ELSEWHERE = {
     "rustup": ("RUSTUP_HOME", ".rustup", ("toolchains", "settings.toml")),
-    "corepack": ("COREPACK_HOME", ".cache/node/corepack", ("",)),
-    "uv": ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", ("",)),
     "asdf": ("ASDF_DATA_DIR", ".asdf", ("installs", "plugins", "shims")),
     "mise": ("MISE_DATA_DIR", ".local/share/mise", ("installs", "plugins", "shims")),
     "volta": ("VOLTA_HOME", ".volta", ("tools",)),
 }
-_VERSION_FILES = (".tool-versions",)
+# These download what a project asks for. So they get a folder in the guest's home, which starts with the host's.
+_DOWNLOADED_ON_DEMAND = {
+    "uv": ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", ("*-*",)),
+    "corepack": ("COREPACK_HOME", ".cache/node/corepack", ("v1/*/*", "lastKnownGood.json")),
+}
+_XDG_FOLDERS = {".local/share/": "XDG_DATA_HOME", ".cache/": "XDG_CACHE_HOME"}
+_HOMES = ("JAVA_HOME", "GOROOT")
 _PASSED_VARIABLES = (
     *("PYENV_ROOT", "PYENV_VERSION", "RBENV_ROOT", "RBENV_VERSION", "RUSTUP_TOOLCHAIN"),
-    *("VIRTUAL_ENV", "CONDA_PREFIX", "GOROOT", "JAVA_HOME"),
+    *("VIRTUAL_ENV", "CONDA_PREFIX", *_HOMES),
 )
 _LANGUAGES = ("python", "python3", "uv", "node", "npm", "pnpm", "yarn", "bun", "cargo", "go", "ruby", "java", "cc")
 # Where version managers keep the choice that their shims follow.
-_CHOSEN_VERSIONS = (".pyenv/version", ".rbenv/version", ".rustup/settings.toml", ".config/mise/config.toml")
+_CHOSEN_VERSIONS = (".pyenv/version", ".rbenv/version", ".rustup/settings.toml")
 _MOST_HOPS = 40
+
+_Layout = tuple[str, str, tuple[str, ...]]
 
 
 @dataclass
@@ -59,6 +69,8 @@ class Toolchains:
     """Changes when a language's own programs do, but not with the order or the extras of one shell's PATH."""
     checkout: Path | None = None
     """Set when a virtual environment is in use, which may hold the checkout's path."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The text of files that the guest gets in place of the host's, by their paths in the guest."""
 
 
 def find_toolchains(
@@ -68,33 +80,66 @@ def find_toolchains(
     entries = [os.path.normpath(entry) for entry in environment.get("PATH", "").split(":") if entry.startswith("/")]
     path = [seen for entry in dict.fromkeys([*entries, *_SYSTEM_PATH]) if (seen := finder.take_path_entry(Path(entry)))]
     env = {name: environment[name] for name in _PASSED_VARIABLES if environment.get(name)}
-    for program, (variable, default, parts) in _MANAGED_ELSEWHERE.items():
-        root = Path(environment.get(variable) or finder.home / default)
-        if root.is_dir() and any(os.path.exists(f"{entry}/{program}") for entry in path):
-            env[variable] = str(root)
-            for part in parts:
-                finder.take(root / part)
+    for variable in (name for name in _HOMES if env.get(name, "").startswith("/")):
+        finder.take_path_entry(Path(os.path.normpath(env[variable]), "bin"))
     if str(finder.home / ".local/bin") in path:
         env["PYTHONUSERBASE"] = str(finder.home / ".local")
-    mounts = [Mount(source=source, target=str(target)) for target, source in finder.outermost()]
-    for name in _VERSION_FILES:
-        if (finder.home / name).is_file() and not finder.shows_hidden(finder.home / name):
-            mounts.append(Mount(source=(finder.home / name).resolve(), target=f"{GUEST_HOME}/{name}"))
+    files: dict[str, str] = {}
+    for program, root, (variable, _, parts) in _in_use(_MANAGED_ELSEWHERE, path, finder.home, environment):
+        env[variable] = str(root)
+        finder.roots.add(root)
+        for part in parts:
+            finder.take(root / part)
+        if program in ("asdf", "mise"):
+            from runner.sandbox.bubblewrap.version_managers import asdf_choice, mise_choice
+
+            choice = (asdf_choice if program == "asdf" else mise_choice)(finder.home, checkout, environment)
+            env |= choice.env
+            files |= choice.files
+    in_home = []
+    for _, root, (_, default, patterns) in _in_use(_DOWNLOADED_ON_DEMAND, path, finder.home, environment):
+        if finder.take(root):  # the host's virtual environments lead there
+            files[f"{GUEST_HOME}/{default}/.keep"] = ""
+            downloads = sorted(found for pattern in patterns for found in root.glob(pattern) if not found.is_symlink())
+            in_home += [Mount(it.resolve(), f"{GUEST_HOME}/{default}/{it.relative_to(root)}") for it in downloads]
+    mounts = [*(Mount(source=source, target=str(target)) for target, source in finder.outermost()), *in_home]
     uses_virtualenv = any(mount.target.endswith("/pyvenv.cfg") for mount in mounts)
     return Toolchains(
         mounts=mounts,
         path=path,
         env=env,
-        fingerprint=_fingerprint(path, env, finder.home),
+        fingerprint=_fingerprint(path, env, finder.home, [*files.items(), *(mount.target for mount in in_home)]),
         checkout=checkout if uses_virtualenv else None,
+        files=files | blanks(finder.roots, [*mounts, *system_mounts()]),
     )
 
 
-def _fingerprint(path: list[str], env: dict[str, str], home: Path) -> str:
+def system_mounts() -> list[Mount]:
+    roots = [root for root in SYSTEM_ROOTS if os.path.isdir(root) and not os.path.islink(root)]
+    return [Mount(source=Path(root), target=root) for root in roots]
+
+
+def _in_use(
+    managers: Mapping[str, _Layout], path: list[str], home: Path, environment: Mapping[str, str]
+) -> Iterator[tuple[str, Path, _Layout]]:
+    """Each that is on PATH, or whose shims are, with its folder."""
+    for program, layout in managers.items():
+        variable, default, _ = layout
+        root = home / default
+        for usual, moved in _XDG_FOLDERS.items():
+            if default.startswith(usual) and environment.get(moved):
+                root = Path(environment[moved], default.removeprefix(usual))
+        root = Path(environment.get(variable) or root)
+        is_on_path = str(root / "shims") in path or any(os.path.exists(f"{entry}/{program}") for entry in path)
+        if is_on_path and root.is_absolute() and os.path.isdir(root):
+            yield program, root, layout
+
+
+def _fingerprint(path: list[str], env: dict[str, str], home: Path, choices: Sequence[object]) -> str:
     programs = filter(None, (shutil.which(name, path=":".join(path)) for name in _LANGUAGES))
-    files = [*map(Path, programs), *(home / name for name in (*_VERSION_FILES, *_CHOSEN_VERSIONS))]
+    files = [*map(Path, programs), *(home / name for name in _CHOSEN_VERSIONS)]
     states = [(str(file.resolve()), file.stat().st_mtime_ns) for file in files if os.path.exists(file)]
-    return hashlib.sha256(repr([states, sorted(env.items())]).encode()).hexdigest()
+    return hashlib.sha256(repr([states, sorted(env.items()), *choices]).encode()).hexdigest()
 
 
 def _is_under(path: Path, roots: Sequence[str]) -> bool:
@@ -108,6 +153,8 @@ class _Finder:
         self._checkout = checkout
         self._found: dict[Path, Path] = {}
         self._visited: set[Path] = set()
+        self.roots = {Path("/usr")}
+        """Of the installations that were taken."""
 
     def take_path_entry(self, folder: Path) -> str | None:
         """Mount what a PATH entry needs, and return the entry as the guest should have it."""
@@ -156,6 +203,7 @@ class _Finder:
     def _take_programs(self, folder: Path, *, follow_links: bool) -> bool:
         if not self.take(folder):
             return False
+        self.roots.add(folder.parent)
         if folder not in self._visited and folder.name in _PROGRAM_FOLDERS and not _is_under(folder, SYSTEM_ROOTS):
             self._visited.add(folder)
             self._take_installation(folder.parent)
