@@ -3,13 +3,46 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.files import remove_tree, sync_folder
 from runner.guest_tree import GuestTree
-from runner.sandbox.protocol import Requirements, Spec
+from runner.sandbox.protocol import GUEST_HOME, GUEST_SUPPORT, Mount, Requirements, Spec
+
+_SYSTEM_FOLDERS = (
+    *("/bin", "/boot", "/dev", "/etc", "/gnu", "/lib", "/lib32", "/lib64", "/libx32", "/nix", "/opt", "/proc", "/run"),
+    *("/sbin", "/sys", "/tmp", "/usr", "/var", GUEST_HOME, GUEST_SUPPORT),
+)
+
+
+def beside_workspace(
+    granted: Sequence[Mount], checkout: Path, workspace: str, taken: Sequence[Path]
+) -> tuple[list[Mount], list[str]]:
+    """Second mounts for what lies around the checkout, where the same relative paths lead from the workspace.
+
+    Also the paths of those siblings that can have none, since the guest has something else there, such as `../lib`.
+    """
+    # A workspace that keeps its path on the host has free places around it, also in /tmp or /var.
+    system = [Path(folder) for folder in _SYSTEM_FOLDERS if not Path(workspace).is_relative_to(folder)]
+    occupied = [Path(workspace), *system, *taken, *(Path(mount.target) for mount in granted)]
+    outside = [
+        mount for mount in granted if not any(map(Path(mount.target).is_relative_to, (checkout, Path(GUEST_HOME))))
+    ]
+    ways = [(Path(os.path.relpath(mount.target, checkout)), mount) for mount in outside]
+    mounts: list[Mount] = []
+    left_out = []
+    for way, mount in sorted(ways, key=lambda pair: (pair[0].parts.count(".."), len(pair[0].parts))):
+        place = Path(os.path.normpath(workspace / way))
+        if place == Path(mount.target):
+            continue
+        if not any(place.is_relative_to(other) or other.is_relative_to(place) for other in occupied):
+            mounts.append(Mount(source=mount.source, target=str(place)))
+            occupied.append(place)
+        elif way.parts.count("..") == 1 and not any(Path(mount.target).is_relative_to(it.source) for it in mounts):
+            left_out.append(str(way))
+    return mounts, left_out
 
 
 def refuse_links(spec: Spec) -> None:

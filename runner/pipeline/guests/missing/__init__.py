@@ -1,0 +1,97 @@
+"""Telling the user when a command has failed for want of a path or a program that this machine has."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from runner.pipeline.context import Context
+from runner.pipeline.guests.missing import complaints
+from runner.pipeline.guests.missing.mentions import Mentions, programs_of
+from runner.pipeline.guests.missing.private import is_private
+from runner.pipeline.guests.sandboxes import Guest
+from runner.sandbox.mounts import beside_workspace
+from runner.sandbox.protocol import GUEST_HOME, Mount
+from runner.store.logs import tail_of
+from runner.store.places import lies_in
+from runner.text import one_line, storable
+from runner.units import KIB
+
+_SEARCHED_OUTPUT = 256 * KIB
+_MOST_TRIED = 5
+_OF_THE_IMAGE = ("/bin", "/etc", "/lib", "/lib64", "/sbin", "/usr")
+
+
+def what_it_lacked(context: Context, guest: Guest, command: str, log: str, cwd: str) -> str | None:
+    """For a command that has failed: what it did not find, and how to give it that."""
+    output = tail_of(context.log(log), _SEARCHED_OUTPUT)
+    mounts = guest.started.sandbox.in_force().mounts
+    return _lacked_path(context, guest, mounts, command, output, cwd) or _lacked_program(context, mounts, output)
+
+
+def _lacked_path(
+    context: Context, guest: Guest, mounts: Sequence[Mount], command: str, output: str, cwd: str
+) -> str | None:
+    plan = context.plan
+    workspace = guest.workspace.target
+    wanted = [Path(os.path.normpath(os.path.join(cwd, path))) for path in complaints.paths_in(output)]
+    present = [GUEST_HOME, *(mount.target for mount in mounts), *(_OF_THE_IMAGE if plan.backend.machine else ())]
+    absent = (path for path in wanted if not any(map(path.is_relative_to, present)))
+    on_host = [found for path in absent for found in _on_host(path, plan.source.root, workspace)]
+    if not on_host:
+        return None
+    mentions = _mentions(context, mounts, command, wanted)
+    kept_out = [Path(place) for place in (plan.source.root, plan.source.git_dir, plan.settings.hidden_tests) if place]
+    for path in list(dict.fromkeys(on_host))[:_MOST_TRIED]:
+        place = mentions.nearest(path)
+        if place and not is_private(place, context.paths.home, kept_out) and str(place) not in plan.settings.ro:
+            return storable(f"it did not find {place}, which this machine has: add --ro {shlex.quote(str(place))}")
+    return None
+
+
+def _on_host(path: Path, checkout: Path | None, workspace: str) -> Iterator[Path]:
+    """What `--ro` would put at this path of the guest's. Any number of steps above its root lead to its root."""
+    if os.path.exists(path):
+        yield path
+    if checkout is None:
+        return
+    way = os.path.relpath(path, workspace)
+    for start in (checkout, *checkout.parents):
+        found = Path(os.path.normpath(start / way))
+        beside, _ = beside_workspace([Mount(found, str(found))], checkout, workspace, [])
+        if os.path.exists(found) and beside == [Mount(found, str(path))]:
+            yield found
+
+
+def _mentions(context: Context, mounts: Sequence[Mount], command: str, wanted: Sequence[Path]) -> Mentions:
+    plan = context.plan
+    root = plan.source.root
+    typed = [text for key in ("setup", "verify") for text in plan.saved_flags.flags.get(key, [])]
+    if not plan.trusted and command not in typed:
+        command = ""
+    # A script that the user has put on PATH signs its complaint, and one that a link leads to is mounted alone.
+    added = [Path(entry) for entry in os.get_exec_path() if not any(map(Path(entry).is_relative_to, _OF_THE_IMAGE))]
+    others = [*(path for path in wanted if path.parent in added), *(mount.source for mount in mounts)]
+    programs = [*programs_of(command), *(path for path in others if os.path.isfile(path) and os.access(path, os.X_OK))]
+    strangers = [context.paths.home.root, *([root] if root else [])]
+    base = plan.parent.base_commit if plan.parent else plan.source.base_commit
+    return Mentions(
+        commands="\n".join([command, *plan.variables.values()]),
+        programs=[path for path in programs if not any(lies_in(path, folder) for folder in strangers)],
+        checkout=root,
+        base=(context.workspace.staging, base) if base and plan.trusted else None,
+    )
+
+
+def _lacked_program(context: Context, mounts: Sequence[Mount], output: str) -> str | None:
+    """No grant is advised, since a mount puts nothing on the guest's PATH."""
+    for name in complaints.programs_in(output):
+        if not (found := shutil.which(name)):
+            continue
+        lacked = f"it did not find the program {name}, which this machine has"
+        if context.plan.backend.machine:
+            return f"{lacked} and the image has not: install it with --setup, or name another --image"
+        if not any(Path(found).resolve().is_relative_to(mount.source) for mount in mounts):
+            return f"{lacked} at {one_line(found)}, a place that no guest is shown: install it with --setup"
+    return None
