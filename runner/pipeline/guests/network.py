@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from runner.egress.gateway import Decision, Gateway, Service
-from runner.egress.rules import HostRule, Policy
+from runner.egress.rules import HostRule, Policy, split_authority
 from runner.egress.upstream import Routes
 from runner.models import NetworkRecord, now
 from runner.pipeline.context import Context
@@ -68,3 +68,14 @@ class Network:
         if hosts := [host.removesuffix(":443") for host in blocked if host != token_endpoint]:
             flag = "--setup-allow-host" if phase == "setup" else "--allow-host"
             warn(f"blocked during {phase}: {some_of(hosts)}; to allow one: {flag} {hosts[0]}")
+        if phase == "agent":
+            self._offer_setup_hosts(blocked)
+
+    def _offer_setup_hosts(self, blocked: list[str]) -> None:
+        """The agent will have wanted a new dependency. The user's own rules are offered, and no word of the guest's."""
+        settings = self._context.settings
+        of_setup = self.policy(settings.setup_allow_host)
+        rules = (of_setup.rule_for(host, port or 0) for host, port in map(split_authority, blocked))
+        if wanted := [str(rule) for rule in rules if rule and rule not in self.policy(settings.allow_host).allow]:
+            # A typed list replaces the one in force, so that is repeated.
+            self.record.allow_next = list(dict.fromkeys([*settings.allow_host, *self.record.allow_next, *wanted]))

@@ -51,12 +51,12 @@ def decide(record: RunRecord, state: RunState) -> Cause:
 def _how_checks_do(record: RunRecord) -> str:
     if not record.checks:
         return ""
-    failed = [
-        f"`{one_line(check.command, 80)}`" + (" (it passed its deadline)" if check.timed_out else "")
-        for check in record.checks
-        if not check.passed
-    ]
-    return f"; failing there: {some_of(failed)}" if failed else f"; {counted(len(record.checks), 'check')} passed there"
+    failed = [check for check in record.checks if not check.passed]
+    if not failed:
+        return f"; {counted(len(record.checks), 'check')} passed there"
+    names = [f"`{one_line(it.command, 80)}`" + (" (it passed its deadline)" if it.timed_out else "") for it in failed]
+    causes = [f"; `{one_line(check.command, 80)}`: {check.lacked}" for check in failed if check.lacked]
+    return f"; failing there: {some_of(names)}{''.join(causes[:1])}"
 
 
 def next_commands(record: RunRecord, state: RunState) -> list[str]:
@@ -75,11 +75,21 @@ def next_commands(record: RunRecord, state: RunState) -> list[str]:
         commands += [f"runner report {record.id}", f"runner diff {record.id}"]
     if record.kind != "task" or not record.result_commit:
         return commands or [f"runner show {record.id}"]
-    if record.exit_code and not state.abandoned:
+    with_hosts = _continue_with_hosts(record)
+    if not record.exit_code:
+        if record.workspace == "worktree" and record.changed_files:
+            commands.append(f"runner apply {record.id}")
+        commands += with_hosts
+    elif with_hosts and not state.abandoned:
+        commands = [*state.advice, *with_hosts, *commands[len(state.advice) :]]
+    elif not state.abandoned:
         commands.append(f'runner continue {record.id} "what to do next"')
-    elif record.workspace == "worktree" and record.changed_files and not record.exit_code:
-        commands.append(f"runner apply {record.id}")
     return [*commands, f"runner clean {record.id}"]
+
+
+def _continue_with_hosts(record: RunRecord) -> list[str]:
+    flags = shlex.join(word for host in record.network.allow_next for word in ("--allow-host", host))
+    return [f'runner continue {record.id} {flags} "The blocked host is allowed now. Go on."'] if flags else []
 
 
 def _ways_to_close(record: RunRecord, state: RunState) -> list[str]:
