@@ -9,7 +9,7 @@ from runner.pipeline.context import Context
 from runner.pipeline.guests.commands import describe_failure, run_each
 from runner.pipeline.guests.reports import Reports, warn_of_missing_reports
 from runner.pipeline.guests.sandboxes import Guest, Sandboxes
-from runner.pipeline.phases import environment, probe, sandbox, setup
+from runner.pipeline.phases import environment, probe, sandbox, services, setup
 from runner.pipeline.phases.workspace import Checkout
 from runner.proof.trial import Trial
 from runner.text import some_of
@@ -91,7 +91,9 @@ def _check(context: Context, sandboxes: Sandboxes, checkout: Checkout, subject: 
         guest = _set_up(context, sandboxes, checkout, subject, ran)
         if context.settings.setup:
             ran.trial.rewritten = setup.rewritten_files(context, guest, checkout, subject.commit)
-        _run(context, guest, subject, ran.trial)
+        seconds = context.settings.verify_timeout
+        with services.running(context, sandboxes, guest, logs=subject.check_logs, seconds=seconds) as served:
+            _run(context, served, subject, ran.trial)
     except Halt as halt:
         ran.halt = halt
         ran.trial.problem = halt.reason
