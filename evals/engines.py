@@ -140,7 +140,12 @@ def podman_service(local: Engine) -> Iterator[Engine]:
 def sbx_double() -> Iterator[SbxDouble]:
     if not (shutil.which("bwrap", path=_SYSTEM_PATH) and os.path.exists("/usr/bin/python3")):
         raise Unavailable("the sbx double needs the system's bubblewrap and Python")
+    import trustme
+
     with _folder("sbx") as folder:
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(folder / "ca.pem")
+        authority.private_key_pem.write_to_path(folder / "ca.key")
         env = _as_sbx(folder, [sys.executable, "-ES", str(ROOT / "fixtures/sbx/double"), str(folder)])
         double = SbxDouble("sbx", env, folder=folder)
         try:

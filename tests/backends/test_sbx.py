@@ -9,6 +9,8 @@ import pytest
 import trustme
 
 from evals import engines
+from runner.egress.gateway import Gateway
+from runner.egress.rules import Policy
 from runner.errors import Refusal, RunnerError
 from runner.features.demo.loopback import Reply
 from runner.features.demo.model import Shell, hand_off
@@ -54,8 +56,8 @@ class Box:
     def attach(self):
         return self.backend.attach(self.info, self.spec.name, self.spec.folder, self.handle)
 
-    def run(self, script):
-        return self.sandbox.run(Command(["sh", "-c", script], 30, print, print, cwd=str(self.tree)))
+    def run(self, script, **options):
+        return self.sandbox.run(Command(["sh", "-c", script], 30, print, print, cwd=str(self.tree), **options))
 
 
 @pytest.fixture
@@ -107,8 +109,9 @@ def test_a_file_that_must_be_hidden_inside_a_shared_folder_is_refused(engine, bo
 
 
 @pytest.mark.promise(2)
-def test_a_forwarded_ssh_agent_is_refused_with_the_commands_that_turn_it_off(engine, box, monkeypatch):
-    engine.configure(ssh_forwarding=True)
+@pytest.mark.parametrize("faults", [[], ["no_socat"]])
+def test_a_forwarded_ssh_agent_is_refused_with_the_commands_that_turn_it_off(engine, box, monkeypatch, faults):
+    engine.configure(ssh_forwarding=True, faults=faults)
     with pytest.raises(Refusal) as found_inside:
         box.create()
     assert box.attach().remove() is Presence.GONE
@@ -183,6 +186,37 @@ def test_sbxs_own_failure_is_not_taken_for_the_commands(engine, box, fault, said
         box.run("true")
 
 
+def test_no_command_inherits_sbxs_proxy_or_its_placeholder_keys(engine, box):
+    box.create()
+    assert re.search("(?m)^JAVA_TOOL_OPTIONS=.*docker.internal", engine.call("exec", "runner-test", "env"))
+    box.run("env > without")
+    with Gateway(Policy([], []), print) as gateway:
+        box.run("env > with", gateway=gateway, env={"GH_TOKEN": "given"})
+    for name in ("without", "with"):
+        assert not re.findall("docker.internal|proxy-?managed|SSH_AUTH_SOCK", (box.tree / name).read_text())
+    assert "GH_TOKEN=given" in (box.tree / "with").read_text().splitlines()
+
+
+@pytest.mark.promise(12)
+@pytest.mark.parametrize("required", [[], ["memory"]])
+def test_a_vm_gets_no_more_memory_than_sbx_allows(engine, box, monkeypatch, required):
+    host = 8 * GIB + 3 * MIB
+    engine.configure(host_memory=host)
+    page = os.sysconf("SC_PAGE_SIZE")
+    monkeypatch.setattr(os, "sysconf", lambda name, real=os.sysconf: host // page if "PHYS" in name else real(name))
+    box.spec.limits.memory = 7 * GIB
+    box.spec.limits.required = required
+    assert box.create().sandbox.in_force().limits["memory"].value == 6 * GIB
+    assert ["gets 6" in warning for warning in box.info.warnings] == [True] * len(required)
+
+
+def test_a_secret_that_is_stored_for_another_sandbox_does_not_count(engine, box):
+    engine.configure(openai={"mode": "apikey", "scope": "another"})
+    with pytest.raises(Refusal, match="none of its OpenAI secrets"):
+        box.backend.preflight(replace(box.requirements, backend_auth=True))
+    assert engine.call("ls", "-q") == ""
+
+
 def test_copies_in_the_guest_are_whole(engine, box):
     engine.configure(faults=["cp_writes_zeros"])
     box.create().run("echo text > one; cp one two")
@@ -221,6 +255,7 @@ def journals(rig):
 
 @pytest.mark.promise(8)
 def test_a_replaced_git_pointer_is_put_back_and_a_401_names_the_other_way(rig, engine):
+    engine.configure(faults=["refuses_tunnels"])  # the probe takes that for a refusal too
     refused = Reply.of(401, {"error": {"message": "No."}})
     args = ("--image", "own:1", "--auth", "none")
     record = rig.start(Shell("rm .git && git init -q && echo two > a.txt"), refused, args=args)
@@ -235,31 +270,34 @@ def test_a_replaced_git_pointer_is_put_back_and_a_401_names_the_other_way(rig, e
 
 
 def stored_secret(rig, mode):
-    authority = trustme.CA()
-    certificate = authority.issue_cert("chatgpt.com", "api.openai.com").private_key_and_cert_chain_pem
-    certificate.write_to_path(rig.folder / "proxy.pem")
     value = json.loads(rig.login.read_text())["tokens"]["access_token"]
     rig.login.unlink()
     del rig.env["RUNNER_MODEL_URL"]
-    found = {"certificate": str(rig.folder / "proxy.pem"), "ca": authority.cert_pem.bytes().decode()}
-    return {"mode": mode, "value": value, "port": rig.model.port, **found}
+    return {"mode": mode, "value": value, "port": rig.model.port}
 
 
 # These ask sbx's own proxy, in the double's guest, what it would do.
-ASK = "curl -s -o /dev/null -m 9 -w '%{{http_connect}} ' -x http://gateway.docker.internal:3128 https://{}/; "
+ASK = "curl -sko /dev/null -w '%{{http_connect}}-%{{http_code}} ' -x gateway.docker.internal:3128 https://{}/; "
 
 
 @pytest.mark.promise(3, 6)
-@pytest.mark.parametrize(("mode", "host"), [("oauth", "chatgpt.com"), ("apikey", "api.openai.com")])
-def test_sbxs_own_secret_serves_the_agent_alone(rig, engine, mode, host):
+@pytest.mark.parametrize(
+    ("mode", "host", "own_authority"), [("oauth", "chatgpt.com", True), ("apikey", "api.openai.com", False)]
+)
+def test_sbxs_own_secret_serves_the_agent_alone(rig, engine, mode, host, own_authority):
     secret = stored_secret(rig, mode)
     engine.configure(openai=secret)
+    certificate = trustme.CA().cert_pem.bytes().decode()
+    if own_authority:  # the host's bundle then takes the place of the guest's, which alone has sbx's authority
+        (rig.folder / "own.pem").write_text(certificate)
+        rig.env["SSL_CERT_FILE"] = str(rig.folder / "own.pem")
     look = "".join(ASK.format(name) for name in (host, "auth.openai.com", "a.packages.example.com"))
-    closed = f'test "$({ASK.format(host)})" = "403 "'
+    look += f"grep -cF '{certificate.splitlines()[1]}' $SSL_CERT_FILE; "
+    closed = f'test "$({ASK.format(host)})" = "200-403 "'
     args = ("--auth", "none", "--backend-auth", "--verify", closed)
     record = rig.start(Shell(f"{look} echo two > a.txt"), hand_off("a.txt"), args=args)
     assert record["outcome"] == "verified", record["reason"]
-    assert rig.outputs == ["200 403 403 "], record["reason"]
+    assert rig.outputs == [f"200-404 200-403 200-403 {own_authority:d}\n"], record["reason"]
     assert rig.model.requests[-1].headers["authorization"] == f"Bearer {secret['value']}"
     changes = [" ".join(call) for call in engine.calls() if re.search("policy (allow|deny|rm)", " ".join(call))]
     assert changes
@@ -282,7 +320,16 @@ def test_the_double_rejects_what_sbx_does(engine, tmp_path):
         (("create", "--label", "x", "shell"), "unknown flag"),
         (("create", "--name", "a_b", "shell"), "invalid name"),
         (("create", "--name", "ab", "shell", f"{tmp_path}:ro"), "must be read/write"),
+        (("create", "--name", "ab", "--memory", "99999g", "shell"), "at most 75%"),
         (("exec", "absent", "true"), "exited with 125"),
     ):
         with pytest.raises(RuntimeError, match=said):
             engine.call(*words)
+
+
+def test_the_doubles_proxy_refuses_inside_the_tunnel_as_sbxs_does(engine):
+    engine.call("create", "--name", "ab", "--deny-network", "denied.example.com", "shell")
+    for host, said in (("example.com", "Approval required for"), ("denied.example.com", "Blocked by local rule for")):
+        answer = engine.call("exec", "ab", "curl", "--silent", "--include", f"https://{host}/").splitlines()
+        assert answer[:3] == ["HTTP/1.1 200 OK", "", "HTTP/1.1 403 Forbidden"]
+        assert answer[-1].startswith(f"{said} {host}:443")

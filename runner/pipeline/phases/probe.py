@@ -22,6 +22,8 @@ _TIMEOUT_S = 60
 _OUTPUT_LIMIT = 64 * KIB
 # Where their modules are loaded, the kernel puts these unconnected tunnels in every network namespace.
 _INERT_INTERFACES = {"lo", "tunl0", "sit0", "gre0", "gretap0", "erspan0", "ip6tnl0", "ip6gre0", "ip_vti0", "ip6_vti0"}
+# A proxy refuses the tunnel, or grants it and refuses the request inside. A granted tunnel alone is no refusal.
+_REFUSALS = (["403 000"], ["200 403"])
 
 
 def prove_boundary(context: Context, guest: Guest) -> None:
@@ -77,7 +79,7 @@ def _look(context: Context, guest: Guest) -> dict[str, bool]:
         seen[key].append(value)
     ran = bool(seen["finished"])
     if in_force.outer_proxy:
-        closed = {"outer_proxy_refuses": seen["outer_proxy"] == ["403"]}
+        closed = {"outer_proxy_refuses": seen["outer_proxy"] in _REFUSALS}
     else:
         closed = {"only_loopback": ran and set(seen["interface"]) <= _INERT_INTERFACES}
     return {

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from runner.errors import Refusal
 from runner.sandbox.disk import with_common_limits
-from runner.sandbox.protocol import BackendInfo, Capabilities, Handle, Requirements, Sandbox, Spec
+from runner.sandbox.protocol import BackendInfo, Capabilities, Handle, Limits, Requirements, Sandbox, Spec
 from runner.sandbox.sbx.cli import TURN_OFF_SSH, Sbx
 from runner.sandbox.sbx.layout import refuse_colon
-from runner.sandbox.sbx.sandbox import LEAST_MEMORY, SbxConfig, SbxSandbox
+from runner.sandbox.sbx.sandbox import LEAST_MEMORY, SbxConfig, SbxSandbox, most_memory
 from runner.sandbox.sbx.stored_secret import STORE_ONE, find_provider
 from runner.sandbox.stdio.client import linux_machine
+from runner.units import format_size
 
 _USE_STORED = "runner start --backend sbx --auth none --backend-auth TASK"
 
@@ -41,6 +42,7 @@ class DockerSandboxes:
             machine=linux_machine(platform.machine()),
             image=requirements.image,
             toolchain=f"{version} {requirements.image or ('codex' if provider else 'shell')}",
+            warnings=_smaller_than_asked(requirements.limits),
             details=config.model_dump(mode="json"),
             model_provider=provider,
             after_401=[STORE_ONE] if provider else [_USE_STORED],
@@ -58,6 +60,13 @@ class DockerSandboxes:
 
     def attach(self, info: BackendInfo, name: str, folder: Path, handle: Handle) -> Sandbox:
         return SbxSandbox(SbxConfig(**info.details).sbx, name, handle)
+
+
+def _smaller_than_asked(limits: Limits) -> list[str]:
+    """A smaller VM still keeps to the limit, so this is no reason to refuse."""
+    if "memory" not in limits.required or limits.memory <= most_memory():
+        return []
+    return [f"the guest gets {format_size(most_memory())} of memory: sbx allows three quarters of the host's at most"]
 
 
 def _refuse_unsupported(requirements: Requirements) -> None:

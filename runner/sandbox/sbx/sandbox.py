@@ -2,16 +2,17 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from urllib.parse import urlsplit
 
-from runner.errors import Refusal, RunnerError
+from runner.errors import RunnerError
 from runner.models import Model
 from runner.process import end
 from runner.sandbox.mounts import refuse_links
 from runner.sandbox.protocol import AppliedLimit, Command, Handle, InForce, Limits, Presence, Result, Spec
-from runner.sandbox.sbx.cli import TURN_OFF_SSH, Sbx
+from runner.sandbox.sbx.cli import Sbx
+from runner.sandbox.sbx.guest import GuestFacts, join_bundles
 from runner.sandbox.sbx.layout import Layout
 from runner.sandbox.sbx.machine import Machine
 from runner.sandbox.sbx.policy import EVERYTHING, Rules
@@ -22,11 +23,6 @@ from runner.units import GIB, MIB
 LEAST_MEMORY = 512 * MIB
 NOTHING_SHARED = ("--skills", "off", "--static-mcp", "none", "--deny-network", EVERYTHING)
 _MOST_DEFAULT_MEMORY = 32 * GIB
-_TOOLS = ("git", "bash", "perl", "timeout")
-_INSPECT_GUEST = f"""for tool in {" ".join(_TOOLS)}; do command -v $tool >/dev/null && echo "$tool=yes"; done
-[ -n "$SSH_AUTH_SOCK" ] || [ -e /run/ssh-agent.sock ] && echo ssh_agent=yes
-echo "proxy=$HTTPS_PROXY"
-"""
 _STATUS_LOST = b"inspect exec"
 
 
@@ -42,10 +38,17 @@ class SbxConfig(Model):
         return [*NOTHING_SHARED, "--pull", "missing", *(["--template", self.template] if self.template else []), agent]
 
 
+def most_memory() -> int:
+    """sbx refuses a VM above three quarters of the host's memory. This is below that however sbx rounds."""
+    host_mib = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // MIB
+    return max(host_mib // 4 * 3 * MIB, LEAST_MEMORY)
+
+
 def size_of(limits: Limits) -> dict[str, int | None]:
     """What a VM can be given."""
     memory = limits.memory if "memory" in limits.required else min(limits.memory, _MOST_DEFAULT_MEMORY)
-    return {"memory": max(memory, LEAST_MEMORY) // MIB * MIB, "cpus": math.ceil(limits.cpus) if limits.cpus else None}
+    memory = min(max(memory, LEAST_MEMORY), most_memory())
+    return {"memory": memory // MIB * MIB, "cpus": math.ceil(limits.cpus) if limits.cpus else None}
 
 
 class SbxSandbox(Machine):
@@ -64,7 +67,7 @@ class SbxSandbox(Machine):
         if extra := self._layout.not_asked_for(row.get("mounts") or []):
             raise RunnerError("sandbox_broken", f"sbx shares more than it was asked to: {extra[0]}", "sbx diagnose")
         self._rules.confirm_closed()
-        self._proxy = self._inspect_guest()
+        self._guest = GuestFacts.parse(self._exec([], GuestFacts.command()))
         if self._layout.files:
             self._exec(["-u", "root"], self._layout.link_command())
 
@@ -73,18 +76,21 @@ class SbxSandbox(Machine):
         self._require_ours()
         host = self._config.model_host if command.calls_model else None
         stderr_tail = bytearray()
+        pass_on = command.stderr
         if self._config.model_host:  # its rules change between commands
             self._rules.confirm_closed()
 
         def stderr(chunk: bytes) -> None:
             stderr_tail[:] = (stderr_tail + chunk)[-400:]
-            command.stderr(chunk)
+            pass_on(chunk)
 
         result = Result("stopped", None, 0.0)
+        first_program = [*self._guest.without_sbxs_variables(), *launcher.LAUNCHER]
         with self._rules.open_for(host) if host else contextlib.nullcontext():
-            child = self.sbx.start("exec", "-i", self.name, "--", *launcher.LAUNCHER)
+            child = self.sbx.start("exec", "-i", self.name, "--", *first_program)
             try:
                 if launcher.wait_for(child, command.should_stop):
+                    command = self._trusting_proxy(command) if host else command
                     with self._network(command, host):
                         result = launcher.run_through(child, replace(command, stderr=stderr), {})
             finally:
@@ -110,7 +116,7 @@ class SbxSandbox(Machine):
         }
         not_enforced = ["no_root_in_guest", "read_only_root", *(["read_only_git_pointer"] if layout.pinned else [])]
         return InForce(
-            [layout.workspace, *layout.folders, *layout.files], limits, not_enforced, outer_proxy=self._proxy
+            [layout.workspace, *layout.folders, *layout.files], limits, not_enforced, outer_proxy=self._guest.proxy
         )
 
     def _require_ours(self) -> None:
@@ -120,23 +126,18 @@ class SbxSandbox(Machine):
     def _exec(self, options: list[str], argv: list[str], stdin: bytes = b"") -> str:
         return self.sbx.call("exec", *options, self.name, "--", *argv, stdin=stdin, timeout=CHANGE_TIMEOUT_S)
 
-    def _inspect_guest(self) -> str:
-        """Return where sbx's own proxy is."""
-        lines = self._exec([], ["/bin/sh", "-c", _INSPECT_GUEST]).splitlines()
-        seen = {key: value for key, _, value in (line.partition("=") for line in lines)}
-        if "ssh_agent" in seen:
-            raise Refusal("ssh_agent_forwarded", "sbx forwards your SSH agent into the guest", TURN_OFF_SSH)
-        if missing := [tool for tool in _TOOLS if tool not in seen]:
-            raise Refusal("bad_image", f"the sbx template has no {' and no '.join(missing)}", "add that to it")
-        if not (proxy := urlsplit(seen.get("proxy", "")).netloc):
-            raise RunnerError("sandbox_broken", "the guest names no proxy, so its network cannot be probed")
-        return proxy
+    def _trusting_proxy(self, command: Command) -> Command:
+        """sbx's proxy ends the TLS to add its secret, so a bundle from the host must not displace its authority."""
+        join, joined = join_bundles(command.env)
+        if joined:
+            self._exec([], join)
+        return replace(command, env={**command.env, **joined})
 
     @contextlib.contextmanager
     def _network(self, command: Command, model_host: str | None) -> Iterator[None]:
         if command.gateway is None:
             yield
             return
-        program = relay.program(command.gateway.ports, model_host and f"{model_host}:443={self._proxy}")
+        program = relay.program(command.gateway.ports, model_host and f"{model_host}:443={self._guest.proxy}")
         with relay.serving(self.sbx.start("exec", "-i", self.name, "--", *program), command.gateway):
             yield
