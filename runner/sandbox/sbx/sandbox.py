@@ -139,5 +139,5 @@ class SbxSandbox(Machine):
             yield
             return
         program = relay.program(command.gateway.ports, model_host and f"{model_host}:443={self._guest.proxy}")
-        with relay.serving(self.sbx.start("exec", "-i", self.name, "--", *program), command.gateway):
+        with relay.serving(self.sbx.start("exec", "-i", self.name, "--", *program), command.gateway, command.inbound):
             yield
