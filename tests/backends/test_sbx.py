@@ -109,7 +109,7 @@ def test_a_file_that_must_be_hidden_inside_a_shared_folder_is_refused(engine, bo
 
 
 @pytest.mark.promise(2)
-@pytest.mark.parametrize("faults", [[], ["no_socat"]])
+@pytest.mark.parametrize("faults", [[], ["no_ssh_socket"]])
 def test_a_forwarded_ssh_agent_is_refused_with_the_commands_that_turn_it_off(engine, box, monkeypatch, faults):
     engine.configure(ssh_forwarding=True, faults=faults)
     with pytest.raises(Refusal) as found_inside:

@@ -6,7 +6,7 @@ env | sed -n 's/^\([A-Za-z0-9_]*\)=.*proxy-\{0,1\}managed.*/placeholder=\1/p'
 
 # The variable can name a socket that is not there, so it proves nothing.
 [ -S "$SSH_AUTH_SOCK" ] || [ -e /run/ssh-agent.sock ] && echo "ssh_agent=socket"
-# A template without socat has no socket, and can still reach the port behind it.
+# A custom template can lack the socket, and still reach the port behind it.
 # Message 11 asks an agent what it holds. Only the head of the answer is read, where 12 marks an agent's.
 [ -z "$SSH_AUTH_SOCK_GATEWAY" ] || timeout 3 bash -c '
     exec 3<>"/dev/tcp/${0%:*}/${0##*:}" && printf "\0\0\0\1\13" >&3 &&
