@@ -35,6 +35,7 @@ _GROUPS = {
         "check": _Command("check", "Run checks on a stranger's code, with no login."),
         "verify": _Command("verify", "Run the checks on your checkout, or again on a result."),
         "prepare": _Command("prepare", "Run the set-up once, and try the checks."),
+        "shell": _Command("shell", "Open a shell in a sandbox, on a result or on HEAD."),
     },
     "Follow a run": {
         "ls": _Command("runs", "List runs."),

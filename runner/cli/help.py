@@ -7,9 +7,19 @@ from typer.core import TyperCommand, TyperGroup
 from runner.config.help_groups import HelpGroup
 
 _MOST_FLAGS_IN_ONE_LIST = 12
+_AFTER_DASHES = "runner.after_dashes"
+
+
+def words_after_dashes(ctx: Any) -> int:
+    """How many of a command's arguments followed `--`, which the parser itself forgets."""
+    return int(ctx.meta[_AFTER_DASHES])
 
 
 class GroupedFlags(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta[_AFTER_DASHES] = len(args) - args.index("--") - 1 if "--" in args else 0
+        return super().parse_args(ctx, args)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         if len(self.params) <= _MOST_FLAGS_IN_ONE_LIST:
             super().format_options(ctx, formatter)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from runner.config.help_groups import HelpGroup
 
 Command = Literal[
-    "start", "continue", "doctor", "batch", "serve", "check", "verify", "prepare", "apply", "auth refresh"
+    "start", "continue", "doctor", "batch", "serve", "check", "verify", "prepare", "apply", "shell", "auth refresh"
 ]
 TASK_COMMANDS: tuple[Command, ...] = ("start", "continue", "doctor", "batch", "serve")
 

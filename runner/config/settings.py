@@ -18,8 +18,9 @@ from runner.config.values import Text as Text
 from runner.config.values import Texts as Texts
 
 # `apply` is here for `apply --verify`, which also carries these settings over from the run that it applies.
-_RUN_SETUP: tuple[Command, ...] = ("check", "verify", "prepare", "apply")
-_TRUSTED_SETUP: tuple[Command, ...] = ("verify", "prepare", "apply")
+_RUN_CHECKS: tuple[Command, ...] = ("check", "verify", "prepare", "apply")
+_RUN_SETUP: tuple[Command, ...] = (*_RUN_CHECKS, "shell")
+_TRUSTED_SETUP: tuple[Command, ...] = ("verify", "prepare", "apply", "shell")
 _JUDGE_TESTS: tuple[Command, ...] = ("check", "verify")
 
 
@@ -115,7 +116,7 @@ class Settings(BaseModel):
     )
     reuse_setup: bool = setting(
         True, "Reuse the results and downloads of earlier set-ups. Default: on.",
-        trust=Trust.NEEDS_TRUST, also=("verify", "apply"), group=HelpGroup.SETUP,
+        trust=Trust.NEEDS_TRUST, also=("verify", "apply", "shell"), group=HelpGroup.SETUP,
     )
     setup_env: values.VariableNames = setting(
         [], "A secret variable of yours, such as a registry's token, that only the set-up of your own base gets.",
@@ -178,7 +179,7 @@ class Settings(BaseModel):
     )
     verify_timeout: values.Deadline = setting(
         900, "The time limit for all checks together.",
-        trust=Trust.LOWER_ONLY, also=_RUN_SETUP, group=HelpGroup.LIMITS, metavar="TIME",
+        trust=Trust.LOWER_ONLY, also=_RUN_CHECKS, group=HelpGroup.LIMITS, metavar="TIME",
     )
     memory: values.Memory | None = setting(
         None, "The sandbox's memory limit. Default: three quarters of the host's.",

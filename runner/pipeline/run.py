@@ -22,6 +22,7 @@ from runner.pipeline.phases import (
     sandbox,
     services,
     setup,
+    shell,
     workspace,
 )
 from runner.pipeline.phases.save.describe import describe_commit
@@ -29,13 +30,16 @@ from runner.pipeline.state import AttemptState
 from runner.text import storable
 
 
-def execute(run: CurrentRun) -> RunRecord:
+def execute(run: CurrentRun, session: shell.Session | None = None) -> RunRecord:
+    """A plan of the kind `shell` comes with its ``session``."""
     try:
         with run.until_halted():
             make_workspace(run)
             run.context.halt_if_cancelled()
             if run.context.plan.kind == "task":
                 _run_attempts(run)
+            elif session:
+                _open_shell(run, session)
             elif run.context.plan.kind == "prepare":
                 _provide_environment(run)
                 _try_checks(run)
@@ -104,6 +108,13 @@ def _try_checks(run: CurrentRun) -> None:
     run.record.proof = Proof(base=trial.counts, check_runs=1)
     if trial.problem:
         run.context.warn(f"the checks could not be tried: {trial.problem}")
+
+
+def _open_shell(run: CurrentRun, session: shell.Session) -> None:
+    is_passing_snapshot = run.record.base_is_snapshot and not run.context.settings.setup_inputs
+    stored = _provide_environment(run) if session.runs_setup and not is_passing_snapshot else None
+    found = stored.environment if stored else None
+    run.fail(shell.work(run.context, run.sandboxes, run.checkout, found, session, run.record.setup.append))
 
 
 def _run_attempts(run: CurrentRun) -> None:

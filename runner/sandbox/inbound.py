@@ -5,10 +5,14 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 
+from runner.egress.wire import hang_up
+from runner.process import TICK_S
+
 Carrier = Callable[[socket.socket, int], None]
 """Takes over a connection, and joins it to a port of the guest. It returns at once."""
 
 MOST_CONNECTIONS = 256
+_LOOK_UP_S = 0.5
 
 
 class Inbound:
@@ -35,3 +39,30 @@ class Inbound:
         finally:
             with self._lock:
                 self._carrier = None
+
+
+@contextlib.contextmanager
+def accepting(listener: socket.socket, serve: Callable[[socket.socket], None]) -> Iterator[None]:
+    """Hand each connection to ``serve``, in a thread, until the block ends."""
+    closing = threading.Event()
+    listener.settimeout(_LOOK_UP_S)  # only Linux wakes a thread whose listener is shut down
+
+    def accept() -> None:
+        while not closing.is_set():
+            try:
+                connection, _ = listener.accept()
+            except TimeoutError:
+                continue
+            except OSError:
+                closing.wait(TICK_S)  # out of descriptors, say: the connection waits, and a new try would fail at once
+            else:
+                serve(connection)
+
+    thread = threading.Thread(target=accept, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        closing.set()
+        hang_up(listener)
+        thread.join()

@@ -7,12 +7,13 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from runner.egress.wire import hang_up, tunnel
 from runner.errors import RunnerError
-from runner.process import TICK_S, end
-from runner.sandbox.inbound import MOST_CONNECTIONS, Inbound
+from runner.process import end
+from runner.sandbox.inbound import MOST_CONNECTIONS, Inbound, accepting
 from runner.sandbox.protocol import Outbound
 from runner.text import one_line
 
@@ -50,12 +51,7 @@ def bridge(gateway: Outbound, inbound: Inbound | None) -> Iterator[Callable[[int
                     )
                 listener = stack.enter_context(socket.socket(fileno=descriptors[0]))
                 listener.set_inheritable(False)
-                closing = threading.Event()
-                accepting = threading.Thread(target=_accept, args=(listener, port, gateway, closing), daemon=True)
-                accepting.start()
-                stack.callback(accepting.join, _TIMEOUT_S)
-                stack.callback(hang_up, listener)
-                stack.callback(closing.set)
+                stack.enter_context(accepting(listener, partial(gateway.serve, port=port)))
             if inbound:
                 dialer = stack.enter_context(contextlib.closing(_Dialer(channel)))
                 stack.enter_context(inbound.carried_by(dialer.carry))
@@ -103,13 +99,3 @@ class _Dialer:
         if not descriptors:
             raise ConnectionError("the guest's network has ended")
         return socket.socket(fileno=descriptors[0])
-
-
-def _accept(listener: socket.socket, port: int, gateway: Outbound, closing: threading.Event) -> None:
-    while not closing.is_set():
-        try:
-            connection, _ = listener.accept()
-        except OSError:
-            closing.wait(TICK_S)  # out of descriptors, say: the connection waits, and the next try would fail at once
-        else:
-            gateway.serve(connection, port)

@@ -1,0 +1,1 @@
+"""`runner shell`: a throw-away sandbox for the user's own commands."""
