@@ -117,7 +117,8 @@ class BubblewrapSandbox:
         write_secret(self._spec, path, data)
 
     def in_force(self) -> InForce:
-        return InForce([*system_mounts(), *self._mounts], self._limiter.in_force(), self._view.not_enforced)
+        not_enforced = [*self._view.not_enforced, *self._limiter.not_enforced]
+        return InForce([*system_mounts(), *self._mounts], self._limiter.in_force(), not_enforced)
 
     def unlinked_bytes(self, devices: Collection[int]) -> int:
         return self._limiter.unlinked_bytes(devices)
@@ -186,6 +187,7 @@ class BubblewrapSandbox:
             init = ProcessIdentity.of(json.loads(_read_until(info, b"}", child))["child-pid"])
             if init is None:
                 raise _broken(child)
+            stack.callback(self._limiter.release)
             stack.callback(_kill_or_raise, init)
             write_atomically(self._init_file, json.dumps(asdict(init)).encode(), sync=False)
             self._starting.unlink()
