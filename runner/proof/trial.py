@@ -81,6 +81,8 @@ class Trial(Model):
     checks: list[SeenCheck] = []
     rewritten: list[str] = []
     """The commit's files that the checks did not see as they are, since set-up changed them."""
+    programs: list[str] = []
+    """Those that set-up installed in the workspace, and that the checks had first on PATH."""
     problem: str | None = None
     """Why not all of the checks were run."""
 
