@@ -20,6 +20,8 @@ class MadeUpAccount(LoopbackServer):
         self.id = f"made-up-account-{secrets.token_hex(4)}"
         self.issued: list[dict[str, str]] = []
         """Every set of tokens so far."""
+        self.claims: dict[str, object] = {"chatgpt_plan_type": "plus"}
+        """What the next tokens say of the account."""
         self.refreshes = 0
         self.reuses = 0
         self._unspent: set[str] = set()
@@ -41,6 +43,14 @@ class MadeUpAccount(LoopbackServer):
         write_atomically(path, json.dumps(document, indent=2).encode(), sync=False)
         return path
 
+    def log_in_with_key(self, codex_home: Path) -> Path:
+        """The same for `codex login --with-api-key`."""
+        key = f"sk-made-up-{secrets.token_hex(24)}"
+        self.issued.append({"access_token": key})
+        path = private_folder(codex_home) / "auth.json"
+        write_atomically(path, json.dumps({"auth_mode": "apikey", "OPENAI_API_KEY": key}).encode(), sync=False)
+        return path
+
     def accepts(self, authorization: str) -> bool:
         return any(authorization == f"Bearer {tokens['access_token']}" for tokens in self.issued)
 
@@ -57,7 +67,7 @@ class MadeUpAccount(LoopbackServer):
             return Reply.of(200, self._issue(_LIFETIME_S))
 
     def _issue(self, lifetime_s: float) -> dict[str, str]:
-        identity = {"chatgpt_account_id": self.id, "chatgpt_user_id": f"user-{self.id}", "chatgpt_plan_type": "plus"}
+        identity = {"chatgpt_account_id": self.id, "chatgpt_user_id": f"user-{self.id}", **self.claims}
         claims = {"exp": int(time.time() + lifetime_s), "https://api.openai.com/auth": identity}
         tokens = {
             "id_token": _token({**claims, "email": "demo@example.com"}),
