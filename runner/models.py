@@ -174,6 +174,10 @@ class Usage(Model):
     def since(self, before: "Usage") -> "Usage":
         return Usage(**{name: max(count - getattr(before, name), 0) for name, count in self})
 
+    @classmethod
+    def total_of(cls, parts: Sequence["Usage"]) -> "Usage":
+        return cls(**{name: sum(getattr(part, name) for part in parts) for name in cls.model_fields})
+
 
 class Attempt(Model):
     """One turn of the agent."""
@@ -183,6 +187,8 @@ class Attempt(Model):
     exit_code: int | None = None
     """The agent's own."""
     commands: int = 0
+    """With those of its sub-agents."""
+    subagent_usage: Usage = Field(default_factory=Usage)
     duration_s: float | None = None
     result_commit: str | None = None
     checks: list[CheckRecord] = []
@@ -325,8 +331,9 @@ class RunRecord(Model):
     auth: AuthRecord
     versions: dict[str, str] = {}
     usage: Usage = Field(default_factory=Usage)
+    """With that of the sub-agents."""
     thread_usage: Usage = Field(default_factory=Usage)
-    """With that of the runs that this one continues."""
+    """Of the agent's own conversation, with the runs that this one continues."""
     timings: dict[str, float] = {}
     """Seconds in each phase, and their `total`."""
     warnings: list[FreeText] = []

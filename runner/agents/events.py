@@ -9,6 +9,7 @@ from runner.models import Usage
 COMMAND_LIMIT = 2000
 """The most of a command that is kept or shown. Cut it only once it is redacted."""
 _MOST_COMMANDS = 5000
+_MOST_WARNINGS = 10
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,14 @@ class ErrorNotice:
     text: str
 
 
+class AgentWarning(ErrorNotice):
+    """Something that the user should know, such as a setting that was ignored."""
+
+
+class PostureForbidden(ErrorNotice):
+    """An administrator's policy forbids what `--posture` asks for, so the agent could at most read."""
+
+
 @dataclass(frozen=True)
 class TurnCompleted:
     usage: Usage
@@ -123,10 +132,13 @@ class Turn:
     conversation_id: str | None = None
     ending: TurnCompleted | TurnFailed | None = None
     last_error: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    is_posture_forbidden: bool = False
     last_message: str | None = None
     runs: list[CommandRun] = field(default_factory=list)
     edited: list[str] = field(default_factory=list)
     """The paths that it changed with its tool for edits."""
+    subagent_usage: Usage = field(default_factory=Usage)
     truncated: bool = False
 
     @property
@@ -142,6 +154,10 @@ class Turn:
                 self.last_message = None
             case TurnCompleted() | TurnFailed():
                 self.ending = event
+            case PostureForbidden():
+                self.is_posture_forbidden = True
+            case AgentWarning(text):
+                self.warnings = [*self.warnings, text][:_MOST_WARNINGS]
             case ErrorNotice(text):
                 self.last_error = text
             case Message(text):
@@ -161,3 +177,8 @@ class Turn:
             case Truncated():
                 self.truncated = True
                 self.last_message = None  # what was dropped may have been a later one
+
+    def add_from_subagent(self, event: AgentEvent) -> None:
+        """Its place among the agent's own commands is unknown, so no exit code is kept that could disprove a claim."""
+        if isinstance(event, CommandStarted | FilesChanged):
+            self.add(event)

@@ -8,6 +8,9 @@ from runner.config.settings import Settings
 from runner.text import storable
 from runner.units import format_duration, format_size
 
+_ABOUT_SETUP = (
+    "If you change a manifest, the host runs set-up again before its checks, which installs a dependency that you add."
+)
 _ABOUT_TESTS = [
     "You may add tests. The host also runs the tests, their scripts and their config as they were before your work."
 ]
@@ -52,10 +55,10 @@ def write_prompt(briefing: Briefing) -> str:
         else "The network is closed, so you cannot install packages. Do not try to get around that.",
         *([f"You may read, but not change: {_listed(settings.ro)}."] if settings.ro else []),
         *([f"These set-up commands have already run: {_listed(settings.setup)}."] if settings.setup else []),
+        *([_ABOUT_SETUP] if settings.setup and settings.verify else []),
         *_about_services(settings.services),
         *(f"Note that {note}." for note in briefing.absent),
-        f"You are stopped after {format_duration(briefing.seconds)}, or after "
-        f"{format_duration(settings.idle_timeout)} without output.",
+        f"You are stopped after {format_duration(briefing.seconds)}. {_about_idling(settings)}",
         f"Never read, print or copy anything under ${briefing.home_variable}.",
     ]
     judging = [
@@ -82,7 +85,7 @@ def write_prompt(briefing: Briefing) -> str:
         "What to mend": briefing.feedback,
     }
     return storable(
-        "You are working unattended in a disposable sandbox. Nobody can answer a question.\n\n"
+        "You are working unattended in a disposable sandbox. Nobody can answer a question or approve a command.\n\n"
         + "\n".join(f"# {title}\n{text}\n" for title, text in sections.items() if text)
     )
 
@@ -98,6 +101,16 @@ def _about_services(services: Sequence[Service]) -> list[str]:
         "so you cannot restart one. The checks get fresh ones, without anything that you stored in these."
     )
     return [*lines, apart] if lines else []
+
+
+def _about_idling(settings: Settings) -> str:
+    idle = format_duration(settings.idle_timeout)
+    if settings.backend_auth:  # the host does not see the traffic to the model
+        return f"You are also stopped if no command starts or ends, and you say nothing, for {idle}."
+    return (
+        f"You are also stopped if you do nothing for {idle}. What a running command prints does not count, "
+        "so check on a long command or a sub-agent more often than that."
+    )
 
 
 def _listed(items: Sequence[str]) -> str:

@@ -11,8 +11,9 @@ from typing import Any, Protocol
 from runner.agents.events import AgentEvent
 from runner.config.settings import Settings
 from runner.egress.gateway import Service
+from runner.egress.rules import HostRule
 from runner.guest_tree import GuestTree
-from runner.models import Model
+from runner.models import Model, Usage
 from runner.sandbox.protocol import Mount
 from runner.units import MIB
 
@@ -41,6 +42,14 @@ class Login(Protocol):
     @property
     def label(self) -> str:
         """The same in words."""
+
+    @property
+    def plan(self) -> str | None:
+        """The subscription that it belongs to, as the vendor names it."""
+
+    @property
+    def renew_command(self) -> str:
+        """How the user gets a new login of this kind."""
 
     @property
     def account(self) -> str:
@@ -78,6 +87,16 @@ class Login(Protocol):
         """Whether it differs from that one by no more than a refresh."""
 
 
+@dataclass(frozen=True)
+class OwnEndpoint:
+    """Where the user's own config sends the agent, in place of the vendor's host."""
+
+    setting: str
+    """The line of that config, and its file."""
+    fix: str
+    """The options that make a run go there too."""
+
+
 class Credentials(Protocol):
     """Where an agent keeps its login, and what in it is secret."""
 
@@ -98,6 +117,11 @@ class Credentials(Protocol):
 
     def model_url(self, login: Login | None) -> str:
         """Where the agent sends this login by default."""
+
+    def model_hosts(self, login: Login | None) -> list[HostRule]:
+        """That URL's host, and any to which the vendor may route the login."""
+
+    def own_endpoint(self) -> OwnEndpoint | None: ...
 
     def token_url(self) -> str:
         """Where the agent refreshes its login."""
@@ -143,6 +167,15 @@ class Invocation:
     first_on_path: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class SubagentWork:
+    """What the agent's own helpers did in one turn, of which its output shows nothing."""
+
+    usage: Usage
+    output: Sequence[Mapping[str, Any]]
+    """Their commands and edits, as the agent would have printed its own."""
+
+
 class Agent(Protocol):
     name: str
     """As records have it."""
@@ -177,6 +210,15 @@ class Agent(Protocol):
 
     def parse_event(self, document: Mapping[str, Any]) -> AgentEvent | None:
         """One of those lines. It is a guest's data, so no shape may raise."""
+
+    def parse_last_words(self, line: str) -> AgentEvent | None:
+        """The end of its standard error, where it has exited before its turn ended."""
+
+    def subagent_work(self, home: GuestTree, conversation_id: str) -> SubagentWork:
+        """Of the conversation's last turn. The files are a guest's data, so no shape may raise."""
+
+    def can_resume(self, stored: bytes, settings: Settings) -> bool:
+        """Whether it can go on from this stored conversation, on the way to the model that these settings give."""
 
     def find_conversation(self, home: GuestTree, conversation_id: str) -> str | None:
         """The file in its home from which a later turn can go on."""

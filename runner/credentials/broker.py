@@ -43,6 +43,7 @@ class Broker:
         self.requests = 0
         self.exhausted = False
         self.log: Callable[[Decision], None] = lambda decision: None
+        self.on_traffic: Callable[[], None] = lambda: None
         self._upstream = upstream
         self._host = HostRule.for_url(upstream)
         self._credentials = credentials
@@ -86,6 +87,7 @@ class Broker:
                 body = b"".join(_body(guest))
                 body = broker_rules.restricted_body(body) if self._restricted else body
                 headers = broker_rules.headers_from_guest(list(request.headers)) | self._spend()
+                self.on_traffic()
                 reply = self._pool.request(
                     "POST", self._upstream + path, body=body, headers=headers, redirect=False, preload_content=False
                 )
@@ -123,6 +125,7 @@ class Broker:
         guest.send(h11.Response(status_code=reply.status, headers=[*passed, (b"connection", b"close")]))
         arriving = iter(partial(reply.read1, 64 * KIB, decode_content=True), b"")
         for chunk in filter(None, self._secrets.redacted_live(arriving)):
+            self.on_traffic()
             guest.send(h11.Data(chunk))
         guest.send(h11.EndOfMessage())
 

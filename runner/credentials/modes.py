@@ -66,11 +66,22 @@ class LoginMode:
     def route(self, login: Login | None, seconds: float, *, max_requests: int | None, trusted: bool) -> ModelRoute:
         """``login`` is what the guest holds. It may reach the token endpoint only if it will need to."""
         may_refresh = login is not None and login.can_refresh and not login.outlives(seconds)
+        hosts = [HostRule.for_url(self.model_url)] if self.model_url else self.credentials.model_hosts(login)
         return ModelRoute(
             Endpoint(self.model_url, login, token_url=self.token_url if may_refresh else None),
-            model_host=HostRule.for_url(self.model_url or self.credentials.model_url(login)),
+            model_hosts=hosts,
             token_host=HostRule.for_url(self.token_url) if may_refresh else None,
         )
+
+    def after_401(self) -> list[str]:
+        """Commands to suggest when the model refuses the login."""
+        if not self.uses_login:
+            return []
+        try:
+            login = self.read()
+        except Refusal:
+            return [self.credentials.sign_in_command]
+        return [REFRESH_COMMAND if login.can_refresh else login.renew_command]
 
     def _judge_short_token(self, state: str, *, has_expired: bool) -> str:
         return state
@@ -136,7 +147,7 @@ class BrokerMode(LoginMode):
             message = f"your login's token would go to {host} unencrypted, since --model-url is http"
             raise Refusal("unencrypted_upstream", message, "use an https URL")
         if not self.model_url and login.broker_obstacle:
-            raise Refusal("managed_account", login.broker_obstacle, "use --auth lease, or an API key")
+            raise Refusal("managed_account", login.broker_obstacle, "use --auth lease")
         return super().check(login, seconds)
 
     def route(self, login: Login | None, seconds: float, *, max_requests: int | None, trusted: bool) -> ModelRoute:

@@ -10,6 +10,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from types import TracebackType
 from urllib.parse import urlsplit
 
@@ -62,6 +63,8 @@ class Gateway:
     ) -> None:
         self.policy = policy
         self.log = log
+        self.on_traffic: Callable[[str, int], None] = lambda host, port: None
+        """Hears of all data that passes to or from an allowed host."""
         self._routes = routes or Routes()
         self._resolver = resolver
         self._forwards = {r.port: r for r in policy.allow if r.port and not r.wildcard and is_loopback(r.host)}
@@ -114,8 +117,9 @@ class Gateway:
                 if port in self._services:
                     self._services[port](guest)
                 elif port in self._forwards:
-                    with self._reach(self._forwards[port].host, port, None) as far:
-                        tunnel(guest, far)
+                    host = self._forwards[port].host
+                    with self._reach(host, port, None) as far:
+                        tunnel(guest, far, partial(self.on_traffic, host, port))
                 else:
                     self._proxy(Peer(guest, h11.SERVER))
         finally:
@@ -157,14 +161,16 @@ class Gateway:
                 self.log(Decision(host, port, True, f"unreachable: {error}"))
                 answer(guest.socket, 502, f"{target} is allowed, but could not be reached: {error}\n")
                 return
+            on_data = partial(self.on_traffic, host, port)
             if tunnelled:
                 guest.socket.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n" + early)
                 far.sendall(guest.http.trailing_data[0])
-                tunnel(guest.socket, far)
+                tunnel(guest.socket, far, on_data)
             else:
-                _forward(
-                    request, guest, Peer(far, h11.CLIENT), join_authority(host, None if port == 80 else port), proxy
-                )
+                authority = join_authority(host, None if port == 80 else port)
+                _forward(request, guest, Peer(far, h11.CLIENT), authority, proxy)
+                on_data()
+                copy_stream(far, guest.socket, on_data)
 
     def _reach(
         self, host: str, port: int, proxy: UpstreamProxy | None
@@ -237,4 +243,3 @@ def _forward(request: h11.Request, guest: Peer, far: Peer, authority: str, proxy
     while isinstance(event := guest.receive(), h11.Data):
         far.send(event)
     far.send(h11.EndOfMessage())
-    copy_stream(far.socket, guest.socket)

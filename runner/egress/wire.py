@@ -4,7 +4,7 @@ import contextlib
 import socket
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from http import HTTPStatus
 
 import h11
@@ -55,10 +55,11 @@ def without(headers: Iterable[tuple[bytes, bytes]], *names: bytes) -> list[tuple
     return [(name, value) for name, value in headers if name.lower() not in names]
 
 
-def copy_stream(source: socket.socket, sink: socket.socket) -> None:
+def copy_stream(source: socket.socket, sink: socket.socket, on_data: Callable[[], None] = lambda: None) -> None:
     """Copy until the source ends, then pass that end on."""
     try:
         while chunk := source.recv(_CHUNK):
+            on_data()
             sink.sendall(chunk)
         sink.shutdown(socket.SHUT_WR)
     except OSError:
@@ -66,10 +67,10 @@ def copy_stream(source: socket.socket, sink: socket.socket) -> None:
         hang_up(sink)
 
 
-def tunnel(one: socket.socket, other: socket.socket) -> None:
-    back = threading.Thread(target=copy_stream, args=(other, one), daemon=True)
+def tunnel(one: socket.socket, other: socket.socket, on_data: Callable[[], None] = lambda: None) -> None:
+    back = threading.Thread(target=copy_stream, args=(other, one, on_data), daemon=True)
     back.start()
-    copy_stream(one, other)
+    copy_stream(one, other, on_data)
     back.join()
 
 

@@ -24,11 +24,13 @@ def find_login(credentials: Credentials, settings: Settings, given: Sequence[str
     """``given`` is all the text that comes with the request, none of which may hold the login."""
     mode = MODES[settings.auth](credentials, credentials.host_file(), home, settings.model_url, credentials.token_url())
     if not mode.uses_login:
-        return CheckedLogin("the sandbox gets none")
+        return CheckedLogin("the sandbox gets none", warnings=_warnings_about_search(settings))
+    if not settings.model_url:
+        _refuse_own_endpoint(credentials)
     login = mode.read()
     HostRule.for_url(mode.token_url)
     _refuse_login_in(given, credentials, login)
-    warnings = check_login(mode, login, settings)
+    warnings = check_login(mode, login, settings) + _warnings_about_search(settings)
     return CheckedLogin(f"{login.label}, account {login.account}", login.account, warnings)
 
 
@@ -39,6 +41,20 @@ def check_login(mode: LoginMode, login: Login, settings: Settings) -> list[str]:
         if holder.owner and not holder.is_alive():
             warnings.append(f"run {holder.name} still holds the login: runner diagnose {holder.name}")
     return warnings
+
+
+def _refuse_own_endpoint(credentials: Credentials) -> None:
+    """It is not followed unasked either, since that endpoint would receive the login's token."""
+    if own := credentials.own_endpoint():
+        message = f"a run ignores {own.setting}, so your login and your code would go to another host than you expect"
+        raise Refusal("own_endpoint", message, own.fix)
+
+
+def _warnings_about_search(settings: Settings) -> list[str]:
+    if not settings.web_search or not (settings.auth == "broker" or settings.model_url):
+        return []
+    option = "--auth broker" if settings.auth == "broker" else "--model-url"
+    return [f"--web-search does nothing with {option}: current models are offered the search only by their own host"]
 
 
 def _refuse_login_in(given: Sequence[str], credentials: Credentials, login: Login) -> None:

@@ -75,6 +75,11 @@ def test_each_line_of_codex_becomes_its_event(document, event):
         ("unexpected status 401 Unauthorized", "unauthorized"),
         ("error sending request for url (https://example.com/oauth/token)", "unauthorized"),
         ("unexpected status 500", "other"),
+        ("unexpected status 502 Bad Gateway, request id: req_7c401b-401-9", "other"),
+        ("Your access token could not be refreshed. Please log out and sign in again.", "unauthorized"),
+        ("Your workspace is out of credits. Add credits to continue.", "usage_limit"),
+        ("You hit your spend cap set in your workspace.", "usage_limit"),
+        ("To use Codex with your ChatGPT plan, upgrade to Plus", "usage_limit"),
     ],
 )
 def test_a_failed_turn_has_its_cause_as_a_field(message, kind):

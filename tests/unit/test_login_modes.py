@@ -223,7 +223,7 @@ def test_a_lease_never_reaches_the_token_endpoint(user):
 
 def test_a_brokered_guest_reaches_no_host_and_holds_only_its_runs_key(user):
     route = user.route("broker", None)
-    endpoint = route.connect(Gateway(Policy(), print, services=route.services))
+    endpoint = route.connect(Gateway(Policy(), print, services=route.services), print)
     assert route.hosts == []
     assert endpoint.login is None
     assert endpoint.url.startswith("http://127.0.0.1:")

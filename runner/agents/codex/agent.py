@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from runner.agents.codex import command, conversation, events, locate
+from runner.agents.codex import command, conversation, events, locate, subagents
 from runner.agents.codex.accounts import answer_account_call
 from runner.agents.codex.credentials import DEFAULT_TOKEN_URL, TOKEN_URL_VARIABLE, CodexCredentials
+from runner.agents.codex.endpoints import OPENAI_PROVIDER
 from runner.agents.codex.host import host_config
 from runner.agents.codex.install import find_codex
 from runner.agents.codex.login import CodexLogin
@@ -29,6 +30,8 @@ class Codex:
     home_variable = "CODEX_HOME"
 
     parse_event = staticmethod(events.parse_event)
+    parse_last_words = staticmethod(events.parse_last_words)
+    subagent_work = staticmethod(subagents.subagent_work)
     parse_version = staticmethod(locate.parse_version)
     find_conversation = staticmethod(conversation.find_conversation)
     conversation_path = staticmethod(conversation.conversation_path)
@@ -61,6 +64,10 @@ class Codex:
         if endpoint.url and isinstance(login, CodexLogin) and login.is_chatgpt:
             return {_ACCOUNTS: partial(answer_account_call, account_id=login.account_id)}
         return {}
+
+    def can_resume(self, stored: bytes, settings: Settings) -> bool:
+        is_direct = not (settings.model_url or settings.auth == "broker" or settings.backend_auth)
+        return conversation.provider_of(stored) in (None, OPENAI_PROVIDER if is_direct else command.OWN_PROVIDER)
 
     def command(self, request: TurnRequest) -> Invocation:
         endpoint = request.endpoint

@@ -20,6 +20,9 @@ _ALWAYS: dict[str, object] = {
     "features.unbounded_connection_retries": False,
     "cli_auth_credentials_store": "file",
 }
+# Both would contradict the prompt: the first says that the network is open, and the second lists files in Codex's home.
+_UNLESS_GIVEN: dict[str, object] = {"include_permissions_instructions": False, "skills.bundled.enabled": False}
+OWN_PROVIDER = "runner"
 # These say where the login goes and what the guest reaches, or tend to hold a secret.
 _RUNNERS_OWN = re.compile(
     r"(model_providers?|\w*base_url|mcp_servers|profiles?|projects|sandbox\w*|approval\w*|analytics|otel)(\..*)?"
@@ -38,9 +41,9 @@ class Provider:
     extra: Mapping[str, object] = field(default_factory=dict)
 
     def config(self) -> dict[str, object]:
-        table = {"name": "runner", "base_url": self.base_url, "requires_openai_auth": self.uses_login, **self.extra}
+        table = {"name": OWN_PROVIDER, "base_url": self.base_url, "requires_openai_auth": self.uses_login, **self.extra}
         accounts = {"chatgpt_base_url": self.account_url} if self.account_url else {}
-        return {"model_provider": "runner", "model_providers.runner": table, **accounts}
+        return {"model_provider": OWN_PROVIDER, f"model_providers.{OWN_PROVIDER}": table, **accounts}
 
 
 def exec_arguments(
@@ -64,6 +67,7 @@ def exec_arguments(
         arguments.append("--dangerously-bypass-approvals-and-sandbox")
     else:
         arguments += ["--sandbox", "workspace-write", *(word for path in writable for word in ("--add-dir", path))]
+    arguments += overrides(_UNLESS_GIVEN)
     arguments += [word for entry in settings.codex_config for word in ("-c", entry)]
     arguments += overrides(config | _posture_config(settings.posture))
     return [*arguments, *(["resume", thread_id] if thread_id else []), "--output-schema", schema, "-"]

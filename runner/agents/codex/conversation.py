@@ -2,6 +2,7 @@
 
 import re
 
+from runner.agents.event_log import parse_line
 from runner.guest_tree import GuestTree
 
 # The id comes from the guest, and goes into a file name and a command line.
@@ -20,3 +21,11 @@ def conversation_path(conversation_id: str) -> str | None:
         return None
     # Codex finds a thread by the id in its file's name, whatever the date.
     return f"sessions/2000/01/01/rollout-2000-01-01T00-00-00-{conversation_id}.jsonl"
+
+
+def provider_of(conversation: bytes) -> object:
+    """The provider that a thread began with. Codex refuses to resume it with another."""
+    match parse_line(conversation.partition(b"\n")[0]):
+        case {"payload": {"model_provider": provider}}:
+            return provider
+    return None

@@ -6,19 +6,19 @@ import re
 import time
 from pathlib import Path
 
+from runner.agents.codex import endpoints
 from runner.agents.codex.command import quiet_overrides
 from runner.agents.codex.host import codex_home, host_config
 from runner.agents.codex.locate import locate
-from runner.agents.codex.login import CodexLogin
+from runner.agents.codex.login import SIGN_IN, CodexLogin
 from runner.agents.event_log import parse_line
-from runner.agents.protocol import LOGIN_LIMIT, Login
+from runner.agents.protocol import LOGIN_LIMIT, Login, OwnEndpoint
+from runner.egress.rules import HostRule
 from runner.errors import Refusal
 from runner.process import spawn, supervise
 
 DEFAULT_TOKEN_URL = "https://auth.openai.com/oauth/token"
 TOKEN_URL_VARIABLE = "CODEX_REFRESH_TOKEN_URL_OVERRIDE"
-_CHATGPT_URL = "https://chatgpt.com/backend-api/codex"
-_API_URL = "https://api.openai.com/v1"
 _CREDENTIAL = re.compile(rb'"(?:id_token|access_token|refresh_token|OPENAI_API_KEY)"\s*:\s*"([^"\\]+)"')
 
 _REFRESH_TIMEOUT_S = 60
@@ -33,7 +33,7 @@ _REFRESH_MESSAGES = (
 
 class CodexCredentials:
     file_name = "auth.json"
-    sign_in_command = "codex -c cli_auth_credentials_store=file login"
+    sign_in_command = SIGN_IN
 
     def host_file(self) -> Path:
         return codex_home() / self.file_name
@@ -71,7 +71,13 @@ class CodexCredentials:
         return [value.decode(errors="replace") for value in _CREDENTIAL.findall(raw)]
 
     def model_url(self, login: Login | None) -> str:
-        return _CHATGPT_URL if isinstance(login, CodexLogin) and login.is_chatgpt else _API_URL
+        return endpoints.default_url(login)
+
+    def model_hosts(self, login: Login | None) -> list[HostRule]:
+        return endpoints.default_hosts(login)
+
+    def own_endpoint(self) -> OwnEndpoint | None:
+        return endpoints.configured(host_config(), codex_home() / "config.toml")
 
     def token_url(self) -> str:
         return os.environ.get(TOKEN_URL_VARIABLE) or DEFAULT_TOKEN_URL

@@ -11,7 +11,13 @@ from runner.models import Usage
 # Splitting is slow, and a guest chooses the length.
 _LONGEST_UNWRAPPED = 8000
 _ID_LIMIT = 100
-_USAGE_LIMIT = re.compile(r"usage limit|quota exceeded", re.IGNORECASE)
+_USAGE_LIMIT = re.compile(
+    r"usage limit|quota exceeded|out of credits|spend cap|to use Codex with your ChatGPT plan", re.IGNORECASE
+)
+# Codex answers a ChatGPT login's 401 with a refresh, and reports only that one's failure.
+_UNAUTHORIZED = re.compile(r"status:? 401\b|unauthorized \(401\)|/oauth/token|could not be refreshed", re.IGNORECASE)
+# Codex refuses to start, or else goes on with no right to write.
+_POSTURE_FORBIDDEN = re.compile(r"requirements do not allow `sandbox_mode|`sandbox_mode`: `\w+` is not in the allowed")
 
 
 def parse_event(document: Mapping[str, Any]) -> events.AgentEvent | None:
@@ -22,8 +28,7 @@ def parse_event(document: Mapping[str, Any]) -> events.AgentEvent | None:
         case "turn.started":
             return events.TurnStarted()
         case "turn.completed":
-            counts = {key: value for key, value in _table(document.get("usage")).items() if type(value) is int}
-            return events.TurnCompleted(Usage(**counts))
+            return events.TurnCompleted(usage_in(document))
         case "turn.failed":
             error = document.get("error")
             return _failure(str(error.get("message") if isinstance(error, dict) else error))
@@ -34,6 +39,15 @@ def parse_event(document: Mapping[str, Any]) -> events.AgentEvent | None:
         case "item.completed":
             return _completed(item)
     return None
+
+
+def parse_last_words(line: str) -> events.AgentEvent | None:
+    return events.PostureForbidden(line) if _POSTURE_FORBIDDEN.search(line) else None
+
+
+def usage_in(document: Mapping[str, Any]) -> Usage:
+    counts = _table(document.get("usage")).items()
+    return Usage(**{name: count for name, count in counts if type(count) is int and count >= 0})
 
 
 def _completed(item: Mapping[str, Any]) -> events.AgentEvent:
@@ -50,6 +64,9 @@ def _completed(item: Mapping[str, Any]) -> events.AgentEvent:
             return events.Message(str(item.get("text")))
         case "reasoning":
             return events.Reasoning(str(item.get("text")))
+        case "error":
+            text = str(item.get("message"))
+            return parse_last_words(text) or events.AgentWarning(text)
     return events.OtherActivity(str(item.get("type")), str(item.get("message") or item.get("query") or ""))
 
 
@@ -57,8 +74,7 @@ def _failure(text: str) -> events.TurnFailed:
     """Codex gives the cause only in words."""
     if _USAGE_LIMIT.search(text):
         return events.TurnFailed(text, "usage_limit")
-    # It answers a 401 with a refresh, and reports only that one's failure.
-    if "401" in text or "/oauth/token" in text:
+    if _UNAUTHORIZED.search(text):
         return events.TurnFailed(text, "unauthorized")
     return events.TurnFailed(text, "other")
 

@@ -16,8 +16,13 @@ _REFRESH_AGE_S = 8 * 86400
 _TOKEN_NAMES = ("id_token", "access_token", "refresh_token")
 # All that a refresh may change.
 _REFRESHED_FIELDS = {"tokens", "last_refresh", "auth_mode"}
-# Codex sends these plans' requests to an origin that their workspace names, and loads its policy first.
-_MANAGED_PLANS = ("business", "enterprise", "edu")
+# For any other plan, Codex may load a workspace's policy first, and send its requests to the host that it names.
+_UNMANAGED_PLANS = (
+    *("free", "go", "plus", "pro", "prolite", "promax"),
+    *("team", "self_serve_business_prolite", "self_serve_business_usage_based"),
+)
+_FEDRAMP_KEYS = ("sk-proj-fedramp-", "sk-svcacct-fedramp-")
+SIGN_IN = "codex -c cli_auth_credentials_store=file login"
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,25 @@ class CodexLogin:
         return "ChatGPT" if self.is_chatgpt else "API key"
 
     @property
+    def plan(self) -> str | None:
+        plan = self._identity.get("chatgpt_plan_type") if self.is_chatgpt else None
+        return plan.lower() if isinstance(plan, str) else None
+
+    @property
+    def is_fedramp(self) -> bool:
+        if self.is_chatgpt:
+            return bool(self._identity.get("chatgpt_account_is_fedramp"))
+        return str(self.document["OPENAI_API_KEY"]).startswith(_FEDRAMP_KEYS)
+
+    @property
+    def is_managed(self) -> bool:
+        return self.is_chatgpt and (self.is_fedramp or self.plan not in _UNMANAGED_PLANS)
+
+    @property
+    def renew_command(self) -> str:
+        return SIGN_IN if self.is_chatgpt else f"printenv OPENAI_API_KEY | {SIGN_IN} --with-api-key"
+
+    @property
     def request_headers(self) -> dict[str, str]:
         if self.is_chatgpt:
             return {"authorization": f"Bearer {self.tokens['access_token']}", "chatgpt-account-id": self.account_id}
@@ -97,9 +121,13 @@ class CodexLogin:
 
     @property
     def broker_obstacle(self) -> str | None:
-        plan = self._identity.get("chatgpt_plan_type")
+        if self.is_fedramp:
+            return "the broker cannot follow the routing of a FedRAMP login"
+        if not self.is_managed:
+            return None
         return (
-            f"the broker cannot follow the routing and policy of a {plan} workspace" if plan in _MANAGED_PLANS else None
+            f"the broker cannot follow the routing and policy of this workspace (plan: {self.plan or 'unknown'}); "
+            f"it takes an API key, or one of these plans: {', '.join(_UNMANAGED_PLANS)}"
         )
 
     def can_replace(self, earlier: Login) -> bool:

@@ -82,6 +82,9 @@ def _restore(context: Context, conversation_id: str | None, stored: Path) -> str
     if not (path and content):
         context.warn("the earlier conversation was not kept, so a new one starts from its files and its task")
         return None
+    if not context.agent.can_resume(content, context.settings):
+        context.warn("the way to the model has changed, so a new conversation starts from the earlier files and task")
+        return None
     for marker, value in _markers(context).items():
         content = content.replace(marker, value)
     GuestTree(context.paths.agent_home).write(path, context.secrets.login_only().redact(content))

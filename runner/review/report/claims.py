@@ -109,7 +109,9 @@ def _check_seen(claim: ClaimedCheck, record: RunRecord, judgement: Judgement, lo
 
 
 def _logged_commands(record: RunRecord) -> list[LoggedCommand]:
-    """Of all attempts, oldest first."""
-    logs = sorted(Path(record.run_dir).glob("*events*.jsonl"), key=lambda path: (len(path.name), path.name))
+    """Of all attempts, oldest first. Those of sub-agents come before the agent's own."""
+    folder = Path(record.run_dir)
+    own = sorted(folder.glob("*events*.jsonl"), key=lambda path: (len(path.name), path.name))
+    logs = [*sorted(folder.glob("*subagents.jsonl")), *own]
     agent = registry.load(record.agent)
     return [event for log in logs for event in read_events(log, agent) if isinstance(event, LoggedCommand)]

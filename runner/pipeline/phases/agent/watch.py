@@ -1,0 +1,56 @@
+"""Following the agent while it works."""
+
+import time
+
+from runner.agents.events import COMMAND_LIMIT, AgentEvent, CommandStarted, Turn
+from runner.agents.protocol import Login
+from runner.pipeline.context import Context
+from runner.pipeline.phases.audit import LoginWatch
+
+# How long the agent has to exit once its turn has ended.
+_EXIT_GRACE_S = 3
+_LOGIN_POLL_S = 0.04
+
+
+class Watch:
+    """Follows the events, and says when there is no more reason to wait."""
+
+    def __init__(self, context: Context, login: Login | None) -> None:
+        self.turn = Turn()
+        self.went_idle = False
+        self._context = context
+        self._login = LoginWatch(context, login.raw) if login else None
+        self._last_activity = self._next_look = time.monotonic()
+        self._ended_at: float | None = None
+
+    def look_at_login(self) -> None:
+        if self._login:
+            self._login.look()
+
+    def on_activity(self) -> None:
+        """Output, or traffic with the model: the agent prints nothing while it thinks, or waits for a command."""
+        self._last_activity = time.monotonic()
+
+    def on_event(self, event: AgentEvent) -> None:
+        self.turn.add(event, time.time())
+        if not self.turn.ending:
+            self._ended_at = None
+        elif not self._ended_at:
+            # Recovery takes an ended turn in the log for finished work, so that work reaches the disk first.
+            self._context.sync_files("agent.ended")
+            self._ended_at = time.monotonic()
+        if isinstance(event, CommandStarted):
+            self.look_at_login()
+            self._context.emit("command", self._context.secrets.redact_text(event.command)[:COMMAND_LIMIT])
+
+    def should_stop(self) -> bool:
+        moment = time.monotonic()
+        if moment >= self._next_look:
+            self.look_at_login()
+            self._next_look = moment + _LOGIN_POLL_S
+        if self.turn.is_posture_forbidden:
+            return True
+        if self._ended_at:
+            return moment > self._ended_at + _EXIT_GRACE_S
+        self.went_idle = moment > self._last_activity + self._context.settings.idle_timeout
+        return self.went_idle or self._context.cancelled()
