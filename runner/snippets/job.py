@@ -55,11 +55,10 @@ class Job:
                 stdout=out.write,
                 stderr=err.write,
                 cwd=started.spec.workspace.target,
-                env=started.env,
                 gateway=gateway,
                 should_stop=self._cancelled,
             )
-            result = started.sandbox.run(command)
+            result = started.run(command)
         if out.is_empty and result.exit_code == languages.NO_RUNTIME_EXIT:
             raise self.language.no_runtime(f"the image {info.image}" if info.image else f"a {info.backend} guest")
         execution.stdout = out.text()

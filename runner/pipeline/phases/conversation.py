@@ -7,6 +7,7 @@ from pathlib import Path
 from runner.agents.prompt import Briefing, write_prompt
 from runner.guest_tree import GuestTree
 from runner.pipeline.context import Context
+from runner.pipeline.guests.project_programs import ProjectPrograms, project_programs
 from runner.pipeline.guests.sandboxes import Guest
 from runner.pipeline.phases.repair import Feedback
 from runner.pipeline.phases.workspace import Checkout
@@ -25,6 +26,7 @@ class Opening:
     """Where the agent starts, as it sees it."""
     conversation_id: str | None
     """Set where it goes on with a conversation that is now in its home."""
+    programs: ProjectPrograms
 
 
 def open_turn(context: Context, guest: Guest, checkout: Checkout, seconds: float, feedback: Feedback | None) -> Opening:
@@ -51,7 +53,8 @@ def open_turn(context: Context, guest: Guest, checkout: Checkout, seconds: float
     knows_task = feedback and conversation_id
     if not knows_task:
         briefing = replace(briefing, task=plan.task, instructions=plan.instructions)
-    return Opening(write_prompt(briefing).encode(), briefing.folder, conversation_id)
+    programs = project_programs(context, guest, checkout.start, plan.source.subfolder)
+    return Opening(write_prompt(briefing).encode(), briefing.folder, conversation_id, programs)
 
 
 def keep(context: Context, conversation_id: str | None) -> None:
