@@ -51,8 +51,12 @@ def certificate_bundle(environment: Mapping[str, str] = os.environ) -> bytes | N
 def tls_context() -> "ssl.SSLContext":
     import ssl
 
-    bundle = certificate_bundle()
-    return ssl.create_default_context(cadata=bundle.decode() if bundle else None)
+    import truststore  # a Mac keeps its authorities in the keychain, which OpenSSL does not read
+
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if bundle := certificate_bundle():
+        context.load_verify_locations(cadata=bundle.decode())
+    return context
 
 
 @dataclass(frozen=True)
