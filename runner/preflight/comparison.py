@@ -1,6 +1,7 @@
 """Preflight for what `runner check` compares its code with."""
 
 from runner.errors import Refusal
+from runner.preflight.request import Comparison
 from runner.text import one_line
 from runner.workspace.user_repo.repository import Repository
 
@@ -14,6 +15,13 @@ def merge_base_for(repository: Repository, commit: str, against: str | None) -> 
         fix = "name another ref; in a shallow clone, first: git fetch --unshallow"
         raise Refusal("bad_base", f"--against {one_line(against)} shares no history with the code", fix)
     return merge_base if merge_base and merge_base != commit else None
+
+
+def branch_named(repository: Repository, against: str | Comparison) -> str | None:
+    """The full name of the ref that was typed, if it is one."""
+    if isinstance(against, Comparison):
+        return None
+    return repository.git.attempt("rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", against) or None
 
 
 def _resolved(repository: Repository, ref: str) -> str:

@@ -1,36 +1,32 @@
 """Whether a run starts from the user's own commit, or from an agent's result, from which nothing is stored."""
 
-import re
-
 from runner.workspace.git import Git
-from runner.workspace.source import Source
+from runner.workspace.source import Source, branch_name
+from runner.workspace.user_repo.provenance import RESULT_ENTRY
 
-_RESULT_ENTRY = re.compile(r"runner: (untrusted )?result of ")
 
-
-def is_users_own(source: Source) -> bool:
-    """Whether a tag has the base, or a branch that is neither a run's, nor a pushed copy of one."""
+def is_users_own(source: Source, commit: str) -> bool:
+    """Whether a tag has the commit, or a branch that is neither a run's, nor a pushed copy of one."""
     assert source.git_dir
     git = Git.at(source.git_dir).with_user_config()
     listing = ("for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes")
     holders: list[str] = []
     for how in ("points-at", "contains"):  # the first is quick in any repository, and most often enough
-        holders = git.text(*listing, f"--{how}={source.base_commit}").split()
+        holders = git.text(*listing, f"--{how}={commit}").split()
         if not all(_is_run_branch(git, source, ref) for ref in holders):
             return True
-    if git.text("for-each-ref", "--count=1", f"--contains={source.base_commit}", "refs/tags"):
+    if git.text("for-each-ref", "--count=1", f"--contains={commit}", "refs/tags"):
         return True
     if holders or not source.root:
         return False
     # Their own work on a detached HEAD.
-    return Git(source.root).with_user_config().attempt("rev-parse", "HEAD") == source.base_commit
+    return Git(source.root).with_user_config().attempt("rev-parse", "HEAD") == commit
 
 
 def _is_run_branch(git: Git, source: Source, ref: str) -> bool:
-    name = re.sub(r"^refs/(heads|remotes/[^/]+)/", "", ref)
-    if name.startswith(source.branch_prefix):
+    if source.is_named_for_a_run(ref):
         return True
     # With --branch it can have any name.
     options = ("--walk-reflogs", "--no-show-signature", "--format=%gs")
-    reflog = git.attempt("log", *options, f"refs/heads/{name}", "--") or ""
-    return any(map(_RESULT_ENTRY.match, reflog.split("\n")))
+    reflog = git.attempt("log", *options, f"refs/heads/{branch_name(ref)}", "--") or ""
+    return any(map(RESULT_ENTRY.match, reflog.split("\n")))

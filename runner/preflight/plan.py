@@ -49,6 +49,8 @@ class Plan(StoredModel):
     """Whether what its set-up makes may be stored for later runs."""
     merge_base: str | None = None
     """For a check: the commit that its code is compared with."""
+    against: str | None = None
+    """For a check: the branch that `--against` named."""
     warm: bool = False
     keeps_hidden_output: bool = True
     versions: dict[str, str]

@@ -8,6 +8,7 @@ from runner.agents import registry
 from runner.config.settings import Settings
 from runner.errors import Refusal, RunnerError
 from runner.preflight import inside_codex, requirements, tools
+from runner.preflight.comparison import branch_named
 from runner.preflight.findings import Finding, Findings
 from runner.preflight.login import find_login
 from runner.preflight.own_commit import is_users_own
@@ -109,6 +110,7 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
         setup_folder=source.subfolder if "setup" in typed else ".",
         verify_folder=request.verify_folder or (source.subfolder if "verify" in typed else "."),
         merge_base=merge_base,
+        against=branch_named(project.repository, request.against) if project and project.repository else None,
         warm=request.warm,
         keeps_hidden_output=request.keeps_hidden_output,
         may_write_cache=bool(settings.setup) and trust.trusted and _starts_from_own_commit(request, source),
@@ -122,4 +124,6 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
 
 def _starts_from_own_commit(request: Request, source: Source) -> bool:
     may_store = request.kind != "check" or request.warm
-    return may_store and not request.parent and source.kind == "worktree" and is_users_own(source)
+    if not may_store or request.parent or source.kind != "worktree":
+        return False
+    return is_users_own(source, str(source.base_commit))

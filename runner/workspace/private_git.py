@@ -6,7 +6,10 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from runner.sandbox.protocol import GUEST_SUPPORT, Mount
 from runner.workspace.source import Source
+
+GUEST_GIT = f"{GUEST_SUPPORT}/git"
 
 
 def write_git_dir(
@@ -24,7 +27,7 @@ def write_git_dir(
     (path / "config").write_text(_config(source, bare))
     (path / "info/exclude").write_text(source.excludes)
     if borrows:
-        (path / "objects/info/alternates").write_bytes(b"".join(_quoted_path(folder) for folder in borrows))
+        (path / "objects/info/alternates").write_bytes(b"".join(map(_alternates_line, borrows)))
     if source.sparse_patterns:
         (path / "info/sparse-checkout").write_text(source.sparse_patterns)
     if source.kind == "worktree" and source.git_dir and (source.git_dir / "shallow").is_file():
@@ -48,6 +51,20 @@ def guest_gitconfig(source: Source) -> str:
     return f"[user]\n\tname = {name}\n\temail = {email}\n[safe]\n\tdirectory = *\n[init]\n\tdefaultBranch = main\n"
 
 
+def copy_index(index: Path, git_dir: Path) -> None:
+    """For a guest."""
+    shutil.copy2(index, git_dir / "index")
+    with (git_dir / "config").open("a") as config:
+        # The index was written under another user id. Otherwise the guest's git would read every file again.
+        config.write("[core]\n\tcheckStat = minimal\n")
+
+
+def history_mounts(objects: Path, target: str) -> list[Mount]:
+    """For a guest that may read all of a repository's objects."""
+    borrowed = (Mount(source=folder, target=str(folder)) for folder in borrowed_object_folders(objects))
+    return [Mount(source=objects.resolve(), target=target), *borrowed]
+
+
 def borrowed_object_folders(objects: Path) -> list[Path]:
     """The folders that a clone made with --reference or --shared takes objects from."""
     found: list[Path] = []
@@ -63,8 +80,10 @@ def borrowed_object_folders(objects: Path) -> list[Path]:
 
 
 def _config(source: Source, bare: bool) -> str:
+    # Other readers refuse version 1 with an extension that they do not know. Git honours `partialClone` in both.
+    extensions = {} if source.object_format == "sha1" else {"objectFormat": source.object_format}
     core = {
-        "repositoryFormatVersion": 1,
+        "repositoryFormatVersion": 1 if extensions else 0,
         "bare": bare,
         "fileMode": True,
         "logAllRefUpdates": not bare,
@@ -74,7 +93,6 @@ def _config(source: Source, bare: bool) -> str:
         "attributesFile": os.devnull,
         "excludesFile": os.devnull,
     }
-    extensions = {"objectFormat": source.object_format}
     if source.partial:
         extensions["partialClone"] = "absent"  # so that git accepts missing objects, with nowhere to fetch them
     sections: dict[str, Mapping[str, object]] = {"core": core, "extensions": extensions, "gc": {"auto": 0}}
@@ -84,6 +102,10 @@ def _config(source: Source, bare: bool) -> str:
     )
 
 
-def _quoted_path(path: Path | str) -> bytes:
-    escaped = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
+def _alternates_line(folder: Path | str) -> bytes:
+    """Quoted only where it must be, since no reader but git itself takes quotes off."""
+    path = os.fsencode(folder)
+    if b"\n" not in path:
+        return path + b"\n"
+    escaped = path.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
     return b'"' + escaped + b'"\n'

@@ -38,6 +38,8 @@ class Source(Model):
     sparse_patterns: str | None = None
     sparse_cone: bool = False
     partial: bool = False
+    lfs_storage: str = "lfs"
+    """Where Git LFS keeps content, from ``git_dir``."""
     hooks_path: str | None = None
     branch_prefix: str = "runner/"
 
@@ -58,6 +60,7 @@ class Source(Model):
                 "sparse_patterns": repository.sparse_patterns(),
                 "sparse_cone": repository.is_on("core.sparsecheckoutcone"),
                 "partial": repository.is_partial,
+                "lfs_storage": config.get("lfs.storage") or "lfs",
                 "branch_prefix": "runner-" if "refs/heads/runner" in repository.refs else "runner/",
             }
         return cls(**known)
@@ -67,7 +70,16 @@ class Source(Model):
         slug = words if len(words) <= 32 else words[:33].rpartition("-")[0]
         return self.branch or f"{self.branch_prefix}{slug or 'task'}-{run_id.rpartition('-')[2]}"
 
+    def is_named_for_a_run(self, ref: str) -> bool:
+        """Whether it is a branch with the name that a run gives its result, or a pushed copy of one."""
+        return branch_name(ref).startswith(self.branch_prefix)
+
     @property
     def identity(self) -> dict[str, str]:
         details = {"NAME": self.user_name, "EMAIL": self.user_email}
         return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in details.items()}
+
+
+def branch_name(ref: str) -> str:
+    """Of a local or a remote-tracking branch. Any other ref stays as it is."""
+    return re.sub(r"^refs/(heads|remotes/[^/]+)/", "", ref)

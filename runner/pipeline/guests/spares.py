@@ -39,13 +39,13 @@ class Spares:
         if self._checkout:
             self._checkout.move_to(tree, index, commit)
 
-    def take_copy(self, environment: Environment, to: Path) -> GuestTree | None:
+    def take_copy(self, environment: Environment, to: Path) -> Environment | None:
         """The finished copy, moved to a free path, if there is one."""
         self._wait_for_copy()
         if not self._copied or self._copied.folder != environment.folder:
             return None
         self._copied = None
-        return GuestTree((self._files / "files").rename(to))
+        return Environment(self._files.rename(to), environment.manifest)
 
     def wait(self) -> None:
         """Before the run's folder is removed."""
@@ -60,7 +60,8 @@ class Spares:
     def _copy(self, environment: Environment) -> None:
         with contextlib.suppress(OSError):  # the checks then copy, and report what fails
             try:
-                environment.files.copy(".", GuestTree(private_folder(self._files)), "files")
+                for part in (environment.files.root, environment.home):
+                    GuestTree(part).copy(".", GuestTree(private_folder(self._files)), part.name)
             except OSError:
                 remove_tree(self._files)
             else:

@@ -24,14 +24,15 @@ from runner.process import TICK_S
 from runner.sandbox.protocol import GUEST_WORKSPACE
 from runner.store.liveness import HeldLock
 from runner.text import some_of, storable
-from runner.workspace.guest.git_mounts import host_tags
+from runner.workspace.guest.given_refs import refs_for_cache_key
+from runner.workspace.lfs import LfsStore
 from runner.workspace.saving.snapshot import changes, take_snapshot
 from runner.workspace.setup_cache import environments
 from runner.workspace.setup_cache.environments import Environment
 from runner.workspace.setup_cache.setup_inputs import CommitFiles, unmatched
 from runner.workspace.worktree.checkout import submodule_state
 
-_FORMAT = 3
+_FORMAT = 4
 _KEPT_FOR_A_REPOSITORY = 4
 
 
@@ -110,8 +111,9 @@ def _wanted(context: Context, checkout: Checkout, commit: str) -> _Wanted:
                 "set-up runs again for each commit until you correct that"
             )
     inputs = files.inputs(globs)
-    # Through git, set-up can read the commit's id, its history and the tags.
-    depends_on = [globs, inputs] if globs else [commit, host_tags(context.workspace), _shallow_commits(context)]
+    # Through git, set-up can read the commit's id, its history, the branches and the tags.
+    workspace = context.workspace
+    depends_on = [globs, inputs] if globs else [commit, refs_for_cache_key(workspace), _shallow_commits(context)]
     digest = hashlib.sha256(json.dumps([_FORMAT, recipe(context, files), depends_on], sort_keys=True).encode())
     return _Wanted(files, globs, inputs, digest.hexdigest()[:16])
 
@@ -120,6 +122,7 @@ def recipe(context: Context, files: CommitFiles) -> dict[str, object]:
     """All that set-up is given, apart from the commit."""
     plan = context.plan
     source = plan.source
+    lfs = LfsStore.of(source)
     return {
         "commands": context.settings.setup,
         "folder": plan.setup_folder,
@@ -136,6 +139,7 @@ def recipe(context: Context, files: CommitFiles) -> dict[str, object]:
         "sparse": source.sparse_patterns,
         "excludes": source.excludes,
         "fetched": [path for path in files.submodules if source.root and (source.root / path / ".git").exists()],
+        "lfs_missing": lfs and lfs.missing_from(context.workspace.staging, files.commit),
     }
 
 
@@ -198,12 +202,14 @@ def _set_up_into(
     index = tree.with_name("index")
     modules = {path: submodule_state(tree, path) for path in checkout.submodules}
     marks = environments.write_marks(tree, wanted.files)
-    git_marks = environments.git_marks(tree.with_name("git"))
+    git_dir = tree.with_name("git")
+    git_marks = environments.git_marks(git_dir)
     setup.run(context, guest, on_command)
     if sandboxes.stop_all() is not None:
         raise Halt(Outcome.RUNNER_FAILED, "the set-up's sandbox did not stop")
     git = context.workspace.staging.on(tree, tree.with_name("final.index"))
-    snapshot = take_snapshot(git, base_index=index, submodules=modules, never=context.plan.source.included)
+    source = context.plan.source
+    snapshot = take_snapshot(git, base_index=index, submodules=modules, never=source.included, lfs=LfsStore.of(source))
     changed = list(changes(git, checkout.start, snapshot.tree))
     changed += [path for path, before in modules.items() if submodule_state(tree, path) != before]
     new_marks = environments.write_marks(tree, wanted.files)
@@ -216,5 +222,7 @@ def _set_up_into(
         written={path: wanted.files.entries[path] for path in written if path in wanted.files.entries},
         inputs=wanted.inputs,
         checked_out_at=checked_out_at,
-        is_whole=not snapshot.unsaved and environments.git_marks(tree.with_name("git")) == git_marks,
+        is_whole=not snapshot.unsaved,
+        git_dir=git_dir,
+        git_files=environments.changed_git_files(git_dir, git_marks),
     )

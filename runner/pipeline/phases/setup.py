@@ -11,6 +11,7 @@ from runner.pipeline.guests.commands import describe_failure, run_each
 from runner.pipeline.guests.sandboxes import Guest
 from runner.pipeline.phases.workspace import Checkout
 from runner.text import storable
+from runner.workspace.lfs import LfsStore
 from runner.workspace.saving.result import snapshot_of
 from runner.workspace.saving.snapshot import changes, take_snapshot
 from runner.workspace.worktree.checkout import submodule_state
@@ -71,6 +72,7 @@ def _changed_by_setup(context: Context, guest: Guest, checkout: Checkout, commit
         submodules=checkout.submodules,
         never=context.plan.source.included,
         owned=False,
+        lfs=LfsStore.of(context.plan.source),
     )
     changed = [path for path, change in changes(git, commit, snapshot.tree).items() if change.status != "A"]
     in_result = changes(git, checkout.base, commit) if snapshot.unsaved else {}

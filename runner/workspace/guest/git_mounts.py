@@ -2,57 +2,75 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 
 from runner.files import private_folder
 from runner.guest_tree import GuestTree
 from runner.sandbox.protocol import GUEST_SUPPORT, Mount
 from runner.workspace.git import Git, lines
-from runner.workspace.private_git import borrowed_object_folders, write_git_dir, write_refs
+from runner.workspace.guest import guest_lfs
+from runner.workspace.guest.given_refs import MERGE_BASE, Refs, refs_for_cache_key, refs_within, users_refs
+from runner.workspace.guest.guest_submodules import give_submodule_gits
+from runner.workspace.lfs import LfsStore
+from runner.workspace.private_git import GUEST_GIT as GUEST_GIT
+from runner.workspace.private_git import copy_index, history_mounts, write_git_dir
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.path_rules import is_dot_git
 from runner.workspace.user_repo.repository import Repository
 
-GUEST_GIT = f"{GUEST_SUPPORT}/git"
 _GUEST_OBJECTS = f"{GUEST_SUPPORT}/objects"
 POINTER = f"gitdir: {GUEST_GIT}\n".encode()
 
 
 def host_tags(workspace: Workspace) -> dict[str, str]:
-    """Builds that take their version from `git describe` need these."""
-    listing = workspace.git.text("for-each-ref", "--format=%(refname) %(objectname)", "refs/tags")
-    return dict(line.split(" ") for line in listing.split("\n") if line)
+    return refs_for_cache_key(workspace)
 
 
 def give_private_git(
-    workspace: Workspace, *, tree: Path, at: str, index: Path, git_dir: Path, branch: str, commit: str, trusted: bool
+    workspace: Workspace,
+    *,
+    tree: Path,
+    at: str,
+    index: Path,
+    git_dir: Path,
+    branch: str,
+    commit: str,
+    trusted: bool,
+    merge_base: str | None = None,
+    against: str | None = None,
 ) -> list[Mount]:
-    """Make git work in ``tree``, which the guest sees ``at`` a path, and return the mounts for it."""
-    objects = workspace.git_dir / "objects"
+    """Make git work in the new checkout ``tree``, which the guest sees ``at`` a path, and return the mounts for it.
+
+    A check compares its code with the branch ``against``, from ``merge_base`` on.
+    """
+    own = {f"refs/heads/{branch}": commit} | ({MERGE_BASE: merge_base} if merge_base else {})
     if trusted:
-        history = [Mount(source=objects.resolve(), target=_GUEST_OBJECTS)]
-        history += [Mount(source=folder, target=str(folder)) for folder in borrowed_object_folders(objects)]
+        given = users_refs(workspace)
+        mounts = history_mounts(workspace.git_dir / "objects", _GUEST_OBJECTS)
     else:
-        history = [Mount(source=_pack_reachable(workspace, commit, git_dir), target=_GUEST_OBJECTS)]
-    write_git_dir(
-        git_dir, workspace.source, borrows=[mount.target for mount in history], head=f"ref: refs/heads/{branch}"
-    )
-    write_refs(git_dir, {**(host_tags(workspace) if trusted else {}), f"refs/heads/{branch}": commit})
-    shutil.copy2(index, git_dir / "index")
+        given = refs_within(workspace, commit, against, git_dir.with_name(f"{git_dir.name}.tags"))
+        tips = [*own.values(), *given.tips.values()]
+        mounts = [Mount(source=_pack_reachable(workspace, tips, git_dir), target=_GUEST_OBJECTS)]
+    borrows = [mount.target for mount in mounts]
+    write_git_dir(git_dir, workspace.source, borrows=borrows, head=f"ref: refs/heads/{branch}")
+    (git_dir / "hooks").mkdir(exist_ok=True)
+    Refs(given.tips | own, given.symbolic).write(git_dir)
+    if lfs := LfsStore.of(workspace.source):
+        filled = lfs.fill(workspace.staging.on(tree, index))
+        mounts.append(guest_lfs.give_content(lfs, filled, git_dir, trusted=trusted))
+    copy_index(index, git_dir)
+    mounts += give_submodule_gits(tree, index, git_dir, trusted=trusted)
     # This path exists only in the guest. So until the worktree is handed back, no git or editor on the host
     # can work in it, and none can be led to run what the guest put there.
     files = GuestTree(tree)
     files.write(".git", POINTER)
-    with (git_dir / "config").open("a") as config:
-        # The index was written under another user id. Otherwise the guest's git would read every file again.
-        config.write("[core]\n\tcheckStat = minimal\n")
-        if files.exists(".GIT"):  # otherwise it would commit a file under its old spelling and its new one
-            config.write("\tignoreCase = true\n")
+    if files.exists(".GIT"):  # otherwise the guest would commit a file under its old spelling and its new one
+        with (git_dir / "config").open("a") as config:
+            config.write("[core]\n\tignoreCase = true\n")
     pointer = git_dir.with_name(f"{git_dir.name}.pointer")
     pointer.write_bytes(POINTER)
     return [
-        *history,
+        *{mount.target: mount for mount in mounts}.values(),  # submodules may borrow from one folder
         Mount(source=git_dir, target=GUEST_GIT, writable=True),
         Mount(source=pointer, target=f"{at}/.git"),
     ]
@@ -65,12 +83,12 @@ def add_unshared_objects(workspace: Workspace, git_dir: Path, commit: str, base:
     workspace.staging.run("pack-objects", *options, git_dir / "objects/pack/pack", stdin=lines([commit, f"^{base}"]))
 
 
-def _pack_reachable(workspace: Workspace, commit: str, git_dir: Path) -> Path:
-    """Only what the commit reaches: not the user's other branches, and not their stashes."""
+def _pack_reachable(workspace: Workspace, tips: list[str], git_dir: Path) -> Path:
+    """Only what these reach: not the user's other branches, and not their stashes."""
     folder = git_dir.with_name(f"{git_dir.name}.objects")
     lenient = ["--missing=allow-any"] if workspace.source.partial else []
     prefix = private_folder(folder / "pack") / "pack"
-    workspace.staging.run("pack-objects", "--quiet", "--revs", *lenient, prefix, stdin=lines([commit]))
+    workspace.staging.run("pack-objects", "--quiet", "--revs", *lenient, prefix, stdin=lines(tips))
     return folder
 
 

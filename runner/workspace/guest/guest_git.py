@@ -11,7 +11,8 @@ from runner.files import remove_tree
 from runner.guest_tree import GuestTree
 from runner.units import KIB, MIB
 from runner.workspace.git import Git, GitError
-from runner.workspace.guest.git_mounts import host_tags
+from runner.workspace.guest.given_refs import users_refs
+from runner.workspace.guest.guest_submodules import git_dirs_in
 from runner.workspace.guest.secret_scan import files_with_secrets
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
@@ -50,9 +51,8 @@ def read_refs(workspace: Workspace, copy: Git, base: str, branch: str) -> GuestR
     head_ref = head_text.removeprefix("ref: ")
     head = head_text if _OBJECT_ID.fullmatch(head_text) else refs.get(head_ref, refs.get(f"refs/heads/{branch}", base))
 
-    others = {name: tip for name, tip in refs.items() if name != "refs/stash" and tip not in (head, base)}
-    if any(name.startswith("refs/tags/") for name in others):
-        others = dict(others.items() - host_tags(workspace).items())
+    no_work = {head, base, *users_refs(workspace).tips.values()}
+    others = {name: tip for name, tip in refs.items() if name != "refs/stash" and tip not in no_work}
     unnamed = {"refs/stashes/": _stashes(guest, refs)}
     folders = ["", *(f"{linked.path}/" for linked in guest.entries("worktrees"))]
     for prefix, names in _HELD_IN.items():
@@ -78,23 +78,26 @@ def holds_secret(workspace: Workspace, secrets: Secrets) -> bool:
     if not secrets:
         return False
     scan = Scan(secrets)
-    with contextlib.suppress(GitError):
-        copy = _copy(workspace, "guest-git-copy", _OBJECT_FILE, borrows=[])
-        copy.run("cat-file", "--batch-all-objects", "--unordered", "--batch", "--buffer", sink=scan.feed)
+    for place in (".", *git_dirs_in(workspace.guest_git_files)):
+        with contextlib.suppress(GitError):
+            copy = _copy(workspace, "guest-git-copy", _OBJECT_FILE, borrows=[], place=place)
+            copy.run("cat-file", "--batch-all-objects", "--unordered", "--batch", "--buffer", sink=scan.feed)
     return scan.found or any(files_with_secrets(workspace.guest_git_files, 0, secrets))
 
 
-def _copy(workspace: Workspace, name: str, *wanted: re.Pattern[str], borrows: list[Path]) -> Git:
+def _copy(workspace: Workspace, name: str, *wanted: re.Pattern[str], borrows: list[Path], place: str = ".") -> Git:
+    """``place`` is that of a submodule's git directory in the guest's."""
     copy = GuestTree(workspace.paths.private / name)
     remove_tree(copy.root)
     write_git_dir(copy.root, workspace.source, borrows=borrows)
     guest = workspace.guest_git_files
-    for entry in guest.walk(enter=lambda folder: len(folder.path) < PATH_MAX):
-        if entry.is_file and not copy.exists(entry.path) and any(kind.fullmatch(entry.path) for kind in wanted):
+    for entry in guest.walk(place, enter=lambda folder: len(folder.path) < PATH_MAX):
+        path = entry.path.removeprefix(f"{place}/")
+        if entry.is_file and not copy.exists(path) and any(kind.fullmatch(path) for kind in wanted):
             try:
-                guest.hard_link(entry.path, copy, entry.path)
+                guest.hard_link(entry.path, copy, path)
             except OSError:
-                guest.copy(entry.path, copy, entry.path)
+                guest.copy(entry.path, copy, path)
     return Git.at(copy.root)
 
 

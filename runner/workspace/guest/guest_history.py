@@ -9,6 +9,7 @@ from runner.files import remove_tree
 from runner.units import format_size
 from runner.workspace.git import Git, GitError, lines
 from runner.workspace.guest.guest_git import AUTOSTASHES, copy_objects_and_refs, read_refs
+from runner.workspace.guest.guest_submodules import git_dirs_with_commits
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.fsck import refused_among, refused_entries, write_pack
 from runner.workspace.saving.snapshot import FILE_LIMIT, changes
@@ -29,6 +30,8 @@ class History:
     """Refs whose commits are only in the guest's git directory, each with the reason."""
     names: list[str] = field(default_factory=list)
     """Of all the guest's refs."""
+    in_submodules: list[str] = field(default_factory=list)
+    """The submodules' git directories in which the guest has committed. No result can hold that."""
 
 
 class _TooManyPaths(Exception):
@@ -38,11 +41,12 @@ class _TooManyPaths(Exception):
 def take_history(workspace: Workspace, base: str, branch: str) -> History:
     """Copy to the staging repository all of the guest's commits that can be saved, checking each object."""
     git = copy_objects_and_refs(workspace)
+    in_submodules = git_dirs_with_commits(workspace.guest_git_files)
     try:
         refs = read_refs(workspace, git, base, branch)
     except GitError:
-        return History(base, refused={"HEAD": _DAMAGED})
-    history = History(base, names=refs.names)
+        return History(base, refused={"HEAD": _DAMAGED}, in_submodules=in_submodules)
+    history = History(base, names=refs.names, in_submodules=in_submodules)
 
     def why_head_is_refused(commit: str) -> str | None:
         return _why_refused(workspace, git, [commit], base) or _why_tree_is_refused(workspace, base, commit)

@@ -10,6 +10,7 @@ from runner.workspace.git import lines
 from runner.workspace.guest.guest_git import staged_files
 from runner.workspace.guest.guest_history import History
 from runner.workspace.guest.overlays import Overlay, restore_tracked
+from runner.workspace.lfs import LfsStore
 from runner.workspace.private_git import write_refs
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.fsck import index_info
@@ -43,6 +44,7 @@ def snapshot_of(
         owned=not workspace.in_place,
         overlaid=overlaid,
         never=workspace.source.included,
+        lfs=LfsStore.of(workspace.source),
     )
 
 

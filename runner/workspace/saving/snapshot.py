@@ -15,6 +15,7 @@ from pathlib import Path
 from runner.guest_tree import Entry, GuestTree
 from runner.units import MIB, format_size
 from runner.workspace.git import Git, GitError, nul_joined
+from runner.workspace.lfs import LfsStore
 from runner.workspace.saving.file_scan import FileScan, scan_files
 from runner.workspace.saving.fsck import TOO_LONG, TreeEntry, index_info, refused_entries
 from runner.workspace.saving.path_rules import folded, is_at_or_below
@@ -68,12 +69,14 @@ def take_snapshot(
     never: Collection[str] = (),
     overlaid: Collection[str] = (),
     owned: bool = True,
+    lfs: LfsStore | None = None,
 ) -> Snapshot:
     """The work tree as it stands: what ``head`` or the base tracks, ``also``, and all else that is not ignored.
 
     In an ``overlaid`` folder, a tracked file that is absent here is the overlay's, and stays.
     Untracked files in ``never`` stay out, whatever the ignore rules say.
     A tree that is not ``owned`` is the user's own folder, whose permissions and special files are left alone.
+    A file that still has its content from ``lfs`` stays a pointer.
     """
     assert git.work_tree
     files = GuestTree(git.work_tree, unlock=owned)
@@ -90,6 +93,9 @@ def take_snapshot(
         modified, untracked = _find_changes(git, snapshot.nested, submodules, overlaid)
         new = [path for path in (*untracked, *staged) if path not in never and not is_at_or_below(path, submodules)]
         candidates = {path: found.files[path] for path in (*modified, *new) if path in found.files}
+        if lfs and candidates and (pointers := lfs.unchanged(git, candidates)):
+            git.run("update-index", "-z", "--index-info", stdin=index_info(pointers))
+            candidates = {path: entry for path, entry in candidates.items() if path not in pointers}
         for path, entry in list(candidates.items()):
             if reason := _why_not_saved(git, files, entry, modified.get(path)):
                 snapshot.unsaved[path] = reason

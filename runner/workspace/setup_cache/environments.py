@@ -1,7 +1,8 @@
-"""What set-up made, kept for later runs: the guest's home, and the files that it added to the workspace."""
+"""What set-up made, kept for later runs: the guest's home, and its changes to the workspace and to git's files."""
 
 import json
 import os
+import re
 import stat
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,10 @@ _MANIFEST = "environment.json"
 # A mount costs every command about as much as copying some dozens of files costs once.
 _WORTH_AN_OVERLAY = 200
 _MOST_OVERLAYS = 8
+# Of a git directory. They belong to one commit and one run, so no other can take them over.
+_HISTORY = re.compile(r"HEAD|packed-refs|shallow|(refs|worktrees)(/.*)?", re.DOTALL)
+# These only follow from the rest, or from a look at the repository.
+_TRACES = re.compile(r"index|\w+_HEAD|COMMIT_EDITMSG|objects|logs|lfs/tmp")
 
 
 class Manifest(Model):
@@ -34,7 +39,9 @@ class Manifest(Model):
     inputs: list[str]
     checked_out_at: float
     is_whole: bool
-    """False if set-up also made something that is not stored: a FIFO, a socket, or a change to git's own files."""
+    """False if set-up also made something that is not stored: a FIFO, a socket, or a change to git's refs."""
+    git_files: list[str] = []
+    """What set-up wrote or removed in the git directory, such as config, hooks and submodules."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,14 @@ class Environment:
             else:
                 self.files.copy(path, target, path)
 
+    def restore_git_files(self, git_dir: Path) -> None:
+        stored = GuestTree(self.folder / "git")
+        target = GuestTree(git_dir)
+        for path in self.manifest.git_files:
+            target.remove(path)
+            if stored.exists(path):
+                stored.copy(path, target, path)
+
     def _tracked_to_restore(self) -> list[str]:
         """Also those of which set-up changed only the permissions or the time, which git does not see."""
         rewritten = set(self.rewritten)
@@ -123,13 +138,19 @@ def write_marks(tree: Path, files: CommitFiles) -> dict[str, object]:
 
 
 def git_marks(git_dir: Path) -> dict[str, object]:
-    """The same for git's config, hooks and refs. Merely reading a repository can rewrite its index."""
-    entries = GuestTree(git_dir).walk(enter=lambda folder: folder.path != "objects")
+    """The same for git's own files and folders."""
+    entries = GuestTree(git_dir, unlock=True).walk(enter=lambda folder: not _TRACES.fullmatch(folder.path))
     return {
-        entry.path: (entry.stat.st_ino, entry.stat.st_mtime_ns)
+        entry.path: "folder" if entry.is_folder else (entry.stat.st_ino, entry.stat.st_mtime_ns, entry.stat.st_mode)
         for entry in entries
-        if not entry.is_folder and entry.path != "index"
+        if not _TRACES.fullmatch(entry.path)
     }
+
+
+def changed_git_files(git_dir: Path, before: Mapping[str, object]) -> list[str]:
+    """The outermost paths that differ from their `git_marks`."""
+    after = git_marks(git_dir)
+    return _outermost(sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path)))
 
 
 def store(
@@ -142,8 +163,13 @@ def store(
     inputs: Collection[str],
     checked_out_at: float,
     is_whole: bool,
+    git_dir: Path | None = None,
+    git_files: Collection[str] = (),
 ) -> Manifest:
-    """Move a stopped set-up's work into the empty folder ``draft``. The index of ``git`` is from before it ran."""
+    """Move a stopped set-up's work into the empty folder ``draft``. The index of ``git`` is from before it ran.
+
+    ``git_files`` are those that it changed in its own ``git_dir``.
+    """
     assert git.work_tree
     tree = GuestTree(git.work_tree, unlock=True)
     stored = GuestTree(draft, unlock=True)
@@ -154,6 +180,11 @@ def store(
         if tree.exists(path):
             tree.move(path, stored, f"files/{path}")
     GuestTree(home.parent, unlock=True).move(home.name, stored, "home")
+    lasting = [path for path in git_files if not _HISTORY.fullmatch(path)]
+    if git_dir:
+        guest_git = GuestTree(git_dir, unlock=True)
+        for path in filter(guest_git.exists, lasting):
+            guest_git.move(path, stored, f"git/{path}")
     had_special_files = _make_copyable(stored)
     files = GuestTree(draft / "files")
     sizes = {
@@ -167,7 +198,8 @@ def store(
         written=dict(written),
         inputs=list(inputs),
         checked_out_at=checked_out_at,
-        is_whole=is_whole and not had_special_files,
+        is_whole=is_whole and not had_special_files and len(lasting) == len(git_files),
+        git_files=lasting,
     )
     write_atomically(draft / _MANIFEST, json.dumps(manifest.model_dump()).encode(), sync=False)
     return manifest

@@ -1,4 +1,4 @@
-"""Files under a git filter, such as LFS or git-crypt. No filter runs for a guest, or on what it leaves."""
+"""Files under a git filter, such as LFS or git-crypt. None of the user's runs for a guest, or on its work."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from runner.files import remove_tree
 from runner.text import one_line, some_of
 from runner.units import MIB
 from runner.workspace.git import Git, nul_joined
+from runner.workspace.lfs import LfsStore, is_pointer
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.source import Source
@@ -55,13 +56,23 @@ def describe_filters(workspace: Workspace) -> list[str]:
     if covered or _NAMED.search(source.global_attributes):
         for path, name in filters_of(workspace, tracked, workspace.base_index).items():
             covered.setdefault(name, []).append(path)
-    return [_describe(name, paths) for name, paths in covered.items()]
+    return [
+        _describe_lfs(workspace, paths) if name == "lfs" else _describe(name, paths) for name, paths in covered.items()
+    ]
+
+
+def _describe_lfs(workspace: Workspace, paths: list[str]) -> str:
+    lfs = LfsStore.of(workspace.source)
+    filled = lfs.fillable(workspace.staging.on(workspace.tree, workspace.base_index)) if lfs else {}
+    pointers = [path for path in paths if path not in filled and is_pointer(workspace.files, path)]
+    saved = "what is written to a Git LFS file in the sandbox is saved unfiltered, and not as a pointer"
+    if pointers:
+        return f"these Git LFS files are pointers, since the checkout lacks their content: {some_of(pointers)}; {saved}"
+    return saved
 
 
 def _describe(name: str, paths: list[str]) -> str:
-    if name == "lfs":
-        seen = "Git LFS files are pointers, without their content"
-    elif "crypt" in name:
+    if "crypt" in name:
         seen = f"files under the git filter {one_line(name)} are encrypted"
     else:
         seen = f"files under the git filter {one_line(name)} are as git stores them, not as a checkout shows them"

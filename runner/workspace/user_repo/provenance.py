@@ -8,6 +8,8 @@ from runner.workspace.user_repo.repository import Repository
 
 UNTRUSTED_MARK = "runner: untrusted result"
 """In a branch's reflog, where it follows a rename and no guest can remove it."""
+RESULT_ENTRY = re.compile(r"runner: (untrusted )?result of ")
+"""How the reflog of any run's branch begins."""
 
 _REQUEST_REF = re.compile(r"^refs/(remotes/[^/]+/)?(pull|pr|merge-requests|pull-requests|changes)/(.+/)?\d+(/|$)")
 _FETCHED_INTO = re.compile(r"fetch .*\b(pull|merge-requests|pull-requests|changes)/\d+/")

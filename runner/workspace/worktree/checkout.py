@@ -9,9 +9,7 @@ from typing import TypeVar
 from runner.guest_tree import GuestTree
 from runner.units import KIB
 from runner.workspace.git import Git, GitError, nul_joined
-from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
-from runner.workspace.source import Source
 
 Result = TypeVar("Result")
 
@@ -23,12 +21,12 @@ _LARGE_INDEX = 64 * KIB
 def check_out(workspace: Workspace, commit: str, tree: Path, index: Path) -> None:
     git = workspace.staging.on(tree, index)
     try:
-        _read_tree(git, commit)
+        read_tree(git, commit)
     except GitError:
         if not workspace.source.partial:
             raise
         fetch_missing(workspace, commit)
-        _read_tree(git, commit)
+        read_tree(git, commit)
 
 
 def is_large(index: Path) -> bool:
@@ -62,7 +60,7 @@ def retry_unconverted(git: Git, action: Callable[[], Result]) -> Result:
         overrides.unlink(missing_ok=True)
 
 
-def _read_tree(git: Git, commit: str) -> None:
+def read_tree(git: Git, commit: str) -> None:
     parallel = ("-c", "checkout.workers=0", "-c", "checkout.thresholdForParallelism=500")
     git.run(*parallel, "read-tree", "--reset", "-u", commit)
 
@@ -86,43 +84,6 @@ def gitlinks(git: Git) -> dict[str, str]:
     """The submodules in an index, with their commits."""
     entries = (entry.partition("\t") for entry in git.fields("ls-files", "--stage", "-z") if entry.startswith(GITLINK))
     return {path: details.split()[1] for details, _, path in entries}
-
-
-def fill_submodules(git: Git, own_checkout: Path | None, scratch: Path) -> dict[str, bool]:
-    """Write out each submodule that the user has fetched, as plain files. Return which are present."""
-    assert git.work_tree
-    present = {}
-    for path, commit in gitlinks(git).items():
-        is_fetched = own_checkout and GuestTree(own_checkout).is_folder(path)
-        present[path] = bool(
-            own_checkout
-            and is_fetched
-            and GuestTree(git.work_tree).is_folder(path)
-            and _fill(own_checkout / path, commit, git.work_tree / path, scratch)
-        )
-    return present
-
-
-def _fill(own: Path, commit: str, folder: Path, scratch: Path) -> bool:
-    if not (own / ".git").exists():
-        return False
-    objects = (
-        Git(own, own / ".git")
-        .with_user_config()
-        .attempt("rev-parse", "--path-format=absolute", "--git-path", "objects")
-    )
-    if not objects:
-        return False
-    git_dir = scratch / hashlib.sha256(bytes(folder)).hexdigest()[:16]
-    object_format = "sha256" if len(commit) == 64 else "sha1"
-    write_git_dir(git_dir, Source(kind="scratch", object_format=object_format), borrows=[objects])
-    git = Git.at(git_dir).on(folder, git_dir / "index")
-    try:
-        _read_tree(git, commit)
-    except GitError:
-        return False
-    fill_submodules(git, own, scratch)
-    return True
 
 
 def submodule_state(tree: Path, path: str) -> str:

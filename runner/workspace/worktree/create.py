@@ -12,13 +12,15 @@ from runner.files import private_folder, sync_folder
 from runner.store.locks import exclusively
 from runner.text import counted, some_of
 from runner.workspace.git import Git, GitError, nul_joined
+from runner.workspace.guest.given_refs import note_users_refs
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.snapshot import take_snapshot
 from runner.workspace.user_repo.filters import describe_filters
 from runner.workspace.user_repo.repository import Repository, with_filters_required
 from runner.workspace.worktree import included
-from runner.workspace.worktree.checkout import GITLINK, check_out, fill_submodules
+from runner.workspace.worktree.checkout import GITLINK, check_out
+from runner.workspace.worktree.submodules import fill_submodules
 
 
 @dataclass
@@ -44,6 +46,7 @@ def create_git_dirs(workspace: Workspace) -> None:
             shutil.copytree(source.copied_from / "objects", workspace.git_dir / "objects")
         write_git_dir(workspace.git_dir, source, bare=True)
     write_git_dir(workspace.staging_dir, workspace.source, borrows=[workspace.git_dir / "objects"])
+    note_users_refs(workspace)
     included.copy_from_checkout(workspace)
 
 
@@ -64,7 +67,7 @@ def create(workspace: Workspace) -> Created:
         _sync_registration(workspace.registration)
     check_out(workspace, base, workspace.tree, workspace.base_index)
     git = workspace.staging.on(workspace.tree, workspace.base_index)
-    submodules = fill_submodules(git, source.root, workspace.staging_dir / "submodules")
+    submodules = fill_submodules(git, source.root)
     return Created(base, list(submodules), _what_is_absent(workspace, submodules))
 
 

@@ -11,6 +11,7 @@ from runner.files import private_folder, remove_tree, write_atomically
 from runner.guest_tree import GuestTree
 from runner.workspace.git import Git, nul_joined
 from runner.workspace.guest.git_mounts import POINTER
+from runner.workspace.lfs import LfsStore, forget_file_times
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.file_scan import own_dot_git
 from runner.workspace.saving.path_rules import is_at_or_below, is_dot_git
@@ -67,6 +68,8 @@ def hand_back(
         if submodules:
             present = [path for path in git.fields("ls-files", "-z") if path in submodules]
             git.run("update-index", "--no-assume-unchanged", "-z", "--stdin", stdin=nul_joined(present))
+        if LfsStore.of(workspace.source):
+            forget_file_times(git)
         git.run("read-tree", "--reset", "-u", commit)
 
     retry_unconverted(git, check_out_result)

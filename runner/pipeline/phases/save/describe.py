@@ -12,6 +12,7 @@ from runner.store.logs import CappedLog
 from runner.text import counted, some_of, storable
 from runner.units import MIB
 from runner.workspace.saving import result
+from runner.workspace.saving.path_rules import is_at_or_below
 from runner.workspace.saving.risky_changes import flag_changes, flag_filtered, in_reading_order
 from runner.workspace.saving.snapshot import Change, Snapshot, changes
 from runner.workspace.user_repo.filters import filters_of
@@ -57,7 +58,7 @@ def describe(
         flagged += _new_git_directories(context, checkout, built.snapshot, mounted)
     else:
         flagged += flag_filtered(_filters(context, checkout, changed))
-        if nested := built.snapshot.nested:
+        if nested := [path for path in built.snapshot.nested if not is_at_or_below(path, checkout.submodules)]:
             context.warn(f"nested repositories are saved as plain files, where not ignored: {some_of(nested)}")
     _write_patch(context, checkout.base, built.commit)
     return Description(

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from runner.files import private_folder, remove_tree, replacing
 from runner.guest_tree import GuestTree
@@ -13,11 +14,13 @@ from runner.text import some_of, storable
 from runner.workspace.git import GitError
 from runner.workspace.guest import guest_git
 from runner.workspace.guest.guest_history import History
+from runner.workspace.guest.guest_submodules import git_dirs_in, git_dirs_with_commits, given_places
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving import result
 from runner.workspace.saving.fsck import refused_among
 from runner.workspace.saving.snapshot import changes
+from runner.workspace.source import Source
 
 _BUNDLE = "guest-refs.bundle"
 _AUTOSTASHES = "autostash"
@@ -44,7 +47,7 @@ def keep(context: Context, history: History, commit: str, start: str, *, keep_gu
     work = OtherWork(
         flags=_write_autostashes(context, others),
         bundled_refs=[storable(name) for name in bundled],
-        keep_guest_git=keep_guest_git or bool(refused),
+        keep_guest_git=keep_guest_git or bool(refused or history.in_submodules),
     )
     if work.keep_guest_git and guest_git.holds_secret(context.workspace, context.secrets):
         work.leak = "the guest's commits that could not be saved"
@@ -53,6 +56,9 @@ def keep(context: Context, history: History, commit: str, start: str, *, keep_gu
         for reason in dict.fromkeys(refused.values()):
             names = some_of([name for name, why in refused.items() if why == reason])
             context.warn(f"commits of the guest's {names} are only in kept_dir, since {reason}; its files are saved")
+        if history.in_submodules:
+            places = some_of([f"guest-git/{context.secrets.safe_name(place)}" for place in history.in_submodules])
+            context.warn(f"commits made inside submodules are only in kept_dir: {places}")
     return work
 
 
@@ -75,13 +81,27 @@ def kept_files(paths: RunPaths) -> GuestTree:
 def _make_safe_to_read(workspace: Workspace) -> None:
     """The guest's config and hooks are unsafe, and it borrows objects from a path that only the guest had."""
     guest = workspace.guest_git_files
-    for name in ("config", "config.worktree", "hooks", "commondir", "modules", "objects/info"):
-        guest.remove(name)
+    if not git_dirs_with_commits(guest):
+        guest.remove("modules")
+    _replace_config(workspace, ".", workspace.source, [workspace.git_dir / "objects"])
+    given = given_places(workspace.base_index)
+    for place in git_dirs_in(guest):
+        if submodule := given.get(place):
+            _replace_config(workspace, place, submodule.source, [submodule.objects])
+        else:
+            _replace_config(workspace, place, Source(kind="scratch", object_format=workspace.source.object_format), [])
+
+
+def _replace_config(workspace: Workspace, place: str, source: Source, borrows: list[Path]) -> None:
+    guest = workspace.guest_git_files
+    for name in ("config", "config.worktree", "hooks", "commondir", "objects/info"):
+        guest.remove(f"{place}/{name}")
     ours = GuestTree(workspace.paths.private / "kept-git-files")
     with contextlib.suppress(OSError):  # on a full disk, or with a link for `objects`, its files are kept all the same
-        write_git_dir(ours.root, workspace.source, borrows=[workspace.git_dir / "objects"], bare=True)
-        for name in ("config", "objects/info/alternates"):
-            ours.move(name, guest, name)
+        write_git_dir(ours.root, source, borrows=borrows, bare=True)
+        ours.move("config", guest, f"{place}/config")
+        if borrows:
+            ours.move("objects/info/alternates", guest, f"{place}/objects/info/alternates")
 
 
 def _leak(context: Context, history: History, others: dict[str, str], start: str) -> str | None:
