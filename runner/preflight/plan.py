@@ -122,6 +122,7 @@ class Plan(StoredModel):
         )
         shown["settings"] |= {
             "env": list(self.variables),
+            "services": [service | {"env": list(service["env"])} for service in shown["settings"]["services"]],
             "notify": self.settings.notify and "(hidden)",
             "backend": self.backend.backend,
             "codex": self.installation and str(self.installation.program),

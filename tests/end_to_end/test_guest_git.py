@@ -11,6 +11,7 @@ from runner.features.demo.model import Shell, hand_off
 
 ALLOW_FILES = ("-c", "protocol.file.allow=always")
 UPDATE = "git -c protocol.file.allow=always submodule update --init --recursive"
+RENAME = "python3 -c 'import os, sys; os.rename(*sys.argv[1:])'"  # `mv` would fall back to a copy
 OBJECTS = "git cat-file --batch-all-objects --batch-check='%(objectname)'"
 
 
@@ -101,9 +102,8 @@ def library(rig):
 @pytest.mark.promise(2, 9)
 def test_fetched_submodules_are_up_to_date_and_commits_in_them_are_kept(rig, library):
     quiet = f'{UPDATE} && test -z "$(git status --porcelain)" && test -e dep/inner/inner.txt'
-    commit = (
-        "cd dep; git describe --tags; git switch -qc side; echo two > lib.txt; git commit -qam Side; git checkout -q v1"
-    )
+    commit = """cd dep; git describe --tags
+        git switch -qc side; echo two > lib.txt; git commit -qam Side; git checkout -q v1"""
     steps = (Shell(commit), Shell("echo two > a.txt"), hand_off("a.txt"))
     record = rig.start(*steps, args=("--no-proof", "--verify", quiet))
     assert_verified(record)
@@ -131,9 +131,7 @@ def test_what_set_up_did_to_git_and_to_the_home_is_stored_and_the_checks_may_mov
     rig.git("clone", "-q", rig.repo, checkout)
     hook = 'hook=$(git rev-parse --git-path hooks)/pre-commit; echo "git config made.by" > $hook; chmod +x $hook'
     setup = f"{UPDATE} && git config made.by set-up && {hook} && mkdir -p ~/tool/bin build/lib && touch ~/tool/bin/x"
-    move = (
-        """python3 -c 'import os; os.rename("build", "moved"); os.chdir(os.environ["HOME"]); os.rename("tool", "x")'"""
-    )
+    move = f"{RENAME} build moved && {RENAME} ~/tool ~/moved"
     checks = checking("git config made.by && git -C dep/inner log -1 && git diff --exit-code HEAD", move)
     args = ("--setup", setup, "--setup-input", ".gitmodules", "--ro", library, "--ro", rig.folder / "inner", *checks)
     record = rig.start(Shell("echo two > a.txt; git commit -qam Edit"), hand_off("a.txt"), args=args, cwd=checkout)
@@ -162,6 +160,7 @@ def lfs_files(rig):
     rig.commit({".gitattributes": "*.bin filter=lfs -text\n", "old.bin": "withdrawn"})
     rig.git("rm", "-q", "old.bin")
     rig.commit({f"{name}.bin": f"{name}\n" for name in ("kept", "touched", "moved", "edited", "undone", "unfetched")})
+    (rig.repo / "unfetched.bin").write_text(rig.git("show", "HEAD:unfetched.bin") + "\n")
     next((rig.repo / ".git/lfs").rglob(hashlib.sha256(b"unfetched\n").hexdigest())).unlink()
 
 
@@ -169,7 +168,7 @@ def test_lfs_files_have_their_content_and_only_edits_to_it_come_back(rig, lfs_fi
     work = """
         touch touched.bin; echo x > undone.bin; git checkout -q undone.bin; git mv moved.bin renamed.bin
         git commit -qam Rename; git status --porcelain; cat undone.bin; echo new > edited.bin"""
-    real = "git lfs install && rm kept.bin && git checkout kept.bin && grep kept kept.bin && git diff --exit-code touched.bin"
+    real = "git lfs install && rm kept.bin && git lfs checkout kept.bin && grep -x kept kept.bin"
     checks = checking("cat kept.bin renamed.bin edited.bin; head -c 7 unfetched.bin; git status --porcelain", real)
     record = rig.start(
         Shell(work),

@@ -7,7 +7,7 @@ from runner.files import private_folder
 from runner.guest_tree import GuestTree
 from runner.models import Role
 from runner.pipeline.context import Context
-from runner.pipeline.guests import downloads
+from runner.pipeline.guests import downloads, siblings
 from runner.pipeline.guests.sandboxes import GUEST_REPORTS, Guest, Sandboxes
 from runner.pipeline.phases.workspace import Checkout
 from runner.pipeline.state import SandboxState
@@ -129,6 +129,7 @@ def _start(
         environment.restore_files(tree.source, spare=spare.files if spare else None)
     # What is mounted in the home, such as a skill, is for the agent alone.
     mounts += [mount for mount in plan.mounts if is_agent or not mount.target.startswith(GUEST_HOME)]
+    mounts += siblings.mounts_for(context, tree.target)
     env = {context.agent.home_variable: context.agent.home_in_guest} if is_agent else {}
     return sandboxes.start(state, tree, mounts, env=env, home=home, environment=environment)
 
