@@ -161,6 +161,7 @@ def lfs_files(rig):
     rig.git("rm", "-q", "old.bin")
     rig.commit({f"{name}.bin": f"{name}\n" for name in ("kept", "touched", "moved", "edited", "undone", "unfetched")})
     (rig.repo / "unfetched.bin").write_text(rig.git("show", "HEAD:unfetched.bin") + "\n")
+    rig.git("add", "unfetched.bin")
     next((rig.repo / ".git/lfs").rglob(hashlib.sha256(b"unfetched\n").hexdigest())).unlink()
 
 
