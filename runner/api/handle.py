@@ -101,7 +101,7 @@ class RunHandle:
         request = follow_up(
             self._runner.home, self._runner.repo, self.record, checked_task(task), flags, branch, trusted
         )
-        return self._runner.launch(self._runner.plan(request))
+        return self._runner.launch(self._runner.plan(request), detached=True)
 
     def apply(
         self,

@@ -73,7 +73,7 @@ class Runner:
             trusted=trusted,
             untrusted=untrusted,
         )
-        return self.launch(self.plan(request))
+        return self.launch(self.plan(request), detached=True)
 
     def prepare(self, *, base: str | None = None, trusted: bool = False, **options: Unpack[Options]) -> RunRecord:
         """Run the set-up once, so that later runs start from its result, and wait for it."""
@@ -196,11 +196,11 @@ class Runner:
 
         return plan(request, self._home, ask=ask, may_install=may_install)
 
-    def launch(self, plan: "Plan") -> RunHandle:
-        """In a process of its own."""
+    def launch(self, plan: "Plan", *, detached: bool = False) -> RunHandle:
+        """In a process of its own. ``detached`` is for a run that the caller will not wait for."""
         from runner.runs import supervisor
 
-        return RunHandle(self, supervisor.launch(self._home, plan))
+        return RunHandle(self, supervisor.launch(self._home, plan, detached=detached))
 
     def execute(
         self, plan: "Plan", listener: Listener | None = None, cancellation: Cancellation | None = None

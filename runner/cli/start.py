@@ -9,9 +9,12 @@ from runner.cli.output import AsJson, say, say_json, say_rows
 from runner.cli.summary import show_result
 from runner.cli.trust import ask_for_trust
 from runner.config.task import read_task
-from runner.errors import UsageError
+from runner.errors import RunnerError, UsageError
+from runner.models import RunRecord
+from runner.outcomes import State
 from runner.preflight.plan import Plan
 from runner.preflight.request import Request
+from runner.store.records import read_record
 from runner.text import one_line
 
 
@@ -62,18 +65,34 @@ def run_plan(runner: Runner, plan: Plan, *, detached: bool, as_json: bool, dry_r
         _show_plan(plan.shown(), as_json=as_json)
         return 0
     if detached:
-        run = runner.launch(plan)
-        for warning in plan.warnings:
-            say(f"warning: {warning}", err=True)
-        if as_json:
-            say_json(run.record.model_dump(mode="json"))
-        else:
-            say(f" {run.id}", lead="started:", colour="cyan")
-            say_rows(("next", command) for command in (f"runner wait {run.id}", f"runner logs {run.id} -f"))
+        _show_launch(runner, runner.launch(plan, detached=True).record, as_json=as_json)
         return 0
     with progress() as listener:
         record = runner.execute(plan, listener)
     return show_result(record, as_json=as_json)
+
+
+def _show_launch(runner: Runner, record: RunRecord, *, as_json: bool) -> None:
+    for warning in record.warnings:
+        say(f"warning: {warning}", err=True)
+    if as_json:
+        say_json(record.model_dump(mode="json"))
+        return
+    say(f" {record.id}", lead="queued:" if record.queued_behind else "started:", colour="cyan")
+    say_rows(("behind", _describe_run_ahead(runner, other)) for other in record.queued_behind)
+    if record.queued_behind and record.workspace != "directory":
+        say_rows([("note", "runs with one login take turns; --auth lease would not wait")])
+    say_rows(("next", command) for command in (f"runner wait {record.id}", f"runner logs {record.id} -f"))
+
+
+def _describe_run_ahead(runner: Runner, run_id: str) -> str:
+    try:
+        other = read_record(runner.home.run(run_id))
+    except RunnerError:
+        return run_id
+    if other["state"] in (State.INTERRUPTED, State.PRESERVED):
+        return f"{run_id}, which has stopped but is not settled: runner diagnose {run_id}"
+    return f"{run_id} ({other.get('phase') or 'starting'}): {one_line(other['task'], 60)}"
 
 
 def _show_plan(plan: dict[str, Any], *, as_json: bool) -> None:

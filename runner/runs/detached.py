@@ -3,16 +3,20 @@
 It reads its job on stdin. It answers on stdout as soon as it owns the run, and then lets go of all three streams.
 """
 
+import contextlib
 import json
 import os
 import sys
 from pathlib import Path
 
 from runner.errors import RunnerError
+from runner.pipeline.current_run import CurrentRun
 from runner.preflight.plan import Plan
 from runner.process import Cancellation, cancelled_by_signals
 from runner.progress import Event
 from runner.runs import supervisor
+from runner.runs.logout import outlive_logout
+from runner.sandbox.systemd import Place
 from runner.store.home import Home
 
 
@@ -22,6 +26,12 @@ class _Caller:
 
     def on_event(self, event: Event) -> None:
         self.answer({"id": event.run_id})
+
+    def on_open(self, run: CurrentRun) -> None:
+        with contextlib.suppress(OSError):  # so that the caller finds the warnings and the queue
+            run.context.publish_record()
+        with contextlib.suppress(OSError):  # the caller may have died
+            self.answer({"id": run.context.id})
 
     def answer(self, answer: dict[str, object]) -> None:
         if self._is_answered:
@@ -40,11 +50,15 @@ def _main() -> None:
     job = json.load(sys.stdin.buffer)
     if os.fork():  # so that the caller has no child to reap, however long it lives
         os._exit(0)
+    logout_warning = outlive_logout(Place.find())
     caller = _Caller()
     try:
         with cancelled_by_signals(cancellation := Cancellation()):
             if "plan" in job:
-                supervisor.execute_plan(home, Plan(**job["plan"]), caller.on_event, cancellation)
+                plan = Plan(**job["plan"])
+                if logout_warning and job.get("detached"):
+                    plan = plan.model_copy(update={"warnings": [*plan.warnings, logout_warning]})
+                supervisor.execute_plan(home, plan, None, cancellation, on_open=caller.on_open)
             else:
                 supervisor.recover(home.run(job["recover"]), None, caller.on_event, cancellation)
                 caller.answer({"id": job["recover"]})

@@ -17,6 +17,7 @@ from runner.errors import Refusal, RunnerError
 from runner.models import RunRecord
 from runner.outcomes import Outcome, State
 from runner.pipeline.current_run import CurrentRun
+from runner.pipeline.queueing import runs_ahead
 from runner.pipeline.run import execute
 from runner.preflight.login import check_login
 from runner.preflight.plan import Plan
@@ -48,20 +49,33 @@ def open_run(home: Home, plan: Plan, listener: Listener | None, cancellation: Ca
 
 
 def execute_plan(
-    home: Home, plan: Plan, listener: Listener | None = None, cancellation: Cancellation | None = None
+    home: Home,
+    plan: Plan,
+    listener: Listener | None = None,
+    cancellation: Cancellation | None = None,
+    *,
+    on_open: Callable[[CurrentRun], None] = lambda run: None,
 ) -> RunRecord:
     """Run it in this process. Without a ``cancellation``, signals cancel it."""
     if cancellation is None:
         with cancelled_by_signals(cancellation := Cancellation()):
-            return execute_plan(home, plan, listener, cancellation)
+            return execute_plan(home, plan, listener, cancellation, on_open=on_open)
+    ahead = runs_ahead(home, plan)
     with open_run(home, plan, listener, cancellation) as run:
+        run.record.queued_behind = ahead
+        on_open(run)
         return execute(run)
 
 
-def launch(home: Home, plan: Plan) -> RunPaths:
-    """Run it in a process of its own, which outlives this one. Return as soon as the run exists."""
+def launch(home: Home, plan: Plan, *, detached: bool = False) -> RunPaths:
+    """Run it in a process of its own, which outlives this one. Return as soon as the run exists.
+
+    Nobody watches a ``detached`` run, so it waits out the runs ahead of it, and warns if a logout would end it.
+    """
+    if detached and "lock_wait" not in plan.settings.model_fields_set:
+        plan = plan.model_copy(update={"waits_out": None})
     try:
-        return home.run(_start_process(home, {"plan": plan.model_dump(mode="json")}))
+        return home.run(_start_process(home, {"plan": plan.model_dump(mode="json"), "detached": detached}))
     except RunnerError:
         # A queue that was killed can leave a process behind that opens the run after all.
         if plan.run_id and exists(home.run(plan.run_id)):

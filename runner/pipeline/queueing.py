@@ -1,0 +1,72 @@
+"""A run among the others that want its login or its folder: who is ahead of it, and how long it waits for them."""
+
+import contextlib
+
+from runner.config.settings import Settings
+from runner.credentials.account_lock import SUBJECT, AccountLock
+from runner.errors import RunnerError
+from runner.outcomes import State
+from runner.preflight.plan import Plan
+from runner.store.home import Home
+from runner.store.locks import LockQueue, LockRequest
+from runner.store.records import read_record
+
+_WIND_DOWN_S = 120
+"""For what has no deadline of its own, such as stopping a guest and saving its work."""
+_TRIALS_OF_A_PROOF = 5
+"""The checks run on the result, on the base, and with the base's, the new and the hidden tests."""
+_BEFORE_THE_AGENT = (None, "workspace", "environment", "sandbox", "setup", "probe", "login")
+
+
+def longest_turn(settings: Settings, subject: str) -> float:
+    """A login is held while the agent works, and its attempts share one deadline. A folder is held to the end."""
+    if subject == SUBJECT:
+        return settings.timeout + _WIND_DOWN_S
+    setup = settings.setup_timeout if settings.setup else 0
+    trial = setup + settings.verify_timeout if settings.verify else 0
+    trials = _TRIALS_OF_A_PROOF if settings.proof else 1
+    return setup + settings.timeout + settings.attempts * (trials * trial + _WIND_DOWN_S)
+
+
+class ExtraTime:
+    """What one wait gets on top of `--lock-wait`: the longest turns of as many runs as the plan waits out."""
+
+    def __init__(self, home: Home, plan: Plan, run_id: str, queue: LockQueue, subject: str) -> None:
+        self._run_id = run_id
+        self._subject = subject
+        self._most = plan.waits_out
+        self._queues = {subject: queue}
+        if plan.account and plan.settings.auth == "copy":  # whoever has the folder may itself be waiting for the login
+            self._queues.setdefault(SUBJECT, AccountLock(home, plan.account))
+        self._turns: dict[tuple[str, str], float] = {}
+
+    def __call__(self, in_the_way: LockRequest) -> float:
+        if self._most == 0:
+            return 0
+        # A run that has left the queue still counts, since its turn was part of this wait.
+        self._turns[self._subject, in_the_way.name] = in_the_way.longest_turn_s
+        for subject, queue in self._queues.items():
+            for request in filter(LockRequest.is_alive, queue.ahead_of(self._run_id, subject)):
+                self._turns[subject, request.name] = request.longest_turn_s
+        return sum(sorted(self._turns.values(), reverse=True)[: self._most])
+
+
+def runs_ahead(home: Home, plan: Plan) -> list[str]:
+    """The runs that a new one finds before it: those that hold or await a turn, then those that are yet to ask."""
+    folder = str(plan.source.root) if plan.kind == "task" and plan.source.kind == "directory" else None
+    requests = LockQueue(home.locks / "folders").requests(folder) if folder else []
+    preparing = []
+    with contextlib.suppress(RunnerError):  # the run itself reports a login that has gone since preflight
+        if plan.account and plan.takes_turns(home):
+            requests += AccountLock(home, plan.account).requests()
+            preparing = [other for other in home.open_run_ids() if _will_ask_for_login(home, other, plan.account)]
+    return list(dict.fromkeys([*(request.name for request in requests if request.is_run), *preparing]))
+
+
+def _will_ask_for_login(home: Home, run_id: str, account: str) -> bool:
+    try:
+        record = read_record(home.run(run_id))
+    except RunnerError:
+        return False
+    shares_login = record["auth"].get("mode") == "copy" and record["auth"].get("lineage") == account
+    return shares_login and record["state"] == State.RUNNING and record.get("phase") in _BEFORE_THE_AGENT
