@@ -169,3 +169,4 @@ def test_polling_counts_a_memory_file_once_and_admits_what_it_cannot_see(monkeyp
     within = runner.execute(MEMORY_FILE.format(mib=64, is_mapped=True, seconds=1.5), **options)
     assert within.status == "success"
     assert within.limits["memory"]["mechanism"] == "polled"
+    assert "memory_of_unseen_files" in within.not_enforced
