@@ -1,5 +1,6 @@
 """Running the user's own commands, set-up and checks, in a guest."""
 
+import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from runner.egress.gateway import Gateway
 from runner.models import CommandRecord
 from runner.pipeline.context import Context
+from runner.pipeline.guests.missing import what_it_lacked
 from runner.pipeline.guests.sandboxes import Guest
 from runner.sandbox.protocol import Command
 from runner.store.logs import CappedLog
@@ -32,9 +34,12 @@ def run_each(
     timeout: float,
     gateway: Gateway | None,
     preamble: Callable[[str], str] = lambda command: "",
+    first_on_path: Sequence[str] = (),
 ) -> Iterator[Ran]:
     """Run commands in order, under one deadline for all. ``preamble`` gives shell lines to run before each."""
     deadline = time.monotonic() + timeout
+    # Inside the command's own shell, so that neither that shell nor the preamble's programs come from there.
+    set_path = f"PATH={shlex.quote(':'.join(first_on_path))}:$PATH; " if first_on_path else ""
     for number, command in enumerate(commands, 1):
         context.halt_if_cancelled()
         context.emit("command", command)
@@ -42,7 +47,7 @@ def run_each(
         with CappedLog(context.log(name)) as log:
             result = guest.run(
                 Command(
-                    ["/bin/sh", "-c", preamble(command) + _SHELL, command],
+                    ["/bin/sh", "-c", preamble(command) + _SHELL, set_path + command],
                     timeout=max(deadline - time.monotonic(), 0.001),
                     stdout=log.write,
                     stderr=log.write,
@@ -65,6 +70,8 @@ def run_each(
             duration_s=round(result.duration_s, 3),
             log=name,
         )
+        if not record.passed and not record.timed_out:
+            record.lacked = what_it_lacked(context, guest, command, name, guest.folder(folder))
         yield Ran(record, bool(result.limit_hit))
         if result.ending != "exited":
             return
@@ -76,4 +83,4 @@ def describe_failure(record: CommandRecord, timeout: float, flag: str) -> str:
         if record.timed_out
         else f"exited with {record.exit_code}"
     )
-    return f"`{one_line(record.command, 120)}` {how}"
+    return f"`{one_line(record.command, 120)}` {how}" + (f": {record.lacked}" if record.lacked else "")

@@ -61,7 +61,7 @@ class Guest:
     def run(self, command: Command) -> Result:
         if self.services and command.gateway:
             command = replace(command, gateway=WithServices(command.gateway, self.services))
-        result = self.started.sandbox.run(replace(command, env={**self.env, **command.env}))
+        result = self.started.run(replace(command, env={**self.env, **command.env}))
         self.record_what_held()
         return result
 

@@ -26,6 +26,7 @@ from runner.sandbox.bubblewrap.root import (
     copied_in,
     mount_arguments,
     system_mounts,
+    tool_mounts,
     write_etc,
 )
 from runner.sandbox.mounts import refuse_links, write_secret
@@ -80,8 +81,9 @@ class BubblewrapSandbox:
         self._limiter = limiter
         self._shell = self._host_tool("bash") or "/bin/sh"
         self._etc = write_etc(spec.folder, self._shell)
-        self._granted = [*view.tools.mounts, spec.workspace, *spec.mounts]
-        self._in_home = [mount for mount in view.tools.mounts if mount.target.startswith(f"{GUEST_HOME}/")]
+        tools = tool_mounts(view.tools, spec)
+        self._granted = [*tools, spec.workspace, *spec.mounts]
+        self._in_home = [mount for mount in tools if mount.target.startswith(f"{GUEST_HOME}/")]
         self._mounts = [*self._etc, *self._granted]
         self._links = checkout_links(view.tools, spec, [*self._mounts, *system_mounts()])
 

@@ -14,6 +14,7 @@ from runner.pipeline.phases import environment, services
 from runner.pipeline.phases.workspace import Checkout
 from runner.proof.reach import Reach
 from runner.proof.trial import Trial
+from runner.sandbox.time_zone import host_time_zone
 from runner.workspace.guest.git_mounts import host_tags
 from runner.workspace.setup_cache.setup_inputs import CommitFiles
 
@@ -67,6 +68,7 @@ def _key(context: Context, checkout: Checkout, reach: Reach) -> dict[str, object
         "recipe": environment.recipe(context, CommitFiles.of(staging, checkout.base)),
         "environment": stored and stored.environment.folder.name,
         "mounted": [_fingerprint(mount.source) for mount in plan.mounts],
+        "time_zone": host_time_zone(),
         "limits": [asdict(plan.limits), settings.verify_timeout],
         "versions": [plan.versions["runner"], plan.backend.version, plan.backend.image],
     }
