@@ -170,7 +170,7 @@ class Settings(BaseModel):
         trust=Trust.LOWER_ONLY, group=HelpGroup.MAIN, metavar="TIME",
     )
     idle_timeout: values.Deadline = setting(
-        600, "How long the agent may go without output.",
+        600, "How long the agent may go with no output, and no traffic to or from its model.",
         trust=Trust.LOWER_ONLY, group=HelpGroup.LIMITS, metavar="TIME",
     )
     setup_timeout: values.Deadline = setting(

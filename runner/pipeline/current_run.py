@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from runner.agents.events import TurnCompleted
 from runner.errors import describe
-from runner.models import Attempt, Proof, RunRecord, now
+from runner.models import Attempt, Proof, RunRecord, Usage, now
 from runner.outcomes import Halt, Outcome, State
 from runner.pipeline.context import Context
 from runner.pipeline.guests.network import Network
@@ -140,11 +140,14 @@ class CurrentRun:
         attempt.duration_s = result.duration_s
         attempt.thread_id = turn.conversation_id and one_line(turn.conversation_id)
         attempt.commands = len(turn.commands)
+        attempt.subagent_usage = turn.subagent_usage
+        self.record.usage = Usage.total_of([self.record.usage, turn.subagent_usage])
         if isinstance(turn.ending, TurnCompleted):
             total = turn.ending.usage
             parent = self.context.plan.parent
             is_resumed = parent and parent.conversation_id == attempt.thread_id
-            self.record.usage = total.since(parent.conversation_usage) if parent and is_resumed else total
+            own = total.since(parent.conversation_usage) if parent and is_resumed else total
+            self.record.usage = Usage.total_of([own, *(each.subagent_usage for each in self.record.attempts)])
             self.record.thread_usage = total
         self.state.attempt.agent_ended = True
         self.context.checkpoint("agent.ended")

@@ -20,7 +20,8 @@ def read_logs(paths: RunPaths, agent: Agent, *, follow: bool) -> Iterator[tuple[
     """Each line with the name of its log."""
     secrets = Secrets()
     compared = (f"{name}-{step}" for name in ("base", "base-tests", "new-tests") for step in ("setup", "check"))
-    order = ("setup", "agent-setup", "shell", "agent", "events", agent.name, "verify-setup", "check", *compared)
+    of_the_agent = ("agent", "events", "subagents", agent.name)
+    order = ("setup", "agent-setup", "shell", *of_the_agent, "verify-setup", "check", *compared)
     pattern = re.compile(
         rf"(?:attempt-(?P<attempt>\d+)-)?(?P<kind>{'|'.join(order)})"
         r"(?:-(?P<number>\d+)|-service-[\w-]+)?\.(log|jsonl)"
