@@ -14,6 +14,7 @@ from runner.agents import registry
 from runner.credentials.secrets import Secrets
 from runner.models import Model, RunRecord
 from runner.outcomes import Halt, Outcome, State
+from runner.pipeline.queueing import ExtraTime, longest_turn
 from runner.pipeline.state import RunState
 from runner.preflight.plan import Plan
 from runner.process import Cancellation
@@ -153,9 +154,15 @@ class Context:
 
     def take_lock(self, queue: LockQueue, subject: str, what: str, hint: str = "") -> None:
         """Wait, within `--lock-wait`, for a login or a folder that another run has."""
-        request = LockRequest(self.id, subject, alive_while_locked=str(self.paths.evidence), repo=self._record.repo)
+        turn = longest_turn(self.settings, subject)
+        request = LockRequest(self.id, subject, str(self.paths.evidence), repo=self._record.repo, longest_turn_s=turn)
         try:
-            queue.acquire(request, self.settings.lock_wait, lambda ahead: self.waiting_for(ahead.explain(what) + hint))
+            queue.acquire(
+                request,
+                self.settings.lock_wait,
+                lambda ahead: self.waiting_for(ahead.explain(what) + hint),
+                ExtraTime(self.paths.home, self.plan, self.id, queue, subject),
+            )
         except LockTimeout as timeout:
             reason = f"{timeout.explain(what)}{'' if timeout.is_stuck else hint}; {self.agent.title} was not started"
             raise Halt(Outcome.LOCK_TIMEOUT, reason, advice=[timeout.advice]) from None
