@@ -143,7 +143,8 @@ def _run_turn(
     if context.settings.services:
         context.enter("services")
     longest = context.settings.lock_wait + run.seconds_left
-    with services.running(context, run.sandboxes, guest, logs=context.log_name("agent"), seconds=longest) as served:
+    logs = f"attempt-{len(run.state.attempts)}-agent" if feedback else "agent"  # the attempt has not begun yet
+    with services.running(context, run.sandboxes, guest, run.checkout.start, logs=logs, seconds=longest) as served:
         _let_agent_work(run, served, stored, feedback)
 
 

@@ -1,11 +1,12 @@
 """Phase: the user's own shell or command, in a throw-away sandbox with no login."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.context import Context
+from runner.pipeline.guests.project_programs import project_programs
 from runner.pipeline.guests.sandboxes import Guest, Sandboxes
 from runner.pipeline.phases import probe, sandbox, services, setup
 from runner.pipeline.phases.workspace import Checkout
@@ -54,8 +55,11 @@ def work(
     probe.prove_boundary(context, guest)
     with contextlib.ExitStack() as stack:
         if session.runs_services and context.settings.services:
-            guest = _with_services(context, sandboxes, guest, session, stack)
-        result = _run(context, guest, session)
+            context.enter("services")
+            running = services.running(context, sandboxes, guest, checkout.start, logs="shell", seconds=session.seconds)
+            with _tolerating_failure(context) if not session.runs_setup else contextlib.nullcontext():
+                guest = stack.enter_context(running)
+        result = _run(context, guest, checkout.start, session)
     if result.limit_hit:
         context.warn(f"the shell ran into the {result.limit_hit} limit")
     if result.ending == "exited":
@@ -66,20 +70,17 @@ def work(
     return Halt(Outcome.TIMED_OUT, f"the shell was still open after {format_duration(session.seconds)} (--timeout)")
 
 
-def _with_services(
-    context: Context, sandboxes: Sandboxes, guest: Guest, session: Session, stack: contextlib.ExitStack
-) -> Guest:
-    context.enter("services")
+@contextlib.contextmanager
+def _tolerating_failure(context: Context) -> Iterator[None]:
     try:
-        return stack.enter_context(services.running(context, sandboxes, guest, logs="shell", seconds=session.seconds))
+        yield
     except Halt as halt:
-        if session.runs_setup or halt.outcome is not Outcome.SETUP_FAILED:
+        if halt.outcome is not Outcome.SETUP_FAILED:
             raise
         context.warn(f"no service is running, perhaps for want of the set-up: {halt.reason}")
-        return guest
 
 
-def _run(context: Context, guest: Guest, session: Session) -> Result:
+def _run(context: Context, guest: Guest, commit: str, session: Session) -> Result:
     context.halt_if_cancelled()
     context.enter("shell")
     settings = context.settings
@@ -87,12 +88,16 @@ def _run(context: Context, guest: Guest, session: Session) -> Result:
     phase, hosts = ("shell", settings.allow_host) if session.runs_setup else ("setup", settings.setup_allow_host)
     policy = guest.network.policy(hosts)
     guest.network.record.allowed = [str(rule) for rule in policy.allow]
+    folder = context.plan.source.subfolder
+    programs = project_programs(context, guest, commit, folder)
     command = Command(
         [*_AS_GIVEN, *session.argv] if session.argv else _USUAL_SHELL,
         timeout=session.seconds,
         stdout=lambda chunk: None,
         stderr=lambda chunk: None,
-        cwd=guest.folder(context.plan.source.subfolder),
+        cwd=guest.folder(folder),
+        env=programs.env,
+        first_on_path=programs.path,
         inbound=session.inbound,
         should_stop=context.cancelled,
     )

@@ -12,6 +12,7 @@ from dataclasses import replace
 from runner.agents import registry
 from runner.config.services import Service, by_name, variables_of
 from runner.pipeline.context import Context
+from runner.pipeline.guests.project_programs import ProjectPrograms, project_programs
 from runner.pipeline.guests.sandboxes import Guest, Sandboxes
 from runner.pipeline.phases.services import failure
 from runner.pipeline.phases.services.files import private_mounts
@@ -24,10 +25,12 @@ _SPARE_S = 600
 
 
 @contextlib.contextmanager
-def running(context: Context, sandboxes: Sandboxes, guest: Guest, *, logs: str, seconds: float) -> Iterator[Guest]:
+def running(
+    context: Context, sandboxes: Sandboxes, guest: Guest, commit: str = "", *, logs: str, seconds: float
+) -> Iterator[Guest]:
     """The guest with its services, each started once the one before it is ready. Raises `Halt` if one never is.
 
-    ``logs`` starts the names of their logs. ``seconds`` is the longest that the block can take.
+    ``commit`` is the guest's. ``logs`` starts the names of their logs. ``seconds`` is the most that the block takes.
     """
     services = context.settings.services
     if not services:
@@ -35,9 +38,10 @@ def running(context: Context, sandboxes: Sandboxes, guest: Guest, *, logs: str, 
         return
     ready_by = time.monotonic() + context.settings.setup_timeout
     lifetime = context.settings.setup_timeout + seconds + _SPARE_S
+    programs = project_programs(context, guest, commit, folder_of(context)) if commit else ProjectPrograms()
     with contextlib.ExitStack() as stack:
         for name, service in by_name(services).items():
-            process = ServiceProcess(name, service, context.log(f"{logs}-service-{name}.log"))
+            process = ServiceProcess(service, programs, context.log(f"{logs}-service-{name}.log"))
             stack.enter_context(_ready(context, sandboxes, guest, process, ready_by, lifetime))
             guest = replace(guest, services=(*guest.services, process.ports))
         yield replace(guest, env=_allowed(variables_of(services)) | guest.env)
@@ -75,7 +79,7 @@ def _ready(
             _warn_of_no_port(context, process)
             yield
     if not was_ready:
-        raise process.error or failure.not_ready(context, process, patience)
+        raise process.error or failure.not_ready(context, guest, process, patience)
     if warning := failure.early_end(context, process):
         context.warn(warning)
 

@@ -5,6 +5,8 @@ import shlex
 
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.context import Context
+from runner.pipeline.guests.missing import what_it_lacked
+from runner.pipeline.guests.sandboxes import Guest
 from runner.pipeline.phases.services.process import ServiceProcess
 from runner.store.logs import tail_of
 from runner.units import KIB, format_duration
@@ -21,11 +23,13 @@ _MOST_LINES = 3
 _LINE_LIMIT = 130
 
 
-def not_ready(context: Context, process: ServiceProcess, waited: float) -> Halt:
+def not_ready(context: Context, guest: Guest, process: ServiceProcess, waited: float) -> Halt:
     """The service must have been stopped, so that its log is whole."""
     cause, fix = _cause_and_fix(process, waited)
     advice = [shlex.join(["cat", str(context.paths.evidence / process.log.name)])]
-    advice.append(f"runner shell {context.id} --no-services")
+    if context.plan.source.kind == "worktree":
+        advice.append(f"runner shell {context.id} --no-services")
+    fix = what_it_lacked(context, guest, process.service.command, process.log.name, process.folder) or fix
     reason = f"{title(context, process)} {cause}{_said(context, process)}; {fix}"
     return Halt(Outcome.SETUP_FAILED, reason, code=NOT_READY, advice=advice)
 

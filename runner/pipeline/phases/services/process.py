@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.config.services import Service
+from runner.pipeline.guests.project_programs import ProjectPrograms
 from runner.pipeline.guests.sandboxes import Guest
 from runner.pipeline.guests.service_ports import ServicePorts
 from runner.sandbox.protocol import Command, Outbound, Result
@@ -25,8 +26,7 @@ _REACHED_AS_LOCALHOST = frozenset(map(ipaddress.ip_address, ("127.0.0.1", "0.0.0
 class ServiceProcess:
     """Its fields follow what `watch.sh` says, which the service could forge: that gains it nothing."""
 
-    def __init__(self, name: str, service: Service, log: Path) -> None:
-        self.name = name
+    def __init__(self, service: Service, programs: ProjectPrograms, log: Path) -> None:
         self.service = service
         self.log = log
         self.ports = ServicePorts()
@@ -36,6 +36,8 @@ class ServiceProcess:
         """Its command's, which may have left a daemon behind."""
         self.result: Result | None = None
         self.error: Exception | None = None
+        self.folder = "/"
+        self._programs = programs
         self._stopping = threading.Event()
         self._news = b""
 
@@ -47,6 +49,7 @@ class ServiceProcess:
     def running(self, guest: Guest, gateway: Outbound, folder: str, seconds: float) -> Iterator[None]:
         self._not_its_own = {*gateway.ports, *(port for earlier in guest.services for port in earlier.numbers)}
         self._began = time.monotonic()
+        self.folder = folder
         script = Path(__file__).with_name("watch.sh").read_text()
         with CappedLog(self.log) as self._output:
             self._output.write(f"$ {self.service.command}\n".encode(errors="replace"))
@@ -56,6 +59,8 @@ class ServiceProcess:
                 stdout=self._output.write,
                 stderr=self._hear,
                 cwd=folder,
+                env=self._programs.env,
+                first_on_path=self._programs.path,
                 gateway=gateway,
                 inbound=self.ports.inbound,
                 should_stop=self._stopping.is_set,
