@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -17,8 +17,8 @@ from runner.files import write_atomically
 
 REDACTED = b"[REDACTED]"
 _CHUNK = 1 << 20
-_SHORTEST = 8
-_LONGEST = 16384
+SHORTEST = 8
+LONGEST = 16384
 _MOST = 400
 _WINDOW = 24
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
@@ -50,7 +50,7 @@ class Secrets:
 
     def add(self, values: Iterable[str]) -> bool:
         """Return whether any was new."""
-        new = [v for v in dict.fromkeys(values) if _SHORTEST <= len(v) <= _LONGEST and v not in self._credentials]
+        new = [v for v in dict.fromkeys(values) if SHORTEST <= len(v) <= LONGEST and v not in self._credentials]
         new = new[: _MOST - len(self._credentials)]
         if not new:
             return False
@@ -61,7 +61,7 @@ class Secrets:
 
     def hide_variables(self, variables: dict[str, str]) -> None:
         """The user chose to pass these in, so showing one is no leak. It still does not belong in the evidence."""
-        chosen = [value for name, value in variables.items() if _SECRET_NAME.search(name) and len(value) >= _SHORTEST]
+        chosen = [value for name, value in variables.items() if _SECRET_NAME.search(name) and len(value) >= SHORTEST]
         self._hidden = list(dict.fromkeys([*self._hidden, *map(os.fsencode, chosen)]))
 
     def hides(self, value: str) -> bool:
@@ -101,10 +101,10 @@ class Secrets:
         spelled = name.encode(errors="surrogatepass")
         return f"sha256:{hashlib.sha256(spelled).hexdigest()[:16]}" if self.found_in(spelled) else name
 
-    def login_only(self) -> "Secrets":
-        """Without the values that the user passed in."""
+    def login_only(self, *, apart_from: Collection[str] = ()) -> "Secrets":
+        """The credentials, without the values that the user passed in for the agent."""
         login = Secrets()
-        login.add(self._credentials)
+        login.add(value for value in self._credentials if value not in apart_from)
         return login
 
     def redacted_chunks(self, stream: BinaryIO) -> Iterator[bytes]:

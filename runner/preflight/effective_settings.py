@@ -8,6 +8,7 @@ from runner.config.layers import REPOSITORY_FILE, Layers
 from runner.config.settings import Settings, keys_with
 from runner.egress.rules import HostRule
 from runner.errors import UsageError
+from runner.preflight.mirrors import is_mirror, with_users_mirrors
 from runner.preflight.request import Request
 from runner.text import some_of
 from runner.workspace.saving.risky_changes import covered_by
@@ -24,7 +25,11 @@ class TrustLevel(enum.Enum):
 
 def merged_settings(request: Request, layers: Layers, level: TrustLevel) -> Settings:
     withheld = [] if level is TrustLevel.FULL else keys_with(Trust.PRIVATE)
-    settings = layers.merge(trusted=level is not TrustLevel.NONE, only_typed=withheld)
+    is_config_trusted = level is not TrustLevel.NONE
+    configured = with_users_mirrors(layers.merge(trusted=is_config_trusted), layers)
+    settings = layers.merge(trusted=is_config_trusted, only_typed=withheld)
+    env = [entry for entry in configured.env if entry in settings.env or level is TrustLevel.FULL or is_mirror(entry)]
+    settings = settings.model_copy(update={"env": env, "setup_allow_host": configured.setup_allow_host})
     if not request.judges_tests:
         settings = settings.model_copy(update={"hidden_tests": None})
     if request.kind != "task":
@@ -42,6 +47,10 @@ def effective_settings(
     settings = merged_settings(request, layers, level)
     if level is not TrustLevel.FULL:
         _refuse_for_untrusted(request, settings)
+    if (origin := layers.origin("result_setup_env")) not in (None, "flag"):
+        place = {"user": "your config.toml", "repository": REPOSITORY_FILE}.get(str(origin), "a variable")
+        fix = "remove it, and type --result-setup-env for the runs that need it"
+        raise UsageError("bad_config", f"{place} may not set result_setup_env", fix)
     settings = agent.with_user_defaults(settings)
     _refuse_bad_combinations(settings)
     warnings = earlier_warnings + _warnings_about_dropped_keys(layers, level)
@@ -59,14 +68,19 @@ def _warnings_about_dropped_keys(layers: Layers, level: TrustLevel) -> list[str]
     if level is TrustLevel.NONE and (ignored := list(layers.needing_trust())):
         warnings.append(f"these keys of {REPOSITORY_FILE} need trust, and are ignored: {some_of(ignored, 20)}")
     withheld = sorted(key for key in keys_with(Trust.PRIVATE) if layers.origin(key) not in (None, "flag"))
+    env = layers.values[origin]["env"] if (origin := layers.origin("env")) else []
+    if "env" in withheld and any(map(is_mirror, env)):
+        withheld.remove("env")
+        withheld += [] if all(map(is_mirror, env)) else ["env, but for mirrors"]
     if level is not TrustLevel.FULL and withheld:
         warnings.append(f"an untrusted run gets none of your configured {some_of(withheld, 20)}")
     return warnings
 
 
 def _refuse_for_untrusted(request: Request, settings: Settings) -> None:
-    if request.untrusted and settings.env:
-        raise UsageError("bad_option", "a stranger's code is passed no variable", "leave out --env")
+    if request.untrusted and not all(map(is_mirror, settings.env)):
+        message = "a stranger's code is passed no variable but a mirror's address, with no user, password or query"
+        raise UsageError("bad_option", message, "leave out --env, or write it like PIP_INDEX_URL=https://example.com")
     if settings.web_search and (request.untrusted or settings.auth == "broker"):
         raise UsageError("bad_option", "an untrusted run may not search the web", "leave out --web-search")
 

@@ -1,8 +1,12 @@
 """Whether a run starts from the user's own commit, or from an agent's result, from which nothing is stored."""
 
+import os
+
+from runner.config.layers import REPOSITORY_FILE
 from runner.workspace.git import Git
 from runner.workspace.source import Source, branch_name
 from runner.workspace.user_repo.provenance import RESULT_ENTRY
+from runner.workspace.user_repo.repository import Repository
 
 
 def is_users_own(source: Source, commit: str) -> bool:
@@ -30,3 +34,11 @@ def _is_run_branch(git: Git, source: Source, ref: str) -> bool:
     options = ("--walk-reflogs", "--no-show-signature", "--format=%gs")
     reflog = git.attempt("log", *options, f"refs/heads/{branch_name(ref)}", "--") or ""
     return any(map(RESULT_ENTRY.match, reflog.split("\n")))
+
+
+def has_uncommitted_config(repository: Repository) -> bool:
+    """Also where git is told to ignore the file."""
+    config = repository.root / REPOSITORY_FILE
+    committed = repository.git.attempt("cat-file", "blob", f"HEAD:{REPOSITORY_FILE}") or ""
+    written = os.fsdecode(config.read_bytes()) if config.exists() else ""
+    return written.strip().splitlines() != committed.strip().splitlines()

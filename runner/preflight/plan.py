@@ -11,6 +11,7 @@ from runner.config.settings import Settings
 from runner.credentials.modes import MODES, LoginMode
 from runner.models import Kind, StoredModel
 from runner.preflight.request import ParentRun, SavedFlags
+from runner.preflight.setup_secrets import SetupSecrets
 from runner.sandbox.protocol import BackendInfo, Limits, Mount
 from runner.store.home import Home
 from runner.store.journal import FORMAT
@@ -41,6 +42,7 @@ class Plan(StoredModel):
     account: str | None = Field(alias="lineage")
     mounts: list[Mount]
     variables: dict[str, str]
+    setup_secrets: SetupSecrets = Field(default_factory=SetupSecrets)
     instructions: list[str]
     setup_folder: str
     verify_folder: str

@@ -1,21 +1,24 @@
 """Preflight: look at everything that a run needs, report every problem at once, and leave nothing behind."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import runner
 from runner.agents import registry
 from runner.config.settings import Settings
 from runner.errors import Refusal, RunnerError
-from runner.preflight import inside_codex, requirements, tools
+from runner.preflight import inside_codex, requirements, setup_secrets, tools
 from runner.preflight.comparison import branch_named
 from runner.preflight.findings import Finding, Findings
 from runner.preflight.login import find_login
 from runner.preflight.own_commit import is_users_own
 from runner.preflight.plan import Plan
-from runner.preflight.project import Ask
+from runner.preflight.project import Ask, Project
 from runner.preflight.request import Request, SavedFlags
-from runner.preflight.trust import decide_trust
+from runner.preflight.setup_secrets import SetupSecrets
+from runner.preflight.trust import TrustDecision, decide_trust
 from runner.store.home import Home
 from runner.workspace.git import git_version
 from runner.workspace.source import Source
@@ -63,6 +66,11 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
     included = requirements.check_included(findings, project, source, trust.include_patterns, home)
     requirements.check_network(findings, settings)
     given = [request.task, settings.model_dump_json(), *granted.variables.values(), *granted.instructions]
+    secrets = SetupSecrets()
+    if source and trust.trusted and setup_secrets.names_in(settings):
+        find = partial(_find_setup_secrets, request, trust, project, source, given, included)
+        secrets = findings.check("set-up's secrets", find, lambda found: ", ".join(found.values)) or secrets
+    given += secrets.values.values()
     login = findings.check("login", lambda: find_login(agent.credentials, settings, given, home), lambda it: it.detail)
     requirements.check_disk(findings, home)
     backend = requirements.check_sandbox(findings, request, settings, source, home)
@@ -106,6 +114,7 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
         account=login.account,
         mounts=granted.mounts,
         variables=granted.variables,
+        setup_secrets=secrets,
         instructions=granted.instructions,
         setup_folder=source.subfolder if "setup" in typed else ".",
         verify_folder=request.verify_folder or (source.subfolder if "verify" in typed else "."),
@@ -113,7 +122,7 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
         against=branch_named(project.repository, request.against) if project and project.repository else None,
         warm=request.warm,
         keeps_hidden_output=request.keeps_hidden_output,
-        may_write_cache=bool(settings.setup) and trust.trusted and _starts_from_own_commit(request, source),
+        may_write_cache=bool(settings.setup) and trust.trusted and _may_store(request, settings, source, secrets),
         versions=versions,
         warnings=warnings,
         run_id=request.run_id,
@@ -122,7 +131,23 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
     return Preflight(findings, settings, warnings, made)
 
 
-def _starts_from_own_commit(request: Request, source: Source) -> bool:
+def _find_setup_secrets(
+    request: Request,
+    trust: TrustDecision,
+    project: Project | None,
+    source: Source,
+    given: Sequence[str],
+    included: Mapping[str, Path],
+) -> SetupSecrets:
+    secrets = setup_secrets.find(request, trust.settings, trust.layers, project.repository if project else None, source)
+    setup_secrets.refuse_if_given_away(secrets, given, included)
+    return secrets
+
+
+def _may_store(request: Request, settings: Settings, source: Source, secrets: SetupSecrets) -> bool:
+    """Only what the user's own commit makes, with all that later runs will take it to have had."""
+    if setup_secrets.names_in(settings) and not secrets.for_base:
+        return False
     may_store = request.kind != "check" or request.warm
     if not may_store or request.parent or source.kind != "worktree":
         return False

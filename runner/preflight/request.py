@@ -11,6 +11,7 @@ from pydantic import Field
 from runner.agents import registry
 from runner.errors import Refusal, UsageError
 from runner.models import Kind, Model, StoredModel, Usage
+from runner.preflight.mirrors import is_mirror
 from runner.text import storable
 
 SAVED_FLAGS_FILE = "typed.json"
@@ -32,7 +33,7 @@ class ParentRun(StoredModel):
 
 
 class SavedFlags(Model):
-    """What was given for one run alone, which `continue` gives again. Variables are named without their values."""
+    """What was given for one run alone, which `continue` gives again. Only a mirror's variable keeps its value."""
 
     flags: dict[str, Any] = {}
     valued: list[str] = []
@@ -46,7 +47,7 @@ class SavedFlags(Model):
     def of(
         cls, flags: dict[str, Any], subfolder: str, trusted_config: str | None, delegated_checks: Sequence[str] = ()
     ) -> "SavedFlags":
-        variables = [entry.partition("=") for entry in flags.get("env", [])]
+        variables = [(entry, "", "") if is_mirror(entry) else entry.partition("=") for entry in flags.get("env", [])]
         kept = {key: value for key, value in flags.items() if key != "notify"}
         kept |= {"env": [name for name, _, _ in variables]} if variables else {}
         valued = [name for name, has_value, _ in variables if has_value]
@@ -76,8 +77,9 @@ class SavedFlags(Model):
         if newer.get("proof") is False:
             flags.pop("hidden_tests", None)
         if not trusted:
-            flags.pop("env", None)
-            return flags | newer
+            mirrors = list(filter(is_mirror, flags.get("env", [])))
+            kept = {key: value for key, value in flags.items() if key not in ("env", "setup_env", "result_setup_env")}
+            return kept | ({"env": mirrors} if mirrors else {}) | newer
         if self.valued and "env" not in newer:
             message = f"the run was given a value for {self.valued[0]}, and values are never stored"
             raise Refusal("bad_variable", message, f"pass --env {self.valued[0]}=VALUE again")
@@ -126,6 +128,8 @@ class Request:
     """Default: where the checks were given."""
     delegated_checks: Sequence[str] = ()
     """Those that a delegating agent added. They never meet the hidden tests."""
+    is_delegated: bool = False
+    """Whether an agent asks, which may have written whatever is uncommitted."""
     keeps_hidden_output: bool = True
     """False for a delegating agent, which can read the state folder."""
 

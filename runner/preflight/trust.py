@@ -8,6 +8,7 @@ from typing import NamedTuple
 from runner.config.layers import REPOSITORY_FILE, Layers
 from runner.config.settings import Settings
 from runner.errors import Refusal
+from runner.preflight import setup_secrets
 from runner.preflight.effective_settings import TrustLevel, effective_settings, merged_settings
 from runner.preflight.project import Ask, Project, trust_terms
 from runner.preflight.request import Request
@@ -72,6 +73,9 @@ def decide_trust(
         refusal = Refusal("untrusted", "--untrusted gives the guest no login", fix)
     settings, warnings = effective_settings(request, layers, judgement.level, warnings)
     trusted = judgement.level is TrustLevel.FULL
+    # Where trust is all that the run lacks, its refusal says more.
+    if not trusted and (request.untrusted or not refusal):
+        setup_secrets.refuse_for_untrusted(settings)
     return TrustDecision(trusted, refusal, settings, layers, patterns if trusted else [], trusted_config, warnings)
 
 

@@ -20,6 +20,7 @@ from runner.pipeline.guests import downloads
 from runner.pipeline.guests.sandboxes import Sandboxes
 from runner.pipeline.phases import sandbox, setup
 from runner.pipeline.phases.workspace import Checkout
+from runner.preflight.setup_secrets import names_in
 from runner.process import TICK_S
 from runner.sandbox.protocol import GUEST_WORKSPACE
 from runner.store.liveness import HeldLock
@@ -72,7 +73,7 @@ def provide(context: Context, sandboxes: Sandboxes, checkout: Checkout, on_comma
         if context.plan.kind == "prepare":
             context.enter("setup")
             guest = sandbox.start_on_commit(context, sandboxes, checkout, checkout.start, "setup", None)
-            setup.run(context, guest, on_command)
+            setup.run_to_store(context, sandboxes, guest, on_command)
             downloads.save(context, guest.home, share=False)
         return None
     context.enter("environment")
@@ -128,6 +129,7 @@ def recipe(context: Context, files: CommitFiles) -> dict[str, object]:
         "folder": plan.setup_folder,
         "hosts": sorted(context.settings.setup_allow_host),
         "variables": plan.variables,
+        "secrets": names_in(context.settings),  # a new token opens the same registry
         "included": {
             name: hashlib.sha256((context.workspace.included / name).read_bytes()).hexdigest()
             for name in source.included
@@ -204,7 +206,7 @@ def _set_up_into(
     marks = environments.write_marks(tree, wanted.files)
     git_dir = tree.with_name("git")
     git_marks = environments.git_marks(git_dir)
-    setup.run(context, guest, on_command)
+    setup.run_to_store(context, sandboxes, guest, on_command)
     if sandboxes.stop_all() is not None:
         raise Halt(Outcome.RUNNER_FAILED, "the set-up's sandbox did not stop")
     git = context.workspace.staging.on(tree, tree.with_name("final.index"))

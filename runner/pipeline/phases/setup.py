@@ -6,9 +6,9 @@ from dataclasses import replace
 from runner.models import CommandRecord
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.context import Context
-from runner.pipeline.guests import downloads
+from runner.pipeline.guests import downloads, setup_secrets
 from runner.pipeline.guests.commands import describe_failure, run_each
-from runner.pipeline.guests.sandboxes import Guest
+from runner.pipeline.guests.sandboxes import Guest, Sandboxes
 from runner.pipeline.phases.workspace import Checkout
 from runner.text import storable
 from runner.workspace.lfs import LfsStore
@@ -25,12 +25,49 @@ def is_needed(context: Context, guest: Guest) -> bool:
 
 
 def before_agent(context: Context, guest: Guest, checkout: Checkout, on_command: OnCommand) -> Checkout:
-    """The checkout as the agent finds it."""
-    workspace = context.workspace
     if is_needed(context, guest):
         context.enter("setup")
         run(context, guest, on_command)
         downloads.save(context, guest.home, share=False)
+    return as_agent_finds_it(context, guest, checkout)
+
+
+def for_agent(context: Context, sandboxes: Sandboxes, guest: Guest, checkout: Checkout, on_command: OnCommand) -> Guest:
+    """The guest that the agent is to work in."""
+    if not is_needed(context, guest):
+        return guest
+    context.enter("setup")
+    # A folder that is edited in place also holds what an earlier agent left in no commit.
+    is_base = checkout.start == checkout.base and not (context.workspace.in_place and context.plan.parent)
+    has_stopped = _run_with_secrets(context, sandboxes, guest, on_command, is_base=is_base)
+    downloads.save(context, guest.home, share=False)
+    return sandboxes.start_again(guest) if has_stopped else guest
+
+
+def run_on_commit(
+    context: Context,
+    sandboxes: Sandboxes,
+    guest: Guest,
+    checkout: Checkout,
+    commit: str,
+    on_command: OnCommand,
+    *,
+    logs: str = "setup",
+    where: str = "",
+) -> Guest:
+    """The guest to go on with, which is a new one if set-up had a secret. Raises `Halt` if set-up fails."""
+    is_base = commit == checkout.base
+    has_stopped = _run_with_secrets(context, sandboxes, guest, on_command, is_base=is_base, logs=logs, where=where)
+    return sandboxes.start_again(guest) if has_stopped else guest
+
+
+def run_to_store(context: Context, sandboxes: Sandboxes, guest: Guest, on_command: OnCommand) -> None:
+    """On the user's own base, in a guest that runs nothing more."""
+    _run_with_secrets(context, sandboxes, guest, on_command, is_base=True)
+
+
+def as_agent_finds_it(context: Context, guest: Guest, checkout: Checkout) -> Checkout:
+    workspace = context.workspace
     has_changed = is_needed(context, guest) or (guest.environment and guest.environment.manifest.changed)
     return replace(
         checkout,
@@ -39,6 +76,27 @@ def before_agent(context: Context, guest: Guest, checkout: Checkout, on_command:
         path_in_guest=guest.workspace.target,
         overlays=guest.overlays,
     )
+
+
+def _run_with_secrets(
+    context: Context,
+    sandboxes: Sandboxes,
+    guest: Guest,
+    on_command: OnCommand,
+    *,
+    is_base: bool,
+    logs: str = "setup",
+    where: str = "",
+) -> bool:
+    """Whether it had any. Its sandbox has stopped then, and its files are known to hold none."""
+    secrets = context.plan.setup_secrets.given_to(is_base=is_base)
+    try:
+        run(context, replace(guest, env=guest.env | secrets), on_command, logs=logs, where=where)
+    except Halt as failure:
+        raise setup_secrets.with_advice(context, failure, is_base=is_base) from None
+    if secrets:
+        setup_secrets.stop_and_search(context, sandboxes, guest)
+    return bool(secrets)
 
 
 def run(context: Context, guest: Guest, on_command: OnCommand, *, logs: str = "setup", where: str = "") -> None:

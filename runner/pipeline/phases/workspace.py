@@ -43,6 +43,8 @@ def folder_lock(context: Context) -> LockQueue:
 
 def make(context: Context) -> Checkout:
     context.enter("workspace")
+    if context.secrets.add(context.plan.setup_secrets.searched):
+        context.secrets.save(context.paths.secrets)
     source = context.plan.source
     branch = source.branch_for(context.plan.task, context.id)
     hold_commits(context, source.base_commit)

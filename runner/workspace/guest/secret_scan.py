@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from runner.credentials.secrets import REDACTED, Secrets
@@ -16,9 +16,11 @@ _CLOCK_SLACK_S = 0.05
 _LONGEST_NAME = 240
 
 
-def files_with_secrets(files: GuestTree, since: float, secrets: Secrets) -> Iterator[Entry]:
+def files_with_secrets(
+    files: GuestTree, since: float, secrets: Secrets, *, enter: Callable[[Entry], bool] = lambda folder: True
+) -> Iterator[Entry]:
     """Files, links and folders written ``since`` the login crossed whose name or content holds it."""
-    for entry in files.walk() if secrets else ():
+    for entry in files.walk(enter=enter) if secrets else ():
         with contextlib.suppress(OSError):
             if entry.stat.st_ctime >= since - _CLOCK_SLACK_S and _holds_secret(files, entry, secrets):
                 yield entry

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.guest_tree import GuestTree
-from runner.models import MountRecord
+from runner.models import MountRecord, RunRecord
 from runner.pipeline.context import Context
 from runner.pipeline.phases import evidence
 from runner.pipeline.phases.save import other_work
@@ -76,6 +76,11 @@ def make_branch(context: Context, checkout: Checkout, name: str, commit: str, pr
     """The branch that has ``commit`` now. ``previous`` is what an earlier attempt put on it."""
     deliver(context.workspace, commit, checkout.start)
     return point_branch(context.workspace, name, commit, previous, trusted=context.plan.trusted)
+
+
+def exposed_since(context: Context, record: RunRecord, login_crossed_at: float | None) -> float | None:
+    """When a guest first had a credential. Set-up has its secrets from the start, whatever the login mode."""
+    return record.created_at.timestamp() if context.plan.setup_secrets.values else login_crossed_at
 
 
 def leak_outside_commits(context: Context, exposed_since: float) -> str | None:
