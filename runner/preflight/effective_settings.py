@@ -58,8 +58,8 @@ def effective_settings(
         warnings.append(f"with --auth none and no --model-url, {agent.title} has no model that it may use")
     if request.kind == "check" and not settings.verify:
         raise UsageError("no_checks", " and ".join(["there is no check to run", *warnings]), "give --verify")
-    if request.kind == "prepare" and not settings.setup:
-        raise UsageError("no_setup", "there is no set-up to run", "runner init, or give --setup")
+    if request.kind == "prepare" and not (settings.setup or settings.verify):
+        raise UsageError("no_setup", "there is no set-up to run, and no check to try", "runner init, or give --setup")
     return settings, warnings
 
 
