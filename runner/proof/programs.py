@@ -6,7 +6,7 @@ from collections.abc import Collection
 TEST_RUNNERS = frozenset(
     {
         *("pytest", "py.test", "unittest", "nose2", "jest", "vitest", "mocha", "ava", "tap", "jasmine", "node:test"),
-        *("playwright", "ctest", "bats", "prove", "rspec", "phpunit"),
+        *("tape", "playwright", "ctest", "bats", "prove", "rspec", "phpunit"),
     }
 )
 LINTERS = frozenset(
@@ -62,6 +62,7 @@ _CONFIGS = {
     "ctest": r"CTest[^/]*\.cmake|DartConfiguration\.tcl|CMake(User)?Presets\.json|CMakeCache\.txt",
     "cargo": r"\.cargo/config(\.toml)?|\.config/nextest\.toml|\.?(clippy|rustfmt)\.toml",
     "mvn": r"\.mvn/[^/]*\.config",
+    "bun": r"bunfig\.toml",
     "yarn": r"\.yarnrc(\.yml)?",
     "ruff": r"\.?ruff\.toml",
     "mypy": r"\.?mypy\.ini",

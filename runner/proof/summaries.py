@@ -45,9 +45,22 @@ _FORMATS = {
         skipped=r"(?:skipped|todo) (\d+)",
         errors="",
     ),
+    "tape": _Format(
+        r"^# tests \d+\n# pass  \d+(?:\n# [a-z]+  \d+)*|^ +total: +\d+\n +passing: +\d+(?:\n +failing: +\d+)?",
+        passed=r"pass(?:ing:)? +(\d+)",
+        failed=r"fail(?:ing:)? +(\d+)",
+        skipped=r"skip +(\d+)",
+    ),
+    "Bun": _Format(
+        r"^ *\d+ pass(?:\n *\d+ (?:skip|todo|filtered out))*\n *\d+ fail(?:\n *\d+ errors?)?$",
+        passed=r"(\d+) pass",
+        failed=r"(\d+) fail",
+        skipped=r"(\d+) (?:skip|todo)",
+    ),
     "cargo": _Format(r"^test result: \w+\. \d+ passed.*"),
 }
-KNOWN_RUNNERS = frozenset(map(str.lower, _FORMATS)) - {"cargo"}  # which does much else than test
+# cargo and Bun do much else than test, and tape's output often goes through a formatter.
+KNOWN_RUNNERS = frozenset(map(str.lower, _FORMATS)) - {"cargo", "bun", "tape"}
 _LONGEST_LINE = 400
 _MOST_DIGITS = 9
 

@@ -12,6 +12,8 @@ PRINTED = {
     "Vitest": " Test Files  1 failed (1)\n      Tests  1 failed | 3 passed | 2 skipped (6)",
     "Mocha": "  3 passing (4ms)\n  2 pending\n  1 failing",
     "node:test": "# tests 6\n# suites 1\n# pass 3\n# fail 1\n# cancelled 0\n# skipped 1\n# todo 1",
+    "tape": "1..6\n# tests 6\n# pass  3\n# skip  2\n# fail  1",
+    "Bun": " 3 pass\n 1 skip\n 1 todo\n 1 fail\n 4 expect() calls\nRan 6 tests across 1 file. [12.00ms]",
     "cargo": "test result: ok. 2 passed; 0 failed; 0 ignored; 0 measured; 0 filtered out; finished in 0.00s\n"
     "test result: FAILED. 1 passed; 1 failed; 2 ignored; 0 measured; 0 filtered out; finished in 0.00s",
     "ctest": "83% tests passed, 1 tests failed out of 6\n\nThe following tests did not run:\n"
