@@ -10,9 +10,12 @@ import typer
 from runner.cli.output import AsJson, say, say_json, say_rows
 from runner.config.layers import REPOSITORY_FILE
 from runner.errors import Refusal, UsageError
+from runner.features.init.personal import add_mirrors
 from runner.features.init.proposal import Proposal, propose
+from runner.features.init.tools import TOOLS
 from runner.files import write_atomically
 from runner.preflight.project import Project
+from runner.store.home import Home
 from runner.text import storable
 from runner.workspace.git import git_version
 
@@ -42,28 +45,42 @@ def init(
     if os.path.lexists(path) and not (force or dry_run):
         raise Refusal("config_exists", f"{path} exists", "--dry-run prints the proposal, and --force replaces the file")
     proposal = propose(project.folder, project.repository)
+    config_file = Home.current().config_file
+    added = {}
     if not dry_run:
+        added = add_mirrors(config_file, proposal)
         write_atomically(path, proposal.text().encode(), mode=0o666)
     commands = [] if dry_run else _next_commands(proposal, project, folder)
     if as_json:
         say_json({"path": storable(str(path)), "written": not dry_run, **proposal.as_json(), "next": commands})
     elif dry_run:
         say(proposal.text().rstrip())
+        say_rows(_personal_rows(proposal.personal_settings, config_file), err=True)
+        say_rows((("notes", note) for note in proposal.personal_notes), err=True)
     else:
         say(f" {path}", lead="written:", colour="green")
         _show(proposal)
+        say_rows(_personal_rows(added, config_file))
+        say_rows(("notes", note) for note in [*proposal.notes, *proposal.personal_notes])
         say_rows(("next", command) for command in commands)
 
 
 def _show(proposal: Proposal) -> None:
     found = ", ".join(f"{project.tool} in {project.folder}/" for project in proposal.projects)
-    say_rows([("found", found or "no uv, pip, npm, pnpm, cargo, go or make project")])
+    say_rows([("found", found or f"no project of {', '.join(TOOLS)}")])
     for key, label in _LABELS.items():
         say_rows((label, value) for value in proposal.settings[key])
-    say_rows(("notes", note) for note in proposal.notes)
+
+
+def _personal_rows(settings: dict[str, list[str]], config_file: Path) -> list[tuple[str, str]]:
+    return [("your own", f"{key} in {config_file}: {value}") for key, values in settings.items() for value in values]
 
 
 def _next_commands(proposal: Proposal, project: Project, typed: Path) -> list[str]:
     commands = [] if typed == Path() else [shlex.join(["cd", storable(str(project.folder))])]
-    commands += ["runner trust", *(["runner prepare"] if proposal.settings["setup"] and project.repository else [])]
-    return [*commands, f'runner start {"--worktree" if project.repository else "--workspace ."} "your task"']
+    commands.append("runner trust")
+    if not project.repository:
+        return [*commands, 'runner start --workspace . "your task"']
+    commands += ["runner prepare"] if proposal.settings["setup"] else []
+    commit = f'git add {REPOSITORY_FILE} && git commit -m "Add {REPOSITORY_FILE}" {REPOSITORY_FILE}'
+    return [*commands, commit, 'runner start --worktree "your task"']

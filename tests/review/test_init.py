@@ -2,15 +2,15 @@ import json
 import os
 import tomllib
 from pathlib import Path
-from urllib.parse import unquote
 
 import jsonschema
 import pytest
 
+from evals.rig import ROOT
 from runner.config.settings import Settings
 from runner.features.demo.model import Shell, hand_off
-from runner.features.init.projects import find_projects
 from runner.features.init.proposal import propose
+from runner.features.init.tools import find_projects
 from runner.features.init.tree import Tree
 
 SECRET = "s3cretT0kenOf20Chars"
@@ -34,7 +34,7 @@ def write(folder, files):
 @pytest.fixture
 def proposed(tmp_path, monkeypatch):
     for name in list(os.environ):
-        if name.upper().startswith(("PIP_", "UV_", "NPM_", "CARGO_", "GO")):
+        if name.upper().startswith(("PIP_", "UV_", "NPM_", "CARGO_", "GO", "PDM_", "YARN_", "BUN_")):
             monkeypatch.delenv(name)
 
     def make(files, home=None, **env):
@@ -123,9 +123,9 @@ def proposed(tmp_path, monkeypatch):
             ["cd 'my $api' && go mod download", "cd 'my $api' && go vet ./...", "cd 'my $api' && go test ./..."],
         ),
         ({"Makefile": "lint := x\ntest: V=1\nall check: deps\n\ttrue\ndeps:\n"}, ["make deps", "make check"]),
-        ({"package.json": TESTED, "yarn.lock": ""}, []),
+        ({"package.json": package(packageManager="other@1", scripts={"test": "x"})}, []),
     ],
-    ids=["uv", "pip", "unittest", "undeclared-pytest", "npm", "no-tests", "pnpm", "cargo", "go", "make", "yarn"],
+    ids=["uv", "pip", "unittest", "undeclared-pytest", "npm", "no-tests", "pnpm", "cargo", "go", "make", "unknown"],
 )
 def test_projects_are_recognised(tmp_path, files, commands):
     projects = find_projects(Tree(write(tmp_path, files), None))
@@ -158,17 +158,21 @@ def test_hosts_come_from_lock_files_and_config_without_credentials(proposed):
         },
         GOPROXY="https://go.example.com,direct",
     )
-    assert {host.replace(".example.com", "") for host in proposal.settings["setup_allow_host"]} == {
-        *("index", "wheels:8443", "localhost:8080", "git", "pip", "extra"),
-        *("tarballs", "npm", "corp", "crates", "dl", "go"),
+    shared = {host.replace(".example.com", "") for host in proposal.settings["setup_allow_host"] if "example" in host}
+    assert shared == {"index", "wheels:8443", "git", "tarballs", "crates", "dl"}
+    assert proposal.settings["env"] == ["UV_DEFAULT_INDEX=https://index.example.com/simple"]
+    assert proposal.personal_settings == {
+        "env": [
+            "UV_DEFAULT_INDEX=http://localhost:8080/simple",
+            "PIP_INDEX_URL=https://pip.example.com/simple",
+            "GOPROXY=https://go.example.com,direct",
+            "npm_config_registry=https://npm.example.com/",
+        ],
+        "setup_allow_host": ["localhost:8080", "pip.example.com", "go.example.com", "npm.example.com"],
     }
-    assert proposal.settings["env"] == [
-        "UV_DEFAULT_INDEX=http://localhost:8080/simple",
-        "PIP_INDEX_URL=https://pip.example.com/simple",
-        "GOPROXY=https://go.example.com,direct",
-        "npm_config_registry=https://npm.example.com/",
-    ]
-    notes = "\n".join(proposal.notes)
+    for own in ("localhost", "pip.example", "go.example", "npm.example", "corp", "extra.", str(Path.home())):
+        assert own not in proposal.text()
+    notes = "\n".join([*proposal.notes, *proposal.personal_notes])
     for words in (
         "credential for npm.",
         "credential for pip.",
@@ -200,7 +204,7 @@ def test_broken_and_odd_files_become_notes(proposed):
             'c"\x1b/go.mod': "",
         }
     )
-    notes = "\n".join(proposal.notes)
+    notes = "\n".join([*proposal.notes, *proposal.personal_notes])
     for words in (
         "package.json is not valid JSON",
         "a/Cargo.toml is not UTF-8",
@@ -208,7 +212,7 @@ def test_broken_and_odd_files_become_notes(proposed):
         "cargo did not",
     ):
         assert words in notes
-    assert proposal.settings["setup_allow_host"] == []
+    assert not [host for host in proposal.settings["setup_allow_host"] if "example" in host or "$" in host]
 
 
 def test_the_written_file_carries_a_run_and_is_never_replaced_unasked(rig):
@@ -222,8 +226,9 @@ def test_the_written_file_carries_a_run_and_is_never_replaced_unasked(rig):
     assert path.read_text() == preview.out
     assert not list(rig.repo.rglob("parsed"))
 
-    first_line, *_ = preview.out.split("\n")
-    schema = json.loads(Path(unquote(first_line.removeprefix("#:schema file://"))).read_text())
+    assert "git add runner.toml && git commit" in done.out
+    assert str(ROOT) not in preview.out
+    schema = json.loads((ROOT / "schemas/config.schema.json").read_text())
     with_examples = "\n".join(line.removeprefix("# ") if " = " in line else line for line in preview.out.split("\n"))
     assert len(tomllib.loads(with_examples)) == 9
     jsonschema.validate(tomllib.loads(with_examples), schema)
@@ -254,3 +259,98 @@ def test_a_runner_that_can_write_a_report_is_asked_for_one(proposed, manifest, a
 def test_any_other_test_script_is_left_as_it_is(proposed, script):
     settings = proposed({"package.json": package(scripts={"test": script})}).settings
     assert (settings["verify"], settings["test_report"]) == (["npm test"], [])
+
+
+@pytest.mark.parametrize(
+    ("files", "hosts"),
+    [
+        (
+            {
+                "pyproject.toml": '[[tool.poetry.source]]\nname = "a"\nurl = "https://a.example.com/simple"',
+                "poetry.lock": '[[package]]\n[package.source]\ntype = "git"\nurl = "https://b.example.com/b.git"',
+            },
+            ["a.example.com", "b.example.com"],
+        ),
+        ({"pyproject.toml": '[[tool.pdm.source]]\nname = "pypi"\nurl = "https://a.example.com"'}, ["a.example.com"]),
+        (
+            {
+                "package.json": "{}",
+                "yarn.lock": 'a@1:\r\n  resolved "https://a.example.com/a.tgz#1"\r\n',
+                ".yarnrc": 'registry "https://b.example.com"',
+            },
+            ["a.example.com", "b.example.com"],
+        ),
+        (
+            {
+                "package.json": "{}",
+                ".yarnrc.yml": "npmRegistryServer: https://a.example.com\n"
+                "npmScopes: {b: {npmRegistryServer: 'https://b.example.com'}}",
+            },
+            ["a.example.com", "b.example.com"],
+        ),
+        ({"package.json": "{}", "bunfig.toml": '[install]\nregistry = "https://a.example.com"'}, ["a.example.com"]),
+        (
+            {
+                "pom.xml": '<project xmlns="x"><url>https://no.example.com</url><repositories><repository>'
+                "<url>https://b.example.com/m2</url></repository></repositories></project>",
+                ".mvn/wrapper/maven-wrapper.properties": "distributionUrl=https://a.example.com/maven.zip",
+            },
+            ["a.example.com", "b.example.com"],
+        ),
+        (
+            {
+                "build.gradle.kts": 'repositories { maven { url = uri("https://b.example.com") }\n'
+                'maven("https://c.example.com") }\npublishing { maven("https://no.example.com") }',
+                "gradle/wrapper/gradle-wrapper.properties": "distributionUrl=https\\://a.example.com/gradle.zip",
+            },
+            ["a.example.com", "b.example.com", "c.example.com"],
+        ),
+        (
+            {"CMakeLists.txt": "project(a HOMEPAGE_URL https://no.example.com)\nFetch(a URL https://a.example.com/a)"},
+            ["a.example.com"],
+        ),
+    ],
+    ids=["poetry", "pdm", "yarn", "modern-yarn", "bun", "maven", "gradle", "cmake"],
+)
+def test_each_tools_own_files_name_its_hosts(proposed, files, hosts):
+    assert proposed(files, PATH="/nonexistent").settings["setup_allow_host"] == hosts
+
+
+def test_a_mirror_joins_the_users_own_config_once_and_keeps_what_is_there(rig):
+    rig.commit({"requirements.txt": ""})
+    before = '# mine\nenv = "A=1"\nsetup-allow-host = ["a.example.com"]\n'
+    config = write(rig.state, {"config.toml": before}) / "config.toml"
+    mirror = {"PIP_INDEX_URL": f"https://me:{SECRET}@mirror.example.com/simple"}
+    assert "mirror.example.com" in rig.runner("init", "--dry-run", env=mirror).err
+    assert config.read_text() == before
+    assert str(config) in rig.runner("init", env=mirror).out
+    rig.runner("init", "--force", env={"PIP_INDEX_URL": "https://other.example.com/simple"})
+    assert config.read_text().startswith("# mine\n")
+    assert tomllib.loads(config.read_text()) == {
+        "env": ["A=1", "PIP_INDEX_URL=https://mirror.example.com/simple"],
+        "setup-allow-host": ["a.example.com", "mirror.example.com"],
+    }
+    assert ".example.com/simple" not in (rig.repo / "runner.toml").read_text()
+
+
+def test_the_readmes_commands_verify_a_project_with_no_manifest(rig):
+    repo = rig.make_repo("dates", {path.name: path.read_text() for path in (ROOT / "fixtures/demo").glob("*.py")})
+    assert rig.runner("init", cwd=repo).code == 0
+    assert rig.runner("trust", cwd=repo).code == 0
+    fix = "sed -i 's/% 4 == 0/& and (year % 100 != 0 or year % 400 == 0)/' dates.py"
+    rig.model.script(Shell(fix), hand_off("dates.py"))
+    record = rig.runner("start", "--json", "Fix the failing leap year test", cwd=repo).json
+    assert record["outcome"] == "verified"
+    assert record["proof"]["level"] == "proven"
+
+
+def test_a_cmake_projects_check_compiles_the_result_and_the_agents_build_stays_out_of_it(rig):
+    lists = 'project(a C)\noption(A_TESTS "Build them" OFF)\nif(A_TESTS)\nenable_testing()\n'
+    lists = f"cmake_minimum_required(VERSION 3.21)\n{lists}add_executable(a a.c)\nadd_test(a a)\nendif()\n"
+    files = {"CMakeLists.txt": lists, "a.c": "int main(void) { return 0; }\n", "Makefile": "test:\n\ttrue\n"}
+    repo = rig.make_repo("c", files)
+    rig.runner("init", cwd=repo)
+    record = rig.start(Shell("cmake --build build && echo 'this is not C' > a.c"), hand_off("a.c"), cwd=repo)
+    assert record["outcome"] == "checks_failed"
+    assert record["changed_files"] == ["a.c"]
+    assert record["proof"]["base"]["passed"] == 1

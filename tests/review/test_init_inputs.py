@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from runner.features.init.inputs import find_inputs
-from runner.features.init.projects import find_projects
+from runner.features.init.tools import find_inputs, find_projects
 from runner.features.init.tree import Tree
 from runner.workspace.setup_cache.setup_inputs import CommitFiles, unmatched
 
@@ -53,6 +52,10 @@ PLAIN = {
     "hatch-version": (python(DYNAMIC + HATCH + '[tool.hatch.version]\npath = "src/app/__init__.py"'), WITH_VERSION),
     "flit-version": (python(DYNAMIC + built_by("flit_core.buildapi")), WITH_VERSION),
     "setuptools-version": (python(BY_ATTRIBUTE), WITH_VERSION),
+    "poetry": (
+        {"pyproject.toml": "[tool.poetry]\npackage-mode = false", "poetry.lock": ""},
+        ["/pyproject.toml", "/poetry.lock"],
+    ),
     "npm": (
         node(scripts={"test": "x"}, dependencies={"a": "~1.0", "b": "^2"}),
         ["/package.json", "/package-lock.json"],
@@ -78,6 +81,7 @@ BUILDING = {
     "editable-that-builds": {"requirements.txt": "-e lib\n", "lib/setup.py": ""},
     "file-url": python(PROJECT + 'dependencies = ["a @ file:///workspace/a"]'),
     "uv-directory": python(PROJECT, **{"uv.lock": '[[package]]\nsource = {directory = "lib"}'}),
+    "poetry-directory": python(PROJECT, **{"poetry.lock": '[[package]]\nsource = {type = "directory"}'}),
     "prepare": node(scripts={"prepare": "tsc"}),
     "postinstall-of-a-member": node(workspaces=["a"]) | {"a/package.json": '{"scripts": {"postinstall": "x"}}'},
     "gyp": node() | {"binding.gyp": ""},

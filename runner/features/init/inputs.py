@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from runner.features.init.packages import LayoutUnknown, Packages
-from runner.features.init.projects import Project, node_members
+from runner.features.init.node_packages import node_members
+from runner.features.init.packages import Packages
+from runner.features.init.project import Project
 from runner.features.init.tree import Folder, Tree, anchored, strings, table
 
 _BUILD_BACKENDS = (
@@ -33,49 +34,31 @@ _DEPENDENCY_KEYS = ("dependencies", "devDependencies", "optionalDependencies", "
 _READS_THE_PROJECT = ("node_modules/@prisma/client",)
 
 
-class _MayBuild(Exception):
-    pass
+class MayBuild(Exception):
+    """Set-up may build or run the project's own code."""
 
 
-def find_inputs(tree: Tree, projects: list[Project]) -> list[str]:
-    """For all the projects together, since there is one set-up."""
-    finder = _Finder(tree)
-    try:
-        for project in (project for project in projects if project.setup):
-            finder.add(project)
-    except (_MayBuild, LayoutUnknown):
-        return []
-    return list(dict.fromkeys([*finder.new_names, *(anchored(path) for path in finder.files)]))
-
-
-class _Finder:
+class Inputs:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self.files: list[Folder] = []
-        self.new_names: list[str] = []
+        self._files: list[Folder] = []
+        self._new_names: list[str] = []
         """Patterns that cover only what does not exist yet."""
 
-    def add(self, project: Project) -> None:
-        if project.tool == "pip":
-            self._pip(project)
-        elif project.tool == "uv":
-            self._uv(project.folder)
-        elif project.setup == ["npm ci"]:
-            self._npm(project.folder)
-        else:
-            raise _MayBuild
+    def patterns(self) -> list[str]:
+        return list(dict.fromkeys([*self._new_names, *(anchored(path) for path in self._files)]))
 
     def _take(self, folder: Folder, *names: str) -> None:
-        self.files += [folder / name for name in self._tree.has(folder, *names)]
+        self._files += [folder / name for name in self._tree.has(folder, *names)]
 
     def _require(self, folder: Folder, name: str) -> Folder:
         path = Folder(posixpath.normpath(folder / name))
         # A change to the file behind a link would not show in the link.
         _refuse_if(not self._tree.has(path.parent, path.name) or (self._tree.root / path).is_symlink())
-        self.files.append(path)
+        self._files.append(path)
         return path
 
-    def _pip(self, project: Project) -> None:
+    def pip(self, project: Project) -> None:
         for name in project.sources:
             self._requirements(project.folder, self._require(project.folder, name))
         if project.is_package:
@@ -97,7 +80,8 @@ class _Finder:
             elif option[1] in ("-f", "--find-links", "-i", "--index-url", "--extra-index-url"):
                 _refuse_if(not option[2].startswith(("http://", "https://")))
 
-    def _uv(self, folder: Folder) -> None:
+    def uv(self, project: Project) -> None:
+        folder = project.folder
         manifest = self._manifest(folder)
         _refuse_if(self._tree.toml(folder / "uv.toml").keys() & _BUILD_KEYS["uv"])
         self._take(folder, "uv.lock", "uv.toml", ".python-version")
@@ -112,6 +96,15 @@ class _Finder:
                     self._editable(Folder(posixpath.normpath(folder / str(place))))
                 elif kind not in ("virtual", "subdirectory"):
                     _refuse_if(not re.match(r"(https?|ssh)://", str(place)))
+
+    def poetry(self, project: Project) -> None:
+        config = table(self._manifest(project.folder), "tool", "poetry")
+        _refuse_if({"requires-plugins", *_BUILD_KEYS["poetry"]} & set(_keys(config)))
+        types = strings(self._tree.toml(project.folder / "poetry.lock"), under=("type",))
+        _refuse_if({"directory", "file"} & set(types))
+        self._take(project.folder, "poetry.lock", "poetry.toml")
+        if config.get("package-mode") is not False:
+            self._editable(project.folder)
 
     def _manifest(self, folder: Folder) -> dict[str, Any]:
         manifest = self._tree.toml(self._require(folder, "pyproject.toml"))
@@ -181,12 +174,14 @@ class _Finder:
             return
         prefix = anchored(folder).rstrip("/")
         if folders:
-            self.new_names += [f"{prefix}/*/", *(f"!{anchored(folder / name)}/" for name in folders)]
+            self._new_names += [f"{prefix}/*/", *(f"!{anchored(folder / name)}/" for name in folders)]
         modules = [file for file in files if len(file.parts) == 1 and file.suffix == ".py"]
         if modules and not any(file.parts[1:] == ("__init__.py",) and file.parts[0] != "tests" for file in files):
-            self.new_names += [f"{prefix}/*.py", *(f"!{anchored(folder / file)}" for file in modules)]
+            self._new_names += [f"{prefix}/*.py", *(f"!{anchored(folder / file)}" for file in modules)]
 
-    def _npm(self, folder: Folder) -> None:
+    def npm(self, project: Project) -> None:
+        folder = project.folder
+        _refuse_if(not project.setup[0].startswith("npm ci"))
         members = node_members(self._tree, folder)
         for package in (folder, *members):
             manifest = self._tree.json(self._require(package, "package.json"))
@@ -203,7 +198,7 @@ class _Finder:
 
 def _refuse_if(condition: object) -> None:
     if condition:
-        raise _MayBuild
+        raise MayBuild
 
 
 def _keys(value: object) -> Iterator[str]:

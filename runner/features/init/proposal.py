@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from runner.features.init.hosts import Hosts
-from runner.features.init.inputs import find_inputs
-from runner.features.init.projects import Project, find_projects
-from runner.features.init.registries import Registries
+from runner.features.init.project import Project
+from runner.features.init.tools import find_hosts, find_inputs, find_projects
 from runner.features.init.tree import Tree, anchored
-from runner.shipped import shipped
 from runner.text import printable
 from runner.workspace.user_repo.repository import Repository
 
@@ -36,6 +34,8 @@ class Proposal:
     inputs: list[str]
     hosts: Hosts
     notes: list[str]
+    personal_notes: list[str]
+    """About the user's own config. They are not written to the file."""
 
     @property
     def settings(self) -> dict[str, list[str]]:
@@ -43,22 +43,36 @@ class Proposal:
             "setup": [project.at_root(command) for project in self.projects for command in project.setup],
             "setup_inputs": self.inputs,
             "verify": [project.at_root(command) for project in self.projects for command in project.verify],
-            "test_report": [anchored(it.folder / it.test_report) for it in self.projects if it.test_report],
+            "test_report": [
+                f"{anchored(it.folder).rstrip('/')}/{it.test_report}" for it in self.projects if it.test_report
+            ],
             "setup_allow_host": list(self.hosts.found),
             "env": [f"{name}={value}" for name, value in self.hosts.variables.items()],
         }
 
+    @property
+    def personal_settings(self) -> dict[str, list[str]]:
+        """For the user's own config file."""
+        variables = [f"{name}={value}" for name, value in self.hosts.mirrors.items()]
+        return {"env": variables, "setup_allow_host": self.hosts.mirror_hosts} if variables else {}
+
     def as_json(self) -> dict[str, Any]:
         projects = [{"tool": project.tool, "folder": str(project.folder)} for project in self.projects]
-        return {"projects": projects, **self.settings, "notes": self.notes, "text": self.text()}
+        notes = [*self.notes, *self.personal_notes]
+        return {
+            "projects": projects,
+            **self.settings,
+            "personal": self.personal_settings,
+            "notes": notes,
+            "text": self.text(),
+        }
 
     def text(self) -> str:
         settings = self.settings
         suggested = [project.at_root(command) for project in self.projects for command in project.suggested]
         parts = [
-            f"#:schema {shipped('schemas/config.schema.json').as_uri()}\n"
             "# Settings for `runner`. Each key is also a flag of `runner start`, and the flag wins.\n"
-            "# Commands run in a sandbox, from this folder.\n",
+            "# Commands run in a sandbox, from this folder. Commit this file: it holds nothing of one user's own.\n",
             *(_comment(f"Note: {note}.") for note in self.notes),
             _comment("Runs with no login, before the agent and again before the checks.")
             + _array("setup", _entries(settings["setup"]), "make deps"),
@@ -83,12 +97,10 @@ class Proposal:
 def propose(root: Path, repository: Repository | None) -> Proposal:
     tree = Tree(root, repository)
     projects = find_projects(tree)
-    registries = Registries(tree)
-    for project in projects:
-        registries.add_hosts_of(project)
+    hosts = find_hosts(tree, projects)
     if not any(project.verify for project in projects):
         tree.note("no checks were found, and every run ends as unverified until verify names one")
-    return Proposal(projects, find_inputs(tree, projects), registries.hosts, tree.notes)
+    return Proposal(projects, find_inputs(tree, projects), hosts, tree.notes, tree.personal_notes)
 
 
 def _comment(text: str) -> str:

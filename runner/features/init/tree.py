@@ -7,6 +7,10 @@ import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
+from xml.etree.ElementTree import Element
+
+import yaml
+from defusedxml import ElementTree
 
 from runner.errors import UsageError
 from runner.files import decode_as_saved
@@ -21,14 +25,23 @@ ROOT = Folder(".")
 _FILE_LIMIT = 64 * MIB
 _DEEPEST = 4
 _INSTALLED = frozenset({"node_modules", "venv", "site-packages", "target", "__pycache__"})
+_HIDDEN_CONFIG = frozenset({".github", ".forgejo", ".gitea", ".circleci", ".mvn"})
 # A manifest below one of these is somebody else's, or a sample.
-_NOT_PROJECTS = _INSTALLED | {"vendor", "third_party", "fixtures", "testdata", "test", "tests", "examples", "docs"}
+_NOT_PROJECTS = _INSTALLED | {
+    *("vendor", "vendored", "third_party", "third-party", "3rdparty", "extern", "external", "deps", "contrib"),
+    *("fixtures", "__fixtures__", "testdata", "test", "tests", "__tests__", "fuzz", "fuzzing"),
+    *("example", "examples", "sample", "samples", "demo", "demos", "bench", "benches", "benchmark", "benchmarks"),
+    *("doc", "docs", "documentation"),
+}
 
 
 class Tree:
     def __init__(self, root: Path, repository: Repository | None) -> None:
         self.root = root
         self.notes: list[str] = []
+        self.personal_notes: list[str] = []
+        """About the user's own config. They stay out of the file, which a team shares."""
+        self._repository = repository
         options = ("-z", "--cached", "--others", "--exclude-standard")
         names = repository.git.fields("ls-files", *options) if repository else _walked(root)
         self.files = sorted({Folder(name) for name in names if printable(name) == name and "\n" not in name})
@@ -41,12 +54,12 @@ class Tree:
         return sorted(
             folder
             for folder in self._names
-            if len(folder.parts) <= _DEEPEST and not any(p in _NOT_PROJECTS or p[0] == "." for p in folder.parts)
+            if len(folder.parts) <= _DEEPEST and not any(map(_is_no_project, folder.parts))
         )
 
     def has(self, folder: Folder, *names: str) -> list[str]:
         """Which of these files a clone would have. An ignored one does not count, since no guest gets it."""
-        found = (folder / name for name in names)
+        found = (folder / name for name in names if not name.startswith("/"))
         return [
             str(path.relative_to(folder))
             for path in found
@@ -56,9 +69,13 @@ class Tree:
     def below(self, folder: Folder) -> Iterator[Folder]:
         return (file.relative_to(folder) for file in self.files if file.parts[: len(folder.parts)] == folder.parts)
 
-    def note(self, text: str) -> None:
-        if (line := one_line(text, 400)) not in self.notes:
-            self.notes.append(line)
+    def ignores(self, path: Folder) -> bool:
+        return bool(self._repository and self._repository.git.attempt("check-ignore", "--", f"./{path}"))
+
+    def note(self, text: str, *, personal: bool = False) -> None:
+        notes = self.personal_notes if personal else self.notes
+        if (line := one_line(text, 400)) not in notes:
+            notes.append(line)
 
     def text(self, path: Folder | Path) -> str:
         """``path`` is relative to the project, or absolute. A file that is not there is empty."""
@@ -67,7 +84,7 @@ class Tree:
         try:
             return decode_as_saved(data, str(path))
         except UsageError as error:
-            self.note(f"{error.message}, so it was passed over")
+            self.note(f"{error.message}, so it was passed over", personal=path.is_absolute())
             return ""
 
     def toml(self, path: Folder | Path) -> dict[str, Any]:
@@ -76,11 +93,28 @@ class Tree:
     def json(self, path: Folder | Path) -> dict[str, Any]:
         return self._parsed(path, json.loads, "JSON")
 
+    def yaml(self, path: Folder | Path) -> dict[str, Any]:
+        """Every value is text. This loader builds no objects, and lets through tags such as GitLab's `!reference`."""
+        return self._parsed(path, lambda text: yaml.load(text, yaml.BaseLoader), "YAML")
+
+    def xml(self, path: Folder | Path) -> Element:
+        """Its tags may have a namespace, so search with `{*}`."""
+        try:
+            return ElementTree.fromstring(self.text(path).lstrip() or "<empty/>")
+        except (ElementTree.ParseError, ValueError) as error:
+            self._note_invalid(path, "XML", error)
+            return Element("empty")
+
+    def _note_invalid(self, path: Folder | Path, language: str, error: Exception) -> None:
+        # YAML's message quotes the line, which may hold a credential.
+        reason = f"line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else error
+        self.note(f"{path} is not valid {language}, so it was passed over: {reason}", personal=path.is_absolute())
+
     def _parsed(self, path: Folder | Path, parse: Callable[[str], Any], language: str) -> dict[str, Any]:
         try:
             return table(parse(text)) if (text := self.text(path)) else {}
-        except (ValueError, RecursionError) as error:
-            self.note(f"{path} is not valid {language}, so it was passed over: {error}")
+        except (ValueError, RecursionError, yaml.YAMLError) as error:
+            self._note_invalid(path, language, error)
             return {}
 
 
@@ -104,13 +138,30 @@ def strings(value: object, *, under: tuple[str, ...] | None = None) -> Iterator[
             yield from strings(item, under=None if is_wanted else under)
 
 
+def _is_no_project(name: str) -> bool:
+    return name.lower() in _NOT_PROJECTS or name.startswith(".")
+
+
 def _walked(root: Path) -> Iterator[str]:
     for folder, folders, names in os.walk(root):
         relative = Path(folder).relative_to(root)
-        folders[:] = [n for n in folders if n not in _INSTALLED and n[0] != "." and len(relative.parts) <= _DEEPEST]
+        folders[:] = [n for n in folders if n not in _INSTALLED and _is_shown(n) and len(relative.parts) <= _DEEPEST]
         yield from (str(relative / name) for name in names)
+
+
+def _is_shown(name: str) -> bool:
+    return name in _HIDDEN_CONFIG or not name.startswith(".")
 
 
 def anchored(path: Folder) -> str:
     """The gitignore pattern for this path alone."""
     return "/" + re.sub(r"[][*?\\]| $", r"\\\g<0>", "/".join(path.parts))
+
+
+def texts(value: object) -> list[str]:
+    """A string, or those in a list. No deeper, since YAML's aliases can make a small file nest without bounds."""
+    return [item for item in items(value) if isinstance(item, str)]
+
+
+def items(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,16 @@
+"""Go projects."""
+
+import shlex
+
+from runner.features.init.ci import Ci, values_of
+from runner.features.init.project import Project
+from runner.features.init.tree import Folder, Tree
+
+
+def propose(tree: Tree, folder: Folder, ci: Ci) -> Project:
+    setup = [] if tree.has(folder, "vendor/modules.txt") else ["go mod download"]
+    tests = [step for step in ci.steps(folder, "go") if step.command[1:2] == ("test",) and step.is_literal]
+    words = next((step.command for step in ci.take_first_job(tests)), ())
+    options = [word for word in words if word in ("-race", "-short")]
+    options += [f"-tags={tags}" for tags in values_of(words, "-tags")]
+    return Project("go", folder, setup, ["go vet ./...", shlex.join(["go", "test", *options, "./..."])])
