@@ -8,6 +8,9 @@ from collections.abc import Mapping
 
 from runner.egress.guest_variables import GUEST_HOSTNAME
 
+JVM_VARIABLES = ("JAVA_TOOL_OPTIONS", "MAVEN_OPTS", "GRADLE_OPTS")
+"""Lists of options, to which a guest's are added."""
+
 _JKS_MAGIC = 0xFEEDFEED
 _JKS_VERSION = 2
 _JKS_TRUSTED_CERTIFICATE = 2
@@ -33,7 +36,8 @@ def with_jvm_options(
         **({"javax.net.ssl.trustStore": trust_store} if trust_store else {}),
     }
     options = " ".join(f"-D{name}={value}" for name, value in properties.items())
-    names = ["JAVA_TOOL_OPTIONS"] if has_hosts else ["MAVEN_OPTS", "GRADLE_OPTS"]
+    for_every_jvm, *for_build_tools = JVM_VARIABLES
+    names = [for_every_jvm] if has_hosts else for_build_tools
     return {**env, **{name: f"{options} {env.get(name, '')}".rstrip() for name in names}}
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from runner.errors import RunnerError
 from runner.files import private_folder
 from runner.process import capture
-from runner.sandbox.bubblewrap.root import ISOLATION, mount_arguments
+from runner.sandbox.bubblewrap.root import ISOLATION, MemoryOverlay, mount_arguments
+from runner.sandbox.bubblewrap.toolchains import Toolchains
 from runner.sandbox.mounts import temporary_folder
 from runner.sandbox.protocol import GUEST_HOME, Mount, Requirements
 
@@ -21,5 +22,14 @@ def overlays_work(program: Path, requirements: Requirements) -> bool:
             mount = Mount(source=source, target=GUEST_HOME, writable=True, scratch=private_folder(folder / "scratch"))
             argv = [str(program), *ISOLATION, *mount_arguments([mount], {}), "/bin/sh", "-c", _SELF_TEST]
             return capture(argv, timeout=10, env={"HOME": GUEST_HOME}).returncode == 0
+    except (OSError, RunnerError):
+        return False
+
+
+def can_overlay_downloads(program: Path, tools: Toolchains) -> bool:
+    mounts = [MemoryOverlay(mount.source, mount.target) for mount in tools.mounts if mount.target in tools.downloads]
+    argv = [str(program), *ISOLATION, *mount_arguments(mounts, {}), "/bin/sh", "-c", ":"]
+    try:
+        return bool(mounts) and capture(argv, timeout=10, env={}).returncode == 0
     except (OSError, RunnerError):
         return False

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from runner.egress.guest_variables import GUEST_HOSTNAME
 from runner.files import private_folder
@@ -16,6 +16,9 @@ from runner.guest_tree import GuestTree
 from runner.sandbox.bubblewrap.toolchains import SYSTEM_ROOTS, Toolchains
 from runner.sandbox.bubblewrap.toolchains import system_mounts as system_mounts
 from runner.sandbox.protocol import GUEST_HOME, Mount, Spec
+
+if TYPE_CHECKING:
+    from runner.models import MountRecord
 
 _GUEST_ID = "1000"
 
@@ -50,6 +53,13 @@ _MADE_IN_ETC = {
     # Agents run commands in a login shell, and the system's profile would reset PATH.
     "profile": "",
 }
+
+
+class MemoryOverlay(Mount):
+    """A guest's changes to it last for one command, and count towards its memory."""
+
+    def as_record(self) -> "MountRecord":
+        return super().as_record().model_copy(update={"mode": "overlay"})
 
 
 @dataclass
@@ -99,7 +109,9 @@ def tool_mounts(tools: Toolchains, spec: Spec) -> list[Mount]:
         if not any(map(Path(target).is_relative_to, granted)):
             made.append(Mount(source=spec.folder / f"tool-file-{number}", target=target))
             made[-1].source.write_text(content, encoding="utf-8")
-    return [*tools.mounts, *made]
+    overlaid = tools.downloads if tools.overlays_downloads else []
+    found = [MemoryOverlay(mount.source, mount.target) if mount.target in overlaid else mount for mount in tools.mounts]
+    return [*found, *made]
 
 
 def write_etc(folder: Path, shell: str) -> list[Mount]:
@@ -152,6 +164,8 @@ def mount_arguments(mounts: Iterable[Mount], links: dict[str, str]) -> list[str]
         if mount.scratch:
             layers = [str(private_folder(mount.scratch / name)) for name in ("upper", "work")]
             arguments += ["--overlay-src", str(mount.source), "--overlay", *layers, mount.target]
+        elif isinstance(mount, MemoryOverlay):
+            arguments += ["--overlay-src", str(mount.source), "--tmp-overlay", mount.target]
         else:
             arguments += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
     for link, destination in links.items():

@@ -71,6 +71,10 @@ class Toolchains:
     """Set when a virtual environment is in use, which may hold the checkout's path."""
     files: dict[str, str] = field(default_factory=dict)
     """The text of files that the guest gets in place of the host's, by their paths in the guest."""
+    downloads: list[str] = field(default_factory=list)
+    """The targets of the mounts in the guest's home that its own downloads will lie beside."""
+    overlays_downloads: bool = False
+    """uv writes in a Python that it is asked to install and has already."""
 
 
 def find_toolchains(
@@ -102,6 +106,8 @@ def find_toolchains(
             files[f"{GUEST_HOME}/{default}/.keep"] = ""
             downloads = sorted(found for pattern in patterns for found in root.glob(pattern) if not found.is_symlink())
             in_home += [Mount(it.resolve(), f"{GUEST_HOME}/{default}/{it.relative_to(root)}") for it in downloads]
+    if any(mount.target.endswith("/lastKnownGood.json") for mount in in_home):
+        env["COREPACK_DEFAULT_TO_LATEST"] = "0"  # or it would write there after each download
     mounts = [*(Mount(source=source, target=str(target)) for target, source in finder.outermost()), *in_home]
     uses_virtualenv = any(mount.target.endswith("/pyvenv.cfg") for mount in mounts)
     return Toolchains(
@@ -111,6 +117,7 @@ def find_toolchains(
         fingerprint=_fingerprint(path, env, finder.home, [*files.items(), *(mount.target for mount in in_home)]),
         checkout=checkout if uses_virtualenv else None,
         files=files | blanks(finder.roots, [*mounts, *system_mounts()]),
+        downloads=[mount.target for mount in in_home if mount.source.is_dir()],
     )
 
 
