@@ -1,12 +1,13 @@
 """Phase: the checks that were fixed before the run, on one commit alone, in a fresh sandbox with no login."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from runner.models import CheckRecord, CommandRecord, EnvironmentRecord, FlaggedFile
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.context import Context
 from runner.pipeline.guests.commands import describe_failure, run_each
+from runner.pipeline.guests.project_programs import project_programs
 from runner.pipeline.guests.reports import Reports, warn_of_missing_reports
 from runner.pipeline.guests.sandboxes import Guest, Sandboxes
 from runner.pipeline.phases import environment, probe, sandbox, services, setup
@@ -81,8 +82,13 @@ def failure_of(checks: Sequence[CheckRecord], flagged: Sequence[FlaggedFile], ti
     if protected := [flag.path for flag in flagged if flag.kind == "protected"]:
         return Halt(Outcome.CHECKS_FAILED, f"a protected path changed: {some_of(protected)}")
     failed = (check for check in checks if not check.passed)
-    reasons = [describe_failure(check, timeout, "--verify-timeout") + _ON_BASE[check.fails_on_base] for check in failed]
+    reasons = [describe_failure(check, timeout, "--verify-timeout") + _on_base(check) for check in failed]
     return Halt(Outcome.CHECKS_FAILED, "; ".join(reasons)) if reasons else None
+
+
+def _on_base(check: CheckRecord) -> str:
+    """What the sandbox lacks is no fault of the project's."""
+    return "" if check.lacked else _ON_BASE[check.fails_on_base]
 
 
 def _check(context: Context, sandboxes: Sandboxes, checkout: Checkout, subject: Subject) -> CheckRun:
@@ -119,6 +125,9 @@ def _set_up(context: Context, sandboxes: Sandboxes, checkout: Checkout, subject:
 
 def _run(context: Context, guest: Guest, subject: Subject, trial: Trial) -> None:
     settings = context.settings
+    programs = project_programs(context, guest, subject.commit, context.plan.verify_folder)
+    trial.programs = programs.files
+    guest = replace(guest, env=guest.env | programs.env)
     reports = Reports(context, guest, subject.commit)
     with guest.network.gateway("verify", guest.network.policy(settings.allow_host)) as gateway:
         for ran in run_each(
@@ -130,5 +139,6 @@ def _run(context: Context, guest: Guest, subject: Subject, trial: Trial) -> None
             timeout=settings.verify_timeout,
             gateway=gateway,
             preamble=reports.before,
+            first_on_path=programs.path,
         ):
             trial.checks.append(reports.after(ran))
