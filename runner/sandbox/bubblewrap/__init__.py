@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runner.sandbox.bubblewrap import seccomp
 from runner.sandbox.bubblewrap.limits import describe_mechanisms
-from runner.sandbox.bubblewrap.overlays import overlays_work
+from runner.sandbox.bubblewrap.overlays import can_overlay_downloads, overlays_work
 from runner.sandbox.bubblewrap.program import find_working, require_nesting
 from runner.sandbox.bubblewrap.root import HostView
 from runner.sandbox.bubblewrap.sandbox import BubblewrapSandbox
@@ -37,6 +37,7 @@ class Bubblewrap:
         if requirements.inner_sandbox:
             require_nesting(program)
         view = HostView(program, find_toolchains(requirements.hidden, requirements.checkout), "off")
+        view.tools.overlays_downloads = not requirements.snippet and can_overlay_downloads(program, view.tools)
         if requirements.limits.seccomp == "default" and seccomp.is_available():
             view.seccomp = "strict" if requirements.snippet else "nesting"
         return BackendInfo(
