@@ -325,6 +325,8 @@ class RunRecord(Model):
     web_search: bool = False
     env: list[str] = []
     """Names only."""
+    setup_env: list[str] = []
+    """The names of the secret variables that were there for set-up alone."""
     deadlines: dict[str, float] = {}
     sandboxes: list[SandboxRecord] = []
     network: NetworkRecord = Field(default_factory=NetworkRecord)
@@ -340,3 +342,8 @@ class RunRecord(Model):
     run_dir: str
     next: list[str] = []
     """Commands to type."""
+
+    @property
+    def credentials(self) -> str:
+        """What the search for a leak looks for, in words."""
+        return " or ".join(["your login", *self.setup_env])

@@ -54,8 +54,9 @@ def save_work(run: CurrentRun) -> None:
         unsaved = [flag for flag in state.remote.unsaved if flag not in record.flagged_files]
         record.flagged_files = in_reading_order(record.flagged_files + unsaved)
     state.leak = attempt.leak_in_other_work
-    if not state.leak and not state.redacted and state.exposed_since:
-        state.leak = save.leak_outside_commits(context, state.exposed_since)
+    exposed_since = save.exposed_since(context, record, state.exposed_since)
+    if not state.leak and not state.redacted and exposed_since:
+        state.leak = save.leak_outside_commits(context, exposed_since)
     attempt.saved = True
     context.checkpoint("result.saved")
 

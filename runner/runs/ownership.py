@@ -159,6 +159,7 @@ def _first_record(paths: RunPaths, plan: Plan) -> RunRecord:
         posture=settings.posture,
         web_search=settings.web_search,
         env=list(plan.variables),
+        setup_env=list(plan.setup_secrets.values),
         deadlines=settings.model_dump(include={"timeout", "idle_timeout", "setup_timeout", "verify_timeout"}),
         auth=AuthRecord(mode=settings.auth, lineage=plan.account, max_requests=settings.max_requests),
         versions=plan.versions,

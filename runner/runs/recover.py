@@ -9,7 +9,7 @@ from runner.files import remove_tree
 from runner.models import RunRecord
 from runner.outcomes import Halt, Outcome, State
 from runner.pipeline.current_run import CurrentRun
-from runner.pipeline.phases.save import take_login_out
+from runner.pipeline.phases.save import exposed_since, take_login_out
 from runner.pipeline.run import finish
 from runner.pipeline.state import RunState
 from runner.process import Cancellation, ProcessIdentity
@@ -91,12 +91,13 @@ def _redact(run: CurrentRun) -> None:
     attempt = state.attempt
     if state.redacted and not state.leak:
         return  # an earlier try got this far
-    if not state.leak or state.exposed_since is None:
+    since = exposed_since(context, run.record, state.exposed_since)
+    if not state.leak or since is None:
         raise Refusal(
             "nothing_to_redact", f"no credential was found in run {context.id}", f"runner recover {context.id}"
         )
-    take_login_out(context, state.overlays.values(), state.exposed_since)
-    context.warn(f"your login was taken out of {state.leak}; the model's provider may have seen it")
+    take_login_out(context, state.overlays.values(), since)
+    context.warn(f"{run.record.credentials} was taken out of {state.leak}; the model's provider may have seen it")
     if not attempt.saved:
         context.warn("the work is saved as one commit, without the guest's own commits, branches and stashes")
     elif attempt.leak_in_other_work:

@@ -1,6 +1,7 @@
 """Phase: moving logs from the private spool into `run_dir`, without any credential."""
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from typing import BinaryIO
@@ -11,14 +12,18 @@ from runner.models import Handoff
 from runner.pipeline.context import Context
 from runner.workspace.saving.stored_result import PATCH_FILE
 
+_SETUP_LOG = re.compile(r"([\w-]+-)?setup-\d+\.log")
+
 
 def log_with_secret(context: Context) -> str | None:
     logs = {path: f"{path.name} (now redacted)" for path in sorted(context.paths.spool.iterdir())}
     if context.paths.last_turn.exists():
         logs[context.paths.last_turn] = "the agent's last message"
+    # Set-up was given its secrets, so they have not leaked into its own logs. They are redacted there all the same.
+    login = context.secrets.login_only(apart_from=context.plan.setup_secrets.searched)
     for path, name in logs.items():
         with path.open("rb") as stream:
-            if context.secrets.found_in_stream(stream):
+            if (login if _SETUP_LOG.fullmatch(path.name) else context.secrets).found_in_stream(stream):
                 return name
     return None
 

@@ -178,6 +178,8 @@ def _sandbox(record: RunRecord) -> Iterator[Block]:
         row("CPUs" if name == "cpus" else name.capitalize(), _limit(name, limit))
     if record.env:
         row("Variables", listed(record.env))
+    if record.setup_env:
+        row("Secrets for set-up", listed(record.setup_env))
     if environment := record.environment:
         row("Environment", code(environment.key[:12]) + own(", reused" if environment.reused else ", built"))
     for gap in dict.fromkeys(gap for sandbox in record.sandboxes for gap in sandbox.not_enforced):
