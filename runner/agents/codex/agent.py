@@ -71,7 +71,9 @@ class Codex:
 
     def command(self, request: TurnRequest) -> Invocation:
         endpoint = request.endpoint
-        env = {}
+        # SQLite's shared memory breaks on a folder that a VM shares with the host, and /tmp is always the guest's own.
+        # The databases are only indexes and logs: a conversation is taken up from its file.
+        env = {"CODEX_SQLITE_HOME": "/tmp/.codex-databases"}
         if endpoint.broker_key:
             env[_KEY_VARIABLE] = endpoint.broker_key
         if endpoint.token_url not in (None, DEFAULT_TOKEN_URL):
