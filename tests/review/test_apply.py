@@ -3,6 +3,8 @@
 import pytest
 
 from runner.features.demo.model import Shell, hand_off
+from runner.store.home import Home
+from runner.store.taken import Taken, read_taken
 from tests.review.desk import LINES
 
 
@@ -60,6 +62,8 @@ def test_two_results_that_touch_one_line_conflict_outside_the_checkout(desk):
     assert done.json["error"]["code"] == "conflict"
     assert done.json["error"]["files"] == ["a.txt", "new.txt"]
     assert "a.txt, new.txt" in done.err
+    assert done.json["error"]["fix"].startswith(f"runner continue {other} --onto main,")
+    assert read_taken(Home(desk.rig.state).run(other)) == []
     assert desk.git("status", "--porcelain") == ""
     assert desk.leftovers() == []
 
@@ -91,6 +95,23 @@ def test_a_continued_run_adds_only_what_follows_the_run_applied_before(desk):
     assert desk.apply(first["id"], "--squash").code == 0
     assert desk.apply(second).code == 0
     assert desk.log() == ["Spell", "Shout"]
+    for run_id in (first["id"], second):
+        assert Taken("apply", second, desk.git("rev-parse", "HEAD"), "main") in read_taken(
+            Home(desk.rig.state).run(run_id)
+        )
+
+
+def test_a_file_that_is_only_intended_to_add_is_no_obstacle_unless_the_result_writes_it(desk):
+    desk.script(".git/hooks/pre-commit", "git add -A")
+    desk.sh("echo draft > draft.txt; echo mine > new.txt; git add -N draft.txt new.txt")
+    assert "new.txt" in desk.refused(desk.run["id"])["message"]
+
+    desk.sh("git rm -qf new.txt")
+    done = desk.apply(desk.run["id"])
+    assert done.json["changed_files"] == ["a.txt", "new.txt"]
+    assert desk.rig.run("git", "status", "--porcelain").out == " A draft.txt\n"
+    desk.git("reset", "--keep", done.json["previous_commit"])
+    assert (desk.repo / "draft.txt").read_text() == "draft\n"
 
 
 def test_after_include_dirty_only_what_follows_the_snapshot_is_taken(desk):

@@ -70,8 +70,9 @@ class Checkout:
 
     def check_ready_for(self, paths: Collection[str]) -> None:
         self.check_room_for(paths)
-        # The undo that apply prints, `git reset --keep`, would unstage them.
-        if staged := [entry.path for entry in self._status() if entry.in_index != " " or entry.in_tree == "A"]:
+        # The undo that apply prints, `git reset --keep`, would unstage them. A file that is only marked as intended to
+        # add, as jj marks every new one, has nothing staged to lose.
+        if staged := [entry.path for entry in self._status() if entry.in_index != " "]:
             message = f"changes are staged: {some_of(staged, 20)}"
             raise Refusal("uncommitted_changes", message, "commit them first, or: git restore --staged :/")
 

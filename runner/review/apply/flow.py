@@ -17,7 +17,7 @@ from runner.review.apply.commits import Committer
 from runner.review.apply.finalize import Ending, finalize
 from runner.review.apply.journal import ApplyJournal
 from runner.review.apply.locking import check_not_cancelled
-from runner.review.apply.recovery import exclusive_apply, work_folder
+from runner.review.apply.recovery import exclusive_apply, record_applied, work_folder
 from runner.review.apply.update_checkout import update_checkout
 from runner.store.home import Home
 from runner.text import counted, one_line, some_of, storable
@@ -88,6 +88,7 @@ def apply_result(
         with work_folder(home, checkout, record.id) as folder:
             plan = _merge(home, record, result, checkout, folder / "merge", options)
             if not plan.commits:
+                _record(home, applied)
                 return applied
             checkout.check_ready_for(plan.touched)
             if options.verify:
@@ -98,7 +99,13 @@ def apply_result(
             applied.warnings += [*_warnings_about(record, options), *plan.warnings]
             check_not_cancelled(cancellation)
             _commit(applied, checkout, plan, folder, options, on_line, cancellation)
+            _record(home, applied)
     return applied
+
+
+def _record(home: Home, applied: Applied) -> None:
+    tip = applied.commits[-1] if applied.commits else applied.previous_commit
+    applied.warnings += record_applied(home, applied.id, applied.branch, tip)
 
 
 def _merge(
@@ -112,7 +119,7 @@ def _merge(
         if record.base_is_snapshot:
             # The likely cause is then work that the snapshot has, and the branch does not have yet.
             checkout.check_ready_for(changes(repository.git, since, result.commit))
-        raise _conflict(checkout, plan.conflicts, since, result)
+        raise _conflict(record, checkout, plan.conflicts, since, result)
     return plan
 
 
@@ -184,13 +191,14 @@ def _result_to_apply(record: RunRecord, options: ApplyOptions) -> StoredResult:
     return result
 
 
-def _conflict(checkout: Checkout, paths: list[str], since: str, result: StoredResult) -> NotApplied:
+def _conflict(record: RunRecord, checkout: Checkout, paths: list[str], since: str, result: StoredResult) -> NotApplied:
     message = (
         f"the result conflicts with {checkout.branch} in {counted(len(paths), 'file')}: {some_of(paths, 50)}; "
         "the checkout is untouched"
     )
     by_hand = shlex.join(["git", "cherry-pick", f"{since[:12]}..{result.commit[:12]}"])
-    fix = f"start the task again from here, or resolve it by hand: {by_hand}"
+    by_agent = shlex.join(["runner", "continue", record.id, "--onto", storable(checkout.branch)])
+    fix = f"{by_agent}, and apply that run; or resolve it by hand: {by_hand}"
     return NotApplied("conflict", message, fix, {"files": [storable(path) for path in paths]})
 
 
