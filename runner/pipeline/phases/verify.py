@@ -98,7 +98,8 @@ def _check(context: Context, sandboxes: Sandboxes, checkout: Checkout, subject: 
         if context.settings.setup:
             ran.trial.rewritten = setup.rewritten_files(context, guest, checkout, subject.commit)
         seconds = context.settings.verify_timeout
-        with services.running(context, sandboxes, guest, logs=subject.check_logs, seconds=seconds) as served:
+        logs = subject.check_logs
+        with services.running(context, sandboxes, guest, subject.commit, logs=logs, seconds=seconds) as served:
             _run(context, served, subject, ran.trial)
     except Halt as halt:
         ran.halt = halt
@@ -118,9 +119,18 @@ def _set_up(context: Context, sandboxes: Sandboxes, checkout: Checkout, subject:
     if subject.probes:
         probe.prove_boundary(context, guest)
         context.enter("verify")
-    if setup.is_needed(context, guest):
-        setup.run(context, guest, ran.setup.append, logs=subject.setup_logs, where=" before the checks")
-    return guest
+    if not setup.is_needed(context, guest):
+        return guest
+    return setup.run_on_commit(
+        context,
+        sandboxes,
+        guest,
+        checkout,
+        commit,
+        ran.setup.append,
+        logs=subject.setup_logs,
+        where=" before the checks",
+    )
 
 
 def _run(context: Context, guest: Guest, subject: Subject, trial: Trial) -> None:
