@@ -1,6 +1,8 @@
 """Building the development image, or a project's own, under a tag that its content decides."""
 
+import contextlib
 import hashlib
+import os
 import re
 import shutil
 import tempfile
@@ -90,15 +92,24 @@ def build(engine: Engine, recipe: Recipe, *, default: bool, options: Sequence[st
             file.write_text(recipe.dockerfile())
             context.mkdir()
             shutil.copyfile(Path(__file__).with_name("provision.sh"), context / "provision.sh")
-        arguments = ["--force-rm", f"--iidfile={folder}/id", f"--file={file}", *options, str(context)]
-        _run_build(engine, arguments, timeout, log)
-        found = engine.inspect("image", (folder / "id").read_text().strip())
-    if found is None:
-        raise RunnerError("build_failed", "the image was removed as soon as it was built", "build it again")
+        # Not --iidfile: with Docker's containerd store, that can hold a digest by which no image is found.
+        draft = f"{IMAGE_REPOSITORY}:building-{os.urandom(6).hex()}"
+        try:
+            _run_build(engine, ["--force-rm", f"--tag={draft}", f"--file={file}", *options, str(context)], timeout, log)
+            return _tag_by_content(engine, draft, default=default)
+        finally:
+            with contextlib.suppress(RunnerError):
+                engine.client.try_call("rmi", draft)
+
+
+def _tag_by_content(engine: Engine, draft: str, *, default: bool) -> Built:
+    if (found := engine.inspect("image", draft)) is None:
+        message = f"the build succeeded, but {engine.client.name} does not have the image"
+        raise RunnerError("build_failed", message, "unset BUILDX_BUILDER if it is set, and build it again")
     content = repr([found.get(key) for key in ("Architecture", "RootFS")] + [_settings(found["Config"])])
     tag = f"{IMAGE_REPOSITORY}:{hashlib.sha256(content.encode()).hexdigest()[:12]}"
     for name in (tag, DEFAULT_IMAGE) if default else (tag,):
-        engine.client.call("tag", found["Id"], name)
+        engine.client.call("tag", draft, name)
     return Built(backend=engine.client.name, image=tag, id=found["Id"], default=default)
 
 
