@@ -60,6 +60,7 @@ def test_only_what_was_given_goes_up(e2b, tmp_path, state):
     assert not asked.get("envVars")
     assert KEY not in next(state.glob("snippets/log/*")).read_text()
     assert "read_only_root" in done.not_enforced
+    assert "closed_dns" not in done.not_enforced
 
 
 def test_sizes_and_hosts_are_asked_for_and_checked(e2b):
@@ -69,6 +70,8 @@ def test_sizes_and_hosts_are_asked_for_and_checked(e2b):
     assert asked["cpuCount"] == 1
     assert done.limits["memory"]["value"] == 1 << 30
     assert asked["network"] == {"allowOut": ["*.example.com"], "denyOut": ["0.0.0.0/0"]}
+    assert "closed_dns" in done.not_enforced
+    assert "closed_dns" not in runner.execute("", "shell", allow_host=["192.0.2.1"]).not_enforced
     e2b.faults.add("fixed_size")
     for options, said in (
         ({"memory": "256m"}, "cannot hold this template to --memory"),

@@ -7,14 +7,14 @@ import shlex
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from dataclasses import replace
 from typing import Any
 
 import e2b
 
-from runner.egress.rules import is_loopback
+from runner.egress.rules import HostRule, is_loopback, literal_address
 from runner.errors import Refusal, RunnerError
 from runner.process import TICK_S, Sink
 from runner.sandbox.e2b import MEMORY_STEP, service, transfer
@@ -46,6 +46,7 @@ class E2BSandbox:
     _spec: Spec
     _remember: Callable[[Handle], None]
     _size: "e2b.SandboxInfo | None" = None
+    _dns_was_open = False
 
     def __init__(self, info: BackendInfo, handle: Handle) -> None:
         self._info = info
@@ -90,7 +91,8 @@ class E2BSandbox:
             "processes": AppliedLimit(limits.processes, True, "rlimit"),
             **({"disk": AppliedLimit(limits.disk, True, "polled")} if limits.disk else {}),
         }
-        return InForce([self._spec.workspace, *self._spec.mounts], applied_limits, self._info.not_enforced)
+        not_enforced = [*self._info.not_enforced, *(["closed_dns"] if self._dns_was_open else [])]
+        return InForce([self._spec.workspace, *self._spec.mounts], applied_limits, not_enforced)
 
     def presence(self) -> Presence:
         try:
@@ -136,7 +138,10 @@ class E2BSandbox:
             size["memory_mb"] = limits.memory // MEMORY_STEP * MEMORY_STEP // MIB
         if limits.cpus:
             size["cpu_count"] = int(limits.cpus)
-        options: dict[str, Any] = {**size, **_network(command)}
+        rules = command.gateway.policy.allow if command.gateway else ()
+        options: dict[str, Any] = {**size, **_network(rules)}
+        # Beside any domain, E2B allows all traffic to a public resolver, which takes a guest's queries to any zone.
+        self._dns_was_open |= any(not literal_address(rule.host) for rule in rules)
         try:
             machine = e2b.Sandbox.create(
                 self._info.details["template"],
@@ -254,9 +259,8 @@ def _call(machine: e2b.Sandbox, line: str, user: str | None, timeout: float = _T
     return machine.commands.run(line, user=user, timeout=timeout).stdout
 
 
-def _network(command: Command) -> dict[str, Any]:
+def _network(rules: Sequence[HostRule]) -> dict[str, Any]:
     """No connection can be carried to the gateway, so its rules become E2B's own, which know no ports."""
-    rules = command.gateway.policy.allow if command.gateway else ()
     if not rules:
         return {"allow_internet_access": False}
     if odd := next((rule for rule in rules if rule.port or is_loopback(rule.host)), None):
