@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import platformdirs
+import platformdirs.unix
 
 from runner.errors import UsageError
 from runner.text import some_of
 
 _RUN_ID = re.compile(r"\d{4}-\d{4}-[a-z0-9]{4,}")
 _ID_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
+_KINDS_OF_STATE = ("runs", "trust", "locks", "snippets", "batches", "serve", "applies", "worker")
 # A queue takes many ids in one minute, long before their runs exist on disk.
 _handed_out: set[str] = set()
 
@@ -33,7 +35,7 @@ class Home:
     def current(cls) -> "Home":
         if chosen := os.environ.get("RUNNER_HOME"):
             return cls.at(chosen)
-        return cls(platformdirs.user_state_path("runner").resolve(), platformdirs.user_config_path("runner"))
+        return cls(_default_root().resolve(), platformdirs.user_config_path("runner"))
 
     @property
     def config_file(self) -> Path:
@@ -99,6 +101,17 @@ class Home:
         if run_ids := self.run_ids():
             return self.run(max(run_ids, key=lambda run_id: (self.runs / run_id).stat().st_mtime))
         raise UsageError("no_such_run", "there are no runs yet", 'runner start "your task", or runner demo')
+
+
+def _default_root() -> Path:
+    """Linux's place on a Mac too, since the space in `Application Support` breaks many builds in a worktree.
+
+    State that is there already stays in use. It cannot move, since git and the journals hold paths into it.
+    """
+    native = platformdirs.user_state_path("runner")
+    if any((native / kind).is_dir() for kind in _KINDS_OF_STATE):
+        return native
+    return platformdirs.unix.Unix("runner").user_state_path
 
 
 def _ids_in(folder: Path) -> list[str]:

@@ -210,6 +210,12 @@ def test_a_vm_gets_no_more_memory_than_sbx_allows(engine, box, monkeypatch, requ
     assert ["gets 6" in warning for warning in box.info.warnings] == [True] * len(required)
 
 
+def test_a_state_folder_with_a_space_gets_a_warning(box, tmp_path):
+    assert box.backend.preflight(box.requirements).warnings == []
+    [warning] = box.backend.preflight(replace(box.requirements, cache=tmp_path / "a b/cache")).warnings
+    assert "RUNNER_HOME" in warning
+
+
 def test_a_secret_that_is_stored_for_another_sandbox_does_not_count(engine, box):
     engine.configure(openai={"mode": "apikey", "scope": "another"})
     with pytest.raises(Refusal, match="none of its OpenAI secrets"):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runner.errors import Refusal
 from runner.sandbox.disk import with_common_limits
-from runner.sandbox.protocol import BackendInfo, Capabilities, Handle, Limits, Requirements, Sandbox, Spec
+from runner.sandbox.protocol import BackendInfo, Capabilities, Handle, Requirements, Sandbox, Spec
 from runner.sandbox.sbx.cli import TURN_OFF_SSH, Sbx
 from runner.sandbox.sbx.layout import refuse_colon
 from runner.sandbox.sbx.sandbox import LEAST_MEMORY, SbxConfig, SbxSandbox, most_memory
@@ -42,7 +42,7 @@ class DockerSandboxes:
             machine=linux_machine(platform.machine()),
             image=requirements.image,
             toolchain=f"{version} {requirements.image or ('codex' if provider else 'shell')}",
-            warnings=_smaller_than_asked(requirements.limits),
+            warnings=_warnings(requirements),
             details=config.model_dump(mode="json"),
             model_provider=provider,
             after_401=[STORE_ONE] if provider else [_USE_STORED],
@@ -62,11 +62,18 @@ class DockerSandboxes:
         return SbxSandbox(SbxConfig(**info.details).sbx, name, handle)
 
 
-def _smaller_than_asked(limits: Limits) -> list[str]:
-    """A smaller VM still keeps to the limit, so this is no reason to refuse."""
-    if "memory" not in limits.required or limits.memory <= most_memory():
-        return []
-    return [f"the guest gets {format_size(most_memory())} of memory: sbx allows three quarters of the host's at most"]
+def _warnings(requirements: Requirements) -> list[str]:
+    warnings = []
+    limits = requirements.limits
+    if "memory" in limits.required and limits.memory > most_memory():  # a smaller VM still keeps to the limit
+        warnings.append(f"the guest gets {format_size(most_memory())} of memory: sbx allows 75% of the host's at most")
+    state = requirements.cache.parent
+    if " " in str(state) and not requirements.snippet:
+        warnings.append(
+            f"an sbx guest works below {state}, and the space in that path breaks some builds; "
+            "once your open runs are closed, set RUNNER_HOME to a folder without one"
+        )
+    return warnings
 
 
 def _refuse_unsupported(requirements: Requirements) -> None:
