@@ -30,6 +30,10 @@ class ParentRun(StoredModel):
     conversation_usage: Usage = Field(alias="thread_usage")
     left_behind: list[str]
     """Paths whose edits its result could not take."""
+    title: str = ""
+    first_task: str | None = None
+    """Where it is a follow-up itself."""
+    summary: str | None = None
 
 
 class SavedFlags(Model):

@@ -46,7 +46,8 @@ def make(context: Context) -> Checkout:
     if context.secrets.add(context.plan.setup_secrets.searched):
         context.secrets.save(context.paths.secrets)
     source = context.plan.source
-    branch = source.branch_for(context.plan.task, context.id)
+    parent = context.plan.parent
+    branch = source.branch_for(parent.title if parent and parent.title else context.plan.task, context.id)
     hold_commits(context, source.base_commit)
     checkout = _for_agent(context, branch) if context.plan.kind == "task" else _without_files(context, branch)
     if source.included:

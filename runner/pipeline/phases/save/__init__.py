@@ -12,7 +12,6 @@ from runner.pipeline.phases import evidence
 from runner.pipeline.phases.save import other_work
 from runner.pipeline.phases.save.describe import Description, describe
 from runner.pipeline.phases.workspace import Checkout
-from runner.text import one_line
 from runner.workspace.guest import overlays
 from runner.workspace.guest.guest_history import History, take_history
 from runner.workspace.guest.secret_scan import files_with_secrets, scrub
@@ -38,7 +37,13 @@ class Quarantined:
 
 
 def build(
-    context: Context, checkout: Checkout, *, squash: bool, keep_guest_git: bool, mounts: Sequence[MountRecord]
+    context: Context,
+    checkout: Checkout,
+    message: str,
+    *,
+    squash: bool,
+    keep_guest_git: bool,
+    mounts: Sequence[MountRecord],
 ) -> BuiltResult | Quarantined:
     """``squash`` leaves out the guest's own commits. ``mounts`` are those of its sandbox."""
     workspace = context.workspace
@@ -47,7 +52,6 @@ def build(
     files_only = workspace.in_place or squash
     history = History(checkout.start) if files_only else take_history(workspace, checkout.start, checkout.branch)
     sources = {mount.target: mount.source for mount in mounts}
-    first_line, _, _ = context.plan.task.partition("\n")
     built = result.build_result(
         workspace,
         base=checkout.start,
@@ -58,7 +62,7 @@ def build(
             overlays.Overlay(folder, Path(sources[f"{checkout.path_in_guest}/{folder}"]), scratch)
             for folder, scratch in checkout.overlays.items()
         ],
-        message=f"{one_line(first_line, 72)}\n\nSandboxed-Run: {context.id}\n",
+        message=message,
     )
     changed = changes(workspace.staging, checkout.base, built.commit)
     if leak := _leak_in_work(context, checkout, built, changed):
