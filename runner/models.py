@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, SerializationInfo
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, SerializationInfo, model_validator
 
 from runner.outcomes import Outcome, State
+from runner.text import subject_of
 
 Kind = Literal["task", "check", "prepare", "shell"]
 Role = Literal["agent", "setup", "verify", "service", "shell"]
@@ -57,8 +58,10 @@ class Handoff(Model):
 
     run_id: str
     status: Literal["done", "blocked", "failed"]
+    title: FreeText = ""
+    """A commit subject for the whole work so far, in the imperative, of at most 72 characters."""
     summary: FreeText
-    """What was done and why, for a reviewer."""
+    """What the whole work so far does and why, for a reviewer."""
     changed_files: list[GuestName]
     """Every file added, changed or deleted, relative to the workspace root."""
     checks: list[ClaimedCheck]
@@ -281,6 +284,10 @@ class RunRecord(Model):
     created_at: datetime = Field(default_factory=now)
     finished_at: datetime | None = None
     task: FreeText
+    title: FreeText = ""
+    """What the whole work is called: the agent's latest title, or else the start of the first task."""
+    first_task: FreeText | None = None
+    """For a follow-up: the task that began the work."""
     continued_from: str | None = None
     worker: str | None = None
     """The machine that ran it, for `batch --ray`. The paths in `sandboxes` are that machine's."""
@@ -347,3 +354,8 @@ class RunRecord(Model):
     def credentials(self) -> str:
         """What the search for a leak looks for, in words."""
         return " or ".join(["your login", *self.setup_env])
+
+    @model_validator(mode="after")
+    def _named(self) -> "RunRecord":
+        self.title = self.title or subject_of(self.first_task or self.task)
+        return self

@@ -1,6 +1,7 @@
 """Making other people's text safe to show and to store."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 
 _CONTROLS = "\x00-\x08\x0b-\x1f\x7f-\x9f"
@@ -9,6 +10,7 @@ _LINE_BREAKS = "\u2028\u2029"
 _BIDI = "\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\u206a-\u206f"
 _NOT_UTF8 = "\ud800-\udfff"
 _UNPRINTABLE = re.compile(f"[{_CONTROLS}{_LINE_BREAKS}{_BIDI}{_NOT_UTF8}]")
+_SUBJECT_LENGTH = 72
 _SURROGATE = re.compile(f"[{_NOT_UTF8}]")
 
 
@@ -25,6 +27,13 @@ def one_line(text: str, limit: int = 200) -> str:
     """A printable excerpt that cannot start a line of its own."""
     line = printable(" ".join(text[: limit * 8].split()))
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def subject_of(text: str) -> str:
+    """Its first line, at the length of a commit's subject, and cut between words where it has any."""
+    line = one_line(text.strip().partition("\n")[0], 2 * _SUBJECT_LENGTH)
+    cut = textwrap.shorten(line, _SUBJECT_LENGTH, placeholder="…", break_on_hyphens=False, break_long_words=False)
+    return one_line(line, _SUBJECT_LENGTH) if cut == "…" else cut
 
 
 def storable(text: str) -> str:

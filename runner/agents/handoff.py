@@ -27,6 +27,13 @@ class InvalidHandoff(Exception):
 
 
 def schema_for(run_id: str) -> dict[str, Any]:
+    """What the agent is asked for. A strict schema has no optional field, though the host accepts a missing title."""
+    schema = _published(run_id)
+    del schema["properties"]["title"]["default"]
+    return schema | {"required": list(schema["properties"])}
+
+
+def _published(run_id: str) -> dict[str, Any]:
     """The published schema, with the run's id pinned."""
     schema: dict[str, Any] = json.loads(shipped("schemas/handoff.schema.json").read_bytes())
     del schema["$schema"]
@@ -47,7 +54,7 @@ def parse_handoff(message: str | None, run_id: str) -> tuple[Handoff, list[str]]
         document = json.loads(fenced[2] if fenced else text)
     except (ValueError, RecursionError):
         raise InvalidHandoff("the final message is not JSON", text) from None
-    errors = jsonschema.Draft202012Validator(schema_for(run_id)).iter_errors(document)
+    errors = jsonschema.Draft202012Validator(_published(run_id)).iter_errors(document)
     if error := jsonschema.exceptions.best_match(errors):
         if error.json_path == "$.run_id":
             raise InvalidHandoff("the handoff is for another run", str(error.instance))

@@ -30,7 +30,8 @@ class Briefing:
     seconds: float
     home_variable: str
     instructions: Sequence[str] = ()
-    earlier_task: str | None = None
+    earlier_work: Sequence[str] = ()
+    """Its tasks and its summary, for an agent that has not got that conversation."""
     task: str | None = None
     feedback: str | None = None
 
@@ -70,6 +71,8 @@ def write_prompt(briefing: Briefing) -> str:
         'If a test contradicts the task, answer "blocked", and name the test. Do not skip or special-case it, '
         "and change it only if the task asks for the behaviour that it tests to change.",
         f'Your last message must be one JSON object in the given schema, with "run_id": "{briefing.run_id}".',
+        '"title" and "summary" become the commit message and the pull request. They describe the whole work so far, '
+        "with that of earlier tasks and attempts, and not only your last step.",
         '"status" is "done" only if the task is done. If not, use "blocked" or "failed", and say why in "open_items".',
         f'"changed_files" lists each file that you added, changed or deleted, relative to {root}, and no ignored file.',
         '"evidence" holds only plain paths of files in the workspace, with no line numbers. It may be empty.',
@@ -80,7 +83,7 @@ def write_prompt(briefing: Briefing) -> str:
         "Surroundings": _bullets(surroundings),
         "How your work is judged": _bullets(judging),
         "The user's standing instructions": "\n\n".join(briefing.instructions),
-        "An earlier task, whose work is in the workspace": briefing.earlier_task,
+        "Earlier work, which is in the workspace": "\n\n".join(briefing.earlier_work),
         "Task": briefing.task,
         "What to mend": briefing.feedback,
     }

@@ -1,12 +1,16 @@
 """The steps between the agent's turn and the verdict. Each calls its phase only if the journal shows it undone."""
 
+import contextlib
 import signal
 
-from runner.models import Proof
+from runner.agents.handoff import InvalidHandoff, parse_handoff
+from runner.models import Handoff, Proof
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.phases import agent, audit, handoff, proof, save, verify
 from runner.proof.trial import Trial
+from runner.text import subject_of
+from runner.workspace.saving.message import commit_message
 from runner.workspace.saving.risky_changes import in_reading_order
 from runner.workspace.worktree.hand_back import is_ours
 
@@ -38,14 +42,19 @@ def save_work(run: CurrentRun) -> None:
     context.enter("save")
     if not confirm_worktree(run):
         return
-    wanted = record.branch or state.branch
+    claims = _claims_for_naming(run)
+    name = state.branch
+    if claims and claims.title.strip():
+        record.title = subject_of(context.secrets.redact_text(claims.title))
+        name = context.plan.source.branch_for(record.title, context.id)
+    wanted = record.branch or name
     branch = attempt.built and save.find_branch(context, run.checkout, wanted, attempt.built)
     if not branch:
-        if not (commit := _build(run)):
+        if not (commit := _build(run, _message(run, claims))):
             return
         branch = save.make_branch(context, run.checkout, wanted, commit, record.result_commit)
     if branch != wanted:
-        context.warn(f"the branch {state.branch} was taken meanwhile, so the result is on {branch}")
+        context.warn(f"the branch {wanted} was taken meanwhile, so the result is on {branch}")
     # For a folder that is edited in place, the branch exists only in the runner's own git directory.
     record.branch = None if context.workspace.in_place else branch
     record.result_commit = record.attempts[-1].result_commit = attempt.built
@@ -126,12 +135,28 @@ def _read_unseen_ending(run: CurrentRun) -> None:
         run.fail(Halt(Outcome.CANCELLED, "the runner was killed before the agent finished", signal.SIGKILL))
 
 
-def _build(run: CurrentRun) -> str | None:
+def _claims_for_naming(run: CurrentRun) -> Handoff | None:
+    """The result is saved before the handoff is judged, and must be saved whatever that holds."""
+    if run.state.remote:
+        return run.record.handoff
+    with contextlib.suppress(OSError, ValueError, InvalidHandoff):
+        claims, _ = parse_handoff(agent.kept_turn(run.context).last_message, run.record.id)
+        return claims
+    return None
+
+
+def _message(run: CurrentRun, claims: Handoff | None) -> str:
+    record = run.record
+    parts = (record.title, claims.summary if claims else "", record.first_task or record.task)
+    return f"{commit_message(*map(run.context.secrets.redact_text, parts))}\n\nSandboxed-Run: {record.id}\n"
+
+
+def _build(run: CurrentRun, message: str) -> str | None:
     """The result commit. Work that holds the login is quarantined instead."""
     state = run.state
     mounts = [mount for sandbox in run.record.sandboxes if sandbox.role == "agent" for mount in sandbox.mounts]
     built = save.build(
-        run.context, run.checkout, squash=state.squash, keep_guest_git=state.keep_guest_git, mounts=mounts
+        run.context, run.checkout, message, squash=state.squash, keep_guest_git=state.keep_guest_git, mounts=mounts
     )
     if isinstance(built, save.BuiltResult):
         run.take_built(built)

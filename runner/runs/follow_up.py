@@ -48,6 +48,9 @@ def follow_up(
         parent=ParentRun(
             id=record.id,
             task=record.task,
+            title=record.title,
+            first_task=record.first_task,
+            summary=record.handoff.summary if record.handoff else None,
             base_commit=record.base_commit,
             base_is_snapshot=record.base_is_snapshot,
             result_commit=record.result_commit,

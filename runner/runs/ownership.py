@@ -141,17 +141,20 @@ def _holding(path: Path, timeout: float) -> Iterator[int]:
 
 def _first_record(paths: RunPaths, plan: Plan) -> RunRecord:
     settings = plan.settings
+    parent = plan.parent if plan.kind == "task" else None
     return RunRecord(
         id=paths.id,
         kind=plan.kind,
         agent=plan.agent,
         task=plan.task,
-        continued_from=plan.parent.id if plan.parent and plan.kind == "task" else None,
+        title=parent.title if parent else "",
+        first_task=(parent.first_task or parent.task) if parent else None,
+        continued_from=parent.id if parent else None,
         setup_commands=list(map(storable, settings.setup)),
         verify_commands=list(map(storable, settings.verify)),
         setup_folder=storable(plan.setup_folder),
         verify_folder=storable(plan.verify_folder),
-        thread_usage=plan.parent.conversation_usage if plan.parent and plan.kind == "task" else Usage(),
+        thread_usage=parent.conversation_usage if parent else Usage(),
         workspace=plan.source.kind,
         repo=storable(str(plan.source.root or paths.repository)),
         trusted=plan.trusted,

@@ -111,7 +111,7 @@ def test_the_page_holds_only_text_in_chromium(run):
     )
     page = Page(done.out)
     assert page.texts["h2"] == TITLES, done.err
-    assert page.texts["title"] == [f"checks_failed: {marker('task')}\\x1b[2J\\u202e"]
+    assert page.texts["title"] == [f"checks_failed: {marker('task')}\\x1b[2J\\u…"]
     assert page.tags <= OUR_TAGS
     assert page.attributes <= {"lang", "charset", "http-equiv", "content", "name", "class", "style", "open"}
     assert not re.search(r"url\(|@import", "".join(page.texts["style"]))
@@ -141,7 +141,9 @@ def test_no_text_gets_out_of_its_place(text):
     cell = outline.own("before ") + outline.code(text) + outline.own(" after")
     blocks = [outline.Table([[cell, outline.quoted(text)]], ("A", "B")), outline.Table([[cell]]), outline.Note(cell)]
     blocks += [outline.Passage("Label", text), outline.Command(cell, text, passed=False)]
-    report = outline.Report("id", "blocked", "bad", text, text, [("Fact", cell)], [outline.Section("End", blocks)])
+    tasks = [outline.Passage("Task", text)]
+    sections = [outline.Section("End", blocks)]
+    report = outline.Report("id", "blocked", "bad", text, text, tasks, [("Fact", cell)], sections)
     markdown = rendered(as_markdown(report))
     assert "EVIL" not in markdown.text(outside=["code"])
     assert markdown.text(outside=["code"]).count("after") == 5

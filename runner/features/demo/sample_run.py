@@ -28,7 +28,8 @@ _FIX = """apply_patch <<'END'
 END"""
 _HANDOFF = hand_off(
     "dates.py",
-    summary="A century is a leap year only when 400 divides it.",
+    title="Treat a century as a leap year only when 400 divides it",
+    summary="1900 was counted as a leap year, because only the rule of four was applied.",
     checks=[{"command": CHECK, "exit_code": 0}],
     evidence=["test_dates.py"],
 )

@@ -11,6 +11,7 @@ from runner.pipeline.guests.project_programs import ProjectPrograms, project_pro
 from runner.pipeline.guests.sandboxes import Guest
 from runner.pipeline.phases.repair import Feedback
 from runner.pipeline.phases.workspace import Checkout
+from runner.preflight.request import ParentRun
 from runner.units import MIB
 from runner.workspace.saving.snapshot import FILE_LIMIT
 from runner.workspace.worktree import included
@@ -47,7 +48,7 @@ def open_turn(context: Context, guest: Guest, checkout: Checkout, seconds: float
         absent=checkout.absent,
         seconds=seconds,
         home_variable=context.agent.home_variable,
-        earlier_task=plan.parent.task if plan.parent and not conversation_id else None,
+        earlier_work=_earlier_work(plan.parent) if plan.parent and not conversation_id else (),
         feedback=feedback.text if feedback else None,
     )
     knows_task = feedback and conversation_id
@@ -55,6 +56,11 @@ def open_turn(context: Context, guest: Guest, checkout: Checkout, seconds: float
         briefing = replace(briefing, task=plan.task, instructions=plan.instructions)
     programs = project_programs(context, guest, checkout.start, plan.source.subfolder)
     return Opening(write_prompt(briefing).encode(), briefing.folder, conversation_id, programs)
+
+
+def _earlier_work(parent: ParentRun) -> list[str]:
+    parts = {"The first task": parent.first_task, "The last task": parent.task, "What was done": parent.summary}
+    return [f"{label}: {text}" for label, text in parts.items() if text]
 
 
 def keep(context: Context, conversation_id: str | None) -> None:

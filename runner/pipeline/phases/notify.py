@@ -60,6 +60,7 @@ def _for_slack(record: RunRecord) -> dict[str, Any]:
     headline = f"{record.outcome or record.state}: run {record.id}"
     changed = record.changed_files
     lines = {
+        "Title": record.title != record.task and record.title,
         "Task": record.task,
         "Why": record.reason,
         "Proof": record.checks and record.proof.level,

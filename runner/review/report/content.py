@@ -16,6 +16,7 @@ from runner.review.report.outline import (
     Command,
     Diff,
     Note,
+    Passage,
     Report,
     Section,
     Table,
@@ -63,10 +64,17 @@ def outline_of(record: RunRecord) -> Report:
         verdict=verdict,
         tone=_TONES.get(verdict, "bad"),
         reason=record.reason or record.waiting_for or f"in the phase {record.phase or 'start'}",
-        task=record.task,
+        title=record.title,
+        tasks=_tasks(record),
         facts=list(_facts(record, totals(files) if files else None)),
         sections=[Section(title, blocks) for title, part in parts.items() if (blocks := list(part))],
     )
+
+
+def _tasks(record: RunRecord) -> list[Passage]:
+    """Without one that the title has all of."""
+    labelled = {"Task": record.first_task, "Follow-up": record.task} if record.first_task else {"Task": record.task}
+    return [Passage(label, task) for label, task in labelled.items() if task.strip() != record.title]
 
 
 def _facts(record: RunRecord, changes: str | None) -> Iterator[tuple[str, Cell]]:

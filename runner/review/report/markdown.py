@@ -46,7 +46,7 @@ def _document(report: Report, diff_room: int, limit: int | None = None) -> str:
         f"## Verdict: `{report.verdict}`",
         _cell(quoted(report.reason)),
         " · ".join(f"{label} {_cell(cell)}" for label, cell in report.facts),
-        *_block(Passage("Task", report.task), 0),
+        *(part for passage in (Passage("Title", report.title), *report.tasks) for part in _block(passage, 0)),
     ]
     for section in report.sections:
         parts += [f"### {section.title}", *(part for block in section.blocks for part in _block(block, diff_room))]

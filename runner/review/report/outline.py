@@ -104,7 +104,8 @@ class Report:
     verdict: str
     tone: Tone
     reason: str
-    task: str
+    title: str
+    tasks: list[Passage]
     facts: list[tuple[str, Cell]]
     sections: list[Section] = field(default_factory=list)
 

@@ -25,13 +25,12 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-
 _DIFF_LINES = 20_000
 _MOST_FILES = 2000
 _OPEN_UP_TO = 400
-_TITLE = 140
 
 
 def as_html(report: Report) -> str:
-    title = one_line(report.task.partition("\n")[0], _TITLE)
+    title = one_line(report.title)
     facts = "".join(f"<div><dt>{_text(label)}</dt><dd>{_cell(cell)}</dd></div>" for label, cell in report.facts)
-    whole_task = "" if title == report.task.strip() else _block(Passage("The whole task", report.task))
+    tasks = "".join(map(_block, report.tasks))
     sections = "\n".join(
         f"<section><h2>{_text(section.title)}</h2><div>{''.join(map(_block, section.blocks))}</div></section>"
         for section in report.sections
@@ -50,7 +49,7 @@ def as_html(report: Report) -> str:
 <header class="is-{report.tone}">
 <p class="verdict"><strong>{_text(report.verdict)}</strong> <span>{_text(excerpt(report.reason, 2000))}</span></p>
 <h1>{_text(title)}</h1>
-<dl>{facts}</dl>{whole_task}
+<dl>{facts}</dl>{tasks}
 </header>
 <main>
 {sections}

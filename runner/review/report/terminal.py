@@ -35,7 +35,8 @@ def as_text(report: Report) -> str:
 def as_lines(report: Report) -> Iterator[Line]:
     yield [(report.tone, f"{report.verdict}:"), ("", f" {shown_path(excerpt(report.reason, 700))}")]
     yield from _table(Table([[own(label, "dim"), cell] for label, cell in report.facts]))
-    yield from _block(Passage("Task", report.task))
+    for passage in (Passage("Title", report.title), *report.tasks):
+        yield from _block(passage)
     for section in report.sections:
         yield []
         yield [("header", section.title)]
