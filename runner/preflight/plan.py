@@ -78,11 +78,8 @@ class Plan(StoredModel):
 
     def for_batch_task(self, task: str, name: str | None, run_id: str, jobs: int) -> "Plan":
         """One task's plan, from the shared one, in a batch that runs ``jobs`` at a time."""
-        settings = self.settings
-        if settings.auth == "copy":  # the batch's own runs ahead of this one come on top of --lock-wait
-            settings = settings.model_copy(update={"lock_wait": settings.lock_wait + (jobs - 1) * settings.timeout})
         source = self.source.model_copy(update={"branch": self.source.branch_for(name or task, run_id)})
-        return self.model_copy(update={"task": task, "run_id": run_id, "source": source, "settings": settings})
+        return self.model_copy(update={"task": task, "run_id": run_id, "source": source, "waits_out": jobs - 1})
 
     def without_included_files(self) -> "Plan":
         """For workers, to which only commits travel."""
