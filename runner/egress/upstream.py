@@ -41,9 +41,12 @@ def certificate_bundle(environment: Mapping[str, str] = os.environ) -> bytes | N
     Only certificates are taken: such files sometimes hold a private key as well.
     """
     named = [environment[name] for name in CA_VARIABLES if os.path.isfile(environment.get(name, ""))]
-    if not named:
-        return None
-    files = dict.fromkeys(os.path.realpath(path) for path in (*_SYSTEM_BUNDLES, *named) if os.access(path, os.R_OK))
+    return system_bundle(*named) if named else None
+
+
+def system_bundle(*more: str) -> bytes:
+    """The system's authorities, and those in these files."""
+    files = dict.fromkeys(os.path.realpath(path) for path in (*_SYSTEM_BUNDLES, *more) if os.access(path, os.R_OK))
     found = dict.fromkeys(block for path in files for block in _CERTIFICATE.findall(Path(path).read_bytes()))
     return b"\n".join(found) + b"\n"
 
