@@ -11,4 +11,5 @@ def proxy_variables(port: int) -> dict[str, str]:
     proxy = f"http://127.0.0.1:{port}"
     values = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": ",".join(_OWN_NAMES)}
     in_capitals = {name.upper(): value for name, value in values.items()}
-    return {**values, **in_capitals, "NODE_USE_ENV_PROXY": "1", **_NO_UPDATE_CHECKS}
+    for_yarn = {"YARN_HTTP_PROXY": proxy, "YARN_HTTPS_PROXY": proxy}  # Yarn 2 and later read no others
+    return {**values, **in_capitals, **for_yarn, "NODE_USE_ENV_PROXY": "1", **_NO_UPDATE_CHECKS}
