@@ -189,12 +189,18 @@ CASES = {
     "ci-tox": (
         {
             "pyproject.toml": PROJECT + '[project.optional-dependencies]\nfast = ["a"]\nslow = ["b"]',
-            "tox.ini": "[testenv]\nextras =\n fast\n py38: slow\ncommands = pytest --doctest-modules {posargs:tests}",
+            "tox.ini": "[testenv]\nextras =\n Fast\n py38: slow\ncommands = pytest --doctest-modules {posargs:tests}",
             **TESTS,
         }
         | workflow("tox -e ${{ matrix.env }}"),
         "-e '.[fast]' pytest ; .venv/bin/python -m pytest -q --doctest-modules tests",
         "slow",
+    ),
+    "ci-extra-that-setup.py-computes": (
+        {"setup.py": "import setuptools\nsetuptools.setup(**found)", **TESTS}
+        | workflow("pip install -e .[all] coverage[toml]", "pytest"),
+        "-e '.[all]' pytest",
+        "toml",
     ),
     "ci-make": (
         {"go.mod": "", "Makefile": "GO = go\ntest:\n\t@$(GO) test -race -tags=a ./...", **workflow("make test")},

@@ -34,10 +34,14 @@ class Hosts:
     """Each host that the whole team needs, with where it was first named."""
     variables: dict[str, str] = field(default_factory=dict)
     """For the whole team."""
-    mirror_hosts: list[str] = field(default_factory=list)
     mirrors: dict[str, str] = field(default_factory=dict)
     """The variables that lead a guest to the user's own registries, since it gets none of their config files."""
+    _hosts_of_mirrors: dict[str, list[str]] = field(default_factory=dict)
     _answers: dict[tuple[str, ...], str] = field(default_factory=dict)
+
+    @property
+    def mirror_hosts(self) -> list[str]:
+        return list(dict.fromkeys(host for variable in self.mirrors for host in self._hosts_of_mirrors[variable]))
 
     def add(self, urls: Iterable[str], source: object) -> None:
         # A lock file names one host many thousand times.
@@ -57,7 +61,11 @@ class Hosts:
             self.tree.note(f"{text}, and allow its host", personal=True)
         elif hosts:
             self.mirrors.setdefault(variable, separator.join(filter(None, bare)))
-            self.mirror_hosts = list(dict.fromkeys([*self.mirror_hosts, *hosts]))
+            self._hosts_of_mirrors.setdefault(variable, hosts)
+
+    def forget_mirror(self, variable: str) -> None:
+        """For one that turns out to be the tool's own default."""
+        self.mirrors.pop(variable, None)
 
     def needs_login(self, host: str, source: str, *, personal: bool) -> None:
         text = f"{source} has a credential for {host}, which was not copied: set-up gets one only through setup_env"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from pathlib import Path
 
 from runner.features.init.hosts import URL, Hosts
@@ -54,13 +55,18 @@ def yarn(hosts: Hosts, project: Project) -> None:
     if has_own:
         return
     hosts.add_mirror(variable, texts(os.environ.get(variable) or users)[:1], "your Yarn config")
-    # With the user's config out of the way, Yarn 1 and the later ones each know one of these keys.
-    unconfigured = ("env", "-i", f"PATH={os.environ.get('PATH', '')}", "HOME=/nonexistent", "COREPACK_ENABLE_NETWORK=0")
-    answers = (hosts.ask(*unconfigured, "yarn", "config", "get", key) for key in ("registry", "npmRegistryServer"))
-    if default := next((answer for answer in answers if re.fullmatch(URL, answer)), None):
+    if default := _yarns_default(hosts):
         hosts.add([default], "Yarn's default")
-    elif not hosts.found:
+    elif not tree.has(folder, "yarn.lock") or is_modern_yarn(tree, folder):
         hosts.unknown("yarn")
+
+
+def _yarns_default(hosts: Hosts) -> str | None:
+    """Asked without the user's config. Yarn 1 and the later ones each know one of the two keys."""
+    with tempfile.TemporaryDirectory() as home:
+        plain = ("env", "-i", f"PATH={os.environ.get('PATH', '')}", f"HOME={home}", "COREPACK_ENABLE_NETWORK=0")
+        answers = (hosts.ask(*plain, "yarn", "config", "get", key) for key in ("registry", "npmRegistryServer"))
+        return next((answer for answer in answers if re.fullmatch(URL, answer)), None)
 
 
 def _in_yarnrc(tree: Tree, path: Folder | Path) -> list[str]:
@@ -110,7 +116,7 @@ def _add_default(hosts: Hosts, tool: str) -> None:
     if listed:
         hosts.add(listed[:1], "npm's default")
         if listed[-1].rstrip("/") == listed[0].rstrip("/"):
-            hosts.mirrors.pop("npm_config_registry", None)
+            hosts.forget_mirror("npm_config_registry")
         elif "***" not in listed[-1]:
             hosts.add_mirror("npm_config_registry", listed[-1:], "your npm config")
     elif tool == "pnpm" and not hosts.mirrors and (url := hosts.ask("pnpm", "config", "get", "registry")):

@@ -127,12 +127,18 @@ class Needs:
             return
         for name in self._tree.has(self._folder, *values_of(words, "-r", "--requirement")):
             yield Part("file", name)
+        of_this_folder = [name for word in words if re.match(r"(-e)?\./?\[", word) for name in _extras_in(word)]
         groups = values_of(words, "--group", "--only-group", "-G", "-dG", "--with", "--only")
-        extras = [*values_of(words, "--extra", "--extras", "-E", "-G"), *_extras_in(" ".join(words))]
+        extras = [*values_of(words, "--extra", "--extras", "-E", "-G"), *of_this_folder]
         if "--all-extras" in words or ":all" in extras:
             extras = self.offered("extra")
         named = [Part("group", name) for name in _split(groups)] + [Part("extra", name) for name in _split(extras)]
-        yield from (part for part in named if part in self._offered)
+        by_name = {Part(part.kind, _name_in(part.name)): part for part in self._offered}
+        for part in named:
+            if offered := by_name.get(Part(part.kind, _name_in(part.name))):
+                yield offered
+            elif part.name in of_this_folder and self._tree.has(self._folder, "setup.py"):
+                yield part  # which that script may compute
         if "install" in words and any(re.fullmatch(r"pip3?", word) for word in words):
             self.loose += [word for word in words if re.fullmatch(r"pytest-[\w.<>=~!,-]+", word)]
 
