@@ -1,7 +1,7 @@
 """Measuring a guest's memory from outside, where no cgroup counts it.
 
 It sees processes, the guest's folders in memory, and memory files that are open. It cannot see a memory file that is
-only in a socket's queue, System V memory that nobody has attached, or a file system that the guest has mounted itself.
+only in a socket's queue, System V memory that nobody has attached, or files on any other mount in memory.
 """
 
 import contextlib
