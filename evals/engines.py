@@ -18,14 +18,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import psutil
+
 from evals.rig import ROOT
 from runner.files import remove_tree, write_atomically
 from runner.process import wait_until
+from runner.units import GIB
 
 ROOTFS = Path(os.environ.get("SANDBOXED_TEST_ROOTFS", "/var/cache/sandboxed/rootfs.tar"))
 IMAGE = "localhost/sandboxed-test:latest"
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 _TIMEOUT_S = 170
+_PLENTY_OF_MEMORY = 8 * GIB
 
 
 class Unavailable(Exception):
@@ -70,7 +74,7 @@ def docker() -> Iterator[Engine]:
     _require("docker", "dockerd", "unshare")
     if os.getuid():
         raise Unavailable("a private Docker engine needs root")
-    with _folder("docker") as folder, (folder / "log").open("wb") as log:
+    with _store_folder("docker") as folder, (folder / "log").open("wb") as log:
         (folder / "daemon.json").write_text("{}")
         address = f"unix://{folder}/socket"
         options = ["--host", address, "--iptables=false", "--bridge=none", "--config-file", f"{folder}/daemon.json"]
@@ -93,7 +97,7 @@ def docker() -> Iterator[Engine]:
 @contextlib.contextmanager
 def podman() -> Iterator[Engine]:
     _require("podman", "runc")
-    with _folder("podman") as folder:
+    with _store_folder("podman") as folder:
         (folder / "storage.conf").write_text(
             f'[storage]\ndriver = "overlay"\nrunroot = "{folder}/run"\ngraphroot = "{folder}/store"\n'
             f'rootless_storage_path = "{folder}/store"\n[storage.options.overlay]\nskip_mount_home = "true"\n'
@@ -213,6 +217,17 @@ def _folder(name: str) -> Iterator[Path]:
         yield folder
     finally:
         remove_tree(folder)
+
+
+@contextlib.contextmanager
+def _store_folder(name: str) -> Iterator[Path]:
+    """In memory, where there is plenty. Runs sync the disk, and an image that has reached it is slow to remove."""
+    with _folder(name) as folder, contextlib.ExitStack() as stack:
+        has_room = psutil.virtual_memory().available > _PLENTY_OF_MEMORY
+        mount = ["mount", "-t", "tmpfs", "-o", "mode=700", "none", str(folder)]
+        if has_room and not os.getuid() and subprocess.run(mount, capture_output=True).returncode == 0:
+            stack.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
+        yield folder
 
 
 @contextlib.contextmanager
