@@ -121,7 +121,8 @@ def _run_attempts(run: CurrentRun) -> None:
     context = run.context
     stored = _provide_environment(run)
     guest = sandbox.start_for_agent(context, run.sandboxes, run.checkout, stored.environment if stored else None)
-    run.checkout = setup.before_agent(context, guest, run.checkout, run.record.setup.append)
+    guest = setup.for_agent(context, run.sandboxes, guest, run.checkout, run.record.setup.append)
+    run.checkout = setup.as_agent_finds_it(context, guest, run.checkout)
     _run_turn(run, guest, stored, feedback=None)
     while len(run.record.attempts) < context.settings.attempts:
         _save_and_check(run)

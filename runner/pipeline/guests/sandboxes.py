@@ -93,7 +93,7 @@ class Sandboxes:
             yield other
         finally:
             try:
-                for state in other._planned:
+                for state in reversed(other._planned):  # a later one may have its files in an earlier one's folder
                     other.remove(state)
             finally:
                 self._others.remove(other)

@@ -51,7 +51,7 @@ def work(
     guest = sandbox.start_on_commit(context, sandboxes, checkout, checkout.start, "shell", environment)
     if session.runs_setup and setup.is_needed(context, guest):
         context.enter("setup")
-        setup.run(context, guest, on_command)
+        guest = setup.run_on_commit(context, sandboxes, guest, checkout, checkout.start, on_command)
     probe.prove_boundary(context, guest)
     with contextlib.ExitStack() as stack:
         if session.runs_services and context.settings.services:

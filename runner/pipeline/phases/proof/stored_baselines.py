@@ -15,7 +15,7 @@ from runner.pipeline.phases.workspace import Checkout
 from runner.proof.reach import Reach
 from runner.proof.trial import Trial
 from runner.sandbox.time_zone import host_time_zone
-from runner.workspace.guest.git_mounts import host_tags
+from runner.workspace.guest.given_refs import refs_for_cache_key
 from runner.workspace.setup_cache.setup_inputs import CommitFiles
 
 # What no key can hold: a test that reads the date or fails now and then, and a registry that has moved on.
@@ -62,7 +62,7 @@ def _key(context: Context, checkout: Checkout, reach: Reach) -> dict[str, object
     stored = environment.for_checks(context, checkout, checkout.base, gives_verdict=False)
     return {
         "tree": staging.text("rev-parse", f"{checkout.base}^{{tree}}"),
-        "history": [checkout.base, host_tags(context.workspace)] if "git" in reach.words else None,
+        "history": [checkout.base, refs_for_cache_key(context.workspace)] if "git" in reach.words else None,
         "checks": [settings.verify, plan.verify_folder, settings.test_report, settings.proof],
         "services": [[service.model_dump() for service in settings.services], services.folder_of(context)],
         "recipe": environment.recipe(context, CommitFiles.of(staging, checkout.base)),
