@@ -15,6 +15,7 @@ from typing import Literal
 
 from runner.errors import RunnerError
 from runner.process import TICK_S, supervise
+from runner.sandbox.jvm import JVM_VARIABLES
 from runner.sandbox.protocol import GUEST_HOME, HOST_GRACE_S, KILL_AFTER_S, Command, Result
 from runner.text import one_line
 from runner.units import format_duration
@@ -108,11 +109,16 @@ def script_for(command: Command, own_env: Mapping[str, str]) -> bytes:
         f'set -- "$(command -v timeout)" {deadline} {" ".join(map(_quoted, command.argv))}',
         f"unset {' '.join(PROXY_VARIABLES)}",
         *(f'PATH={_quoted(folder)}:"$PATH"' for folder in reversed(command.first_on_path)),
-        "export PATH " + " ".join(f"{name}={_quoted(value)}" for name, value in env.items()),
+        "export PATH " + " ".join(f"{name}={_of_image(name)}{_quoted(value)}" for name, value in env.items()),
         # Not `exec`: a container's first process must reap orphans. The shell's own "Killed" is no part of the output.
         'exec 3>&2 2>/dev/null; (exec "$@" 2>&3 3>&-); exit',
     ]
     return os.fsencode("; ".join(steps)) + b"\n"
+
+
+def _of_image(name: str) -> str:
+    """The image's own options stay in front of those that are added."""
+    return f'"${{{name}:+${name} }}"' if name in JVM_VARIABLES else ""
 
 
 def _quoted(word: str) -> str:

@@ -9,6 +9,7 @@ from runner.pipeline.phases.proof.baseline import Baseline
 from runner.pipeline.phases.proof.trials import Trials
 from runner.pipeline.phases.workspace import Checkout
 from runner.proof.level import Evidence, judge
+from runner.proof.new_programs import new_programs
 from runner.proof.steering import Steering
 from runner.proof.suite import holds_tests
 from runner.proof.summaries import KNOWN_RUNNERS
@@ -86,6 +87,7 @@ def _gather(context: Context, trials: Trials, base: Trial, result: Trial) -> Evi
     changes = trials.changes
     by_setup = set(result.rewritten) - set(base.rewritten)
     rewritten = sorted(path for path in by_setup if steering.steers(path) or steering.is_test(path, trials.result))
+    rewritten += sorted(new_programs(base, result, steering.reach))
     known = [position for position, reach in enumerate(steering.reaches) if reach.commands & KNOWN_RUNNERS]
     if base.problem or any(check.record.timed_out for check in base.checks):
         cause = base.problem or "they passed their deadline"
