@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -27,6 +28,7 @@ class _NotOurs(Exception):
 class ContainerSandbox:
     _spec: Spec
     _mounts: list[Mount]
+    _stale_oom_flag = False
 
     def __init__(self, config: ContainerConfig, name: str, handle: Handle) -> None:
         self._config = config
@@ -80,7 +82,10 @@ class ContainerSandbox:
             raise RunnerError("sandbox_broken", f"{self._client.name} did not confirm that the guest has stopped")
         if result.ending == "exited" and result.exit_code != state["ExitCode"]:
             raise RunnerError("sandbox_broken", f"{self._client.name} lost the guest while a command ran")
-        return replace(result, limit_hit="memory" if state.get("OOMKilled") or out_of_memory.exists() else None)
+        # Podman 5 never clears this flag. Once it is set, only a kill of the command itself tells of another time.
+        flagged = state.get("OOMKilled") and (not self._stale_oom_flag or result.exit_code == 128 + signal.SIGKILL)
+        self._stale_oom_flag = self._config.engine.is_podman and bool(state.get("OOMKilled"))
+        return replace(result, limit_hit="memory" if flagged or out_of_memory.exists() else None)
 
     def put_secret(self, path: str, data: bytes) -> None:
         write_secret(self._spec, path, data)

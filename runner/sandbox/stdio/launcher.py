@@ -111,8 +111,12 @@ def script_for(command: Command, own_env: Mapping[str, str]) -> bytes:
         *(f'PATH={_quoted(folder)}:"$PATH"' for folder in reversed(command.first_on_path)),
         "export PATH " + " ".join(f"{name}={_of_image(name)}{_quoted(value)}" for name, value in env.items()),
         # Not `exec`: a container's first process must reap orphans. The shell's own "Killed" is no part of the output.
-        'exec 3>&2 2>/dev/null; (exec "$@" 2>&3 3>&-); exit',
+        'exec 3>&2 2>/dev/null; (exec "$@" 2>&3 3>&-); status=$?',
     ]
+    if command.stdin and command.stdin_from is None:
+        # If input is left unread, Podman's service resets the connection, and its client prints an error.
+        steps.append("command -p cat >/dev/null")
+    steps.append("exit $status")
     return os.fsencode("; ".join(steps)) + b"\n"
 
 
