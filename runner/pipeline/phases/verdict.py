@@ -14,7 +14,7 @@ def needs_decision(record: RunRecord, state: RunState) -> Cause | None:
     if state.unconfirmed:
         return Cause(outcome=Outcome.OWNERSHIP_AMBIGUOUS, reason=storable(state.unconfirmed))
     if state.leak:
-        reason = f"your login is in {storable(state.leak)}"
+        reason = f"{record.credentials} is in {storable(state.leak)}"
         if not state.attempt.saved or state.attempt.leak_in_other_work:
             reason += "; that stays in quarantine"
         if record.auth.is_unreconciled:
