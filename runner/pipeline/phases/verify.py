@@ -88,7 +88,7 @@ def failure_of(checks: Sequence[CheckRecord], flagged: Sequence[FlaggedFile], ti
 
 def _on_base(check: CheckRecord) -> str:
     """What the sandbox lacks is no fault of the project's."""
-    return "" if check.lacked else _ON_BASE[check.fails_on_base]
+    return "" if check.lacked and check.fails_on_base else _ON_BASE[check.fails_on_base]
 
 
 def _check(context: Context, sandboxes: Sandboxes, checkout: Checkout, subject: Subject) -> CheckRun:

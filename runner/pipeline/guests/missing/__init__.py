@@ -41,26 +41,28 @@ def _lacked_path(
     on_host = [found for path in absent for found in _on_host(path, plan.source.root, workspace)]
     if not on_host:
         return None
-    mentions = _mentions(context, mounts, command, wanted)
+    # Only a named place is looked at: even a look can mount a share, and so send a guest's words to a name server.
+    named = _mentions(context, mounts, command, wanted).nearest(on_host)
     kept_out = [Path(place) for place in (plan.source.root, plan.source.git_dir, plan.settings.hidden_tests) if place]
-    for path in list(dict.fromkeys(on_host))[:_MOST_TRIED]:
-        place = mentions.nearest(path)
-        if place and not is_private(place, context.paths.home, kept_out) and str(place) not in plan.settings.ro:
+    existing = [place for place in dict.fromkeys(named.values()) if os.path.exists(place)]
+    for place in existing[:_MOST_TRIED]:
+        if str(place) in plan.settings.ro or is_private(place, context.paths.home, kept_out):
+            continue
+        if any(os.path.exists(path) for path, around in named.items() if around == place):
             return storable(f"it did not find {place}, which this machine has: add --ro {shlex.quote(str(place))}")
     return None
 
 
 def _on_host(path: Path, checkout: Path | None, workspace: str) -> Iterator[Path]:
     """What `--ro` would put at this path of the guest's. Any number of steps above its root lead to its root."""
-    if os.path.exists(path):
-        yield path
+    yield path
     if checkout is None:
         return
     way = os.path.relpath(path, workspace)
     for start in (checkout, *checkout.parents):
         found = Path(os.path.normpath(start / way))
         beside, _ = beside_workspace([Mount(found, str(found))], checkout, workspace, [])
-        if os.path.exists(found) and beside == [Mount(found, str(path))]:
+        if beside == [Mount(found, str(path))]:
             yield found
 
 

@@ -2,7 +2,8 @@
 
 import re
 
-_MOST = 40
+_MOST = 20
+_MOST_PARTS = 30
 _LONGEST_LINE = 2000
 _COMPLAINT = re.compile(
     r"(?i)no ?such ?file|not ?found|ENOENT|(does not|doesn't) exist"
@@ -26,7 +27,7 @@ def paths_in(output: str) -> list[str]:
     """The last complaint comes first, since it is the likeliest cause."""
     lines = filter(_COMPLAINT.search, (line[:_LONGEST_LINE] for line in reversed(output.splitlines())))
     found = (path for line in lines for pattern in _PATHS for path in pattern.findall(line))
-    return list(dict.fromkeys(filter(str.isprintable, found)))[:_MOST]
+    return [path for path in dict.fromkeys(found) if path.isprintable() and path.count("/") <= _MOST_PARTS][:_MOST]
 
 
 def programs_in(output: str) -> list[str]:

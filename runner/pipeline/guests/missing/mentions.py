@@ -26,20 +26,23 @@ class Mentions:
     base: tuple[Git, str] | None
     """The commit that the user trusts, and a repository that has it."""
 
-    def nearest(self, path: Path) -> Path | None:
-        """The path itself, or the innermost folder around it that is named."""
-        places = [path, *path.parents[:-1]]
-        texts = {program: _start_of(program) for program in self.programs}
+    def nearest(self, paths: Sequence[Path]) -> dict[Path, Path]:
+        """For each that has one: the path itself, or the innermost folder around it that is named."""
+        places = {place: self._spellings(place) for path in paths for place in (path, *path.parents) if place.name}
+        texts = {program.resolve(): _start_of(program) for program in self.programs}
         own = "\n".join([self.commands, *texts.values()])
-        is_state = any(map(path.is_relative_to, _MACHINE_STATE)) and not path.is_relative_to("/var/tmp")
-        if not is_state:
-            own += self._lines_of_base([spelling for place in places for spelling in self._spellings(place)])
-        for place in places:
-            if any(_has_path(own, spelling) for spelling in self._spellings(place)):
-                return place
-            if any(_is_part_of(place, program, text) for program, text in texts.items()):
-                return place
-        return None
+        in_base = self._lines_of_base({spelling for spellings in places.values() for spelling in spellings})
+
+        def is_named(place: Path) -> bool:
+            is_state = any(map(place.is_relative_to, _MACHINE_STATE)) and not place.is_relative_to("/var/tmp")
+            sources = [own] if is_state else [own, in_base]
+            if any(_has_path(text, spelling) for text in sources for spelling in places[place]):
+                return True
+            return any(_is_part_of(place, program, text) for program, text in texts.items())
+
+        named = set(filter(is_named, places))
+        # The innermost comes last, and wins.
+        return {path: place for path in paths for place in (*reversed(path.parents), path) if place in named}
 
     def _spellings(self, place: Path) -> list[str]:
         if self.checkout is None or self.checkout.is_relative_to(place):
@@ -48,10 +51,10 @@ class Mentions:
         return [str(place), re.sub(r"^(\.\./)+", "../", os.path.relpath(place, self.checkout))]
 
     def _lines_of_base(self, spellings: Iterable[str]) -> str:
-        lines = bytearray(b"\n")
+        lines = bytearray()
         if self.base:
             git, commit = self.base
-            patterns = [word for spelling in spellings if spelling.count("/") for word in ("-e", spelling)]
+            patterns = [word for spelling in spellings for word in ("-e", spelling)]
             with contextlib.suppress(GitError):  # also when nothing matches
                 git.run("grep", "-FIh", *patterns, commit, sink=lambda it: lines.extend(it[: _TEXT_LIMIT - len(lines)]))
         return os.fsdecode(bytes(lines))
@@ -64,12 +67,12 @@ def programs_of(command: str) -> list[Path]:
 def _has_path(text: str, spelling: str) -> bool:
     """As a whole: `/data` is in neither `/srv/data` nor `/data/other`."""
     before = "" if spelling.startswith("../") else r"(?<![\w.-])"
-    return bool(re.search(rf"{before}{re.escape(spelling)}(?:/?(?![\w./-])|/[*$])", text))
+    return spelling in text and bool(re.search(rf"{before}{re.escape(spelling)}(?:/?(?![\w./-])|/[*$])", text))
 
 
 def _is_part_of(place: Path, program: Path, text: str) -> bool:
     """It lies beside the program's real file, or beside its `bin`, and the program has its name."""
-    folder = program.resolve().parent
+    folder = program.parent
     folders = (folder, folder.parent) if folder.name == "bin" else (folder,)
     if place.parent not in folders or place == folder or is_same_place(place.parent, Path.home()):
         return False

@@ -18,11 +18,16 @@ _SECRET_NAME = re.compile(
 )
 _SETTINGS_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR", "GNUPGHOME")
 _SETTINGS_IN_HOME = ("Library", "snap")
-_SHARED_BY_ALL = ("/etc", "/home", "/media", "/mnt", "/opt", "/run", "/srv", "/tmp", "/var", "/var/tmp", "/Users")
+_SHARED_BY_ALL = (
+    *("/afs", "/etc", "/home", "/media", "/mnt", "/net", "/opt", "/run", "/srv", "/tmp", "/var", "/var/tmp"),
+    *("/Users", "/Volumes"),
+)
 
 
 def is_private(path: Path, home: Home, kept_out: Sequence[Path]) -> bool:
     """``kept_out`` are more places that no guest is to see, such as the checkout."""
+    if str(path) in _SHARED_BY_ALL:
+        return True
     real = path.resolve()
     user_home = Path.home().resolve()
     places = [
@@ -31,7 +36,7 @@ def is_private(path: Path, home: Home, kept_out: Sequence[Path]) -> bool:
         *(user_home / name for name in _SETTINGS_IN_HOME),
         *(Path(os.environ[name]) for name in _SETTINGS_VARIABLES if os.environ.get(name)),
     ]
-    if str(path) in _SHARED_BY_ALL or any(lies_in(real, place) or lies_in(place, real) for place in places):
+    if any(lies_in(real, place) or lies_in(place, real) for place in places):
         return True
     for spelling in (path, real):
         names = spelling.relative_to(user_home).parts if spelling.is_relative_to(user_home) else spelling.parts
