@@ -13,7 +13,7 @@ from runner.outcomes import STILL_RUNNING_EXIT, Outcome, State
 from runner.review.proof_summary import NAMED, counts_by_run
 from runner.store.logs import tail_of
 from runner.store.records import Document
-from runner.text import counted, one_line, some_of
+from runner.text import counted, one_line, some_of, subject_of
 from runner.units import format_duration
 
 if TYPE_CHECKING:
@@ -55,6 +55,8 @@ def exit_code_of(record: Document) -> int:
 def _rows(record: Document) -> Iterator[tuple[str, str]]:
     took = record["timings"].get("total")
     yield "run", f"{record['id']}, {record['state']}" + (f" after {format_duration(took)}" if took else "")
+    if (title := record.get("title")) and title != subject_of(record["task"]):
+        yield "title", one_line(title)
     yield "task", one_line(record["task"], 100)
     if worker := record.get("worker"):
         yield "worker", one_line(worker)
