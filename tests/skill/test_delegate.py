@@ -7,31 +7,9 @@ import shutil
 import pytest
 
 from evals.command_line import commands
-from runner.api import Runner
 from runner.errors import RunnerError
 from runner.features.demo.model import Shell, hand_off
 from runner.features.skill import rule
-from runner.features.skill.delegation import plan_delegation
-from runner.preflight.project import Project
-from runner.store.home import Home
-
-
-@pytest.fixture
-def plan(rig, monkeypatch):
-    """Plan in this process, in a repository that is trusted."""
-    for name, value in rig.env.items():
-        monkeypatch.setenv(name, value)
-    trust(rig)
-
-    def planned(task="Do it", *, cwd=rig.repo, task_file=None, base=None, checks=()):
-        runner = Runner(repo=cwd, home=rig.state)
-        return plan_delegation(runner, task=task, task_file=task_file, base=base, include_dirty=False, checks=checks)
-
-    return planned
-
-
-def trust(rig, folder=None):
-    Project.at(folder or rig.repo).grant(Home.at(rig.state))
 
 
 def refusal(plan, *arguments, **options):
@@ -44,7 +22,7 @@ def test_the_rule_grants_no_option_that_has_not_been_reviewed():
     """A model gets every option of these. Before adding one here, make sure that it writes, runs and grants nothing."""
     granted = {name: {max(p.opts, key=len) for p in commands()[name].params} - {"--json"} for name in rule.ALLOWED}
     assert granted == {
-        "delegate": {"task", "--task-file", "--base", "--include-dirty", "--verify"},
+        "delegate": {"task", "--task-file", "--base", "--include-dirty", "--verify", "--auth", "--continue"},
         "ls": {"--all"},
         "show": {"run"},
         "logs": {"run", "--follow", "--raw"},
@@ -125,20 +103,20 @@ def test_a_folder_cannot_borrow_a_trusted_repositorys_name(rig, plan, way):
     assert refusal(plan, cwd=folder).code == "not_a_checkout"
 
 
-def test_a_linked_worktree_and_a_submodule_are_checkouts(rig, plan):
+def test_a_linked_worktree_and_a_submodule_are_checkouts(rig, plan, trust):
     rig.git("worktree", "add", "-q", rig.folder / "linked")
     assert plan(cwd=rig.folder / "linked").source.root == rig.folder / "linked"
     rig.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", rig.make_repo("library"), "library")
-    trust(rig, rig.repo / "library")
+    trust(rig.repo / "library")
     assert plan(cwd=rig.repo / "library").source.root == rig.repo / "library"
 
 
 @pytest.mark.promise(2)
-def test_reach_comes_from_the_runner_toml_that_was_trusted(rig, plan):
+def test_reach_comes_from_the_runner_toml_that_was_trusted(rig, plan, trust):
     (rig.folder / "specs").mkdir()
     (rig.repo / "runner.toml").write_text('ro = ["../specs"]\nallow_host = ["example.com"]\n')
     assert refusal(plan).code == "trust_lapsed"
-    trust(rig)
+    trust()
     planned = plan()
     assert [m.source for m in planned.mounts] == [rig.folder / "specs"]
     assert planned.settings.allow_host == ["example.com"]
@@ -165,15 +143,15 @@ def test_a_runner_toml_that_is_swapped_between_two_reads_gains_nothing(rig, plan
 @pytest.mark.parametrize(
     "setting", ['ro = ["src"]', 'skill = ["./src"]', 'instructions = ["a.txt"]', 'codex = "./tools/codex"']
 )
-def test_a_trusted_name_for_a_path_in_the_checkout_is_not_enough(rig, plan, setting):
+def test_a_trusted_name_for_a_path_in_the_checkout_is_not_enough(rig, plan, trust, setting):
     (rig.repo / "runner.toml").write_text(setting)
-    trust(rig)
+    trust()
     assert refusal(plan).code == "replaceable_path"
 
 
-def test_an_included_file_cannot_be_swapped_for_a_link_to_another(rig, plan):
+def test_an_included_file_cannot_be_swapped_for_a_link_to_another(rig, plan, trust):
     rig.commit({".gitignore": ".env\n", ".worktreeinclude": ".env\n"})
-    trust(rig)
+    trust()
     (rig.repo / ".env").write_text("MODE=test\n")
     assert list(plan().source.included) == [".env"]
     (rig.repo / ".env").unlink()

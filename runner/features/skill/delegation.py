@@ -1,22 +1,25 @@
 """The plan behind `runner delegate`.
 
-Codex's rule runs this outside any sandbox and asks nobody. So a model chose the arguments and the working
-directory, and may have written any file in the checkout or in a temporary folder.
+Codex's rule and `runner mcp` run this outside any sandbox and ask nobody. So a model chose the arguments and the
+working directory, and may have written any file in the checkout or in a temporary folder.
 """
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from runner.api import Runner
 from runner.config.layers import REPOSITORY_FILE
 from runner.config.settings import Settings, paths_in
 from runner.config.task import MOST_TASK_BYTES, TASK_LIMIT, checked_task
 from runner.errors import Refusal, RunnerError, UsageError
+from runner.features.skill import narrowing
 from runner.files import decode_as_saved
 from runner.guest_tree import GuestTree
 from runner.preflight import inside_codex
+from runner.preflight.own_commit import has_uncommitted_config
 from runner.preflight.plan import Plan
 from runner.preflight.project import Project
 from runner.preflight.request import Request
@@ -33,6 +36,8 @@ _FIXES = {
     "untrusted": "ask the user, who can run: runner trust",
     "trust_lapsed": "ask the user to review that change; they can then run: runner trust",
     "untrusted_base": "choose a base of the user's own; for a stranger's code, ask the user to approve: runner check",
+    "own_endpoint": "ask the user, for whom `runner doctor` names the settings that lead to that endpoint",
+    "no_result": "delegate a new task",
 }
 
 
@@ -44,9 +49,15 @@ def plan_delegation(
     base: str | None,
     include_dirty: bool,
     checks: Sequence[str],
+    auth: str | None = None,
+    continued: str | None = None,
 ) -> Plan:
+    """``continued`` names a run to go on from. Such a follow-up meets every refusal that a first run does."""
     if inside := inside_codex.refusal():
         raise inside
+    if continued is not None and (base is not None or include_dirty):
+        message = "--continue starts from that run's result, so it excludes --base and --include-dirty"
+        raise UsageError("bad_option", message, "leave one out")
     try:
         checkout, repository = _own_checkout(runner.repo)
         # From the root: a subfolder could become a repository of its own at any moment.
@@ -55,16 +66,26 @@ def plan_delegation(
             checkout,
             base=base,
             include_dirty=include_dirty,
+            subfolder=repository.subfolder,
             must_be_trusted=True,
+            is_delegated=True,
             keeps_hidden_output=False,
         )
         settings = _trusted_settings(runner.home, request, repository)
+        flags: dict[str, Any] = {}
+        if continued is not None:
+            earlier = narrowing.inherit(runner, runner.get(continued), repository, settings)
+            request = replace(request, parent=earlier.run, agent=earlier.agent, subfolder=earlier.subfolder)
+            flags = earlier.flags
+            checks = [*earlier.checks, *checks]
         _refuse_replaceable(settings, checkout)
         if settings.hidden_tests:
-            _refuse_uncommitted(repository, checkout, include_dirty)
-        flags = {"verify": list(dict.fromkeys([*settings.verify, *checks]))} if checks else {}
-        added = [check for check in checks if check not in settings.verify]
-        plan = runner.plan(replace(request, flags=flags, subfolder=repository.subfolder, delegated_checks=added))
+            _refuse_uncommitted(repository, request)
+        if auth is not None:
+            flags = flags | {"auth": narrowing.chosen_auth(auth, flags.get("auth", settings.auth))}
+        if added := [check for check in dict.fromkeys(checks) if check not in settings.verify]:
+            flags = flags | {"verify": [*settings.verify, *added]}
+        plan = runner.plan(replace(request, flags=flags, delegated_checks=added))
         _refuse_linked(plan.source.included, checkout)
     except Refusal as error:
         problems = [RunnerError(p.code, p.message, _FIXES.get(p.code, p.fix)) for p in error.problems or [error]]
@@ -118,13 +139,11 @@ def _refuse_replaceable(settings: Settings, checkout: Path) -> None:
             )
 
 
-def _refuse_uncommitted(repository: Repository, checkout: Path, include_dirty: bool) -> None:
+def _refuse_uncommitted(repository: Repository, request: Request) -> None:
     """Whoever delegates could have written it, and would so choose what runs beside the hidden tests."""
-    config = checkout / REPOSITORY_FILE
-    committed = repository.git.attempt("cat-file", "blob", f"HEAD:{REPOSITORY_FILE}") or ""
-    written = os.fsdecode(config.read_bytes()) if config.exists() else ""
-    if include_dirty or written.strip().splitlines() != committed.strip().splitlines():
-        what = "uncommitted work" if include_dirty else f"an uncommitted {REPOSITORY_FILE}"
+    is_dirty = request.parent.base_is_snapshot if request.parent else request.include_dirty
+    if is_dirty or has_uncommitted_config(repository):
+        what = "uncommitted work" if is_dirty else f"an uncommitted {REPOSITORY_FILE}"
         message = f"the user has hidden tests, and {what} could decide how they are run"
         raise Refusal("uncommitted_checks", message, "ask the user to commit it, or to use: runner start")
 

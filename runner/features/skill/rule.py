@@ -23,6 +23,7 @@ ALLOWED = ("delegate", *READ_ONLY)
 
 RuleState = Literal["absent", "current", "outdated", "edited"]
 _CHECKSUM_LINE = "# Written by `runner skill install`, which leaves an edited file alone. sha256:"
+_INSTALL_OUTSIDE = "install the runner outside your projects, with pipx or `uv tool`, and put it on PATH"
 
 
 def rule_file() -> Path:
@@ -41,16 +42,19 @@ def state() -> RuleState:
 
 
 def program_to_allow(checkout: Path | None) -> Path:
-    """The `runner` that Codex will find. One that Codex can edit would be a way out of its sandbox."""
-    fix = "install the runner outside your projects, with pipx or `uv tool`, and put it on PATH"
+    """The `runner` that Codex will find."""
     program = _installed_program()
     if not program:
-        raise Refusal("runner_not_on_path", "no `runner` is on PATH, so Codex would not find it", fix)
-    for part in (program.parent, program, Path(__file__)):
-        if checkout and lies_in(part, checkout):
-            message = f"{program} runs code in {checkout}, which Codex can edit, so a rule would let it run anything"
-            raise Refusal("runner_in_checkout", message, fix)
+        raise Refusal("runner_not_on_path", "no `runner` is on PATH, so Codex would not find it", _INSTALL_OUTSIDE)
+    refuse_if_editable(program, checkout)
     return program
+
+
+def refuse_if_editable(program: Path, checkout: Path | None) -> None:
+    """A runner that an assistant can edit would be a way out of that assistant's sandbox."""
+    if checkout and any(lies_in(part, checkout) for part in (program.parent, program, Path(__file__))):
+        message = f"{program} runs code in {checkout}, which an assistant can edit, and so could run anything"
+        raise Refusal("runner_in_checkout", message, _INSTALL_OUTSIDE)
 
 
 def path_warnings(checkout: Path | None) -> list[str]:
