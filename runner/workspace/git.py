@@ -111,7 +111,7 @@ class Git:
         return replace(self, mode=_USER_CONFIG)
 
     def as_user(self, *, interactive: bool = False, should_stop: Callable[[], bool] = lambda: False) -> "Git":
-        """With their identity, hooks, filters and signing. Only `runner apply` has cause to ask for it.
+        """With their identity, hooks, filters and signing. Only `apply` and `pr` have cause to ask for it.
 
         ``interactive`` leaves it the terminal, on which a signing program can ask for a passphrase.
         """

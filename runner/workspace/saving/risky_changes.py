@@ -80,6 +80,10 @@ def _flag_test(name: str, change: Change, lines: LineCounts | None) -> FlaggedFi
     return FlaggedFile(path=name, kind="test", reason=reason, added_lines=added, removed_lines=removed)
 
 
+def is_ci_file(path: str) -> bool:
+    return _matches(_RUNS_ON_HOST["CI runs it"], path)
+
+
 def flag_filtered(filters: Mapping[str, str]) -> list[FlaggedFile]:
     return [
         FlaggedFile(

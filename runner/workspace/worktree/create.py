@@ -22,6 +22,9 @@ from runner.workspace.worktree import included
 from runner.workspace.worktree.checkout import GITLINK, check_out
 from runner.workspace.worktree.submodules import fill_submodules
 
+SNAPSHOT_SUBJECT = "Snapshot of uncommitted work"
+"""`runner pr` knows a snapshot by it, also once the record of its run is gone."""
+
 
 @dataclass
 class Created:
@@ -94,7 +97,7 @@ def base_commit(workspace: Workspace) -> str:
     except GitError as error:
         fix = "make `git add` work here, such as by installing a missing filter program, or leave out --include-dirty"
         raise RunnerError("git_failed", f"your uncommitted work could not be read: {error.message}", fix) from None
-    return workspace.commit(workspace.git, tree, source.base_commit, "Snapshot of uncommitted work\n")
+    return workspace.commit(workspace.git, tree, source.base_commit, f"{SNAPSHOT_SUBJECT}\n")
 
 
 def _uncommitted_tree(workspace: Workspace, root: Path) -> str:
