@@ -16,6 +16,7 @@ from runner.review.report.outline import (
     Note,
     Passage,
     Report,
+    Section,
     Span,
     Table,
     Timeline,
@@ -39,6 +40,11 @@ def as_markdown(report: Report) -> str:
     """The diff gets the room that the other sections leave."""
     text = _document(report, BODY_LIMIT - _MARGIN - len(_document(report, 0)))
     return text if len(text) <= BODY_LIMIT else _document(report, 0, BODY_LIMIT - _MARGIN)
+
+
+def section_as_markdown(section: Section) -> str:
+    """For a shorter text that is made of a report's parts."""
+    return "\n\n".join([f"### {section.title}", *(part for block in section.blocks for part in _block(block, 0))])
 
 
 def _document(report: Report, diff_room: int, limit: int | None = None) -> str:
