@@ -80,7 +80,7 @@ def borrowed_object_folders(objects: Path) -> list[Path]:
 
 
 def _config(source: Source, bare: bool) -> str:
-    # Other readers refuse version 1 with an extension that they do not know. Git honours `partialClone` in both.
+    # No extension that is not needed, since other readers refuse one that they do not know.
     extensions = {} if source.object_format == "sha1" else {"objectFormat": source.object_format}
     core = {
         "repositoryFormatVersion": 1 if extensions else 0,
@@ -93,9 +93,9 @@ def _config(source: Source, bare: bool) -> str:
         "attributesFile": os.devnull,
         "excludesFile": os.devnull,
     }
-    if source.partial:
-        extensions["partialClone"] = "absent"  # so that git accepts missing objects, with nowhere to fetch them
     sections: dict[str, Mapping[str, object]] = {"core": core, "extensions": extensions, "gc": {"auto": 0}}
+    if source.partial:  # so that git accepts missing objects, with nowhere to fetch them
+        sections['remote "absent"'] = {"promisor": True, "skipFetchAll": True}
     return "".join(
         f"[{name}]\n" + "".join(f"\t{key} = {json.dumps(value)}\n" for key, value in values.items())
         for name, values in sections.items()

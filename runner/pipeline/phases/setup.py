@@ -24,14 +24,6 @@ def is_needed(context: Context, guest: Guest) -> bool:
     return bool(context.settings.setup) and not guest.environment
 
 
-def before_agent(context: Context, guest: Guest, checkout: Checkout, on_command: OnCommand) -> Checkout:
-    if is_needed(context, guest):
-        context.enter("setup")
-        run(context, guest, on_command)
-        downloads.save(context, guest.home, share=False)
-    return as_agent_finds_it(context, guest, checkout)
-
-
 def for_agent(context: Context, sandboxes: Sandboxes, guest: Guest, checkout: Checkout, on_command: OnCommand) -> Guest:
     """The guest that the agent is to work in."""
     if not is_needed(context, guest):
@@ -91,7 +83,7 @@ def _run_with_secrets(
     """Whether it had any. Its sandbox has stopped then, and its files are known to hold none."""
     secrets = context.plan.setup_secrets.given_to(is_base=is_base)
     try:
-        run(context, replace(guest, env=guest.env | secrets), on_command, logs=logs, where=where)
+        _run(context, replace(guest, env=guest.env | secrets), on_command, logs=logs, where=where)
     except Halt as failure:
         raise setup_secrets.with_advice(context, failure, is_base=is_base) from None
     if secrets:
@@ -99,7 +91,7 @@ def _run_with_secrets(
     return bool(secrets)
 
 
-def run(context: Context, guest: Guest, on_command: OnCommand, *, logs: str = "setup", where: str = "") -> None:
+def _run(context: Context, guest: Guest, on_command: OnCommand, *, logs: str, where: str) -> None:
     """Raises `Halt` at the first command that fails."""
     settings = context.settings
     timeout = settings.setup_timeout

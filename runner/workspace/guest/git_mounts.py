@@ -9,7 +9,7 @@ from runner.guest_tree import GuestTree
 from runner.sandbox.protocol import GUEST_SUPPORT, Mount
 from runner.workspace.git import Git, lines
 from runner.workspace.guest import guest_lfs
-from runner.workspace.guest.given_refs import MERGE_BASE, Refs, refs_for_cache_key, refs_within, users_refs
+from runner.workspace.guest.given_refs import MERGE_BASE, Refs, refs_within, users_refs
 from runner.workspace.guest.guest_submodules import give_submodule_gits
 from runner.workspace.lfs import LfsStore
 from runner.workspace.private_git import GUEST_GIT as GUEST_GIT
@@ -20,10 +20,6 @@ from runner.workspace.user_repo.repository import Repository
 
 _GUEST_OBJECTS = f"{GUEST_SUPPORT}/objects"
 POINTER = f"gitdir: {GUEST_GIT}\n".encode()
-
-
-def host_tags(workspace: Workspace) -> dict[str, str]:
-    return refs_for_cache_key(workspace)
 
 
 def give_private_git(
