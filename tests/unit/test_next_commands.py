@@ -128,3 +128,12 @@ def test_a_leak_that_redacting_did_not_remove_can_only_be_abandoned():
 def test_what_could_not_be_confirmed_is_diagnosed_before_anything_else():
     commands = next_commands(open_record(auth=CHANGED_LOGIN), RunState(unconfirmed="the sandbox", leak="a.txt"))
     assert commands == ["runner diagnose ID", RECOVER, ABANDON]
+
+
+def test_a_blocked_host_of_setups_is_offered_first_after_a_failure_and_last_after_a_success():
+    network = {"allow_next": ["*.example.com"]}
+    allowing, *others = next_commands(record(exit_code=1, network=network), after_the_agent())
+    assert shlex.split(allowing)[:-1] == ["runner", "continue", "ID", "--allow-host", "*.example.com"]
+    assert others == [LOGS, *REVIEW, CLEAN]
+    assert next_commands(record(network=network), after_the_agent()) == [*REVIEW, "runner apply ID", allowing, CLEAN]
+    assert allowing not in next_commands(record(exit_code=4, network=network), after_the_agent(abandoned=True))

@@ -1,0 +1,117 @@
+"""A command that fails for want of what the host has, and a guest that only says so."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+
+from runner.features.demo.model import Shell, hand_off
+from runner.pipeline.guests.missing.complaints import paths_in, programs_in
+from runner.pipeline.guests.missing.mentions import Mentions
+from runner.pipeline.guests.missing.private import is_private
+from runner.store.home import Home
+from tests.guest.made_up import saying, write
+
+
+def verify(rig, *options, **more):
+    return rig.runner("verify", "--trusted", "--json", *options, **more).json
+
+
+def advised(record):
+    return shlex.split(record["reason"].rpartition(" add ")[2])
+
+
+def test_a_check_that_lacks_a_sibling_names_the_grant_and_does_not_blame_the_base(rig):
+    write(rig.folder, {"our common/index.py": "", "our common/.git/HEAD": ""})
+    script = "import os\nopen(os.path.abspath('../our common') + '/index.py')\n"
+    rig.commit({"check.py": script})
+    record = rig.start(Shell("echo two > a.txt"), hand_off("a.txt"), args=("--verify", "python3 check.py"))
+
+    assert record["outcome"] == "checks_failed"
+    assert advised(record) == ["--ro", f"{rig.folder}/our common"]
+    assert record["checks"][0]["lacked"] in record["reason"]
+    assert verify(rig, "--verify", "python3 check.py", *advised(record))["outcome"] == "verified"
+
+
+def test_a_setup_that_lacks_a_programs_file_or_a_program_says_so(rig):
+    reader = '#!/bin/sh\ncat "$(dirname "$(readlink -f "$0")")/table"\n'
+    write(rig.home, {"apps/one/one": reader, "apps/one/table": "", "loose": saying("")})
+    (rig.home / "bin").mkdir()
+    (rig.home / "bin/one").symlink_to(rig.home / "apps/one/one")
+    rig.commit({"install.sh": "one\n"})
+    rig.env["PATH"] += f":{rig.home}/bin:{rig.home}"
+
+    record = verify(rig, "--setup", "sh install.sh", "--verify", "true")
+    assert record["outcome"] == "setup_failed"
+    assert advised(record) == ["--ro", f"{rig.home}/apps/one/table"]
+    prepared = rig.runner("prepare", "--trusted", "--setup", "one", "--verify", "loose", *advised(record))
+    assert f"the program loose, which this machine has at {rig.home}/loose" in prepared.out
+
+
+@pytest.mark.promise(2)
+def test_a_guest_cannot_have_a_grant_advised_by_complaining(rig):
+    write(rig.home, {"Documents/taxes.txt": "", ".ssh/config": "", "notes/plan.txt": ""})
+    complain = f'for name in "$@"; do echo "cat: {rig.home}/$name: No such file or directory"; done; false'
+    rig.commit({"check.sh": "false", "README": f"Put the server in {rig.home}/.ssh/config"})
+    work = f"echo {shlex.quote(complain)} > check.sh; echo {rig.home}/notes/plan.txt > a.txt"
+    check = "sh check.sh Documents/taxes.txt .ssh/config notes/plan.txt"
+    record = rig.start(Shell(work), hand_off("check.sh", "a.txt"), args=("--verify", check))
+    assert record["reason"].endswith("exited with 1, and fails on the base too")
+
+    # A stranger's files are the base of `check`.
+    rig.git("switch", "-qc", "theirs")
+    rig.commit({"check.sh": f"cat {rig.home}/notes/plan.txt"})
+    checked = rig.runner("check", "--base", "theirs", "--json", "--verify", "sh check.sh").json
+    assert checked["checks"][0]["lacked"] is None
+    assert advised(verify(rig, "--verify", "sh check.sh")) == ["--ro", f"{rig.home}/notes/plan.txt"]
+
+
+def test_no_private_place_is_advised_even_where_the_project_names_it(tmp_path, monkeypatch):
+    private = [".m2/repository/a.jar", "certs/site.key", "app/.env", "deploy/secrets.yml", "codex/sessions/a"]
+    private += ["xdg/gh/hosts.yml", "hidden/test_a.py", "state/runs/a", "closed"]
+    write(tmp_path, dict.fromkeys([*private, "data/a.csv", "sibling/.git/HEAD"], ""))
+    (tmp_path / "closed").chmod(0o600)
+    (tmp_path / "link").symlink_to(".m2/repository")
+    for name, folder in {"HOME": ".", "CODEX_HOME": "codex", "XDG_CONFIG_HOME": "xdg", "RUNNER_HOME": "state"}.items():
+        monkeypatch.setenv(name, str(tmp_path / folder))
+    names = [*private, ".", "..", "app", "certs", "link", "data", "data/a.csv", "sibling"]
+    advisable = [name for name in names if not is_private(tmp_path / name, Home.current(), [tmp_path / "hidden"])]
+    assert advisable == ["data", "data/a.csv", "sibling"]
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        ("cat /srv/set/a.csv", "/srv/set/a.csv"),
+        ("tool --data=/srv/set/ --fast", "/srv/set"),
+        ("cat /srv/set/*.csv", "/srv/set"),
+        ("cd ../../set", "/srv/set"),
+        ("cat /srv/set/b.csv /srv/settings /other/srv/set ../set.txt ..", None),
+    ],
+)
+def test_only_a_whole_path_counts_as_named(command, named):
+    wanted = Path("/srv/set/a.csv")
+    found = Mentions(command, [], Path("/srv/repo"), None).nearest([wanted])
+    assert found == ({wanted: Path(named)} if named else {})
+
+
+@pytest.mark.parametrize(
+    ("line", "path"),
+    [
+        ("cat: /a b/c: No such file or directory", "/a b/c"),
+        ("/usr/bin/tool: 12: .: cannot open /etc/tool.d/x: No such file", "/etc/tool.d/x"),
+        ("npm error enoent ENOENT: no such file or directory, open '/common/package.json'", "/common/package.json"),
+        ("error: Distribution not found at: file:///common", "/common"),
+        ("java.io.FileNotFoundException: ../data/a.csv (No such file or directory)", "../data/a.csv"),
+        ("ls: cannot access \u2018/a b\u2019: No such file or directory", "/a b"),
+    ],
+)
+def test_the_path_in_a_complaint_is_found(line, path):
+    assert path in paths_in(f"reading /other\n{line}\n")
+    assert "/other" not in paths_in(f"reading /other\n{line}\n")
+
+
+def test_the_program_in_a_complaint_is_found():
+    lines = ["bash: line 1: a: command not found", "sh: 1: b: not found", "make[1]: c: No such file or directory"]
+    lines += ["/usr/bin/env: \u2018d\u2019: No such file or directory", "Error: spawn e ENOENT", "error: f: not found"]
+    assert programs_in("\n".join(lines)) == list("abcde")
