@@ -54,6 +54,7 @@ _GROUPS = {
         "serve": _Command("serve", "Take tasks over HTTP."),
         "skill": _Command("skill", "Install the skill that teaches Codex to delegate."),
         "delegate": _Command("delegate", "Start a run from inside Codex."),
+        "mcp": _Command("mcp", "Let any assistant delegate, as an MCP server."),
     },
     "Run a snippet": {
         "exec": _Command("exec", "Run one snippet in a sandbox."),
