@@ -26,6 +26,7 @@ from runner.pipeline.phases import (
     workspace,
 )
 from runner.pipeline.phases.save.describe import describe_commit
+from runner.pipeline.phases.services.trial import try_services
 from runner.pipeline.state import AttemptState
 from runner.text import storable
 
@@ -41,8 +42,7 @@ def execute(run: CurrentRun, session: shell.Session | None = None) -> RunRecord:
             elif session:
                 _open_shell(run, session)
             elif run.context.plan.kind == "prepare":
-                _provide_environment(run)
-                _try_checks(run)
+                _prepare(run)
             elif _builds_environment_for_check(run):
                 _provide_environment(run)
             run.state.work_ended = True
@@ -98,6 +98,13 @@ def _builds_environment_for_check(run: CurrentRun) -> bool:
     """Not for uncommitted work, whose snapshot is another commit each time, unless the inputs are named."""
     context = run.context
     return context.plan.warm and (bool(context.settings.setup_inputs) or not run.record.base_is_snapshot)
+
+
+def _prepare(run: CurrentRun) -> None:
+    stored = _provide_environment(run)
+    if run.context.settings.services:
+        try_services(run.context, run.sandboxes, run.checkout, stored.environment if stored else None)
+    _try_checks(run)
 
 
 def _try_checks(run: CurrentRun) -> None:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from runner.agents import registry
 from runner.config.services import Service, by_name, variables_of
 from runner.pipeline.context import Context
-from runner.pipeline.guests.project_programs import ProjectPrograms, project_programs
+from runner.pipeline.guests.project_programs import project_programs
 from runner.pipeline.guests.sandboxes import Guest, Sandboxes
 from runner.pipeline.phases.services import failure
 from runner.pipeline.phases.services.files import private_mounts
@@ -26,7 +26,7 @@ _SPARE_S = 600
 
 @contextlib.contextmanager
 def running(
-    context: Context, sandboxes: Sandboxes, guest: Guest, commit: str = "", *, logs: str, seconds: float
+    context: Context, sandboxes: Sandboxes, guest: Guest, commit: str, *, logs: str, seconds: float
 ) -> Iterator[Guest]:
     """The guest with its services, each started once the one before it is ready. Raises `Halt` if one never is.
 
@@ -38,7 +38,7 @@ def running(
         return
     ready_by = time.monotonic() + context.settings.setup_timeout
     lifetime = context.settings.setup_timeout + seconds + _SPARE_S
-    programs = project_programs(context, guest, commit, folder_of(context)) if commit else ProjectPrograms()
+    programs = project_programs(context, guest, commit, folder_of(context))
     with contextlib.ExitStack() as stack:
         for name, service in by_name(services).items():
             process = ServiceProcess(service, programs, context.log(f"{logs}-service-{name}.log"))

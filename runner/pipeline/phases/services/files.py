@@ -14,7 +14,8 @@ from runner.sandbox.protocol import Mount
 def private_mounts(context: Context, guest: Guest, owned: OwnedSandbox) -> tuple[Mount, list[Mount]]:
     """The workspace, and the other mounts. No command may be running in the guest."""
     folder = private_folder(private_folder(owned.folder) / "files")
-    left_out = (context.agent.home_in_guest, GUEST_REPORTS, GUEST_INPUT)
+    of_the_agent = context.agent.mounts(context.plan.installation) if context.plan.installation else []
+    left_out = (context.agent.home_in_guest, *(mount.target for mount in of_the_agent), GUEST_REPORTS, GUEST_INPUT)
     shown = [guest.workspace, *(mount for mount in guest.started.spec.mounts if mount.target not in left_out)]
     workspace, *mounts = (
         _private(mount, folder / str(number), may_overlay=context.plan.backend.overlays) if mount.writable else mount
