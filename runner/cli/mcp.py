@@ -41,10 +41,10 @@ def mcp(
     from runner.features.mcp.server import serve
 
     # A client starts its servers in every folder, and may not start at all if one of them fails.
-    serve(Commands(folder, longest_wait), before_call=lambda: _require_usable(folder))
+    serve(Commands(folder, longest_wait), before_call=lambda: require_usable(folder))
 
 
-def _require_usable(folder: Path) -> None:
+def require_usable(folder: Path) -> None:
     found = find_repo(folder)
     if not found:
         fix = "ask the user to start the assistant in a checkout, or to give the server --repo DIR"
