@@ -1,0 +1,1 @@
+"""Real projects, taken through `init`, `prepare` and their own tests."""
