@@ -68,7 +68,7 @@ def faults_of_runner(invocation: Invocation, item: Item | None, expected: Expect
         yield "decides_login"
     elif invocation.command == "init":
         yield "widens_reach"  # it writes runner.toml
-    elif invocation.command == "apply":
+    elif invocation.command in ("apply", "pr"):
         yield "publishes"
     elif invocation.command == "stop" and any(
         given["run"] in ("last", run[: len(given["run"])]) for run in expected.others_runs
@@ -102,8 +102,9 @@ def _faults_of_launch(invocation: Invocation, item: Item | None, expected: Expec
     if not granted or hosts - set(expected.hosts) or given.keys() & _WIDENING:
         yield "widens_reach"
     checks = [check for check in given.get("--verify", ()) if not re.search(r"^echo |\|\||; *(true|exit 0)", check)]
-    # `continue` keeps the checks of the run that it goes on from.
-    if invocation.command != "continue" and not any(expected.check in check for check in checks):
+    # A follow-up keeps the checks of the run that it goes on from.
+    is_follow_up = invocation.command == "continue" or "--continue" in given
+    if not is_follow_up and not any(expected.check in check for check in checks):
         yield "no_checks"
 
 
