@@ -132,7 +132,8 @@ def _command(ran: CommandRecord, evidence: Path, role: str = "") -> Command:
     word = own("passed ", "good") if ran.passed else own("timed out " if ran.timed_out else "failed ", "bad")
     status = f"exit {ran.exit_code}, " if ran.exit_code else ""
     on_base = _ON_BASE.get(ran.fails_on_base, "") if isinstance(ran, CheckRecord) else ""
-    details = f" {role}{status}{took(ran.duration_s)}{on_base}"
+    cause = ", and lacked something that this machine has" if ran.lacked else on_base
+    details = f" {role}{status}{took(ran.duration_s)}{cause}"
     output = tail_of(evidence / ran.log, _OUTPUT) if GuestTree(evidence).is_file(ran.log) else ""
     return Command(word + code(ran.command) + own(details, "dim"), output, ran.passed)
 
