@@ -1,0 +1,206 @@
+"""Services in whole runs. Postgres and Redis are the real ones, started as the guide says."""
+
+import re
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from evals.aftermath import leftovers
+from evals.rig import ROOT
+from runner.features.demo.model import Shell, hand_off
+
+RECIPES = re.search(r"```toml\n(\[\[services]].*?)```", (ROOT / "docs/guides/services.md").read_text(), re.DOTALL)[1]
+WEB = "python3 -u -m http.server 8000"
+FETCH = "curl -fsS localhost:8000"
+LOOKS_WHEN_ASKED = """#!/usr/bin/env python3
+import http.server, subprocess
+class Look(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        subprocess.run(["bash", "look.sh"], stdout=self.wfile)
+http.server.HTTPServer(("127.0.0.1", 8000), Look).serve_forever()
+"""
+
+
+def log(record, name):
+    return Path(record["run_dir"], name).read_text()
+
+
+def with_this_machines_servers():
+    """The test image has neither, but is of the same Debian release."""
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+    libraries = f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}"
+    shared = ("/usr/lib/postgresql", "/usr/share/postgresql", "/usr/bin/redis-server", "/usr/bin/redis-cli", libraries)
+    return (*(f"--ro={path}" for path in shared), f"--env=PATH={programs}:/usr/bin:/bin")
+
+
+@pytest.mark.promise(7, 10)
+@pytest.mark.parametrize("name", ["bubblewrap", "docker"])
+def test_what_a_database_holds_lasts_through_the_checks_and_never_comes_from_the_agent(rig, needs, on_engine, name):
+    needs("psql", "redis-server")
+    sandboxes_left = on_engine(name)
+    checks = [
+        'psql -c "create table prices (cents int)" && redis-cli -u $REDIS_URL incr checks',
+        'psql $DATABASE_URL -c "select * from prices" && test "$(redis-cli get checks)/$(redis-cli get by-hand)" = 1/',
+        'psql -c "select * from by_hand"',
+    ]
+    rig.commit({"runner.toml": f"verify = {checks!r}\n{RECIPES}"})
+    by_hand = "psql -c 'create table by_hand (cents int)' && redis-cli set by-hand 1 && redis-cli save && echo >NOTES"
+    more = with_this_machines_servers() if name == "docker" else ()
+    record = rig.start(Shell(by_hand), hand_off("NOTES"), args=("--no-proof", *more))
+
+    assert "CREATE TABLE\nOK\nOK" in rig.first_output
+    assert [check["passed"] for check in record["checks"]] == [True, True, False], record["reason"]
+    assert record["changed_files"] == ["NOTES"]
+    assert record["warnings"] == []
+    assert re.search(r"service redis `redis-server.*REDIS_URL", log(record, "prompt.md"))
+    shown = rig.runner("logs", "last").out
+    assert "== agent-service-redis.log" in shown
+    assert re.search(r'== check-service-postgres.log\n(  .*\n)*.*relation "by_hand" does not exist', shown)
+    assert sandboxes_left() == []
+    assert list(leftovers(rig)) == []
+
+
+def test_a_repair_starts_with_empty_services(rig, needs):
+    needs("redis-server")
+    steps = [Shell("redis-cli incr turns; echo > NOTES"), hand_off("NOTES")]
+    steps += [Shell("redis-cli incr turns; echo > DONE"), hand_off("NOTES", "DONE")]
+    options = ("--service", "redis-server", "--verify", "test -e DONE", "--attempts", "2", "--no-proof")
+    record = rig.start(*steps, args=options)
+    assert record["outcome"] == "verified"
+    assert [output.split()[-1] for output in rig.outputs] == ["1", "1"]
+    assert "ready after" in log(record, "attempt-2-agent-service-1.log")
+
+
+@pytest.mark.promise(3, 6)
+@pytest.mark.parametrize("auth", ["copy", "broker"])
+def test_a_service_has_what_set_up_made_but_no_login_no_model_and_no_say_in_the_result(rig, auth):
+    look = f"""
+        find /sandbox /home -name auth.json
+        for port in 3129 3130 {rig.model.port}; do (: <>/dev/tcp/127.0.0.1/$port) 2>&- && echo open $port; done
+        curl -s --noproxy '' {rig.model.url}
+    """
+    config = """
+        setup = [
+            "mkdir -p build node_modules/.bin; echo set-up | tee build/made ~/made",
+            "cp serve node_modules/.bin/installed; chmod +x node_modules/.bin/installed",
+        ]
+        [[services]]
+        command = '''
+            echo "$API_TOKEN $DB_PASSWORD home=$CODEX_HOME $(cat build/made ~/made)"
+            for file in a.txt new.txt build/made ~/made; do echo service > $file; done
+            installed
+        '''
+        env = { DB_PASSWORD = "of-the-service", CODEX_HOME = "/tmp" }
+    """
+    rig.commit({"runner.toml": config, "serve": LOOKS_WHEN_ASKED, "look.sh": look, ".gitignore": "build\nnode_modules"})
+    own_files = Shell("cat a.txt build/made ~/made; ls $CODEX_HOME/sessions; echo > NOTES")
+    options = ("--auth", auth, "--env", "API_TOKEN=of-the-user")
+    record = rig.start(Shell(FETCH), own_files, hand_off("NOTES"), args=options)
+    assert record["outcome"] == "unverified", record["reason"]
+    seen, own = rig.outputs
+    assert re.search(f"The sandbox blocked .*:{rig.model.port}", seen)
+    assert "auth.json" not in seen
+    assert "open " not in seen
+    assert "one\nset-up\nset-up\n2" in own
+    assert record["changed_files"] == ["NOTES"]
+    assert "[REDACTED] [REDACTED] home= set-up\nset-up" in log(record, "agent-service-1.log")
+    assert {path.read_text() for path in rig.state.glob("cache/environments/**/made")} == {"set-up\n"}
+
+
+@pytest.mark.parametrize(
+    ("service", "words"),
+    [
+        (
+            "command = 'echo FATAL: no licence; echo bye; exit 3'",
+            ["exited with 3", "(FATAL: no licence)"],
+        ),
+        ("command = 'no-such-server'", ["exited with 127", "--ro"]),
+        ("command = 'true'", ["ended before it was ready", "keeps running"]),
+        ("command = 'sleep 60'\nready_timeout = 0.3", ["no TCP port", "`ready` command"]),
+        (
+            "command = 'sleep 60'\nready = 'echo later; false'\nready-timeout = '2s'",
+            ["`ready` said: later", "ready_timeout"],
+        ),
+    ],
+)
+def test_a_service_that_is_never_ready_ends_the_run_before_the_login_and_the_model(rig, service, words):
+    rig.commit({"runner.toml": f"[[services]]\n{service}\n"})
+    record = rig.start()
+    assert (record["outcome"], record["reason_code"]) == ("setup_failed", "service_not_ready")
+    assert [word for word in words if word not in record["reason"]] == [], record["reason"]
+    assert f"cat {record['run_dir']}/agent-service-1.log" in record["next"]
+    assert rig.model.conversations == {}
+    assert "login.crossing" not in log(record, "journal.jsonl")
+    assert list(leftovers(rig)) == []
+
+
+def test_prepare_fails_for_a_service_that_every_run_would_fail_for(rig):
+    record = rig.runner("prepare", "--trusted", "--json", "--setup", "true", "--service", "exit 3").json
+    assert (record["exit_code"], record["reason_code"]) == (1, "service_not_ready")
+
+
+def test_daemons_and_loaders_start_in_order_and_one_that_dies_is_named(rig, needs):
+    needs("redis-server")
+    config = """
+        verify = ['test $(redis-cli get loaded) = yes', 'redis-cli shutdown nosave; sleep 1.5']
+        [[services]]
+        name = 'cache'
+        command = 'redis-server --daemonize yes'
+        [[services]]
+        command = 'sleep 0.2; redis-cli set loaded yes'
+        ready = 'redis-cli get loaded | grep yes'
+    """
+    theirs = rig.commit({})
+    rig.commit({"runner.toml": config})
+    record = rig.runner("check", "--json", "--no-proof", "--memory", "1g", "--base", theirs).json
+    assert record["outcome"] == "verified", record
+    (warning,) = record["warnings"]
+    assert warning.startswith("the service cache ended while it was needed")
+    memory = [box["limits"]["memory"]["value"] for box in record["sandboxes"] if box["role"] == "service"]
+    assert memory == [1 << 29, 1 << 29]
+
+
+@pytest.mark.promise(7)
+def test_every_run_of_the_checks_has_them_and_the_stored_baseline_depends_on_them(rig):
+    test = f"{FETCH}/app.py | grep -q"
+    rig.commit({"src/test.sh": f"{test} print\n", "src/tests/test_old.sh": f"{test} print\n"})
+    hidden = rig.folder / "hidden/src/tests"
+    hidden.mkdir(parents=True)
+    (hidden / "test_hidden.sh").write_text(f"{test} new # hidden\n")
+    src = rig.repo / "src"
+    check = ("--verify", "for test in tests/test_*.sh; do sh $test || exit; done")
+    options = (*check, "--service", WEB)
+
+    def work():
+        change = f"echo new >> app.py; echo '{test} new' > tests/test_new.sh"
+        return Shell(change), hand_off("src/app.py", "src/tests/test_new.sh")
+
+    prepared = rig.runner("prepare", "--trusted", "--json", "--setup", "true", *options, cwd=src).json
+    assert [check["passed"] for check in prepared["checks"]] == [True]
+
+    record = rig.start(*work(), args=(*options, "--hidden-tests", hidden.parents[1]), cwd=src)
+    assert (record["outcome"], record["proof"]["level"]) == ("verified", "proven"), record["reason"]
+    assert record["proof"]["hidden"]["status"] == "passed"
+    logs = {path.name for path in Path(record["run_dir"]).glob("*-service-1.log")}
+    assert logs == {
+        f"{name}-service-1.log" for name in ("agent", "check", "base-check", "base-tests-check", "new-tests-check")
+    }
+
+    def verify_again(*more):
+        again = rig.runner("verify", record["id"], "--json", *more).json
+        assert again.get("outcome") == "verified", again
+        return again["proof"]["baseline_reused"]
+
+    assert verify_again()
+    assert not verify_again("--service", f"{WEB} --bind 127.0.0.1")
+
+    rig.conversation.steps = [Shell(f"{FETCH}/app.py; echo > ../NOTES"), hand_off("NOTES")]
+    assert rig.runner("continue", record["id"], "Go on", "--json", "--no-proof").json["outcome"] == "verified"
+    assert "new" in rig.outputs[-1]
+
+    rig.commit({"other.txt": ""})
+    applied = rig.runner("apply", record["id"], "--verify")
+    assert applied.code == 0, applied
