@@ -161,7 +161,7 @@ def _sandbox(record: RunRecord) -> Iterator[Block]:
     if not record.sandboxes:
         return
     by_role = {sandbox.role: sandbox for sandbox in reversed(record.sandboxes)}
-    first = by_role.get("agent") or by_role.get("verify") or by_role["setup"]
+    first = by_role.get("agent") or by_role.get("verify") or by_role.get("shell") or record.sandboxes[-1]
     network = record.network
     version = record.versions.get(first.backend, "")
     rows = [[own("Back end"), own(f"{first.backend} {version}".strip() + f", posture {record.posture}")]]
@@ -171,6 +171,8 @@ def _sandbox(record: RunRecord) -> Iterator[Block]:
 
     if first.image:
         row("Image", code(first.image))
+    if "service" in by_role:
+        row("Services", own("each in a fresh sandbox of its own, with no login"))
     row("Trust", own("trusted") if record.trusted else own("untrusted", "warn"))
     row("Login", own(record.auth.mode) + own(", changed by the guest" if record.auth.changed else "", "bad"))
     row("Allowed hosts", listed(network.allowed))
