@@ -1,5 +1,6 @@
 """The layout of the state folder."""
 
+import json
 import os
 import re
 import time
@@ -98,9 +99,16 @@ class Home:
         link = self.root / "last"
         if link.is_dir():
             return self.run(link.resolve().name)
-        if run_ids := self.run_ids():
+        if run_ids := [run_id for run_id in self.run_ids() if not _is_shell(self.run(run_id))]:
             return self.run(max(run_ids, key=lambda run_id: (self.runs / run_id).stat().st_mtime))
         raise UsageError("no_such_run", "there are no runs yet", 'runner start "your task", or runner demo')
+
+
+def _is_shell(paths: "RunPaths") -> bool:
+    try:
+        return bool(json.loads(paths.record.read_bytes())["kind"] == "shell")
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def _default_root() -> Path:
