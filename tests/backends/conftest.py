@@ -3,10 +3,16 @@ import pytest
 from evals import engines
 
 
+@pytest.fixture(scope="session")
+def remote_podman(started):
+    with engines.podman_service(started("podman")) as remote:
+        yield remote
+
+
 @pytest.fixture(params=engines.NAMES)
 def engine(request, started, monkeypatch):
     """Each back end in turn, for code that runs in the test's own process too."""
-    running = started(request.param)
+    running = request.getfixturevalue("remote_podman") if request.param == "podman-remote" else started(request.param)
     for name, value in running.env.items():
         monkeypatch.setenv(name, value)
     if isinstance(running, engines.SbxDouble):

@@ -3,15 +3,19 @@
 import json
 import shutil
 import socket
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from evals import engines
+from runner.egress.upstream import system_bundle
 from runner.errors import Refusal
 from runner.features.demo.model import Shell, hand_off
 from runner.sandbox import backends
 from runner.sandbox.container import DEFAULT_IMAGE
 from runner.sandbox.container.engine import Engine
+from runner.sandbox.container.options import ContainerConfig, for_guest
 from runner.sandbox.protocol import Limits, Presence, Requirements
 from runner.units import GIB
 
@@ -52,7 +56,7 @@ def default_image(engine):
     engine.call("rmi", DEFAULT_IMAGE)
 
 
-@both
+@pytest.mark.parametrize("engine", ["docker", "podman-remote"], indirect=True)
 def test_the_development_image_is_hardened_tagged_by_content_and_can_be_the_default(rig, engine, default_image):
     base = derive(rig, engine, MIRROR)
     look = """id -u; find / -xdev -type f -perm /6000 2>/dev/null | wc -l
@@ -70,6 +74,7 @@ def test_the_development_image_is_hardened_tagged_by_content_and_can_be_the_defa
     assert inside(built) == ["1000", "0", "build-essential", "extra"]
     assert build(rig, "--from", base, "--with", "extra", "--default") == built != base
     assert rig.runner("doctor", "--trusted").code == 0
+    assert "building" not in engine.call("images")
 
 
 @docker
@@ -91,13 +96,18 @@ def test_a_bad_build_says_why(rig, options, code, said):
 
 
 @both
-def test_an_image_with_only_busybox_and_git_works(rig, engine, default_image, sandboxes_left):
+def test_an_image_with_only_busybox_and_git_works_and_gets_the_hosts_authorities(
+    rig, engine, default_image, sandboxes_left
+):
     strip = "cd /usr/bin && rm perl* python3* bash && ln -sf busybox timeout && ln -sf busybox sh"
+    strip += " && rm -rf /etc/ssl /usr/lib/ssl /usr/share/ca-certificates"
     odd = 'ENTRYPOINT ["false"]\nVOLUME /data\nENV PATH=/own:/usr/bin:/bin\nUSER nobody'
     rig.env["RUNNER_IMAGE"] = derive(rig, engine, f"RUN {strip}\n{odd}")
     assert "no Perl" in rig.runner("doctor", "--trusted", "--json").json["error"]["message"]
     default_image()
-    record = rig.start(Shell("echo $PATH > a.txt"), hand_off("a.txt"), args=("--verify", "grep :/own: a.txt"))
+    work = "echo $PATH > a.txt; cat $SSL_CERT_FILE /etc/ssl/certs/ca-certificates.crt | grep -c 'BEGIN CERT'"
+    record = rig.start(Shell(work), hand_off("a.txt"), args=("--verify", "grep :/own: a.txt"))
+    assert int(rig.outputs[0]) == 2 * system_bundle().count(b"BEGIN CERT") > 0
     assert record["outcome"] == "verified", record["reason"]
     assert sandboxes_left() == [], record["reason"]
 
@@ -144,6 +154,22 @@ def test_the_guest_is_hardened_and_gets_no_proxy_password(rig, engine):
     rig.start(Shell(look), hand_off(), args=("--allow-empty",))
     [output] = rig.outputs
     assert output.split() == ["0" * 16, "1", "2", "0", "ro"]
+
+
+@pytest.mark.promise(2)
+@pytest.mark.parametrize("engine", ["podman"], indirect=True)
+def test_neither_podmans_remote_client_nor_its_service_passes_its_variables_on(engine, tmp_path, monkeypatch):
+    usual = Path(engine.env["CONTAINERS_CONF"]).read_text()
+    (tmp_path / "own.conf").write_text(usual.replace("[containers]", "[containers]\nenv_host = true"))
+    own = {"CONTAINERS_CONF": str(tmp_path / "own.conf"), "ONLY_ON_THE_HOST": "1", "ftp_proxy": "ONLY_ON_THE_HOST"}
+    with engines.podman_service(replace(engine, env=engine.env | own)) as remote:
+        for name, value in remote.env.items():
+            monkeypatch.setenv(name, value)
+        config = ContainerConfig(**backends.choose("podman", requirements(tmp_path, image=engine.image)).details)
+        seen = remote.call("run", "--rm", *for_guest(config, Limits(memory=GIB), []), engine.image, "env")
+    assert config.engine.remote_client
+    assert "PATH=" in seen
+    assert "ONLY_ON" not in seen
 
 
 @pytest.mark.promise(2)

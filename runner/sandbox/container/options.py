@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from runner.egress.upstream import CA_VARIABLES, system_bundle
 from runner.models import StoredModel
 from runner.sandbox.container.engine import Engine
 from runner.sandbox.protocol import GUEST_HOME, AppliedLimit, Limits, Mount
@@ -16,6 +17,7 @@ from runner.sandbox.stdio.launcher import PROXY_VARIABLES
 OWNER_LABEL = "sandboxed.owner"
 GUEST_ID_UNDER_ROOT = 61000
 """The guest's id when root starts it. No distribution gives it to a user."""
+_BUNDLE = "ssl/certs/ca-certificates.crt"
 _KEYS_THAT_NEVER_COME = ",".join(f"ctrl-{key}" for key in "_^]zqxvkwgyfubt@" * 2)
 
 
@@ -33,6 +35,8 @@ class ContainerConfig(StoredModel):
     shell: str = "/bin/sh"
     accounts: dict[str, list[str]] = {}
     """The lines of the image's own `passwd` and `group`."""
+    lacks_certificates: bool = False
+    """The image trusts no authority, so the guest gets the host's."""
     limit_mechanisms: dict[str, str] = Field(default={}, alias="held")
     """The mechanism of each limit that the self-test found in force."""
     not_enforced: list[str] = []
@@ -82,6 +86,8 @@ def for_guest(config: ContainerConfig, limits: Limits, mounts: Iterable[Mount]) 
     options += [f"--tmpfs={folder}:rw,exec,nosuid,nodev,mode=1777" for folder in ("/tmp", "/var/tmp")]
     if config.seccomp != "default":
         options.append(f"--security-opt=seccomp={config.seccomp}")
+    if config.lacks_certificates:  # and so the links by which OpenSSL would find them
+        options += [f"--env={name}=/etc/{_BUNDLE}" for name in CA_VARIABLES]
     # Either way, the guest's files are the host user's.
     options.append("--userns=keep-id" if engine.is_podman and engine.rootless else "--userns=host")
     flags = {"memory": ("--memory", "--memory-swap"), "processes": ("--pids-limit",), "cpus": ("--cpus",)}
@@ -90,7 +96,7 @@ def for_guest(config: ContainerConfig, limits: Limits, mounts: Iterable[Mount]) 
 
 
 def write_etc(config: ContainerConfig, folder: Path) -> list[Mount]:
-    """Many tools fail for a user that has no name, or when `localhost` has no address."""
+    """Many tools fail for a user that has no name, when `localhost` has no address, or with no authority to trust."""
 
     def with_guest(name: str, number: int, entry: str) -> str:
         others = [line for line in config.accounts[name] if line.split(":")[2:3] != [str(number)]]
@@ -103,10 +109,13 @@ def write_etc(config: ContainerConfig, folder: Path) -> list[Mount]:
         # Agents run commands in a login shell, and the system's profile would reset the image's PATH.
         "profile": 'for part in /etc/profile.d/*.sh; do [ ! -r "$part" ] || . "$part"; done; unset part\n',
     }
-    for name, content in files.items():
-        (folder / name).write_text(content)
-        (folder / name).chmod(0o644)
-    return [Mount(source=folder / name, target=f"/etc/{name}") for name in files]
+    if config.lacks_certificates:
+        files[_BUNDLE] = system_bundle().decode()
+    mounts = [Mount(source=folder / Path(name).name, target=f"/etc/{name}") for name in files]
+    for mount, content in zip(mounts, files.values(), strict=True):
+        mount.source.write_text(content)
+        mount.source.chmod(0o644)
+    return mounts
 
 
 def _mount_option(mount: Mount) -> str:

@@ -2,6 +2,9 @@
 for tool in git perl bash; do echo "$tool=$(command -v $tool)"; done
 timeout -k 1 9.5 sh -c 'echo timeout=works'
 command -v unshare >/dev/null && ! unshare -U true 2>/dev/null && echo namespaces=denied
+for file in "$SSL_CERT_FILE" /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem; do
+    [ -s "$file" ] && echo "certificates=$file"
+done
 read -r token </sandbox/self-test/token && echo "$token" >/sandbox/self-test/answer
 while read -r key value _; do
     case $key in Seccomp: | NoNewPrivs: | CapBnd:) echo "${key%:}=$value" ;; esac
