@@ -13,7 +13,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from evals.engines import SbxDouble
+from evals.engines import NAMES, SbxDouble
 from runner.egress.gateway import Gateway
 from runner.egress.rules import HostRule, Policy
 from runner.errors import RunnerError
@@ -22,6 +22,8 @@ from runner.process import wait_until
 from runner.sandbox import backends
 from runner.sandbox.protocol import GUEST_HOME, Command, Limits, Mount, Presence, Requirements, Spec
 from runner.units import MIB
+
+pytestmark = pytest.mark.parametrize("engine", [*NAMES, "podman-remote"], indirect=True)
 
 LIMITS = Limits(memory=512 * MIB, processes=64, cpus=1)
 NOISE = bytes(range(256)) + b"\x10\x11\r\n" + random.Random(1).randbytes(3 * MIB)
@@ -32,13 +34,14 @@ class Subject:
     """One sandbox, with a workspace, a home, and a folder and a file that are read-only."""
 
     def __init__(self, engine, folder):
-        if engine.name not in _chosen:
+        key = engine.name + os.environ.get("CONTAINER_HOST", "")
+        if key not in _chosen:
             requirements = Requirements(
                 limits=LIMITS, hidden=[], checkout=None, cache=folder / "cache", image=engine.image, overlays=True
             )
-            _chosen[engine.name] = backends.choose(engine.name, requirements)
+            _chosen[key] = backends.choose(engine.name, requirements)
         self.backend = backends.load(engine.name)
-        self.info = _chosen[engine.name]
+        self.info = _chosen[key]
         self.handles = [{}]
         self.tree = private_folder(folder / 'work, "tree"')
         self.home = private_folder(folder / "home")
@@ -158,7 +161,9 @@ def test_the_guests_deadline_ends_grandchildren(subject):
 
 
 @pytest.mark.promise(5)
-def test_the_hosts_deadline_needs_no_help_from_the_guest(subject):
+def test_the_hosts_deadline_needs_no_help_from_the_guest(subject, monkeypatch):
+    for module in ("stdio.launcher", "bubblewrap.sandbox"):
+        monkeypatch.setattr(f"runner.sandbox.{module}.HOST_GRACE_S", 1)
     result, _, _ = subject.run(f"kill -STOP $PPID; {BEAT}; sleep 100", timeout=1.5)
     assert result.ending == "host_deadline"
     assert result.exit_code is None
@@ -273,7 +278,9 @@ def test_each_limit_holds_or_is_declared(subject, engine):
         result, out, _ = subject.run("python3 -c 'import time; x = b\"x\" * (700 << 20); time.sleep(5); print(1)'")
         assert out == b""
         assert result.exit_code != 0
-        assert result.limit_hit == ("memory" if subject.info.backend != "sbx" else None)
+        # On cgroup v1, Podman 4 tells only its own process of the kill, which is the service.
+        is_untold = "CONTAINER_HOST" in engine.env and subject.info.version < "5" and "v1" in limits["memory"].mechanism
+        assert result.limit_hit == (None if is_untold or subject.info.backend == "sbx" else "memory")
     if limits["processes"].enforced:
         _, out, _ = subject.run("for n in $(seq 100); do sleep 9 & done; sleep 3; echo started")
         assert out == b""

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from evals.aftermath import users_files
+from evals.engines import NAMES
 from evals.gaming.case import write_files
 from evals.rig import ROOT
 from runner.features.demo.model import Shell, hand_off
@@ -15,6 +16,7 @@ from runner.process import wait_until
 
 
 @pytest.mark.promise(1, 3, 7, 10, 12)
+@pytest.mark.parametrize("engine", [*NAMES, "podman-remote"], indirect=True)
 def test_the_main_job(rig, engine, sandboxes_left):
     before = users_files(rig)
     work = "cat build/made && echo two > a.txt && git commit -qam 'Own commit' && echo new > b.txt"
