@@ -41,7 +41,7 @@ def apply(
 ) -> int:
     """Commit a run's result on the current branch, as you. Nothing is pushed."""
     handle = Runner().handle(run)
-    _announce_proof(handle.record, may_ask=not yes)
+    announce_proof(handle.record, may_ask=not yes)
     # Plain lines, since a moving one would draw over a prompt for the signing key's passphrase.
     with progress(plain=True) as listener, cancelled_by_signals(cancellation := Cancellation()):
         applied = handle.apply(
@@ -64,7 +64,7 @@ def apply(
     return 0
 
 
-def _announce_proof(record: "RunRecord", *, may_ask: bool) -> None:
+def announce_proof(record: "RunRecord", *, may_ask: bool) -> None:
     proof = record.proof
     if record.kind != "task":
         return

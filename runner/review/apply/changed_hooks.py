@@ -39,6 +39,7 @@ _RUNNERS = (
         r"(.*/)?(pyproject\.toml|setup\.(py|cfg)|(uv|hatch|poetry)\.toml|(uv|pdm|poetry)\.lock|(hatch|pdm)_build\.py)"
         r"|\.python-version|\.venv(/.*)?",
     ),
+    (r"lfs", (), r"\.lfsconfig"),  # it names the server to which the pre-push hook uploads
     (r"make", ("Makefile",), r"(gnu)?makefile|.*\.mk"),
     (r"just", ("justfile",), r"\.?justfile"),
 )

@@ -9,8 +9,9 @@ from runner.review.apply.filters import unfiltered_versions
 from runner.review.apply.trial_merge import TrialMerge, copy_objects
 from runner.store.home import Home
 from runner.store.records import load_record
-from runner.text import one_line, printable
+from runner.text import printable
 from runner.workspace.git import Git
+from runner.workspace.saving.message import commit_message
 from runner.workspace.saving.snapshot import Change, changes
 from runner.workspace.saving.stored_result import StoredResult
 from runner.workspace.user_repo.repository import Repository
@@ -39,6 +40,8 @@ class CommitPlan:
     """A commit on no branch that holds the final tree."""
     conflicts: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    unreviewed: set[str] = field(default_factory=set)
+    """Paths that ``onto`` has from an agent or a stranger, and that the checkout has not taken."""
 
     @property
     def touched(self) -> set[str]:
@@ -65,6 +68,8 @@ def plan_commits(
     plan.conflicts = final.conflicts
     if not final.tree or not changes(trial.git, ours, final.tree):
         return plan
+    if not message and _has_merged_base(trial.git, since, stored):
+        message = squashed_message(record)
     commits = [result] if message else _line_of_commits(trial.git, since, result)
     if not commits:
         commits = [result]
@@ -86,7 +91,7 @@ def starting_point(home: Home, git: Git, record: RunRecord, result: StoredResult
     """The base, unless the branch has part of the work already: merged by hand, or applied from an earlier run."""
     since = result.base
     shared = git.attempt("merge-base", head, result.commit)
-    if shared and _is_ancestor(git, since, shared):
+    if shared and is_ancestor(git, since, shared):
         since = shared
     seen = {record.id}
     while (earlier := record.continued_from) and earlier not in seen:
@@ -97,18 +102,23 @@ def starting_point(home: Home, git: Git, record: RunRecord, result: StoredResult
             break  # its evidence was cleaned away
         commit = record.result_commit
         search = ("rev-list", "-1", f"--grep=^{TRAILER}: {earlier}$", head, f"^{since}")
-        if commit and _is_ancestor(git, since, commit) and git.text(*search):
+        if commit and is_ancestor(git, since, commit) and git.text(*search):
             return commit
     return since
 
 
 def squashed_message(record: RunRecord) -> str:
-    subject = one_line(record.task.partition("\n")[0], 72)
-    return f"{subject}\n\n{record.handoff.summary[:4000]}" if record.handoff else subject
+    summary = record.handoff.summary if record.handoff else ""
+    return commit_message(record.title, summary, record.first_task or record.task)
 
 
-def _is_ancestor(git: Git, older: str, newer: str) -> bool:
+def is_ancestor(git: Git, older: str, newer: str) -> bool:
     return git.attempt("merge-base", "--is-ancestor", older, newer) is not None
+
+
+def _has_merged_base(git: Git, since: str, result: StoredResult) -> bool:
+    """As after `--onto`. The earlier commits then belong to another base, and the merge can hold conflict markers."""
+    return result.base in git.text("rev-list", "--merges", "--parents", f"{since}..{result.commit}").split()
 
 
 def _line_of_commits(git: Git, since: str, result: str) -> list[str]:

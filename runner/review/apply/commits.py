@@ -4,25 +4,25 @@ import contextlib
 import os
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.guest_tree import GuestTree
-from runner.review.apply.changed_hooks import HOOKS, Cause, ChangedPrograms
+from runner.review.apply.changed_hooks import HOOKS, ChangedPrograms
 from runner.review.apply.commit_plan import CommitPlan, PlannedCommit
 from runner.review.apply.filters import Filters, turned_off
 from runner.review.apply.hook_stand_ins import write_stand_ins
 from runner.review.apply.temporary_checkout import TemporaryCheckout
 from runner.review.apply.trial_merge import copy_objects
 from runner.text import some_of
-from runner.workspace.git import Git, GitError
+from runner.workspace.git import Git, GitError, lines
 from runner.workspace.saving.snapshot import Change, changes
 from runner.workspace.user_repo.repository import Repository
 
 # These tell the world of a commit, so they wait until a branch of the user's has it.
 _AFTERWARDS = ("post-commit", "reference-transaction")
-_RUN_BY_COMMIT = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-index-change")
+RUN_BY_COMMIT = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-index-change")
 # These tools install the project before they run a command: that would build the result's code on the host, and
 # point the user's own environment at a temporary copy.
 _NO_INSTALLS = {
@@ -34,23 +34,34 @@ _NO_INSTALLS = {
 
 class Committer:
     def __init__(
-        self, repository: Repository, git: Git, plan: CommitPlan, *, hooks: bool, on_line: Callable[[str], None]
+        self,
+        repository: Repository,
+        git: Git,
+        plan: CommitPlan,
+        *,
+        hooks: bool,
+        on_line: Callable[[str], None],
+        from_head: Mapping[str, Change] | None = None,
     ) -> None:
+        """``from_head`` leads from the checkout's commit to the one that the plan builds on, where the two differ."""
         _check_identity(git)
         self._repository = repository
         self._plan = plan
         self._on_line = on_line
         self._filters = Filters(repository, git, plan)
         self._warnings: list[str] = []
+        self._from_head = from_head or {}
+        self._written = plan.touched | self._from_head.keys()
+        self._filtered: list[dict[str, Change]] = []
+        self._tree: TemporaryCheckout | None = None
 
         folder = repository.root / git.text("rev-parse", "--git-path", "hooks")
         self._hooks_folder = folder
-        unsafe = ChangedPrograms(repository, plan.touched).hooks_in(folder) if hooks else dict.fromkeys(HOOKS)
+        unsafe = ChangedPrograms(repository, self._written).hooks_in(folder) if hooks else dict.fromkeys(HOOKS)
         self._hooks = {
             name: folder / name for name in HOOKS if name not in unsafe and os.access(folder / name, os.X_OK)
         }
-        self.skipped_hooks = [name for name, cause in unsafe.items() if cause]
-        self._warnings += [_skip_warning(name, cause) for name, cause in unsafe.items() if cause]
+        self.skipped_hooks = {name: cause for name, cause in unsafe.items() if cause}
         self._git = git.with_config(turned_off(self._filters.skipped)).with_env(_NO_INSTALLS)
 
     @property
@@ -62,13 +73,22 @@ class Committer:
         """For writing files and refs in the user's checkout, with no filter or hook that the result has a hand in."""
         return self._git if "reference-transaction" in self._hooks else self._git.without_hooks()
 
-    def make_commits(self, branch: str, folder: Path) -> list[str]:
+    def filtered_changes(self) -> list[dict[str, Change]]:
+        """Each commit's, as the user's filters store them. The filters run once, and refuse what they cannot take."""
+        if not self._filtered:
+            self._filtered = [self._filters.clean(planned.paths) for planned in self._plan.commits]
+        return self._filtered
+
+    def make_commits(self, branch: str, folder: Path, *, to_push: bool = False) -> list[str]:
         """They end up in the repository, on no branch. Hooks are told that they are for ``branch``."""
-        cleaned = [self._filters.clean(planned.paths) for planned in self._plan.commits]
+        cleaned = self.filtered_changes()
         tree = TemporaryCheckout(self._repository, self._git, folder / "tree")
+        self._tree = tree
         tree.create(branch, self._plan.onto, folder / "hooks")
-        if self._hooks.keys() & _RUN_BY_COMMIT:
-            tree.copy_files(self._plan.touched)
+        if self._hooks.keys() & RUN_BY_COMMIT or (to_push and "pre-push" in self._hooks):
+            tree.copy_files(self._written)
+            if self._from_head:
+                tree.stage(self._from_head)
         write_stand_ins(folder / "hooks", self._hooks.keys() - _AFTERWARDS, self._hooks_folder, tree)
         by_hooks: set[str] = set()
         try:
@@ -92,6 +112,22 @@ class Committer:
             except GitError:
                 self._warnings.append("your post-commit hook failed, or was stopped")
 
+    def run_pre_push(self, remote: str, url: str, update: str) -> bool:
+        """In the copy, which has what is pushed. ``update`` is git's line for the hook. Return whether one ran."""
+        if "pre-push" not in self._hooks:
+            return False
+        assert self._tree
+        stand_in = self._tree.git.text("rev-parse", "--path-format=absolute", "--git-path", "hooks/pre-push")
+        git = self._tree.git.with_config({"alias.runner-pre-push": f"!{shlex.quote(stand_in)} >&2"})
+        try:
+            git.run("runner-pre-push", remote, url, stdin=lines([update]), on_line=self._on_line)
+        except GitError:
+            fix = "see what it said; --no-hooks skips hooks"
+            raise GitError("git_failed", "your pre-push hook failed, or was stopped", fix) from None
+        finally:
+            self._outdate_build_output()
+        return True
+
     def _commit(self, tree: TemporaryCheckout, planned: PlannedCommit, changed: dict[str, Change]) -> list[str]:
         """Return the paths that hooks changed."""
         tree.stage(changed)
@@ -113,18 +149,9 @@ class Committer:
         """A hook's `make` builds the result into the user's ignored folders, where it would pass for up to date."""
         checkout = GuestTree(self._repository.root)
         now = time.time_ns()
-        for path in filter(checkout.is_file, self._plan.touched):
+        for path in filter(checkout.is_file, self._written):
             with contextlib.suppress(OSError):
                 os.utime(checkout.root / path, ns=(now, now), follow_symlinks=False)
-
-
-def _skip_warning(hook: str, cause: Cause) -> str:
-    advice = (
-        "run it yourself once you have read the diff"
-        if cause.installs
-        else "read that file before your next git command"
-    )
-    return f"the {hook} hook was not run, since {cause}; {advice}"
 
 
 def _check_identity(git: Git) -> None:

@@ -78,7 +78,7 @@ class Filters:
         self._git = git.without_hooks()
         self._history = [plan.onto, plan.original]  # the user's own commits, whose blobs are filtered already
         self._configured = configured_filters(repository)
-        self.skipped = ChangedPrograms(repository, touched).filters()
+        self.skipped = ChangedPrograms(repository, touched | plan.unreviewed).filters()
         self.warnings = [f"your filter {name} was not run, since {cause}" for name, cause in self.skipped.items()]
         self._names = filter_names(repository.git, touched)
         self._stored = self._stored_blobs(

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from runner.errors import Refusal, RunnerError, describe
+from runner.errors import RunnerError, describe
 from runner.models import RunRecord
-from runner.outcomes import Outcome, State
+from runner.outcomes import Outcome
 from runner.process import Cancellation
 from runner.progress import Listener
+from runner.review.apply.changed_hooks import Cause
 from runner.review.apply.checkout import Checkout, repository_for
 from runner.review.apply.commit_plan import CommitPlan, plan_commits, squashed_message, starting_point
 from runner.review.apply.commits import Committer
@@ -18,12 +19,13 @@ from runner.review.apply.finalize import Ending, finalize
 from runner.review.apply.journal import ApplyJournal
 from runner.review.apply.locking import check_not_cancelled
 from runner.review.apply.recovery import exclusive_apply, record_applied, work_folder
+from runner.review.apply.result import result_to_take
 from runner.review.apply.update_checkout import update_checkout
 from runner.store.home import Home
-from runner.text import counted, one_line, some_of, storable
-from runner.workspace.git import Git, GitError, git_version
+from runner.text import counted, some_of, storable
+from runner.workspace.git import Git, GitError
 from runner.workspace.saving.snapshot import changes
-from runner.workspace.saving.stored_result import StoredResult, not_finished
+from runner.workspace.saving.stored_result import StoredResult
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def apply_result(
     """
     options = options or ApplyOptions()
     cancellation = cancellation or Cancellation()
-    result = _result_to_apply(record, options)
+    result = result_to_take(record, "apply", allow_failed=options.allow_failed)
     repository = repository_for(record, cwd)
     with exclusive_apply(home, repository, cancellation) as earlier:
         if earlier:
@@ -150,11 +152,21 @@ def _commit(
         raise _with_outcome(failure, ending, cancellation)
     applied.commits = commits
     applied.changed_files = [storable(path) for path in changes(repository.git, checkout.head, commits[-1])]
-    applied.skipped_hooks = committer.skipped_hooks
+    applied.skipped_hooks = list(committer.skipped_hooks)
     if ending.checked_out:
         committer.run_post_commit()
+    applied.warnings += [_skip_warning(hook, cause) for hook, cause in committer.skipped_hooks.items()]
     applied.warnings += committer.warnings
     applied.warnings += map(storable, ending.notes if ending.checked_out else [ending.summary])
+
+
+def _skip_warning(hook: str, cause: Cause) -> str:
+    advice = (
+        "run it yourself once you have read the diff"
+        if cause.installs
+        else "read that file before your next git command"
+    )
+    return f"the {hook} hook was not run, since {cause}; {advice}"
 
 
 def _with_outcome(failure: RunnerError | OSError, ending: Ending, cancellation: Cancellation) -> RunnerError:
@@ -164,31 +176,6 @@ def _with_outcome(failure: RunnerError | OSError, ending: Ending, cancellation: 
     if isinstance(failure, GitError):
         return RunnerError("commit_failed", f"{failure.message}; {ending.summary}", failure.fix or "git status")
     return type(failure)(failure.code, f"{failure.message}; {ending.summary}", failure.fix)
-
-
-def _result_to_apply(record: RunRecord, options: ApplyOptions) -> StoredResult:
-    run_id = record.id
-    if record.kind != "task":
-        raise Refusal("no_result", f"run {run_id} ran no agent, so it has no result", "runner ls")
-    result = StoredResult.of(record)
-    if record.state != State.FINISHED:
-        raise not_finished(record)
-    if record.workspace == "directory":
-        message = f"run {run_id} worked in place, so its edits are in {record.repo} already"
-        raise Refusal("nothing_to_apply", message, f"runner diff {run_id}")
-    if record.workspace == "scratch":
-        message = f"run {run_id} started from an empty folder, so it belongs to no repository"
-        raise Refusal("wrong_repository", message, f"runner diff {run_id} --raw | git apply")
-    if not record.changed_files:
-        raise Refusal("nothing_to_apply", f"run {run_id} changed nothing", f"runner show {run_id}")
-    if record.exit_code != 0 and not options.allow_failed:
-        message = f"run {run_id} ended as {record.outcome}: {one_line(record.reason or '', 300)}"
-        raise Refusal("result_failed", message, f"to take it all the same: runner apply {run_id} --allow-failed")
-    git_version()
-    if not result.exists():
-        fix = f"runner diff {run_id} --raw | git apply"
-        raise Refusal("result_gone", f"{result.git_dir} no longer holds the result of run {run_id}", fix)
-    return result
 
 
 def _conflict(record: RunRecord, checkout: Checkout, paths: list[str], since: str, result: StoredResult) -> NotApplied:

@@ -1,0 +1,66 @@
+"""What must not reach a remote, or not without the user's word for it."""
+
+from collections.abc import Collection, Sequence
+
+from runner.errors import Refusal, RunnerError
+from runner.models import RunRecord
+from runner.review.apply.commit_plan import TRAILER
+from runner.review.apply.trial_merge import TrialMerge
+from runner.review.pr.description import inert
+from runner.store.home import Home
+from runner.store.records import read_all
+from runner.text import some_of
+from runner.workspace.git import Git, lines
+from runner.workspace.saving.risky_changes import is_ci_file
+from runner.workspace.saving.snapshot import changes
+from runner.workspace.saving.stored_result import StoredResult
+from runner.workspace.worktree.create import SNAPSHOT_SUBJECT
+
+
+def check_trusted(record: RunRecord) -> None:
+    if not record.trusted:
+        message = f"run {record.id} was untrusted, and a pushed branch passes for your own work, also in CI"
+        raise Refusal("untrusted_result", message, f"read `runner diff {record.id}`, then pass --allow-untrusted")
+
+
+def check_ci_files(git: Git, touched: Collection[str], beneath: Sequence[str]) -> None:
+    options = ("--stdin", "-r", "-c", "-z", "--root", "--name-only", "--no-commit-id", "--no-renames")
+    paths = {*touched, *git.fields("diff-tree", *options, stdin=lines(beneath))}
+    if files := sorted(filter(is_ci_file, paths)):
+        message = f"the commits change CI files, which would run with CI's secrets once pushed: {some_of(files, 20)}"
+        raise Refusal("ci_changed", message, "read those changes, then pass --allow-ci-changes")
+
+
+def check_beneath(home: Home, record: RunRecord, beneath: dict[str, str]) -> list[str]:
+    """For the commits below the result that are pushed as they are, each with its message. Return warnings."""
+    for commit, message in beneath.items():
+        if message.strip() == SNAPSHOT_SUBJECT:
+            cause = f"run {record.id} started from a branch on which {commit[:10]} is your uncommitted work"
+            raise Refusal("uncommitted_work", cause, f"to take it without that history: runner apply {record.id}")
+    for other in read_all(home) if beneath else ():
+        if isinstance(other, RunnerError) or other.get("result_commit") not in beneath:
+            continue
+        if paths := [flag["path"] for flag in other.get("flagged_files", []) if flag["kind"] == "filtered"]:
+            cause = f"it builds on the branch of run {other['id']}, which has these unfiltered: {some_of(paths)}"
+            fix = f"apply {other['id']} and then {record.id} to a branch, and push that"
+            raise Refusal("filter_skipped", cause, fix)
+    acting = [commit[:10] for commit, text in beneath.items() if f"\n{TRAILER}: " in text and inert(text) != text]
+    advice = "these commits of earlier runs are pushed as they are, and can mention people or close issues"
+    return [f"{advice}: {some_of(acting)}"] if acting else []
+
+
+def check_no_merged_snapshot(trial: TrialMerge, record: RunRecord, result: StoredResult) -> None:
+    """After `--onto`, a snapshot is no longer the base, so what it holds would pass for the agent's work."""
+    git = trial.git
+    search = ("rev-list", f"--grep=^{SNAPSHOT_SUBJECT}$", "--min-parents=1", result.commit, f"^{result.base}")
+    for snapshot in git.text(*search).split():
+        shared = changes(git, f"{snapshot}^", snapshot).keys() & changes(git, result.base, result.commit).keys()
+        on_base = trial.merge(f"{snapshot}^", result.base, snapshot).tree
+        is_committed = on_base and not changes(git, result.base, on_base).keys() & shared
+        if shared and not is_committed:
+            raise needs_uncommitted_work(record, sorted(shared))
+
+
+def needs_uncommitted_work(record: RunRecord, paths: Sequence[str]) -> Refusal:
+    message = f"the result cannot be parted from your uncommitted work, which is never published: {some_of(paths, 20)}"
+    return Refusal("uncommitted_work", message, f"commit that work, then: runner continue {record.id} --onto HEAD")
