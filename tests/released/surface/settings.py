@@ -67,6 +67,7 @@ def facts(rig):
     (rig.folder / "data/SKILL.md").write_text("---\nname: data\ndescription: Data.\n---\n")
     (rig.folder / "policy.yaml").write_text(_POLICY)
     del rig.env["RUNNER_MODEL_URL"]  # it would beat the files, and a dry run calls no model
+    (rig.codex_home / "config.toml").unlink()  # with no --model-url, its endpoint would be refused
     rig.state.mkdir()
     for fact in (*_settings(rig), *_batch_keys(rig), *_traceback(rig)):
         yield fact.replace(str(rig.folder), "RIG").replace(f":{rig.model.port}", ":PORT")
