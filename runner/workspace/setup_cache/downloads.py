@@ -13,6 +13,8 @@ from collections.abc import Iterator
 
 from runner.guest_tree import GuestTree
 from runner.units import MIB
+from runner.workspace.setup_cache.jvm_downloads import jvm_downloads
+from runner.workspace.setup_cache.node_downloads import node_downloads
 
 _ONLY_DOWNLOADS = (
     ".cache/pip/http",
@@ -30,9 +32,8 @@ def take_downloads(home: GuestTree, draft: GuestTree, *, share: bool) -> bool:
 
     ``share`` makes hard links of the files, for a home that no guest will ever change again.
     """
-    paths = dict.fromkeys(
-        [*(path for folder in _ONLY_DOWNLOADS for path in _files(home, folder)), *_npm(home), *_uv(home)]
-    )
+    whole = (path for folder in _ONLY_DOWNLOADS for path in _files(home, folder))
+    paths = dict.fromkeys([*whole, *_npm(home), *_uv(home), *node_downloads(home), *jvm_downloads(home)])
     for path in paths:
         (home.hard_link if share else home.copy)(path, draft, path)
     return bool(paths)
