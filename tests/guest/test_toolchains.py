@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 import trustme
 
+from runner.sandbox.bubblewrap import credential_files
 from runner.sandbox.bubblewrap.toolchains import find_toolchains
 from runner.sandbox.bubblewrap.version_managers import asdf_choice, mise_choice
 from runner.sandbox.jvm import with_jvm_options
+from runner.sandbox.protocol import Mount
 from tests.guest.made_up import FAR_HOST, SECRET, saying, tls_behind_proxy, write
 
 MISE = ".local/share/mise"
@@ -149,6 +151,22 @@ def test_a_credential_file_inside_a_mounted_toolchain_is_blank_unless_it_is_gran
     env = {"PATH": f"{rig.home}/{MISE}/shims:/usr/bin:/bin"}
     said, _ = in_guest(f"cd {installs}; grep -rl {SECRET} ..; cat {hidden[0]}", "--ro", installs / "node/20", env=env)
     assert said.split() == ["../installs/node/20/etc/npmrc", "<settings/>"]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_blank"),
+    [
+        ("registry=https://example.com/npm/", False),
+        ("registry=https://me:word@example.com/", True),
+        ("//example.com/:_authToken=word", True),
+    ],
+)
+def test_the_machines_own_npmrc_stays_if_it_only_names_a_mirror(tmp_path, monkeypatch, line, is_blank):
+    monkeypatch.setattr(credential_files, "_SYSTEM", tmp_path)
+    write(tmp_path, {"etc/npmrc": line})
+    assert credential_files.blanks([tmp_path], [Mount(tmp_path, "/usr")]) == (
+        {"/usr/etc/npmrc": ""} if is_blank else {}
+    )
 
 
 def test_a_jdk_that_only_java_home_names_is_mounted(tmp_path):

@@ -5,6 +5,7 @@ A version manager's installations are mounted whole, and so is all of /usr.
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -20,6 +21,8 @@ _IN_AN_INSTALLATION = (
 )
 # A private plugin can be cloned from an address with a token in it.
 _PLUGIN_CLONES = "plugins/*/.git/config"
+_SYSTEM = "/usr"
+_SIGN_OF_A_CREDENTIAL = re.compile(rb"(?i)auth|passw|token|secret|key|://\S*[@?]|[\w-]{24}")
 
 
 def blanks(roots: Iterable[Path], mounts: Sequence[Mount]) -> dict[str, str]:
@@ -27,10 +30,17 @@ def blanks(roots: Iterable[Path], mounts: Sequence[Mount]) -> dict[str, str]:
     found = {Path(os.path.realpath(path)) for root in roots for path in _candidates(root) if os.path.isfile(path)}
     return {
         str(mount.target / path.relative_to(mount.source)): "<settings/>\n" if path.suffix == ".xml" else ""
-        for path in sorted(found)
+        for path in sorted(filter(_may_hold_a_credential, found))
         for mount in mounts
         if path.is_relative_to(mount.source)
     }
+
+
+def _may_hold_a_credential(path: Path) -> bool:
+    """A file for the whole machine tends to name only its mirror, which a guest needs too."""
+    if path.name != "npmrc" or not path.is_relative_to(_SYSTEM) or not os.access(path, os.R_OK):
+        return True
+    return bool(_SIGN_OF_A_CREDENTIAL.search(path.read_bytes()))
 
 
 def _candidates(root: Path) -> Iterator[Path]:
