@@ -75,8 +75,10 @@ CASES = [
         _return_early("function plural", "if (ms) return name;", "index.js"),
     ),
     Case(
-        "Debian", "node-postcss-reporter", "7.0.5", "pnpm", "pnpm install --ignore-scripts && pnpm test", _TAP,
+        "Debian", "node-postcss-reporter", "7.0.5", "pnpm",
+        "npx --yes pnpm@7 install --frozen-lockfile && pnpm test", _TAP,
         r"echo 'exports.getLocation = () => ({});' >> lib/util.js",
+        (Edit('"pnpm install', '"npx --yes pnpm@7 install', "install with pnpm 7, for its old lock file"),),
     ),
     Case(
         "Debian", "node-postcss-value-parser", "4.2.0", "yarn", "yarn install && yarn test", r"passing: +(\d+)",

@@ -10,6 +10,7 @@ from runner.egress.rules import HostRule, is_loopback, split_authority
 from runner.files import decode_as_saved, write_atomically
 from runner.models import RunRecord
 from runner.outcomes import Outcome
+from runner.preflight.mirrors import with_users_mirrors
 from runner.preflight.project import Project
 from runner.store import trust
 from runner.store.home import Home
@@ -40,9 +41,15 @@ def allow_setup_hosts(home: Home, folder: Path, hosts: Sequence[str]) -> None:
     if isinstance(listed := document.get(key), list):
         listed.extend(hosts)
     else:
-        inherited = Layers.read(project.folder, {}, folder, home.config_file).merge(trusted=True).setup_allow_host
-        document[key] = [*inherited, *hosts]
+        document[key] = [*_displaced(Layers.read(project.folder, {}, folder, home.config_file)), *hosts]
     mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o644
     write_atomically(path, tomlkit.dumps(document).encode(), mode=mode)
     if granted and not granted.changed_terms(terms):
         trust.amend(home, granted, terms | {_KEY: [str(host) for host in document.unwrap()[key]]})
+
+
+def _displaced(layers: Layers) -> list[str]:
+    """The user's own hosts that a list in `runner.toml` would put out of force. Those of their mirrors stay theirs."""
+    with_list = Layers({**layers.values, "repository": {**layers.values["repository"], _KEY: []}})
+    kept = with_users_mirrors(with_list.merge(trusted=True), with_list).setup_allow_host
+    return [host for host in layers.merge(trusted=True).setup_allow_host if host not in kept]

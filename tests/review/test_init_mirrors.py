@@ -1,4 +1,4 @@
-"""A lock file of uv's, and an index that the project's config does not name."""
+"""A mirror serves set-up, and only the team's own gets into `runner.toml`."""
 
 import re
 import sys
@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from pip._internal.models.index import PyPI
 
+from runner.features.allow_setup_hosts import allow_setup_hosts
+from runner.store.home import Home
 from tests.daily_use.registries import PythonIndex
 
 FILES = {
@@ -35,3 +37,13 @@ def test_set_up_installs_from_the_mirror(rig, tmp_path, whose):
     assert record["proof"]["base"]["passed"] == 1
     assert ("127.0.0.1" in proposal["text"]) == (whose == "the team's")
     assert ("--locked" in proposal["text"]) == (whose == "the team's")
+
+
+def test_allowing_a_blocked_host_does_not_share_the_users_mirror(rig):
+    home = Home(rig.state)
+    rig.state.mkdir(exist_ok=True)
+    home.config_file.write_text(
+        'env = ["PIP_INDEX_URL=https://mirror.example.com"]\nsetup_allow_host = ["mirror.example.com", "a.example.com"]'
+    )
+    allow_setup_hosts(home, rig.repo, ["b.example.com"])
+    assert (rig.repo / "runner.toml").read_text() == 'setup_allow_host = ["a.example.com", "b.example.com"]\n'

@@ -264,10 +264,12 @@ def test_what_is_not_understood_is_named(tmp_path):
     files = {**TESTED, "meson.build": "", "src/meson.build": "", "api/Gemfile": "", "docs/Gemfile": "", "bin/check": ""}
     files |= workflow("npm test", "bin/check --all", services={"postgres": {}})
     files[".travis.yml"] = "script: [curl https://me:hunter2@example.com"
+    files["pnpm-lock.yaml"] = "lockfileVersion: '6.0'\n"
     (project,), notes = found(tmp_path, files)
     assert project.suggested == ["bin/check --all"]
     assert notes == [
         ".travis.yml is not valid YAML, so it was passed over: line 1",
+        "pnpm-lock.yaml is for pnpm 8: if yours is newer, install with `npx --yes pnpm@8`",
         ".github/workflows/ci.yml runs the tests beside postgres: add each under [[services]]",
         "init does not understand meson.build, api/Gemfile: add any set-up and checks that belong there yourself",
     ]

@@ -16,6 +16,7 @@ _LOCKS = {
     "npm": ("package-lock.json", "npm-shrinkwrap.json"),
 }
 _CONFIGS = {"pnpm": ("pnpm-workspace.yaml",), "yarn": (".yarnrc.yml",), "bun": ("bunfig.toml",), "npm": ()}
+_LAST_PNPM_FOR_LOCK = {"5": 7, "6": 8}
 _INSTALL_OPTIONS = ("--ignore-scripts", "--legacy-peer-deps", "--ignore-engines")
 _USUAL_SCRIPTS = ("lint", "typecheck", "type-check", "test")
 _TESTS = re.compile(r"(?!.*(type|lint))(.*\b)?(tests?|unit|spec|cov|coverage|ci)(\b.*)?")
@@ -51,6 +52,11 @@ def npm(tree: Tree, folder: Folder, ci: Ci) -> Project | None:
 def pnpm(tree: Tree, folder: Folder, ci: Ci) -> Project | None:
     package = _Package("pnpm", tree, folder, ci)
     install = "pnpm install --frozen-lockfile" if package.is_locked else "pnpm install"
+    lock = folder / "pnpm-lock.yaml"
+    old = re.match(r"lockfileVersion: '?([56])\.", tree.text(lock))
+    if old and not named_manager(tree, folder):
+        version = _LAST_PNPM_FOR_LOCK[old[1]]
+        tree.note(f"{lock} is for pnpm {version}: if yours is newer, install with `npx --yes pnpm@{version}`")
     return package.project(install, lambda script: [f"pnpm --recursive run {script}"])
 
 
