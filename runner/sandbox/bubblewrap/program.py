@@ -26,8 +26,10 @@ sudo apparmor_parser -r /etc/apparmor.d/bwrap"""
 
 def find_working(bundled_tools: Path | None) -> tuple[Path, str]:
     """The program and its version. The system's goes first, since AppArmor profiles go by path."""
-    folders = [None, _SYSTEM_PROGRAM.parent, *filter(None, [bundled_tools])]
-    candidates = dict.fromkeys(shutil.which("bwrap", path=folder) for folder in folders)
+    on_path = shutil.which("bwrap")
+    shadowed = on_path and shutil.which(str(_SYSTEM_PROGRAM))  # as by Homebrew's or conda's, which no profile covers
+    bundled = bundled_tools and shutil.which("bwrap", path=bundled_tools)
+    candidates = dict.fromkeys([on_path, shadowed, bundled])
     failures = []
     for program in (Path(found) for found in candidates if found):
         try:
