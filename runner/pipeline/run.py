@@ -68,7 +68,8 @@ def finish(run: CurrentRun) -> RunRecord:
         with run.context.held:
             run.baseline.end()
             run.sandboxes.spares.wait()
-    notify.announce(run.context, record)
+    if record.kind != "shell":  # its user is at the terminal
+        notify.announce(run.context, record)
     return record
 
 

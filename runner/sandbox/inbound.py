@@ -56,6 +56,8 @@ def accepting(listener: socket.socket, serve: Callable[[socket.socket], None]) -
             except OSError:
                 closing.wait(TICK_S)  # out of descriptors, say: the connection waits, and a new try would fail at once
             else:
+                with contextlib.suppress(OSError):  # it was reset already
+                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 serve(connection)
 
     thread = threading.Thread(target=accept, daemon=True)

@@ -142,6 +142,15 @@ def test_prepare_fails_for_a_service_that_every_run_would_fail_for(rig):
     assert (record["exit_code"], record["reason_code"]) == (1, "service_not_ready")
 
 
+def test_a_baseline_that_lost_a_service_is_not_stored(rig):
+    crashes = "python3 -c 'import socket; socket.create_server((\"127.0.0.1\", 8000)).accept(); exit(9)'"
+    options = ("--setup", "true", "--service", crashes, "--verify", f"{FETCH}; sleep 2; false")
+    record = rig.runner("prepare", "--trusted", "--json", *options).json
+    assert [check["exit_code"] for check in record["checks"]] == [1]
+    assert "exited with 9 while it was needed" in record["warnings"][0]
+    assert not list(rig.state.glob("cache/baselines/*"))
+
+
 def test_daemons_and_loaders_start_in_order_and_one_that_dies_is_named(rig, needs):
     needs("redis-server")
     config = """

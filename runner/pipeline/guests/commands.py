@@ -22,6 +22,7 @@ _SHELL = 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
 class Ran(NamedTuple):
     record: CommandRecord
     hit_limit: bool
+    """Or lost a service. Either way, its result depends on more than the code."""
 
 
 def run_each(
@@ -72,7 +73,7 @@ def run_each(
         )
         if not record.passed and not record.timed_out:
             record.lacked = what_it_lacked(context, guest, command, name, guest.folder(folder))
-        yield Ran(record, bool(result.limit_hit))
+        yield Ran(record, bool(result.limit_hit) or any(service.is_lost for service in guest.services))
         if result.ending != "exited":
             return
 

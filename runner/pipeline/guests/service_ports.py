@@ -15,6 +15,8 @@ class ServicePorts:
 
     numbers: Sequence[int] = ()
     inbound: Inbound = field(default_factory=Inbound)
+    is_lost: bool = False
+    """Whether the service has failed, so that a command's failure may say nothing of the code."""
 
 
 class WithServices:

@@ -87,8 +87,7 @@ class _Dialer:
     def _join(self, connection: socket.socket, port: int) -> None:
         with contextlib.suppress(OSError), connection, self._new_socket() as inside:
             inside.connect(("127.0.0.1", port))
-            for side in (connection, inside):
-                side.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            inside.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             tunnel(connection, inside)
         self._open.remove(connection)
 

@@ -78,6 +78,7 @@ class ServiceProcess:
             self.result = guest.run(command)
         except Exception as error:  # whoever waits for the service reports it
             self.error = error
+        self.ports.is_lost |= self.has_listened
 
     def _hear(self, chunk: bytes) -> None:
         *lines, rest = (self._news + chunk).split(b"\n")
@@ -94,6 +95,7 @@ class ServiceProcess:
                 self.is_ready = True
             elif exited := re.fullmatch(rb"exited (\d{1,3})", line):
                 self.exit_code = int(exited[1])
+                self.ports.is_lost |= self.exit_code != 0
             else:  # the back end's own words
                 self._output.write(line + b"\n")
 
