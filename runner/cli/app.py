@@ -48,6 +48,7 @@ _GROUPS = {
         "diff": _Command("diff", "Print a result's changes."),
         "report": _Command("report", "Write a review, as text, Markdown or HTML."),
         "apply": _Command("apply", "Commit a result on your branch."),
+        "pr": _Command("pr", "Push a result, and open a pull request."),
     },
     "Automate": {
         "batch": _Command("batch", "Run a file of tasks, here or on a cluster."),
