@@ -139,6 +139,7 @@ def test_a_strangers_code_keeps_its_limits_in_a_shell(rig):
         assert done.out == "\n", done
         (opened,) = (found for found in rig.records() if found["id"] not in before)
         assert not opened["trusted"]
+        assert "untrusted" in rig.runner("report", opened["id"]).out
         assert opened["start_commit"] == record["result_commit"]
         assert opened["sandboxes"][0]["limits"]["memory"]["value"] == 1 << 30
 
