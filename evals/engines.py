@@ -108,6 +108,7 @@ def podman() -> Iterator[Engine]:
             f'[network]\nnetwork_config_dir = "{folder}/networks"\n'
             f'[engine]\nruntime = "runc"\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\nlock_type = "file"\n'
             f'tmp_dir = "{folder}/tmp"\n'
+            "exit_command_delay = 2\n"  # or the monitor of each remote `exec` outlives the tests by five minutes
         )
         env = {f"CONTAINERS_{key}": str(folder / name) for key, name in _PODMAN_FILES.items()}
         env["DOCKER_HOST"] = f"unix://{folder}/no-docker"
