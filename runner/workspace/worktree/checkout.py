@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from runner.guest_tree import GuestTree
-from runner.units import KIB
+from runner.guest_tree import Entry, GuestTree
+from runner.units import KIB, MIB
 from runner.workspace.git import Git, GitError, nul_joined
 from runner.workspace.run_workspace import Workspace
 
@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 GITLINK = "160000"
 LINK = "120000"
 _LARGE_INDEX = 64 * KIB
+_COMPARED_CONTENT = 16 * MIB
 
 
 def check_out(workspace: Workspace, commit: str, tree: Path, index: Path) -> None:
@@ -87,10 +88,17 @@ def gitlinks(git: Git) -> dict[str, str]:
 
 
 def submodule_state(tree: Path, path: str) -> str:
-    """Changes when anything in the folder does. A guest cannot set a file's change time."""
+    """Changes when any file in the folder does. Change times will not do: containers change owners."""
     files = GuestTree(tree)
     if files.exists(path) and not files.is_folder(path):
         return "replaced"
     entries = files.walk(path, enter=lambda folder: folder.name != "__pycache__")
-    states = [f"{tree}/{entry.path} {entry.stat.st_ctime_ns}" for entry in entries if not entry.is_folder]
+    states = [_file_state(files, entry) for entry in entries if not entry.is_folder]
     return hashlib.sha256(nul_joined(sorted(states))).hexdigest()
+
+
+def _file_state(files: GuestTree, entry: Entry) -> str:
+    """With its content, since a guest can set a file's time."""
+    status = entry.stat
+    content = hashlib.sha256(files.read(entry.path, _COMPARED_CONTENT) or b"").hexdigest()
+    return f"{entry.path} {status.st_ino} {status.st_mode} {status.st_size} {status.st_mtime_ns} {content}"
