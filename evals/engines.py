@@ -227,7 +227,7 @@ def _store_folder(name: str) -> Iterator[Path]:
         has_room = psutil.virtual_memory().available > _PLENTY_OF_MEMORY
         mount = ["mount", "-t", "tmpfs", "-o", "mode=700", "none", str(folder)]
         if has_room and not os.getuid() and subprocess.run(mount, capture_output=True).returncode == 0:
-            stack.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
+            stack.callback(lambda: subprocess.run(["umount", "--lazy", folder], check=True))
         yield folder
 
 
