@@ -81,7 +81,8 @@ CASES = [
         (Edit('"pnpm install', '"npx --yes pnpm@7 install', "install with pnpm 7, for its old lock file"),),
     ),
     Case(
-        "Debian", "node-postcss-value-parser", "4.2.0", "yarn", "yarn install && yarn test", r"passing: +(\d+)",
+        "Debian", "node-postcss-value-parser", "4.2.0", "yarn",
+        "yarn install --network-timeout 600000 && yarn test", r"passing: +(\d+)",
         r"echo 'module.exports = function() {};' >> lib/unit.js",
     ),
     Case(

@@ -323,7 +323,9 @@ def test_a_mirror_joins_the_users_own_config_once_and_keeps_what_is_there(rig):
     mirror = {"PIP_INDEX_URL": f"https://me:{SECRET}@mirror.example.com/simple"}
     assert "mirror.example.com" in rig.runner("init", "--dry-run", env=mirror).err
     assert config.read_text() == before
-    assert str(config) in rig.runner("init", env=mirror).out
+    shown = rig.runner("init", env=mirror).out
+    assert str(config) in shown
+    assert "git does not ignore .venv/" in shown
     rig.runner("init", "--force", env={"PIP_INDEX_URL": "https://other.example.com/simple"})
     assert config.read_text().startswith("# mine\n")
     assert tomllib.loads(config.read_text()) == {

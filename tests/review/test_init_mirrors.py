@@ -36,6 +36,7 @@ def test_set_up_installs_from_the_mirror(rig, tmp_path, whose):
         record = rig.runner("prepare", "--trusted", "--json", cwd=repo).json
     assert record["proof"]["base"]["passed"] == 1
     assert ("127.0.0.1" in proposal["text"]) == (whose == "the team's")
+    assert proposal["notes"] == []
     assert ("--locked" in proposal["text"]) == (whose == "the team's")
 
 

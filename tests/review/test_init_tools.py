@@ -97,7 +97,7 @@ CASES = {
         "targets",
     ),
     "no-manifest": (TESTS, ".venv/bin/pip install pytest ; .venv/bin/python -m pytest -q", "-e"),
-    "yarn": ({**TESTED, "yarn.lock": ""}, "yarn install --frozen-lockfile ; yarn test", "npm"),
+    "yarn": ({**TESTED, "yarn.lock": ""}, "yarn install --frozen-lockfile", "npm"),
     "yarn-members": (
         {
             **package({}, workspaces=["*"]),

@@ -8,7 +8,7 @@ from typing import Any
 
 from runner.features.init.hosts import Hosts
 from runner.features.init.project import Project
-from runner.features.init.tools import find_hosts, find_inputs, find_projects
+from runner.features.init.tools import find_hosts, find_inputs, find_projects, note_unignored_folders
 from runner.features.init.tree import Tree, anchored
 from runner.text import printable
 from runner.workspace.user_repo.repository import Repository
@@ -35,7 +35,7 @@ class Proposal:
     hosts: Hosts
     notes: list[str]
     personal_notes: list[str]
-    """About the user's own config. They are not written to the file."""
+    """Only for the user who runs `init`. They are not written to the file."""
 
     @property
     def settings(self) -> dict[str, list[str]]:
@@ -98,6 +98,8 @@ def propose(root: Path, repository: Repository | None) -> Proposal:
     tree = Tree(root, repository)
     projects = find_projects(tree)
     hosts = find_hosts(tree, projects)
+    if repository:
+        note_unignored_folders(tree, projects)
     if not any(project.verify for project in projects):
         tree.note("no checks were found, and every run ends as unverified until verify names one")
     return Proposal(projects, find_inputs(tree, projects), hosts, tree.notes, tree.personal_notes)

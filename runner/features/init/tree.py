@@ -40,7 +40,7 @@ class Tree:
         self.root = root
         self.notes: list[str] = []
         self.personal_notes: list[str] = []
-        """About the user's own config. They stay out of the file, which a team shares."""
+        """Only for the user who runs `init`. They stay out of the file, which a team shares."""
         self._repository = repository
         options = ("-z", "--cached", "--others", "--exclude-standard")
         names = repository.git.fields("ls-files", *options) if repository else _walked(root)

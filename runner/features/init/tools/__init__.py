@@ -56,6 +56,7 @@ TOOLS = {
     )
 }  # fmt: skip
 
+_OUTPUT_FOLDERS = {"python": ".venv", "node": "node_modules", "rust": "target"}
 _OTHER_BUILD_FILES = re.compile(
     r"Gemfile|Rakefile|composer\.json|mix\.exs|rebar\.config|build\.(sbt|zig|xml|mill)|project\.clj|deps\.edn|Pipfile"
     r"|meson\.build|configure\.ac|SConstruct|MODULE\.bazel|WORKSPACE(\.bazel)?|Package\.swift|pubspec\.yaml|deno\.jsonc?"
@@ -103,6 +104,14 @@ def _project(tree: Tree, folder: Folder, ci: Ci, language: str) -> Project | Non
     # CI also uses pip and npm just to install another tool, which is one more reason for them to come last.
     in_ci = [tool for tool in tools if ci.uses(folder, *(tool.programs or [tool.name]))]
     return (in_ci or tools)[0].propose(tree, folder, ci) if tools else None
+
+
+def note_unignored_folders(tree: Tree, projects: list[Project]) -> None:
+    """Every run would search their thousands of files for changes, and save what the agent adds there."""
+    for project in (project for project in projects if project.setup):
+        name = _OUTPUT_FOLDERS.get(TOOLS[project.tool].language)
+        if name and not tree.ignores(project.folder / name / "file"):
+            tree.note(f"git does not ignore {project.folder / name}/: add it to .gitignore", personal=True)
 
 
 def _note_other_build_files(tree: Tree) -> None:

@@ -82,7 +82,8 @@ def yarn(tree: Tree, folder: Folder, ci: Ci) -> Project | None:
         return [shlex.join(["yarn", "--cwd", str(member.relative_to(folder)), "run", script]) for member in members]
 
     install = "yarn install --frozen-lockfile" if package.is_locked else "yarn install --no-lockfile"
-    return package.project(install, in_members)
+    # Yarn 1 counts the unpacking of a large package against its 30 seconds, which a busy machine exceeds.
+    return package.project(f"{install} --network-timeout 600000", in_members)
 
 
 class _Package:
