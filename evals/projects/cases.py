@@ -32,6 +32,8 @@ _PYTEST = r"(\d+) passed"
 _TAP = r"(?m)^# pass +(\d+)"
 _CTEST = r"100% tests passed, 0 tests failed out of (\d+)"
 _PIP = "python3 -m venv .venv && .venv/bin/pip install -q {} && .venv/bin/python -m pytest -q"
+# These tests expect what an older `packaging` did, and the source package has no lock file.
+_OUTDATED = "-k 'not test_evaluate_extra and not test_arbitrary_unsupported'"
 _CMAKE = "cmake -S . -B out && cmake --build out && ctest --test-dir out"
 
 
@@ -63,8 +65,9 @@ CASES = [
         _redefine("integer", "tomlkit/api.py"),
     ),
     Case(
-        "PyPI", "dep-logic", "0.5.2", "pdm", "pdm install && pdm run pytest -q", _PYTEST,
-        _redefine("parse_marker", "src/dep_logic/markers/__init__.py"),
+        "PyPI", "dep-logic", "0.5.2", "pdm", f"pdm install && pdm run pytest -q {_OUTDATED}", _PYTEST,
+        _redefine("parse_wheel_tags", "src/dep_logic/tags/tags.py"),
+        (Edit("pytest -q", f"pytest -q {_OUTDATED}", "leave out two test functions that fail on the host too"),),
     ),
     Case(
         "npm", "fastq", "1.19.1", "npm", "npm install && npm test", _TAP,
