@@ -85,6 +85,15 @@ class FlaggedFile(Model):
     """These two are for a `test`."""
 
 
+class Conflict(Model):
+    """A path at which `continue --onto` could not merge the work."""
+
+    path: GuestName
+    own_markers: int = 0
+    own_dividers: int = 0
+    """How many lines of the two sides themselves look like a conflict's outer markers, and like its divider."""
+
+
 class CommandRecord(Model):
     """A set-up command or a check, as the host saw it end."""
 
@@ -289,12 +298,18 @@ class RunRecord(Model):
     first_task: FreeText | None = None
     """For a follow-up: the task that began the work."""
     continued_from: str | None = None
+    onto: FreeText | None = None
+    """The ref onto which this run brought the work. `base_commit` is its commit."""
+    conflicts: list[Conflict] = []
+    """Where the result may hold no conflict markers. A follow-up of a failed run takes them over."""
     worker: str | None = None
     """The machine that ran it, for `batch --ray`. The paths in `sandboxes` are that machine's."""
     workspace: Literal["worktree", "directory", "scratch"] = "worktree"
     repo: str | None = None
     git_dir: str | None = None
     """The git directory that holds `base_commit` and `result_commit`."""
+    started_from: str | None = None
+    """For a run on a folder or from scratch: the git directory of the repository in which it was started."""
     trusted: bool = False
     base_commit: str | None = None
     """From here to `result_commit` is the whole work, with that of the runs that this one continues."""

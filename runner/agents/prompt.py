@@ -32,6 +32,7 @@ class Briefing:
     instructions: Sequence[str] = ()
     earlier_work: Sequence[str] = ()
     """Its tasks and its summary, for an agent that has not got that conversation."""
+    merge: str | None = None
     task: str | None = None
     feedback: str | None = None
 
@@ -73,6 +74,7 @@ def write_prompt(briefing: Briefing) -> str:
         f'Your last message must be one JSON object in the given schema, with "run_id": "{briefing.run_id}".',
         '"title" and "summary" become the commit message and the pull request. They describe the whole work so far, '
         "with that of earlier tasks and attempts, and not only your last step.",
+        'If the task only asks for a review or an answer, change no file, and give all of it in "summary".',
         '"status" is "done" only if the task is done. If not, use "blocked" or "failed", and say why in "open_items".',
         f'"changed_files" lists each file that you added, changed or deleted, relative to {root}, and no ignored file.',
         '"evidence" holds only plain paths of files in the workspace, with no line numbers. It may be empty.',
@@ -84,6 +86,7 @@ def write_prompt(briefing: Briefing) -> str:
         "How your work is judged": _bullets(judging),
         "The user's standing instructions": "\n\n".join(briefing.instructions),
         "Earlier work, which is in the workspace": "\n\n".join(briefing.earlier_work),
+        "The merge": briefing.merge,
         "Task": briefing.task,
         "What to mend": briefing.feedback,
     }

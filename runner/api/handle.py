@@ -92,15 +92,26 @@ class RunHandle:
         return render(self.record, format)
 
     def follow_up(
-        self, task: str, *, branch: str | None = None, trusted: bool = False, **options: Unpack[Options]
+        self,
+        task: str = "",
+        *,
+        onto: str | None = None,
+        branch: str | None = None,
+        trusted: bool = False,
+        **options: Unpack[Options],
     ) -> "RunHandle":
-        """Submit a new run from this one's result and conversation. Its options hold again, unless you give others."""
-        from runner.runs.follow_up import follow_up
+        """Submit a new run from this one's result and conversation. Its options hold again, unless you give others.
+
+        With ``onto``, the work is first merged onto that commit, and no task is needed.
+        """
+        from runner.runs import follow_up
 
         flags = settings_for("continue", options)
-        request = follow_up(
-            self._runner.home, self._runner.repo, self.record, checked_task(task), flags, branch, trusted
-        )
+        record = self.record
+        task = checked_task(task) if task or onto is None else ""
+        request = follow_up.follow_up(self._runner.home, self._runner.repo, record, task, flags, branch, trusted)
+        if onto is not None:
+            request = follow_up.onto(request, record, onto)
         return self._runner.launch(self._runner.plan(request), detached=True)
 
     def apply(

@@ -20,7 +20,7 @@ from runner.store.records import Document, read_record
 
 def applies_to_recover(runner: Runner, run_id: str | None) -> list[Interrupted]:
     found = interrupted_applies(runner.home, runner.repo)
-    return [apply for apply in found if run_id is None or apply.run_id == runner.home.find(run_id).id]
+    return [apply for apply in found if run_id is None or apply.run_id == runner.find(run_id).id]
 
 
 class Recovery:

@@ -15,6 +15,7 @@ from runner.models import RunRecord
 from runner.preflight.request import Request
 from runner.process import Cancellation
 from runner.progress import Listener
+from runner.runs.last import find_run
 from runner.runs.listing import belongs_to
 from runner.store.home import Home, RunPaths
 from runner.store.records import is_live, load_record, read_all, read_record
@@ -148,7 +149,7 @@ class Runner:
             branches=branches,
             force=force,
         )
-        only = None if run_id is None else self._home.find(run_id)
+        only = None if run_id is None else find_run(self._home, run_id, self._repo)
         if not dry_run:
             self.follow_moves([only] if only else map(self._home.run, self._home.run_ids()))
         cleaned = clean(self._home, only, options)
@@ -163,7 +164,7 @@ class Runner:
         return self._home
 
     def find(self, run_id: str) -> RunPaths:
-        paths = self._home.find(run_id)
+        paths = find_run(self._home, run_id, self._repo)
         self.follow_moves([paths])
         return paths
 

@@ -10,7 +10,7 @@ import typer
 from runner.agents import registry
 from runner.agents.protocol import Login
 from runner.cli import options
-from runner.cli.output import AsJson, RunId, say, say_json, say_rows
+from runner.cli.output import AsJson, RunId, run_named, say, say_json, say_rows
 from runner.config.layers import Layers
 from runner.credentials import refresh as refreshing
 from runner.credentials.account_lock import AccountLock
@@ -41,7 +41,7 @@ def reconcile(
         raise UsageError(
             "bad_option", "reconcile takes one of --adopt and --discard", "--adopt keeps a refreshed login"
         )
-    done = reconciling.reconcile(Home.current().find(run), adopt=adopt)
+    done = reconciling.reconcile(run_named(run), adopt=adopt)
     if adopt:
         kept = f"; the old one is kept as {done.backup}" if done.backup else ""
         say(f" your login is now the guest's{kept}", lead="adopted:", err=as_json)

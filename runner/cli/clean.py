@@ -16,8 +16,10 @@ def clean(
     older_than: Annotated[str, typer.Option(metavar="TIME", help="Only what is this old, such as 7d.")] = "0",
     keep_cache: Annotated[str, typer.Option(metavar="SIZE", help="Keep this much of the newest caches.")] = "0",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would go, and remove nothing.")] = False,
-    evidence: Annotated[bool, typer.Option("--evidence", help="Remove records and logs too.")] = False,
-    branches: Annotated[bool, typer.Option("--branches", help="Delete merged result branches too.")] = False,
+    evidence: Annotated[
+        bool, typer.Option("--evidence", help="Remove records and logs too, of batches as well.")
+    ] = False,
+    branches: Annotated[bool, typer.Option("--branches", help="Delete merged or applied result branches too.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Give up edits and commits that are on no branch.")] = False,
     as_json: AsJson = False,
 ) -> int:
@@ -35,9 +37,9 @@ def clean(
         say_json(cleaned.model_dump(mode="json"))
         return 0
     for removal in cleaned.removed:
-        say(f"{format_size(removal.bytes):>10}  {removal.kind.replace('_', ' '):<10}  {one_line(removal.name, 4096)}")
+        say(f"{format_size(removal.bytes):>10}  {removal.kind.replace('_', ' '):<11}  {one_line(removal.name, 4096)}")
         if removal.ignored_files:
-            say(f"{'':24}with these ignored files: {some_of(removal.ignored_files, 20)}")
+            say(f"{'':25}with these ignored files: {some_of(removal.ignored_files, 20)}")
     for refused in cleaned.refused:
         say(f" {refused.message}\n  try: {refused.fix}", lead="kept:", colour="yellow")
     total = format_size(sum(removal.bytes for removal in cleaned.removed))

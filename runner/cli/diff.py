@@ -31,7 +31,7 @@ def diff(
     raw: Annotated[bool, typer.Option("--raw", help="Write the exact patch, for a file or `git apply`.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print what a run changed."""
+    """Print what a run changed, or has changed so far."""
     if raw and (stat or as_json):
         raise UsageError("bad_option", "--raw excludes --stat and --json", "leave one out")
     if raw and is_terminal(sys.stdout):
@@ -51,7 +51,7 @@ def diff(
         )
         say_json({**found, "files": [file.as_json() for file in files], "patch": None if stat else patch.text})
     elif not files:
-        say(f"Run {record.id} changed nothing.", err=True)
+        say(f"Run {record.id} changed nothing{'' if record.result_commit else ' so far'}.", err=True)
     elif stat:
         say_styled(_stat(files, record))
     else:

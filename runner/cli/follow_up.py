@@ -1,12 +1,18 @@
 """`runner continue`."""
 
+from typing import Annotated
+
+import typer
+
 from runner.api import Runner
 from runner.cli import options
 from runner.cli.output import AsJson, RunId
 from runner.cli.start import run_plan
 from runner.cli.trust import ask_for_trust
 from runner.config.task import read_task
-from runner.runs.follow_up import follow_up
+from runner.runs.follow_up import follow_up, onto
+
+_ONTO = "Merge the work onto this commit first. Conflicts go to the agent. With none and no task, only the checks run."
 
 
 @options.with_settings("continue")
@@ -15,6 +21,7 @@ def continue_(
     run: RunId,
     task: options.Task = None,
     task_file: options.TaskFile = None,
+    ref: Annotated[str | None, typer.Option("--onto", metavar="REF", help=_ONTO)] = None,
     branch: options.Branch = None,
     trusted: options.Trusted = False,
     detached: options.Detach = False,
@@ -26,6 +33,11 @@ def continue_(
     The flags of that run hold again, unless you type others.
     """
     runner = Runner()
-    request = follow_up(runner.home, runner.repo, runner.get(run), read_task(task, task_file), flags, branch, trusted)
+    record = runner.get(run)
+    needs_task = ref is None or task is not None or task_file is not None
+    text = read_task(task, task_file) if needs_task else ""
+    request = follow_up(runner.home, runner.repo, record, text, flags, branch, trusted)
+    if ref is not None:
+        request = onto(request, record, ref)
     plan = runner.plan(request, ask=None if dry_run else ask_for_trust, may_install=not dry_run)
     return run_plan(runner, plan, detached=detached, dry_run=dry_run, as_json=as_json)

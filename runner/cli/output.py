@@ -4,12 +4,16 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, TextIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
 from runner.errors import Refusal, RunnerError
 from runner.text import printable
+
+if TYPE_CHECKING:
+    from runner.store.home import RunPaths
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout.")]
 
@@ -24,7 +28,14 @@ def run_argument(text: str) -> Any:
     return typer.Argument(metavar="ID", help=text, autocompletion=complete_run_id)
 
 
-RunId = Annotated[str, run_argument("A run's id, the first characters of it, or `last`.")]
+def run_named(name: str) -> "RunPaths":
+    from runner.runs.last import find_run
+    from runner.store.home import Home
+
+    return find_run(Home.current(), name, Path.cwd())
+
+
+RunId = Annotated[str, run_argument("A run's id, its start or its end, or `last`: this repository's newest.")]
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -65,10 +76,14 @@ def say_rows(rows: Iterable[tuple[str, str]], *, err: bool = False) -> None:
 
 
 def say_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    first, *lines = table(header, rows)
+    say(lead=first)
+    say("\n".join(lines))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows)]
-    say(lead=lines[0])
-    say("\n".join(lines[1:]))
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows)]
 
 
 def print_error(error: RunnerError, *, as_json: bool) -> None:

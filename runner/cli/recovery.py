@@ -9,7 +9,7 @@ from runner.api import Runner
 from runner.api.recovery import Recovery, applies_to_recover
 from runner.cli.here import runner_here
 from runner.cli.live import progress
-from runner.cli.output import AsJson, print_error, run_argument, say, say_json, say_rows
+from runner.cli.output import AsJson, print_error, run_argument, run_named, say, say_json, say_rows
 from runner.cli.summary import show_result
 from runner.errors import RunnerError, UsageError
 from runner.models import RunRecord
@@ -28,7 +28,7 @@ def diagnose(run: OptionalId = None, as_json: AsJson = False) -> None:
     """Say what a run owns and what to type next. It changes nothing."""
     runner = runner_here()
     home = runner.home
-    found = [diagnosis.diagnose(paths) for paths in ([home.find(run)] if run else map(home.run, home.open_run_ids()))]
+    found = [diagnosis.diagnose(paths) for paths in ([run_named(run)] if run else map(home.run, home.open_run_ids()))]
     applies = applies_to_recover(runner, run or None)
     if as_json:
         documents = [one.model_dump(mode="json") for one in found]

@@ -28,7 +28,7 @@ from runner.process import Cancellation, cancelled_by_signals
 from runner.progress import Event, Listener
 from runner.runs.supervisor import open_run
 from runner.sandbox.protocol import Command
-from runner.store.logs import tail_of
+from runner.store.failure_lines import failure_lines_in
 from runner.text import one_line
 
 _MOST_LINES = 10
@@ -158,7 +158,7 @@ def _explain(record: RunRecord) -> None:
     say(f" {one_line(str(record.reason), 700)}", lead=f"{record.outcome}:", colour="red", err=True)
     steps = record.next
     if failed := next((ran for ran in record.setup if not ran.passed), None):
-        lines = tail_of(Path(record.run_dir, failed.log)).splitlines()[-_MOST_LINES:]
+        lines = failure_lines_in(Path(record.run_dir, failed.log), _MOST_LINES)
         say_rows((("output", one_line(line, 160)) for line in lines), err=True)
         steps = list(dict.fromkeys([*steps, f"runner shell {record.id} --no-setup"]))
     if record.outcome not in (Outcome.CANCELLED, Outcome.TIMED_OUT) or record.state is not State.FINISHED:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from runner.cli.output import say, say_json, say_rows
 from runner.outcomes import STILL_RUNNING_EXIT, Outcome, State
 from runner.review.proof_summary import NAMED, counts_by_run
-from runner.store.logs import tail_of
+from runner.store.failure_lines import failure_lines_in
 from runner.store.records import Document
 from runner.text import counted, one_line, some_of, subject_of
 from runner.units import format_duration
@@ -66,6 +66,9 @@ def _rows(record: Document) -> Iterator[tuple[str, str]]:
         yield "set-up", _environment(environment)
     if len(record["attempts"]) > 1:
         yield "attempts", ", then ".join(attempt["outcome"] or "at work" for attempt in record["attempts"])
+    if ref := record.get("onto"):
+        paths = [conflict["path"] for conflict in record["conflicts"]]
+        yield "onto", f"{one_line(ref)}, with " + (f"conflicts in {some_of(paths)}" if paths else "no conflict")
     if record["branch"]:
         yield "branch", one_line(record["branch"])
     if record["result_commit"] and (record["kind"] == "task" or record.get("merge_base")):
@@ -73,15 +76,18 @@ def _rows(record: Document) -> Iterator[tuple[str, str]]:
         yield "changed", f"{counted(len(changed), 'file')}: {some_of(changed)}" if changed else "nothing"
     yield from _capped("flagged", [f"{flag['path']}: {flag['reason']}" for flag in record["flagged_files"]])
     if record["handoff"]:
-        yield "agent says", one_line(record["handoff"]["summary"], 300)
+        summary = record["handoff"]["summary"]
+        # A run that changed nothing was asked for a review or an answer, and its summary is all that it gives.
+        is_answer = record["attempts"] and record["result_commit"] == record.get("start_commit")
+        yield ("answer", summary.strip()) if is_answer else ("agent says", one_line(summary, 300))
         yield from _capped("left open", record["handoff"]["open_items"])
     marks = [f"{'passed' if check['passed'] else 'FAILED'}  {check['command']}" for check in record["checks"]]
     yield from _capped("checks", marks)
     if record["checks"] and record["kind"] != "prepare" and (proof := record.get("proof")):
         yield from _proof(proof)
     if failed := [ran for ran in (*record["setup"], *record["checks"]) if not ran["passed"]]:
-        lines = tail_of(Path(record["run_dir"], failed[0]["log"])).splitlines()
-        yield from (("output", one_line(line, 160)) for line in lines[-_MOST_LINES:])
+        lines = failure_lines_in(Path(record["run_dir"], failed[0]["log"]), _MOST_LINES)
+        yield from (("output", one_line(line, 160)) for line in lines)
     yield from _capped("warnings", record["warnings"], 400)
     if record["worktree"]:
         yield "worktree", one_line(record["worktree"], 4096)

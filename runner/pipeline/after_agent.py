@@ -7,10 +7,10 @@ from runner.agents.handoff import InvalidHandoff, parse_handoff
 from runner.models import Handoff, Proof
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.current_run import CurrentRun
-from runner.pipeline.phases import agent, audit, handoff, proof, save, verify
+from runner.pipeline.phases import agent, audit, handoff, onto, proof, save, verify
 from runner.proof.trial import Trial
 from runner.text import subject_of
-from runner.workspace.saving.message import commit_message
+from runner.workspace.saving.message import commit_message, with_trailer
 from runner.workspace.saving.risky_changes import in_reading_order
 from runner.workspace.worktree.hand_back import is_ours
 
@@ -57,7 +57,9 @@ def save_work(run: CurrentRun) -> None:
         context.warn(f"the branch {wanted} was taken meanwhile, so the result is on {branch}")
     # For a folder that is edited in place, the branch exists only in the runner's own git directory.
     record.branch = None if context.workspace.in_place else branch
-    record.result_commit = record.attempts[-1].result_commit = attempt.built
+    record.result_commit = attempt.built
+    if record.attempts:
+        record.attempts[-1].result_commit = attempt.built
     if state.remote:
         record.setup_changed_files = state.remote.setup_changed_files
         unsaved = [flag for flag in state.remote.unsaved if flag not in record.flagged_files]
@@ -90,6 +92,7 @@ def judge_handoff(run: CurrentRun) -> None:
             turn = agent.kept_turn(context)
             run.record.handoff = handoff.read(context, turn)
             attempt.doubted_checks = handoff.judge(context, run.record.handoff, turn, run.checkout, run.saved_work)
+        run.fail(onto.markers_left(context, run.record.conflicts, run.checkout.base, run.saved_work.commit))
     except Halt as halt:
         run.fail(halt)
     attempt.judged = True
@@ -148,7 +151,7 @@ def _claims_for_naming(run: CurrentRun) -> Handoff | None:
 def _message(run: CurrentRun, claims: Handoff | None) -> str:
     record = run.record
     parts = (record.title, claims.summary if claims else "", record.first_task or record.task)
-    return f"{commit_message(*map(run.context.secrets.redact_text, parts))}\n\nSandboxed-Run: {record.id}\n"
+    return with_trailer(commit_message(*map(run.context.secrets.redact_text, parts)), record.id)
 
 
 def _build(run: CurrentRun, message: str) -> str | None:

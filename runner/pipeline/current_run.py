@@ -61,6 +61,8 @@ class CurrentRun:
             overlays=state.overlays,
             after_setup=state.after_setup,
             hidden_tests=state.hidden_tests,
+            conflicts=record.conflicts,
+            conflict_messages=state.conflict_messages,
         )
 
     @checkout.setter
@@ -77,6 +79,8 @@ class CurrentRun:
         self.state.overlays = dict(checkout.overlays)
         self.state.after_setup = checkout.after_setup
         self.state.hidden_tests = checkout.hidden_tests
+        self.record.conflicts = list(checkout.conflicts)
+        self.state.conflict_messages = list(checkout.conflict_messages)
 
     @property
     def saved_work(self) -> SavedWork:
@@ -132,6 +136,16 @@ class CurrentRun:
         record.proof = Proof()
         self.context.reserve.take()
         self.context.checkpoint("agent.starting")
+
+    def take_merge_as_result(self) -> None:
+        """A clean merge needs no agent. What the last one said of the work still describes it."""
+        parent = self.context.plan.parent
+        assert parent and parent.handoff
+        self.record.handoff = parent.handoff.model_copy(update={"changed_files": [], "checks": [], "evidence": []})
+        self.state.squash = True
+        attempt = self.state.attempt
+        attempt.agent_started = attempt.agent_ended = attempt.judged = True
+        self.context.checkpoint("agent.ended")
 
     def end_turn(self, result: TurnResult) -> None:
         turn = result.turn

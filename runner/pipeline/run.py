@@ -37,7 +37,9 @@ def execute(run: CurrentRun, session: shell.Session | None = None) -> RunRecord:
         with run.until_halted():
             make_workspace(run)
             run.context.halt_if_cancelled()
-            if run.context.plan.kind == "task":
+            if _is_only_a_merge(run):
+                run.take_merge_as_result()
+            elif run.context.plan.kind == "task":
                 _run_attempts(run)
             elif session:
                 _open_shell(run, session)
@@ -87,6 +89,11 @@ def make_workspace(run: CurrentRun) -> None:
     if run.record.merge_base:
         run.record.changed_files, run.record.flagged_files = describe_commit(context, run.checkout)
     context.checkpoint("workspace.made")
+
+
+def _is_only_a_merge(run: CurrentRun) -> bool:
+    parent = run.context.plan.parent
+    return bool(parent and parent.onto and not parent.onto.has_task and not run.record.conflicts)
 
 
 def _provide_environment(run: CurrentRun) -> environment.Stored | None:

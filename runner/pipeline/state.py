@@ -95,6 +95,7 @@ class RunState(StoredModel):
     """The worktree's overlaid folders, each with where the agent's changes to it go."""
     after_setup: str | None = None
     hidden_tests: str | None = None
+    conflict_messages: list[FreeText] = []
     sandboxes: list[SandboxState] = []
     remote: RemoteState | None = None
 
@@ -105,7 +106,7 @@ class RunState(StoredModel):
     work_ended: bool = False
     keep_guest_git: bool = False
     squash: bool = False
-    """Save the files alone, since the guest's commits hold a credential."""
+    """Save the files alone, since the guest's commits hold a credential, or there was no guest."""
     workspace_settled: bool = False
 
     leak: FreeText | None = None

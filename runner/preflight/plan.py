@@ -59,6 +59,8 @@ class Plan(StoredModel):
     warnings: list[str]
     run_id: str | None = None
     becomes_last: bool = True
+    started_from: Path | None = None
+    """The git directory of the caller's repository, for a run that has no worktree of it."""
     waits_out: int | None = 0
     """How many of the live runs ahead have their deadlines added to `--lock-wait`. ``None`` stands for all."""
 

@@ -22,6 +22,7 @@ from runner.preflight.trust import TrustDecision, decide_trust
 from runner.store.home import Home
 from runner.workspace.git import git_version
 from runner.workspace.source import Source
+from runner.workspace.user_repo.find_repo import find_repo
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,7 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
         warnings=warnings,
         run_id=request.run_id,
         becomes_last=request.becomes_last,
+        started_from=_callers_repository(request) if source.kind != "worktree" else None,
     )
     return Preflight(findings, settings, warnings, made)
 
@@ -152,3 +154,10 @@ def _may_store(request: Request, settings: Settings, source: Source, secrets: Se
     if not may_store or request.parent or source.kind != "worktree":
         return False
     return is_users_own(source, str(source.base_commit))
+
+
+def _callers_repository(request: Request) -> Path | None:
+    if request.parent:
+        return request.parent.started_from
+    found = find_repo(request.cwd)
+    return found.git_dir if found else None

@@ -10,11 +10,20 @@ from pydantic import Field
 
 from runner.agents import registry
 from runner.errors import Refusal, UsageError
-from runner.models import Kind, Model, StoredModel, Usage
+from runner.models import Conflict, Handoff, Kind, Model, StoredModel, Usage
 from runner.preflight.mirrors import is_mirror
 from runner.text import storable
 
 SAVED_FLAGS_FILE = "typed.json"
+
+
+class Onto(StoredModel):
+    """For a follow-up that brings the work onto another commit, which is then its parent's `base_commit`."""
+
+    ref: str
+    earlier_base: str
+    earlier_base_is_snapshot: bool
+    has_task: bool
 
 
 class ParentRun(StoredModel):
@@ -33,7 +42,12 @@ class ParentRun(StoredModel):
     title: str = ""
     first_task: str | None = None
     """Where it is a follow-up itself."""
-    summary: str | None = None
+    handoff: Handoff | None = None
+    conversation_run: str | None = None
+    """The run that stores the conversation, where this one called no model."""
+    conflicts: list[Conflict] = []
+    onto: Onto | None = None
+    started_from: Path | None = None
 
 
 class SavedFlags(Model):

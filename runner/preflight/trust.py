@@ -57,6 +57,9 @@ def decide_trust(
     patterns = project.include_patterns() if project else []
 
     trusted_config = _trust_for_one_run(request, project, source, layers, patterns)
+    is_carried_over = trusted_config and not request.trusted
+    if project and is_carried_over and _why_onto_is_foreign(request, project, _known_remotes(home, project)):
+        trusted_config = None  # the `--trusted` of an earlier run was not given for this code
     if project and not trusted_config:
         judgement = _judge_by_stored_trust(request, project, source, layers, patterns, home, ask)
     elif (trusted_config or request.scratch) and not request.untrusted:
@@ -111,8 +114,9 @@ def _judge_by_stored_trust(
     terms = trust_terms(layers if _is_whole(project, source) else project.layers(home), patterns)
     stored = trust.recorded(home, project.key)
     changed = stored.changed_terms(terms) if stored else []
-    known_remotes = stored.known_remotes(project.remotes) if stored else set(project.remotes)
+    known_remotes = _known_remotes(home, project)
     foreign, config_is_foreign = _judge_commits(request, project, source, layers, known_remotes)
+    foreign = foreign or _why_onto_is_foreign(request, project, known_remotes)
 
     if not stored or changed:
         level = TrustLevel.NONE
@@ -127,6 +131,18 @@ def _judge_by_stored_trust(
         trust.grant(home, project.key, terms, project.remotes)
         return _Judgement(TrustLevel.FULL, None, config_is_foreign)
     return _Judgement(level, _refusal(project, foreign, changed), config_is_foreign)
+
+
+def _known_remotes(home: Home, project: Project) -> set[str]:
+    stored = trust.recorded(home, project.key)
+    return stored.known_remotes(project.remotes) if stored else set(project.remotes)
+
+
+def _why_onto_is_foreign(request: Request, project: Project, known_remotes: set[str]) -> str | None:
+    parent = request.parent
+    if not (parent and parent.onto and project.repository):
+        return None
+    return why_foreign(project.repository, parent.onto.ref, parent.base_commit, known_remotes)
 
 
 def _judge_commits(

@@ -4,12 +4,12 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from runner.proof.files import Files
 from runner.proof.steering import TestChanges
 from runner.workspace.run_workspace import Workspace
-from runner.workspace.saving.fsck import TreeEntry, index_info
+from runner.workspace.saving.fsck import TreeEntry
+from runner.workspace.saving.snapshot import with_entries
 
 _LOCK_FILE = re.compile(r"[^/]*\.lock[bd]?|[^/]*[-.]lock\.(json|ya?ml)|requirements[^/]*\.txt")
 
@@ -60,14 +60,9 @@ class Variants:
         if not entries:
             return parent
         workspace = self._workspace
-        index = workspace.staging_dir / "variant.index"
-        for stale in (index, Path(f"{index}.lock")):
-            stale.unlink(missing_ok=True)
-        git = workspace.staging.on(workspace.staging_dir, index)
-        git.run("read-tree", "--no-sparse-checkout", parent)
+        git = workspace.staging
         removals_first = dict(sorted(entries.items(), key=lambda item: item[1].mode != "0"))
-        git.run("update-index", "--replace", "-z", "--index-info", stdin=index_info(removals_first))
-        tree = git.text("write-tree", "--missing-ok")
+        tree = with_entries(git, workspace.staging_dir / "variant.index", parent, removals_first)
         if tree == git.text("rev-parse", f"{parent}^{{tree}}"):
             return parent
-        return workspace.commit(workspace.staging, tree, parent, "Put tests in place\n")
+        return workspace.commit(git, tree, [parent], "Put tests in place\n")

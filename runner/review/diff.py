@@ -4,9 +4,12 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.errors import Refusal
+from runner.errors import Refusal, RunnerError
 from runner.models import RunRecord
-from runner.text import storable
+from runner.outcomes import State
+from runner.store.home import Home
+from runner.store.records import load_record
+from runner.text import some_of, storable
 from runner.workspace.git import Git, git_version
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.saving.stored_result import PATCH_FILE, StoredResult
@@ -17,7 +20,7 @@ from runner.workspace.source import Source
 class Patch:
     data: bytes
     warning: str | None = None
-    """Set when the commits are gone, and the copy in the run's evidence stands in for them."""
+    """Set when it is not the result's own: the run is still open, or the commits are gone."""
 
     @property
     def text(self) -> str:
@@ -31,8 +34,10 @@ def diff_text(record: RunRecord) -> str:
 
 def patch_of(record: RunRecord, *, binary: bool = False) -> Patch:
     """From the base to the result. With ``binary``, `git apply` rebuilds the result from it."""
-    result = StoredResult.of(record)
     git_version()
+    if not binary and (so_far := _of_open_run(record)):
+        return so_far
+    result = StoredResult.of(record)
     if result.exists():
         return Patch(_from_git(result, binary))
     gone = f"{result.git_dir} no longer holds the result"
@@ -43,11 +48,44 @@ def patch_of(record: RunRecord, *, binary: bool = False) -> Patch:
     return Patch(stored.read_bytes(), warning)
 
 
+def _of_open_run(record: RunRecord) -> Patch | None:
+    """It has not been searched for the login yet, so it is redacted like a log."""
+    if record.state not in (State.RUNNING, State.INTERRUPTED) or record.kind != "task":
+        return None
+    from runner.runs import ownership
+    from runner.runs.logs import learn_secrets
+    from runner.workspace.guest.work_so_far import WorkSoFar
+
+    paths = Home(Path(record.run_dir).parent.parent).run(record.id)
+    try:
+        run = ownership.load(paths)
+        if not run.record.attempts:
+            return Patch(b"", f"the agent of run {record.id} has not started")
+        checkout = run.checkout
+        with tempfile.TemporaryDirectory(prefix="runner-diff-") as folder:
+            work = WorkSoFar(run.context.workspace, Path(folder), [*checkout.submodules, *checkout.overlays])
+            tree = work.tree(checkout.start, checkout.after_setup)
+            data = _diff_tree(Git.at(Path(folder, "git")).with_config({"core.bare": "true"}), checkout.base, tree)
+        learn_secrets(paths, run.context.agent, run.context.secrets)
+        if not paths.private.is_dir():
+            raise FileNotFoundError  # its secrets went with it
+    except (OSError, RunnerError):
+        if paths.private.is_dir():
+            raise
+        return patch_of(load_record(paths)) if load_record(paths).state is State.FINISHED else None
+    warning = f"run {record.id} is {record.state}, so this is its work so far, unchecked"
+    if work.left_out:
+        warning += f", without these files, which are too large or too many: {some_of(work.left_out)}"
+    return Patch(run.context.secrets.redact(data), run.context.secrets.redact_text(warning))
+
+
+def _diff_tree(git: Git, before: str, after: str, *options: str) -> bytes:
+    return git.run("-c", "core.quotePath=false", "diff-tree", "--patch", "--find-renames", *options, before, after)
+
+
 def _from_git(result: StoredResult, binary: bool) -> bytes:
     # An empty git directory that borrows the objects has no attributes and no config to obey.
     source = Source(kind="worktree", object_format="sha1" if len(result.commit) == 40 else "sha256")
     with tempfile.TemporaryDirectory(prefix="runner-diff-") as folder:
         write_git_dir(Path(folder), source, borrows=[result.git_dir / "objects"], bare=True)
-        options = ["--patch", "--find-renames", *(["--binary"] if binary else [])]
-        git = Git.at(Path(folder))
-        return git.run("-c", "core.quotePath=false", "diff-tree", *options, result.base, result.commit)
+        return _diff_tree(Git.at(Path(folder)), result.base, result.commit, *(["--binary"] if binary else []))

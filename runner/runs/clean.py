@@ -13,11 +13,13 @@ from runner.errors import Refusal, RunnerError
 from runner.files import remove_tree, size_on_disk, sync_folder
 from runner.models import Model, RunRecord, now
 from runner.outcomes import State
+from runner.runs import finished_logs
 from runner.runs.ownership import locked
 from runner.store.home import Home, RunPaths
 from runner.store.journal import Journal
 from runner.store.liveness import HeldLock
 from runner.store.records import load_record, read_record, write_record
+from runner.store.taken import read_taken
 from runner.text import some_of, storable
 from runner.workspace.git import GitError
 from runner.workspace.run_workspace import Workspace
@@ -27,7 +29,7 @@ from runner.workspace.user_repo import held_commits
 from runner.workspace.worktree.hand_back import ONLY_COPIES, is_ours, is_registered_to_us, unregister
 from runner.workspace.worktree.status import is_checked_out, refs_holding, worktree_status
 
-Kind = Literal["worktree", "kept_files", "branch", "repository", "evidence", "cache"]
+Kind = Literal["worktree", "kept_files", "branch", "repository", "evidence", "cache", "batch_log", "snippet_log"]
 _SWEPT: dict[str, Kind] = {
     "worktrees": "worktree",
     "kept": "kept_files",
@@ -35,6 +37,7 @@ _SWEPT: dict[str, Kind] = {
     "runs": "evidence",
     "hidden": "evidence",
     "cache/*": "cache",
+    "batches": "batch_log",
 }
 
 
@@ -84,6 +87,9 @@ def clean(home: Home, only: RunPaths | None, options: CleanOptions) -> Cleaned:
             cleaned.refused.append(Refused(run_id=paths.id, **RunnerError.as_json(error)))
     if not only:
         cleaned.removed += _clean_caches(home, options)
+    if not only and options.evidence:
+        cleaned.removed += _expire("batch_log", finished_logs.of_batches(home), _discard, options)
+        cleaned.removed += _expire("snippet_log", finished_logs.of_snippets(home), Path.unlink, options)
     return cleaned
 
 
@@ -178,8 +184,17 @@ def _check_branch(workspace: Workspace, branch: str, tip: str, record: RunRecord
         raise Refusal("not_ours", f"the branch {branch} has moved since the run", fix)
     if is_checked_out(workspace.git, branch, apart_from=workspace.paths.worktree):
         raise Refusal("branch_in_use", f"the branch {branch} is checked out", f"switch to another, or {fix}")
-    if not options.force and refs_holding(workspace.git, tip) == [f"refs/heads/{branch}"]:
+    if not (options.force or _was_taken(workspace)) and refs_holding(workspace.git, tip) == [f"refs/heads/{branch}"]:
         raise _only_copy(workspace.paths, f"the branch {branch} is not merged", "--branches --force")
+
+
+def _was_taken(workspace: Workspace) -> bool:
+    """Both commands make new commits. What `pr` made is on the remote, and what `apply` made may have been undone."""
+    for taken in read_taken(workspace.paths):
+        with contextlib.suppress(GitError):
+            if taken.command == "pr" or refs_holding(workspace.git, taken.commit):
+                return True
+    return False
 
 
 def _only_copy(paths: RunPaths, message: str, flags: str = "--force") -> Refusal:
@@ -255,3 +270,15 @@ def _clean_caches(home: Home, options: CleanOptions) -> Iterator[Removal]:
                 _discard(entry)
             lock.release()
             yield Removal(kind="cache", name=storable(str(entry)), bytes=size)
+
+
+def _expire(
+    kind: Kind, logs: Iterator[Path], remove: Callable[[Path], None], options: CleanOptions
+) -> Iterator[Removal]:
+    for log in logs:
+        written_at = max(path.stat().st_mtime for path in (log, *log.glob("*")))
+        if time.time() - written_at >= options.older_than_s:
+            size = size_on_disk(log)
+            if not options.dry_run:
+                remove(log)
+            yield Removal(kind=kind, name=storable(str(log)), bytes=size)

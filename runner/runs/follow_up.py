@@ -1,16 +1,21 @@
 """Making the request for a run that goes on from an earlier one's result, or checks it again."""
 
+import contextlib
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from runner.config.settings import DECLARATIONS, Settings, keys_for
 from runner.config.validation import validated
-from runner.errors import Refusal
+from runner.errors import Refusal, RunnerError
 from runner.models import RunRecord
-from runner.outcomes import State
-from runner.preflight.request import ParentRun, Request, SavedFlags
+from runner.outcomes import Outcome, State
+from runner.preflight.request import Onto, ParentRun, Request, SavedFlags
 from runner.store.home import Home
+from runner.store.records import load_record
+from runner.text import one_line, storable
+from runner.workspace.user_repo.repository import Repository
 
 
 def follow_up(
@@ -32,6 +37,7 @@ def follow_up(
     cwd = root / saved.subfolder
     checked = validated(Settings, {key: value for key, value in flags.items() if value is not None}, "flag", caller)
     flags = flags | {key: value for key, value in checked.items() if DECLARATIONS[key].is_path}
+    speaker = _last_with_a_turn(home, record)
     return Request(
         task,
         cwd if cwd.is_dir() else root,
@@ -48,18 +54,54 @@ def follow_up(
         parent=ParentRun(
             id=record.id,
             task=record.task,
+            started_from=Path(record.started_from) if record.started_from else None,
             title=record.title,
             first_task=record.first_task,
-            summary=record.handoff.summary if record.handoff else None,
+            handoff=record.handoff,
+            conflicts=record.conflicts if record.exit_code else [],
+            conversation_run=speaker.id,
             base_commit=record.base_commit,
             base_is_snapshot=record.base_is_snapshot,
             result_commit=record.result_commit,
             succeeded=record.exit_code == 0,
-            conversation_id=record.attempts[-1].thread_id if record.attempts else None,
+            conversation_id=speaker.attempts[-1].thread_id if speaker.attempts else None,
             conversation_usage=record.thread_usage,
             left_behind=[flag.path for flag in record.flagged_files if flag.path not in record.changed_files],
         ),
     )
+
+
+def onto(request: Request, record: RunRecord, ref: str) -> Request:
+    """The same follow-up, on the work as it is once merged with ``ref``. Its task may be empty."""
+    if record.workspace != "worktree":
+        raise Refusal("no_repository", f"run {record.id} has no branch in your repository", "leave out --onto")
+    if not request.task and not _is_handed_off(record):
+        fix = f'give a task too: runner continue {record.id} --onto {shlex.quote(ref)} "finish the work"'
+        raise Refusal("work_not_done", f"run {record.id} ended as {record.outcome}, before the work was done", fix)
+    commit = Repository.find(request.cwd).commit_of(ref) if ref else None
+    if not commit:
+        raise Refusal("bad_base", f"--onto {one_line(ref)} names no commit", "check its spelling, or fetch it")
+    parent = request.parent
+    assert parent
+    move = Onto(
+        ref=ref,
+        earlier_base=parent.base_commit,
+        earlier_base_is_snapshot=parent.base_is_snapshot,
+        has_task=bool(request.task),
+    )
+    parent = parent.model_copy(update={"base_commit": commit, "base_is_snapshot": False, "onto": move})
+    return replace(request, task=request.task or storable(f"Bring the work up to date with {ref}"), parent=parent)
+
+
+def _is_handed_off(record: RunRecord) -> bool:
+    return bool(record.handoff and record.handoff.status == "done" and record.outcome is not Outcome.HANDOFF_INVALID)
+
+
+def _last_with_a_turn(home: Home, record: RunRecord) -> RunRecord:
+    with contextlib.suppress(RunnerError):  # its evidence was cleaned away
+        while record.onto and record.continued_from and not record.attempts:
+            record = load_record(home.run(record.continued_from))
+    return record
 
 
 def verify_again(home: Home, caller: Path, record: RunRecord, flags: dict[str, Any], trusted: bool) -> Request:

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from runner.agents.event_log import LINE_LIMIT
 from runner.agents.protocol import Agent
@@ -16,40 +16,63 @@ from runner.store.home import RunPaths
 from runner.store.records import is_live
 
 
-def read_logs(paths: RunPaths, agent: Agent, *, follow: bool) -> Iterator[tuple[str, bytes]]:
-    """Each line with the name of its log."""
+class LogName(NamedTuple):
+    """In the order in which a run writes its logs."""
+
+    attempt: int
+    position: int
+    number: int
+    """Of a set-up command or a check, from 1."""
+    service: str
+    kind: str
+
+    @property
+    def holds_events(self) -> bool:
+        return self.kind in ("events", "subagents")
+
+
+def read_logs(paths: RunPaths, agent: Agent, *, follow: bool) -> Iterator[tuple[LogName, list[bytes]]]:
+    """Lines as they come, with the log that they are from. A log that has just been opened may give none."""
     secrets = Secrets()
-    compared = (f"{name}-{step}" for name in ("base", "base-tests", "new-tests") for step in ("setup", "check"))
-    of_the_agent = ("agent", "events", "subagents", agent.name)
-    order = ("setup", "agent-setup", "shell", *of_the_agent, "verify-setup", "check", *compared)
-    pattern = re.compile(
-        rf"(?:attempt-(?P<attempt>\d+)-)?(?P<kind>{'|'.join(order)})"
-        r"(?:-(?P<number>\d+)|-service-[\w-]+)?\.(log|jsonl)"
-    )
-
-    def position(name: str) -> tuple[int, int, int, str]:
-        match = pattern.fullmatch(name)
-        assert match
-        return int(match["attempt"] or 1), order.index(match["kind"]), int(match["number"] or 0), name
-
     # An open file outlasts its move into the evidence, where redaction shifts every offset.
-    streams: dict[str, BinaryIO] = {}
+    streams: dict[LogName, BinaryIO] = {}
+    announced: set[LogName] = set()
     with contextlib.ExitStack() as stack:
         while True:
             live = is_live(paths)
             for folder in (paths.spool, paths.evidence):
                 with contextlib.suppress(FileNotFoundError):
-                    for name in filter(pattern.fullmatch, os.listdir(folder)):
-                        if name not in streams:
+                    for file in os.listdir(folder):
+                        if (name := _parse_name(file, agent)) and name not in streams:
                             learn_secrets(paths, agent, secrets)
-                            streams[name] = stack.enter_context((folder / name).open("rb"))
-            for name in sorted(streams, key=position):
+                            streams[name] = stack.enter_context((folder / file).open("rb"))
+            for name in sorted(streams):
+                if name not in announced:
+                    announced.add(name)
+                    yield name, []
                 while lines := _whole_lines(streams[name], live):
                     learn_secrets(paths, agent, secrets)
-                    yield from ((name, secrets.redact(line)) for line in lines)
+                    yield name, secrets.redact(b"".join(lines)).removesuffix(b"\n").split(b"\n")
             if not (follow and live):
                 return
             time.sleep(TICK_S)
+
+
+def _parse_name(file: str, agent: Agent) -> LogName | None:
+    compared = (f"{name}-{step}" for name in ("base", "base-tests", "new-tests") for step in ("setup", "check"))
+    of_the_agent = ("agent", "events", "subagents", agent.name)
+    order = ("setup", "agent-setup", "shell", *of_the_agent, "verify-setup", "check", *compared)
+    match = re.fullmatch(
+        rf"(?:attempt-(?P<attempt>\d+)-)?(?P<kind>{'|'.join(order)})"
+        r"(?:-(?P<number>\d+)|-service-(?P<service>[\w-]+))?\.(log|jsonl)",
+        file,
+    )
+    if not match:
+        return None
+    kind = match["kind"]
+    return LogName(
+        int(match["attempt"] or 1), order.index(kind), int(match["number"] or 0), match["service"] or "", kind
+    )
 
 
 def _whole_lines(stream: BinaryIO, live: bool) -> list[bytes]:

@@ -15,6 +15,7 @@ from runner.preflight.plan import Plan
 from runner.preflight.request import SAVED_FLAGS_FILE
 from runner.process import Cancellation, ProcessIdentity
 from runner.progress import Listener
+from runner.runs import last
 from runner.store.home import Home, RunPaths
 from runner.store.journal import Journal, check_format
 from runner.store.liveness import HeldLock
@@ -56,7 +57,8 @@ def opened(home: Home, plan: Plan, listener: Listener | None, cancellation: Canc
                 paths.evidence / SAVED_FLAGS_FILE, json.dumps(plan.saved_flags.model_dump()).encode(), sync=False
             )
             if plan.becomes_last:
-                home.remember_last(paths.id)
+                repositories = filter(None, (plan.source.git_dir, plan.started_from))
+                last.remember(paths, [storable(str(git_dir)) for git_dir in repositories])
             run.context.emit("opened")
             for warning in plan.warnings:
                 run.context.warn(warning)
@@ -150,6 +152,7 @@ def _first_record(paths: RunPaths, plan: Plan) -> RunRecord:
         title=parent.title if parent else "",
         first_task=(parent.first_task or parent.task) if parent else None,
         continued_from=parent.id if parent else None,
+        onto=storable(parent.onto.ref) if parent and parent.onto else None,
         setup_commands=list(map(storable, settings.setup)),
         verify_commands=list(map(storable, settings.verify)),
         setup_folder=storable(plan.setup_folder),
@@ -157,6 +160,7 @@ def _first_record(paths: RunPaths, plan: Plan) -> RunRecord:
         thread_usage=parent.conversation_usage if parent else Usage(),
         workspace=plan.source.kind,
         repo=storable(str(plan.source.root or paths.repository)),
+        started_from=storable(str(plan.started_from)) if plan.started_from else None,
         trusted=plan.trusted,
         model=settings.model,
         posture=settings.posture,

@@ -47,11 +47,11 @@ class Entry:
 
     @cached_property
     def journal(self) -> Path:
-        return self.home.root / "snippets/log" / f"{self.stem}.jsonl"
+        return self.home.snippets / "log" / f"{self.stem}.jsonl"
 
     @cached_property
     def folder(self) -> Path:
-        return self.home.root / "snippets/open" / self.stem
+        return self.home.snippets / "open" / self.stem
 
     @property
     def sandbox_name(self) -> str:
@@ -141,14 +141,14 @@ def recover(entry: Entry, *, abandon: bool = False) -> Document | None:
 
 def unclosed(home: Home) -> list[Entry]:
     """The snippets that own something and have no runner."""
-    entries = [Entry(home, name) for name in _names(home.root / "snippets/open")]
+    entries = [Entry(home, name) for name in _names(home.snippets / "open")]
     return [entry for entry in entries if not is_held(entry.folder) and entry.folder.exists()]
 
 
 def logged(home: Home, task_id: str | None = None) -> list[Entry]:
     """Those of one task, or all."""
     ending = ".jsonl" if task_id is None else f".{_digest(task_id)}.jsonl"
-    names = [name for name in _names(home.root / "snippets/log") if name.endswith(ending)]
+    names = [name for name in _names(home.snippets / "log") if name.endswith(ending)]
     return [Entry(home, name.removesuffix(".jsonl")) for name in names]
 
 

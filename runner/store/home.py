@@ -58,6 +58,14 @@ class Home:
     def trust(self) -> Path:
         return self.root / "trust"
 
+    @property
+    def batches(self) -> Path:
+        return self.root / "batches"
+
+    @property
+    def snippets(self) -> Path:
+        return self.root / "snippets"
+
     def run(self, run_id: str) -> "RunPaths":
         return RunPaths(self, run_id)
 
@@ -83,16 +91,18 @@ class Home:
         draft.replace(self.root / "last")
 
     def find(self, name: str) -> "RunPaths":
-        """The run with this id or unique prefix, or the `last` one started."""
+        """The run with this id, start of an id or end of one, or the `last` one started on this machine."""
         if name == "last":
             return self._last()
         if _RUN_ID.fullmatch(name) and (self.runs / name).is_dir():
             return self.run(name)
-        matches = [run_id for run_id in self.run_ids() if name and run_id.startswith(name)]
+        run_ids = self.run_ids() if name else []
+        matches = [run_id for run_id in run_ids if run_id.startswith(name)]
+        matches = matches or [run_id for run_id in run_ids if run_id.endswith(name)]
         if len(matches) > 1:
             raise UsageError("ambiguous_run", f"{name!r} matches {some_of(matches)}", "type more of the id")
         if not matches:
-            raise UsageError("no_such_run", f"no run's id starts with {name!r}", "runner ls --all")
+            raise UsageError("no_such_run", f"no run's id starts or ends with {name!r}", "runner ls --all")
         return self.run(matches[0])
 
     def _last(self) -> "RunPaths":

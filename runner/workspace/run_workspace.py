@@ -72,8 +72,8 @@ class Workspace:
     def guest_git_files(self) -> GuestTree:
         return GuestTree(self.guest_git_dir, unlock=True)
 
-    def commit(self, git: Git, tree: str, parent: str | None, message: str) -> str:
-        parents = ("-p", parent) if parent else ()
+    def commit(self, git: Git, tree: str, parents: list[str], message: str) -> str:
+        options = [word for parent in dict.fromkeys(parents) for word in ("-p", parent)]
         return git.with_env(self.source.identity).text(
-            "-c", "i18n.commitEncoding=UTF-8", "commit-tree", "--no-gpg-sign", tree, *parents, stdin=message.encode()
+            "-c", "i18n.commitEncoding=UTF-8", "commit-tree", "--no-gpg-sign", tree, *options, stdin=message.encode()
         )

@@ -46,7 +46,7 @@ class Progress:
         name = hashlib.sha256(bytes(file.resolve()) + b"\0" + bytes(cwd)).hexdigest()[:16]
         self._home = home
         self._file = file
-        self._folder = home.root / "batches" / name
+        self._folder = home.batches / name
         self._journal = Journal.read(self._folder / "journal.jsonl")
         self._lock = threading.Lock()
 
@@ -79,6 +79,10 @@ class Progress:
         typed = SavedFlags.of(options.flags, ".", None)
         stored = options.model_dump() | {"flags": typed.flags, "valued": typed.valued}
         self._journal.append("options", {"record": stored})
+
+    def save_tasks(self, keys: list[str]) -> None:
+        """So that `clean` can tell a task that has not started from a batch that has finished."""
+        self._journal.append("tasks", {"ledger": {key: None for key in keys if not self.latest(key)}})
 
     def new_run_id(self, key: str) -> str:
         with self._lock:

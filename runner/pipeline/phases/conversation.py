@@ -9,6 +9,7 @@ from runner.guest_tree import GuestTree
 from runner.pipeline.context import Context
 from runner.pipeline.guests.project_programs import ProjectPrograms, project_programs
 from runner.pipeline.guests.sandboxes import Guest
+from runner.pipeline.phases import onto
 from runner.pipeline.phases.repair import Feedback
 from runner.pipeline.phases.workspace import Checkout
 from runner.preflight.request import ParentRun
@@ -36,7 +37,7 @@ def open_turn(context: Context, guest: Guest, checkout: Checkout, seconds: float
     if feedback:
         conversation_id = _restore(context, feedback.conversation_id, context.log(CONVERSATION_LOG))
     elif plan.parent:
-        stored = context.paths.home.run(plan.parent.id).evidence / CONVERSATION_LOG
+        stored = context.paths.home.run(plan.parent.conversation_run or plan.parent.id).evidence / CONVERSATION_LOG
         conversation_id = _restore(context, plan.parent.conversation_id, stored)
     briefing = Briefing(
         run_id=context.id,
@@ -53,13 +54,15 @@ def open_turn(context: Context, guest: Guest, checkout: Checkout, seconds: float
     )
     knows_task = feedback and conversation_id
     if not knows_task:
-        briefing = replace(briefing, task=plan.task, instructions=plan.instructions)
+        merge = onto.briefing(context, checkout.conflicts, checkout.conflict_messages)
+        briefing = replace(briefing, task=plan.task, instructions=plan.instructions, merge=merge)
     programs = project_programs(context, guest, checkout.start, plan.source.subfolder)
     return Opening(write_prompt(briefing).encode(), briefing.folder, conversation_id, programs)
 
 
 def _earlier_work(parent: ParentRun) -> list[str]:
-    parts = {"The first task": parent.first_task, "The last task": parent.task, "What was done": parent.summary}
+    summary = parent.handoff.summary if parent.handoff else None
+    parts = {"The first task": parent.first_task, "The last task": parent.task, "What was done": summary}
     return [f"{label}: {text}" for label, text in parts.items() if text]
 
 

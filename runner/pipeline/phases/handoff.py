@@ -59,9 +59,10 @@ def judge(context: Context, handoff: Handoff, turn: Turn, checkout: Checkout, wo
         context.warn(f"changed, but not listed in the handoff: {_named(context, judgement.unlisted_files)}")
     if unseen := [context.quote(command) for command in judgement.unseen_checks]:
         context.warn(f"the agent claims checks that its event log never shows: {some_of(unseen)}")
-    # After a timeout, the work may have been complete already.
+    # After a timeout, the work may have been complete already. After a merge, it may be right as it is.
     parent = context.plan.parent
-    require_change(context, work.changed_files if parent and not parent.succeeded else (), observed.own_changes)
+    may_stay = parent and (parent.onto or not parent.succeeded)
+    require_change(context, work.changed_files if may_stay else (), observed.own_changes)
     return doubted
 
 
@@ -97,7 +98,7 @@ def _observe(context: Context, turn: Turn, checkout: Checkout, work: SavedWork) 
     own = set(work.changed_files) if checkout.start == checkout.base else changed_since(checkout.start)
     # Putting a file back as it was is a change too.
     in_this_attempt = changed_since(work.previous_commit) if work.previous_commit else set()
-    changed = {*work.changed_files, *own, *in_this_attempt}
+    changed = {*work.changed_files, *own, *in_this_attempt, *(conflict.path for conflict in checkout.conflicts)}
     files = GuestTree(context.workspace.tree)
 
     def has_changes_since(moment: float) -> bool:

@@ -7,7 +7,7 @@ from runner.models import RunRecord
 from runner.outcomes import Outcome
 from runner.pipeline.context import Context
 from runner.pipeline.state import AttemptState
-from runner.store.logs import tail_of
+from runner.store.failure_lines import failures_and_tail
 from runner.units import KIB
 
 _REPAIRABLE = (Outcome.CHECKS_FAILED, Outcome.HANDOFF_INVALID)
@@ -40,7 +40,7 @@ def feedback_on(context: Context, record: RunRecord, state: AttemptState, second
         return None
     parts = [f"The host did not accept your result: {cause.reason}"]
     for check in [check for check in attempt.checks if not check.passed][:_MOST_OUTPUTS]:
-        output = context.secrets.redact_text(tail_of(context.log(check.log), _OUTPUT_LIMIT))
+        output = context.secrets.redact_text(failures_and_tail(context.log(check.log), _OUTPUT_LIMIT))
         parts.append(f"The end of what `{check.command}` printed:\n{textwrap.indent(output, '    ')}")
     parts.append(
         "Your files are as you left them. Mend the cause, not the checks, and hand off again. "

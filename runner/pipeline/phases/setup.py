@@ -9,6 +9,7 @@ from runner.pipeline.context import Context
 from runner.pipeline.guests import downloads, setup_secrets
 from runner.pipeline.guests.commands import describe_failure, run_each
 from runner.pipeline.guests.sandboxes import Guest, Sandboxes
+from runner.pipeline.phases import onto
 from runner.pipeline.phases.workspace import Checkout
 from runner.text import storable
 from runner.workspace.lfs import LfsStore
@@ -31,6 +32,9 @@ def for_agent(context: Context, sandboxes: Sandboxes, guest: Guest, checkout: Ch
     context.enter("setup")
     # A folder that is edited in place also holds what an earlier agent left in no commit.
     is_base = checkout.start == checkout.base and not (context.workspace.in_place and context.plan.parent)
+    if checkout.conflicts and not context.plan.setup_secrets.given_to(is_base=is_base):
+        _run_despite_conflicts(context, guest, on_command)
+        return guest
     has_stopped = _run_with_secrets(context, sandboxes, guest, on_command, is_base=is_base)
     downloads.save(context, guest.home, share=False)
     return sandboxes.start_again(guest) if has_stopped else guest
@@ -61,13 +65,26 @@ def run_to_store(context: Context, sandboxes: Sandboxes, guest: Guest, on_comman
 def as_agent_finds_it(context: Context, guest: Guest, checkout: Checkout) -> Checkout:
     workspace = context.workspace
     has_changed = is_needed(context, guest) or (guest.environment and guest.environment.manifest.changed)
+    after_setup = snapshot_of(workspace, checkout.submodules).tree if has_changed else None
+    if after_setup and checkout.conflicts:
+        after_setup = onto.count_as_agents(context, checkout.conflicts, checkout.start, after_setup)
     return replace(
         checkout,
-        after_setup=snapshot_of(workspace, checkout.submodules).tree if has_changed else None,
+        after_setup=after_setup,
         submodules={path: submodule_state(workspace.tree, path) for path in checkout.submodules},
         path_in_guest=guest.workspace.target,
         overlays=guest.overlays,
     )
+
+
+def _run_despite_conflicts(context: Context, guest: Guest, on_command: OnCommand) -> None:
+    """Markers in a manifest make set-up fail, and only the agent can take them out. The checks have their own."""
+    try:
+        _run(context, guest, lambda ran: on_command(ran) if ran.passed else None, logs="setup", where="")
+    except Halt as failure:
+        if failure.outcome is not Outcome.SETUP_FAILED:
+            raise
+        context.warn(f"{failure.reason}, perhaps for the conflicts, so the agent works without it")
 
 
 def _run_with_secrets(

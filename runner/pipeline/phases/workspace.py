@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from runner.models import Conflict
 from runner.pipeline.context import Context
+from runner.pipeline.phases import onto
 from runner.proof import hidden_files
 from runner.store.locks import LockQueue
 from runner.text import some_of
@@ -35,6 +37,9 @@ class Checkout:
     """The tree that set-up left for the agent, where that is not the start's."""
     hidden_tests: str | None = None
     """Their tree, in the staging repository."""
+    conflicts: Sequence[Conflict] = ()
+    conflict_messages: Sequence[str] = ()
+    """What git said of those that this run's own merge has met."""
 
 
 def folder_lock(context: Context) -> LockQueue:
@@ -82,6 +87,10 @@ def _for_agent(context: Context, branch: str) -> Checkout:
     parent = context.plan.parent
     if workspace.in_place:
         context.take_lock(folder_lock(context), str(workspace.tree), "this workspace")
+    if merge := onto.merge(context):
+        context.enter("workspace")
+        hold_commits(context, merge.commit)
+        workspace = replace(workspace, source=workspace.source.model_copy(update={"base_commit": merge.commit}))
     created = create(workspace)
     is_snapshot = workspace.source.kind == "worktree" and created.base_commit != workspace.source.base_commit
     if is_snapshot:
@@ -89,6 +98,7 @@ def _for_agent(context: Context, branch: str) -> Checkout:
     absent = list(created.absent)
     if parent and parent.left_behind and not workspace.in_place:
         absent.append(f"edits that run {parent.id} could not save are absent: {some_of(parent.left_behind)}")
+    unresolved = parent.conflicts if parent else []
     return Checkout(
         base=parent.base_commit if parent else created.base_commit,
         start=created.base_commit,
@@ -96,6 +106,8 @@ def _for_agent(context: Context, branch: str) -> Checkout:
         submodules=dict.fromkeys(created.submodules, ""),
         base_is_snapshot=parent.base_is_snapshot if parent else is_snapshot,
         absent=absent,
+        conflicts=merge.conflicts if merge else unresolved,
+        conflict_messages=merge.messages if merge else [],
     )
 
 

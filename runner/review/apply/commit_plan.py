@@ -6,7 +6,6 @@ from pathlib import Path
 from runner.errors import RunnerError
 from runner.models import RunRecord
 from runner.review.apply.filters import unfiltered_versions
-from runner.review.apply.trial_merge import TrialMerge, copy_objects
 from runner.store.home import Home
 from runner.store.records import load_record
 from runner.text import printable
@@ -14,6 +13,7 @@ from runner.workspace.git import Git
 from runner.workspace.saving.message import commit_message
 from runner.workspace.saving.snapshot import Change, changes
 from runner.workspace.saving.stored_result import StoredResult
+from runner.workspace.trial_merge import TrialMerge, copy_objects
 from runner.workspace.user_repo.repository import Repository
 
 TRAILER = "Sandboxed-Run"

@@ -14,10 +14,10 @@ from runner.review.apply.commit_plan import CommitPlan, PlannedCommit
 from runner.review.apply.filters import Filters, turned_off
 from runner.review.apply.hook_stand_ins import write_stand_ins
 from runner.review.apply.temporary_checkout import TemporaryCheckout
-from runner.review.apply.trial_merge import copy_objects
 from runner.text import some_of
 from runner.workspace.git import Git, GitError, lines
 from runner.workspace.saving.snapshot import Change, changes
+from runner.workspace.trial_merge import copy_objects
 from runner.workspace.user_repo.repository import Repository
 
 # These tell the world of a commit, so they wait until a branch of the user's has it.

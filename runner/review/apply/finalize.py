@@ -16,9 +16,9 @@ from runner.process import wait_until
 from runner.review.apply.file_swap import FileSwap, folders_above, is_one_file
 from runner.review.apply.index_lock import IndexLock
 from runner.review.apply.journal import ApplyJournal, Stage
-from runner.review.apply.trial_merge import index_entries
 from runner.text import one_line, some_of
 from runner.workspace.saving.snapshot import changes
+from runner.workspace.trial_merge import index_entries
 
 GITLINK = "160000"
 OLD_INDEX = "old-index"

@@ -14,12 +14,12 @@ from pathlib import Path
 
 from runner.guest_tree import GuestTree
 from runner.review.apply.file_swap import folders_above
-from runner.review.apply.trial_merge import index_entries
 from runner.units import MIB
 from runner.workspace.git import Git, nul_joined
 from runner.workspace.private_git import write_git_dir, write_refs
 from runner.workspace.saving.snapshot import Change
 from runner.workspace.source import Source
+from runner.workspace.trial_merge import index_entries
 from runner.workspace.user_repo.repository import Repository
 
 _LARGEST_COPY = 10 * MIB

@@ -17,9 +17,9 @@ from runner.review.apply.filters import configured_filters, turned_off
 from runner.review.apply.finalize import OLD_INDEX
 from runner.review.apply.index_lock import IndexLock
 from runner.review.apply.journal import ApplyJournal, Stage
-from runner.review.apply.trial_merge import index_entries
 from runner.workspace.git import Git, GitError, lines, nul_joined
 from runner.workspace.saving.snapshot import Change, changes
+from runner.workspace.trial_merge import index_entries
 from runner.workspace.user_repo.filters import filter_names
 
 

@@ -16,7 +16,6 @@ from runner.review.apply.commit_plan import CommitPlan, is_ancestor, plan_commit
 from runner.review.apply.commits import RUN_BY_COMMIT, Committer
 from runner.review.apply.locking import queued
 from runner.review.apply.result import result_to_take
-from runner.review.apply.trial_merge import TrialMerge
 from runner.review.pr import guards
 from runner.review.pr.description import body_of, inert
 from runner.review.pr.destination import Destination, bring_onto, find_destination
@@ -32,6 +31,7 @@ from runner.text import counted, one_line, some_of, storable
 from runner.workspace.git import Git, lines
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.saving.stored_result import StoredResult
+from runner.workspace.trial_merge import TrialMerge
 from runner.workspace.user_repo.repository import Repository
 
 

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from runner.errors import Refusal, RunnerError
 from runner.models import RunRecord
 from runner.review.apply.commit_plan import TRAILER
-from runner.review.apply.trial_merge import TrialMerge
 from runner.review.pr.description import inert
 from runner.store.home import Home
 from runner.store.records import read_all
@@ -14,6 +13,7 @@ from runner.workspace.git import Git, lines
 from runner.workspace.saving.risky_changes import is_ci_file
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.saving.stored_result import StoredResult
+from runner.workspace.trial_merge import TrialMerge
 from runner.workspace.worktree.create import SNAPSHOT_SUBJECT
 
 

@@ -28,6 +28,7 @@ from runner.review.report.outline import (
     quoted,
     took,
 )
+from runner.store.failure_lines import failures_and_tail
 from runner.store.logs import tail_of
 from runner.text import counted
 from runner.units import KIB, format_size
@@ -83,6 +84,10 @@ def _facts(record: RunRecord, changes: str | None) -> Iterator[tuple[str, Cell]]
         yield "Proof", own(record.proof.level, _LEVEL_TONES[record.proof.level])
     if record.continued_from:
         yield "Continues", code(record.continued_from)
+    if record.onto:
+        yield "Onto", code(record.onto)
+    if record.conflicts:
+        yield "Conflicts", listed([conflict.path for conflict in record.conflicts])
     if record.branch:
         yield "Branch", code(record.branch)
     if base := record.merge_base or record.base_commit:
@@ -134,7 +139,8 @@ def _command(ran: CommandRecord, evidence: Path, role: str = "") -> Command:
     on_base = _ON_BASE.get(ran.fails_on_base, "") if isinstance(ran, CheckRecord) else ""
     cause = ", and lacked something that this machine has" if ran.lacked else on_base
     details = f" {role}{status}{took(ran.duration_s)}{cause}"
-    output = tail_of(evidence / ran.log, _OUTPUT) if GuestTree(evidence).is_file(ran.log) else ""
+    read = tail_of if ran.passed else failures_and_tail
+    output = read(evidence / ran.log, _OUTPUT) if GuestTree(evidence).is_file(ran.log) else ""
     return Command(word + code(ran.command) + own(details, "dim"), output, ran.passed)
 
 

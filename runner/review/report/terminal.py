@@ -18,6 +18,7 @@ from runner.review.report.outline import (
     own,
     took,
 )
+from runner.store.failure_lines import failure_lines
 from runner.text import printable
 
 Line = list[tuple[str, str]]
@@ -57,7 +58,7 @@ def _block(block: Block) -> Iterator[Line]:
         case Command(headline, output, passed):
             yield [("", "  "), *_pieces(headline)]
             if output and not passed:
-                yield from _barred(output.replace("\r\n", "\n").split("\n")[-_OUTPUT_LINES:])
+                yield from _barred(failure_lines(output.splitlines(), _OUTPUT_LINES))
         case Diff():
             yield from _diff(block)
         case Timeline():

@@ -11,3 +11,7 @@ def commit_message(title: str, summary: str, first_task: str) -> str:
     task = first_task.strip()
     parts = [subject, summary, "" if task == subject else f"Task: {task}"]
     return "\n\n".join(printable(part[:_PART_LIMIT]).strip() for part in parts if part)
+
+
+def with_trailer(message: str, run_id: str) -> str:
+    return f"{message}\n\nSandboxed-Run: {run_id}\n"

@@ -13,9 +13,8 @@ from runner.workspace.guest.overlays import Overlay, restore_tracked
 from runner.workspace.lfs import LfsStore
 from runner.workspace.private_git import write_refs
 from runner.workspace.run_workspace import Workspace
-from runner.workspace.saving.fsck import index_info
 from runner.workspace.saving.risky_changes import LineCounts
-from runner.workspace.saving.snapshot import Snapshot, changes, take_snapshot
+from runner.workspace.saving.snapshot import Snapshot, changes, take_snapshot, with_entries
 from runner.workspace.worktree import included
 
 
@@ -72,7 +71,7 @@ def build_result(
             snapshot.unsaved[path] = "it was staged, but no result holds a file from .worktreeinclude"
     tree, left_out = _without_setup(workspace, base, after_setup, snapshot.tree) if after_setup else (snapshot.tree, [])
     unchanged = staging.text("rev-parse", f"{head}^{{tree}}") == tree
-    return Built(head if unchanged else workspace.commit(staging, tree, head, message), snapshot, left_out)
+    return Built(head if unchanged else workspace.commit(staging, tree, [head], message), snapshot, left_out)
 
 
 def _without_setup(workspace: Workspace, base: str, after_setup: str, final: str) -> tuple[str, list[str]]:
@@ -87,14 +86,8 @@ def _without_setup(workspace: Workspace, base: str, after_setup: str, final: str
     }
     if not undo:
         return final, []
-    index = workspace.staging_dir / "undo.index"
-    for stale in (index, Path(f"{index}.lock")):
-        stale.unlink(missing_ok=True)
-    git = workspace.staging.on(workspace.tree, index)
-    git.run("read-tree", "--no-sparse-checkout", final)
     entries = {path: change.old for path, change in undo.items()}
-    git.run("update-index", "--replace", "-z", "--index-info", stdin=index_info(entries))
-    return git.text("write-tree", "--missing-ok"), list(undo)
+    return with_entries(workspace.staging, workspace.staging_dir / "undo.index", final, entries), list(undo)
 
 
 def holds_secret(workspace: Workspace, tips: list[str], base: str, secrets: Secrets) -> bool:

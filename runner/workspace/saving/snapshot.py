@@ -59,6 +59,16 @@ def changes(git: Git, before: str, after: str) -> dict[str, Change]:
     return _parse_changes(git.fields("diff-tree", *options, before, after))
 
 
+def with_entries(git: Git, index: Path, tree: str, entries: Mapping[str, TreeEntry]) -> str:
+    """That tree with these in place of its own. ``index`` is a scratch file."""
+    for stale in (index, Path(f"{index}.lock")):
+        stale.unlink(missing_ok=True)
+    git = git.on(git.work_tree or git.cwd, index)
+    git.run("read-tree", "--no-sparse-checkout", tree)
+    git.run("update-index", "--replace", "-z", "--index-info", stdin=index_info(entries))
+    return git.text("write-tree", "--missing-ok")
+
+
 def take_snapshot(
     git: Git,
     *,

@@ -97,7 +97,7 @@ def base_commit(workspace: Workspace) -> str:
     except GitError as error:
         fix = "make `git add` work here, such as by installing a missing filter program, or leave out --include-dirty"
         raise RunnerError("git_failed", f"your uncommitted work could not be read: {error.message}", fix) from None
-    return workspace.commit(workspace.git, tree, source.base_commit, f"{SNAPSHOT_SUBJECT}\n")
+    return workspace.commit(workspace.git, tree, [source.base_commit], f"{SNAPSHOT_SUBJECT}\n")
 
 
 def _uncommitted_tree(workspace: Workspace, root: Path) -> str:
@@ -127,7 +127,7 @@ def _snapshot_folder(workspace: Workspace) -> Created:
 
 
 def _keep_as_base(workspace: Workspace, tree: str, message: str) -> str:
-    commit = workspace.commit(workspace.git, tree, None, f"{message}\n")
+    commit = workspace.commit(workspace.git, tree, [], f"{message}\n")
     workspace.git.run("update-ref", "refs/heads/main", commit)
     return commit
 

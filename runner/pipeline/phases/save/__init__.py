@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.guest_tree import GuestTree
@@ -68,6 +68,8 @@ def build(
     if leak := _leak_in_work(context, checkout, built, changed):
         return Quarantined(leak)
     others = other_work.keep(context, history, built.commit, checkout.start, keep_guest_git=keep_guest_git)
+    if checkout.conflicts:
+        built = replace(built, commit=_in_place_of_start(context, checkout.start, built.commit, message))
     return BuiltResult(built.commit, describe(context, checkout, built, changed, others.flags, set(sources)), others)
 
 
@@ -98,6 +100,12 @@ def take_login_out(context: Context, scratch_folders: Iterable[Path], exposed_si
     uppers = (GuestTree(scratch / "upper", unlock=True) for scratch in scratch_folders)
     for files in (context.workspace.files, *uppers):
         scrub(files, exposed_since, context.secrets.login_only())
+
+
+def _in_place_of_start(context: Context, start: str, commit: str, message: str) -> str:
+    """So that the commit with the conflict markers is in no branch's history."""
+    git = context.workspace.staging
+    return context.workspace.commit(git, f"{commit}^{{tree}}", git.text("rev-parse", f"{start}^@").split(), message)
 
 
 def _leak_in_work(context: Context, checkout: Checkout, built: result.Built, changed: dict[str, Change]) -> str | None:

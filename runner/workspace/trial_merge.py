@@ -8,9 +8,12 @@ from pathlib import Path
 from runner.workspace.git import Git, GitError, lines
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.saving.fsck import index_info
-from runner.workspace.saving.snapshot import Change
+from runner.workspace.saving.snapshot import Change, with_entries
 from runner.workspace.source import Source
 from runner.workspace.user_repo.repository import Repository
+
+THEIRS = "the-work"
+"""What conflict markers call the side that is merged in."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,10 @@ class Merged:
     tree: str | None
     """``None`` after a conflict."""
     conflicts: list[str] = field(default_factory=list)
+    with_markers: str | None = None
+    """After a conflict: the tree that git would leave for somebody to resolve."""
+    messages: list[str] = field(default_factory=list)
+    """What git said of each conflict."""
 
 
 class TrialMerge:
@@ -47,30 +54,27 @@ class TrialMerge:
         # `git merge-tree` takes a base only from git 2.40 on. Three new commits make it the only one there is.
         root = self.commit(base_tree)
         self.git.run("reset", "--quiet", "--hard", self.commit(our_tree, root))
+        self.git.run("update-ref", f"refs/heads/{THEIRS}", self.commit(their_tree, root))
+        said = bytearray()
         try:
-            self.git.run("merge", "--quiet", "--no-commit", "--no-ff", "--strategy=ort", self.commit(their_tree, root))
+            self.git.run("merge", "--no-commit", "--no-ff", "--strategy=ort", THEIRS, sink=said.extend)
         except GitError:
             unmerged = [entry.partition("\t")[2] for entry in self.git.fields("ls-files", "--unmerged", "-z")]
             if not unmerged:
                 raise
             # Where a file meets a folder, git moves the file aside under a name of its own.
-            names = (path.removesuffix("~HEAD").removesuffix(f"~{self._merge_head()}") for path in unmerged)
-            return Merged(None, list(dict.fromkeys(names)))
+            names = (path.removesuffix("~HEAD").removesuffix(f"~{THEIRS}") for path in unmerged)
+            messages = [line for line in said.decode(errors="replace").splitlines() if line.startswith("CONFLICT")]
+            return Merged(None, list(dict.fromkeys(names)), self.git.text("rev-parse", "AUTO_MERGE"), messages)
         return Merged(self.git.text("write-tree", "--missing-ok"))
-
-    def _merge_head(self) -> str:
-        assert self.git.git_dir
-        return (self.git.git_dir / "MERGE_HEAD").read_text().strip()
 
     def commit(self, tree: str, parent: str | None = None) -> str:
         return self.git.text("commit-tree", "-m", "Trial merge", tree, *(("-p", parent) if parent else ()))
 
     def with_changes(self, commit: str, changed: Mapping[str, Change]) -> str:
         """A child of ``commit``."""
-        git = self.git.on(self.git.cwd, self.git.cwd.with_name("edited-index"))
-        git.run("read-tree", "--no-sparse-checkout", commit)
-        git.run("update-index", "--replace", "-z", "--index-info", stdin=index_entries(changed))
-        return self.commit(git.text("write-tree", "--missing-ok"), commit)
+        entries = {path: change.new for path, change in changed.items()}
+        return self.commit(with_entries(self.git, self.git.cwd.with_name("edited-index"), commit, entries), commit)
 
 
 def index_entries(changed: Mapping[str, Change]) -> bytes:

@@ -1,0 +1,116 @@
+"""Phase, for `continue --onto`: merging the work onto another commit, and seeing that its conflicts get resolved."""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.models import Conflict
+from runner.outcomes import Halt, Outcome
+from runner.pipeline.context import Context
+from runner.text import one_line, some_of, storable
+from runner.workspace.git import Git, GitError
+from runner.workspace.saving.message import commit_message, with_trailer
+from runner.workspace.saving.snapshot import changes, with_entries
+from runner.workspace.trial_merge import THEIRS, TrialMerge, copy_objects
+from runner.workspace.user_repo.repository import Repository
+from runner.workspace.worktree.checkout import fetch_missing
+
+_MARKER = re.compile(rb"^(?:<{7,}|>{7,}|\|{7,})(?: |\r?$)", re.MULTILINE)
+_DIVIDER = re.compile(rb"^={7}\r?$", re.MULTILINE)
+_MOST_NAMED = 100
+
+
+@dataclass(frozen=True)
+class Merge:
+    commit: str
+    """In the user's repository. After a conflict, its files hold the markers."""
+    conflicts: list[Conflict]
+    """With those that an earlier run has left unresolved."""
+    messages: list[str]
+
+
+def merge(context: Context) -> Merge | None:
+    """``None`` for any other run. Raises `Halt` where the ref has all of the work already."""
+    parent = context.plan.parent
+    source = context.plan.source
+    if not (parent and parent.onto and source.root):
+        return None
+    context.enter("merge")
+    repository = Repository.find(source.root)
+    sides = [parent.base_commit, parent.result_commit]
+    for commit in (parent.onto.earlier_base, *sides) if source.partial else ():
+        fetch_missing(context.workspace, commit)
+    with tempfile.TemporaryDirectory(prefix="spare-merge-", dir=context.paths.private) as folder:
+        trial = TrialMerge(repository, Path(folder))
+        merged = trial.merge(parent.onto.earlier_base, *sides)
+        if not (parent.onto.has_task or merged.conflicts) and not changes(
+            trial.git, parent.base_commit, str(merged.tree)
+        ):
+            raise Halt(Outcome.NO_CHANGE, f"{one_line(parent.onto.ref)} has all of this work already")
+        summary = parent.handoff.summary if parent.handoff else ""
+        message = with_trailer(commit_message(parent.title, summary, parent.first_task or parent.task), context.id)
+        # A snapshot of the user's uncommitted work must not come along as history.
+        parents = sides[:1] if parent.onto.earlier_base_is_snapshot else sides
+        commit = context.workspace.commit(trial.git, str(merged.tree or merged.with_markers), parents, message)
+        copy_objects(trial.git, repository, commit, parent.base_commit)
+        conflicts = {storable(path): _conflict(trial.git, path, sides) for path in merged.conflicts}
+    earlier = {conflict.path: conflict for conflict in parent.conflicts}
+    return Merge(commit, list((conflicts | earlier).values()), merged.messages)
+
+
+def briefing(context: Context, conflicts: Sequence[Conflict], messages: Sequence[str]) -> str | None:
+    parent = context.plan.parent
+    parts = []
+    if parent and parent.onto:
+        parts.append(
+            f"The host has merged the work so far onto {parent.onto.ref}, which is the commit {parent.base_commit}. "
+            "Files may have changed since you saw them, and your result is now compared with that commit."
+        )
+    if conflicts:
+        parts.append(
+            "Resolve the conflicts in these files, so that what both sides meant is kept. In the markers, HEAD is the "
+            f"newer code, and {THEIRS} is the work so far. The markers are committed, so there is no merge to finish "
+            "or abort: edit the files. The run fails if one of them still holds a marker."
+        )
+        listed = [*(conflict.path for conflict in conflicts[:_MOST_NAMED]), *messages[:_MOST_NAMED]]
+        parts.append("\n".join(f"- {one_line(line, 600)}" for line in listed))
+    return "\n\n".join(parts) or None
+
+
+def count_as_agents(context: Context, conflicts: Sequence[Conflict], start: str, after_setup: str) -> str:
+    """The tree after set-up, without its changes to these paths: a package manager may resolve its own lock file."""
+    git = context.workspace.staging
+    paths = {conflict.path for conflict in conflicts}
+    undone = {path: change.old for path, change in changes(git, start, after_setup).items() if storable(path) in paths}
+    return with_entries(git, context.workspace.staging_dir / "conflicts.index", after_setup, undone)
+
+
+def markers_left(context: Context, conflicts: Sequence[Conflict], base: str, commit: str) -> Halt | None:
+    git = context.workspace.staging
+    blobs = {storable(path): change.new_id for path, change in changes(git, base, commit).items()} if conflicts else {}
+    left = []
+    for conflict in (conflict for conflict in conflicts if conflict.path in blobs):
+        content = _content(git, blobs[conflict.path])
+        if _count(_MARKER, content) > conflict.own_markers or _count(_DIVIDER, content) > conflict.own_dividers:
+            left.append(context.secrets.safe_name(conflict.path))
+    if not left:
+        return None
+    return Halt(Outcome.CHECKS_FAILED, f"conflict markers are left in {some_of(left)}", code="conflict_markers")
+
+
+def _conflict(git: Git, path: str, sides: Sequence[str]) -> Conflict:
+    both = b"\n".join(_content(git, f"{commit}:{path}") for commit in sides)
+    return Conflict(path=storable(path), own_markers=_count(_MARKER, both), own_dividers=_count(_DIVIDER, both))
+
+
+def _content(git: Git, name: str) -> bytes:
+    try:
+        return git.run("cat-file", "blob", name)
+    except GitError:  # it is deleted there, or no file
+        return b""
+
+
+def _count(pattern: re.Pattern[bytes], content: bytes) -> int:
+    return sum(1 for _ in pattern.finditer(content))

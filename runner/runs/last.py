@@ -1,0 +1,43 @@
+"""Which run `last` means: the newest that was started from this repository, or the machine's outside any."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from runner.errors import UsageError
+from runner.files import private_folder
+from runner.runs.listing import is_of, repository_at
+from runner.store.home import Home, RunPaths
+from runner.store.records import read_all
+from runner.text import storable
+
+
+def find_run(home: Home, name: str, folder: Path) -> RunPaths:
+    """The run that ``name`` means to somebody in ``folder``."""
+    repository = repository_at(folder) if name == "last" else None
+    if repository is None:
+        return home.find(name)
+    link = _link(home, storable(str(repository.git_dir)))
+    if link.is_dir():
+        return home.run(link.resolve().name)
+    # That run was cleaned away, the repository has moved, or an earlier release made its runs.
+    records = [record for record in read_all(home) if isinstance(record, dict) and is_of(repository, record)]
+    tasks = [record for record in records if record.get("kind", "task") == "task"]
+    if newest := max(tasks or records, key=lambda record: str(record["created_at"]), default=None):
+        return home.run(newest["id"])
+    raise UsageError("no_such_run", "this repository has no runs yet", 'runner start "your task", or runner ls --all')
+
+
+def remember(paths: RunPaths, git_dirs: list[str]) -> None:
+    """As the last run of the machine, and of these repositories."""
+    paths.home.remember_last(paths.id)
+    for git_dir in git_dirs:
+        link = _link(paths.home, git_dir)
+        private_folder(link.parent)
+        draft = paths.private / "last"
+        draft.symlink_to(os.path.relpath(paths.evidence, link.parent))
+        draft.replace(link)
+
+
+def _link(home: Home, git_dir: str) -> Path:
+    return home.root / "last-of" / hashlib.sha256(git_dir.encode()).hexdigest()[:16]

@@ -1,0 +1,72 @@
+"""`continue --onto`: bringing a result up to date."""
+
+from evals.aftermath import leftovers
+from runner.features.demo.model import Shell, hand_off
+
+WORK = (Shell("echo mine > a.txt"), hand_off("a.txt", title="Make it mine", summary="It is mine now."))
+
+
+def onto(rig, *words, steps=()):
+    rig.conversation.steps += steps
+    return rig.runner("continue", "last", "--json", "--onto", *words).json
+
+
+def test_a_clean_merge_calls_no_model_and_is_judged_against_the_ref(rig):
+    rig.commit({"tests/test_a.sh": "grep -q mine a.txt\n"})
+    first = rig.start(*WORK, args=("--verify", "sh tests/test_a.sh", "--protect", "theirs.txt"))
+    ref = rig.commit({"theirs.txt": "theirs\n", "tests/test_a.sh": "grep -q mine a.txt && test -e theirs.txt\n"})
+    asked = len(rig.model.requests)
+
+    merged = onto(rig, "main")
+    assert merged["outcome"] == "verified"
+    assert len(rig.model.requests) == asked
+    assert merged["base_commit"] == ref
+    assert merged["changed_files"] == ["a.txt"]
+    assert merged["flagged_files"] == []
+    assert merged["proof"]["level"] == "proven"
+    assert rig.git("log", "-1", "--format=%s %P", merged["branch"]) == f"Make it mine {ref} {first['result_commit']}"
+    assert "It is mine now." in rig.runner("report", "last").out
+
+    rig.conversation.steps += [Shell("touch b.txt"), hand_off("b.txt")]
+    later = rig.runner("continue", "last", "More", "--json").json
+    assert later["attempts"][0]["thread_id"] == first["attempts"][0]["thread_id"]
+    assert rig.runner("apply", "last").code == 0
+    assert onto(rig, "main")["outcome"] == "no_change"
+    assert list(leftovers(rig)) == []
+
+
+def test_conflicts_go_to_the_agent_and_no_marker_gets_through(rig):
+    rig.commit({".gitattributes": "a.txt merge=own\n", "gone.txt": "old\n"})
+    rig.git("config", "merge.own.driver", f"touch {rig.folder}/driver-ran")
+    work = Shell("printf 'Title\\n=======\\nmine\\n' > a.txt; echo new > gone.txt")
+    setup = ("--setup", "! grep -q '^<<<<<<<' a.txt", "--verify", "grep -q mine a.txt", "--no-proof")
+    rig.start(work, hand_off("a.txt", "gone.txt", title="Make it mine"), args=setup)
+    (rig.repo / "gone.txt").unlink()
+    ref = rig.commit({"a.txt": "theirs\n"})
+    assert "--onto main" in rig.runner("apply", "last").err
+
+    careless = onto(rig, "main", steps=[Shell("cat a.txt; sed -i '/^[<>]/d' a.txt"), hand_off("a.txt", "gone.txt")])
+    assert rig.outputs[-1].startswith("<<<<<<< HEAD\ntheirs\n")
+    assert "CONFLICT (modify/delete): gone.txt" in rig.conversation.messages[-1]
+    assert careless["reason"] == "conflict markers are left in a.txt"
+    assert careless["reason_code"] == "conflict_markers"
+    assert any("so the agent works without it" in warning for warning in careless["warnings"])
+
+    resolve = Shell("printf 'Title\\n=======\\ntheirs and mine\\n' > a.txt; git commit -qam Resolve")
+    rig.conversation.steps += [hand_off(), resolve, hand_off("a.txt")]
+    resolved = rig.runner("continue", "last", "Go on", "--attempts", "2", "--json").json
+    assert [attempt["outcome"] for attempt in resolved["attempts"]] == ["checks_failed", "verified"]
+    assert resolved["base_commit"] == ref
+    assert "<<<<<<<" not in rig.git("log", "--patch", "--first-parent", resolved["branch"])
+    assert not (rig.folder / "driver-ran").exists()
+
+
+def test_the_ref_is_judged_for_trust_and_unfinished_work_needs_a_task(rig):
+    rig.start(Shell("echo half > a.txt"), hand_off("a.txt", status="blocked"))
+    rig.git("switch", "-q", "--detach")
+    rig.git("update-ref", "refs/pull/7/head", rig.commit({"b.txt": "a stranger's\n"}))
+    rig.git("switch", "-q", "main")
+    assert onto(rig, "main")["error"]["code"] == "work_not_done"
+    assert onto(rig, "nowhere", "Finish")["error"]["code"] == "bad_base"
+    assert onto(rig, "refs/pull/7/head", "Finish")["error"]["code"] == "untrusted_base"
+    assert onto(rig, "refs/pull/7/head", "Finish", "--trusted", "--dry-run")["trusted"]
