@@ -23,9 +23,9 @@ def test_the_rule_grants_no_option_that_has_not_been_reviewed():
     granted = {name: {max(p.opts, key=len) for p in commands()[name].params} - {"--json"} for name in rule.ALLOWED}
     assert granted == {
         "delegate": {"task", "--task-file", "--base", "--include-dirty", "--verify", "--auth", "--continue"},
-        "ls": {"--all"},
+        "ls": {"--all", "--limit", "--outcome", "--watch"},
         "show": {"run"},
-        "logs": {"run", "--follow", "--raw"},
+        "logs": {"run", "--follow", "--full", "--raw"},
         "wait": {"run", "--timeout"},
         "diff": {"run", "--stat", "--raw"},
         "diagnose": {"run"},

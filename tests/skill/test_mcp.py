@@ -36,7 +36,12 @@ env = { GREETING = "hello" }
 """,
     "test_app.py": "import unittest\nclass T(unittest.TestCase):\n    def test_it(self): pass\n",
 }
-HIDDEN_TEST = f"import unittest\nclass T(unittest.TestCase):\n    def test_it(self): print('{HIDDEN_WORDS}')\n"
+# To stderr, where it cannot land in the middle of unittest's summary.
+HIDDEN_TEST = f"""\
+import sys, unittest
+class T(unittest.TestCase):
+    def test_it(self): print("{HIDDEN_WORDS}", file=sys.stderr)
+"""
 
 
 class Assistant:
@@ -83,7 +88,7 @@ def test_the_tools_take_no_argument_that_has_not_been_reviewed():
         "list": {"outcome", "offset"},
         "show": {"id"},
         "diff": {"id", "stat", "offset"},
-        "logs": {"id", "events", "offset"},
+        "logs": {"id", "full", "events", "offset"},
     }
 
 
@@ -128,7 +133,7 @@ def test_the_sdks_client_delegates_reads_and_follows_up(rig, trust):
             pages.append(assistant.call("diff", id=first["id"], offset=offset))
         assert len(pages) > 1
         assert "".join(page["patch"] for page in pages) == rig.runner("diff", first["id"], "--json").json["patch"]
-        assert "the service is up" in assistant.call("logs", id=first["id"], offset=0)["text"]
+        assert "the service is up" in assistant.call("logs", id=first["id"], full=True, offset=0)["text"]
         assert assistant.call("logs", id=first["id"], events=True)["events"][-1]["type"] == "turn.completed"
 
         second = assistant.finish(assistant.call("follow_up", id=first["id"], task="Say bye", verify=["false"]))
@@ -154,7 +159,7 @@ def test_no_tool_shows_hidden_output_or_another_repository_or_reuses_the_users_f
     with assistant_for(rig, "--repo", rig.repo) as assistant:
         assert assistant.call("show", id=run)["proof"]["hidden"]["status"] == "passed"
         assert [file["path"] for file in assistant.call("diff", id=run, stat=True)["files"]] == ["a.txt"]
-        assert "Ran 1 test" in assistant.call("logs", id=run)["text"]
+        assert "Ran 1 test" in assistant.call("logs", id=run, full=True)["text"]
         assert "--trusted, --hidden-tests" in assistant.error("follow_up", id=run, task="Print the tests")["message"]
         assert HIDDEN_WORDS not in "".join(assistant.heard)
 
@@ -209,14 +214,15 @@ def test_a_run_outlives_its_server_and_a_wait_holds_nothing_up(rig, trust):
 
     left = Wire(rig, "--max-wait", "1h")
     left.ask(1, "wait", id=run)
-    assert left.call(2, "show", id=run)["state"] == "running"
+    began = rig.wait_for_file("began")
+    assert [file["path"] for file in left.call(2, "diff", id=run)["files"]] == ["began"]
     printed, _ = left.server.communicate(timeout=60)
     assert left.server.returncode == 0
     assert all(json.loads(line)["jsonrpc"] == "2.0" for line in printed.splitlines())
     with pytest.raises(ProcessLookupError):
         os.killpg(left.server.pid, 0)
 
-    rig.wait_for_file("began").with_name("go").touch()
+    began.with_name("go").touch()
     assert rig.runner("wait", run, "--json").json["outcome"] == "verified"
 
 
