@@ -17,6 +17,7 @@ from runner.process import ProcessIdentity, wait_until
 from runner.review.apply.journal import Stage
 from runner.review.apply.recovery import interrupted_applies, recover_apply
 from runner.store.home import Home
+from runner.store.taken import read_taken
 from tests.review.desk import Desk
 
 pytestmark = pytest.mark.promise(1, 9)
@@ -87,6 +88,7 @@ def case_on_disk(mounted):
 def test_recover_ends_a_kill_before_each_step(case, stage):
     assert case.faulty("before", stage).code == -signal.SIGKILL
     said = case.recover().err
+    assert bool(read_taken(Home(case.desk.rig.state).run(case.run_id))) == (stage in AFTER_THE_MOVE)
     if stage in AFTER_THE_MOVE:
         assert "main has the whole result" in said
         case.assert_applied()

@@ -51,6 +51,18 @@ def configured_filters(repository: Repository) -> set[str]:
     return {match[1] for match in matches if match and repository.config[match[0]]}
 
 
+def has_attributes_file(paths: Iterable[str]) -> bool:
+    return any(Path(path).name.casefold() == ".gitattributes" for path in paths)
+
+
+def filter_names_in(repository: Repository, tree: str, paths: Collection[str]) -> dict[str, str]:
+    """By the attributes of ``tree``, and not those of the checkout."""
+    with tempfile.TemporaryDirectory(prefix="runner-index-") as folder:
+        git = repository.git.on(repository.root, Path(folder, "index"))
+        git.run("read-tree", "--no-sparse-checkout", tree)
+        return filter_names(git, paths, "--cached")
+
+
 def unfiltered_versions(repository: Repository, head: str, since: str, result: str) -> dict[str, Change]:
     """The agent's own form of each file that an earlier apply has stored through a filter.
 
@@ -87,8 +99,8 @@ class Filters:
         # A pattern that a later commit adds covers the files of the earlier ones too.
         self._named_by_result: dict[str, str] = {}
         for planned in plan.commits:
-            if any(Path(path).name.casefold() == ".gitattributes" for path in planned.paths):
-                self._named_by_result |= self._names_in(planned.tree, touched)
+            if has_attributes_file(planned.paths):
+                self._named_by_result |= filter_names_in(repository, planned.tree, touched)
         essential = self._essential() if self._named_by_result else set()
         self._flagged = plan.filtered
         self._wanted = {path: name for path, name in self._named_by_result.items() if name in essential} | self._names
@@ -153,12 +165,6 @@ class Filters:
             as_it_is = shlex.join(["git", "config", f"filter.{one_line(name)}.clean", "cat"])
             fix = f"set it up, as `git-crypt unlock` or `git lfs install` do; or, to store such files raw: {as_it_is}"
             raise Refusal("filter_skipped", f"{subject}, which is not set up here", fix)
-
-    def _names_in(self, tree: str, paths: Collection[str]) -> dict[str, str]:
-        with tempfile.TemporaryDirectory(prefix="runner-index-") as folder:
-            git = self._repository.git.on(self._repository.root, Path(folder, "index"))
-            git.run("read-tree", "--no-sparse-checkout", tree)
-            return filter_names(git, paths, "--cached")
 
     def _essential(self) -> set[str]:
         """The filters that the user cannot do without."""

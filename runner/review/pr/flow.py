@@ -72,6 +72,7 @@ def proposed(
         warnings += _against_base(trial, record, place, fork_point, plan.merged)
         warnings += _about_history(repository, place, start, plan.onto, list(beneath))
 
+        guards.check_same_filters(repository, start, plan.touched)
         from_head = changes(repository.git, repository.resolve(None), plan.onto)
         plan.unreviewed = from_head.keys() & _written_by(repository, runs) if record.trusted else set(from_head)
         committer = Committer(repository, git, plan, hooks=options.hooks, on_line=on_line, from_head=from_head)

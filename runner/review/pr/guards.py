@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from runner.errors import Refusal, RunnerError
 from runner.models import RunRecord
 from runner.review.apply.commit_plan import TRAILER
+from runner.review.apply.filters import filter_names_in, has_attributes_file
 from runner.review.pr.description import inert
 from runner.store.home import Home
 from runner.store.records import read_all
@@ -14,6 +15,8 @@ from runner.workspace.saving.risky_changes import is_ci_file
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.saving.stored_result import StoredResult
 from runner.workspace.trial_merge import TrialMerge
+from runner.workspace.user_repo.filters import filter_names
+from runner.workspace.user_repo.repository import Repository
 from runner.workspace.worktree.create import SNAPSHOT_SUBJECT
 
 
@@ -47,6 +50,17 @@ def check_beneath(home: Home, record: RunRecord, beneath: dict[str, str]) -> lis
     acting = [commit[:10] for commit, text in beneath.items() if f"\n{TRAILER}: " in text and inert(text) != text]
     advice = "these commits of earlier runs are pushed as they are, and can mention people or close issues"
     return [f"{advice}: {some_of(acting)}"] if acting else []
+
+
+def check_same_filters(repository: Repository, start: str, touched: Collection[str]) -> None:
+    """Filters run under the checkout's attributes, so those must say what the branch's do."""
+    if not has_attributes_file(changes(repository.git, repository.resolve(None), start)):
+        return
+    here = filter_names(repository.git, touched)
+    there = filter_names_in(repository, start, touched)
+    if paths := sorted(path for path in touched if here.get(path) != there.get(path)):
+        message = f"your checkout and the run's base name different git filters for: {some_of(paths, 20)}"
+        raise Refusal("filter_skipped", message, f"git switch --detach {start[:12]}, and run the same command again")
 
 
 def check_no_merged_snapshot(trial: TrialMerge, record: RunRecord, result: StoredResult) -> None:
