@@ -145,7 +145,11 @@ def test_a_closed_or_merged_pull_request_is_left_alone(desk, forge):
     assert refused(forge, second)["code"] == "pr_merged"
     assert refused(forge, second, env={"GH_TOKEN": "expired"})["code"] == "gh_failed"
 
+    forge.on_create = lambda: (502, {"message": "Try later"})
+    assert pr(forge, second, "--new", "--yes").json["error"]["code"] == "gh_failed"
+    forge.on_create = None
     another = published(forge, second, "--new")
+    assert len(forge.branches()) == 3
     assert another["url"] == forge.pulls[1]["html_url"]
     assert (subjects(forge, branch), subjects(forge, another["branch"])) == (["One"], ["One", "Two"])
 

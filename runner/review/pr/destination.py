@@ -1,9 +1,10 @@
 """Where a result goes: a new branch and pull request, or those of a run that it continues."""
 
+import contextlib
 import itertools
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from runner.errors import Refusal, RunnerError, UsageError
@@ -52,6 +53,11 @@ def find_destination(
     options: PrOptions,
 ) -> Destination:
     """``start`` is the user's commit that the work builds on."""
+    if earlier and options.new:
+        # The same command after a failure finishes what it began, where that can still be done.
+        with contextlib.suppress(Refusal, UsageError):
+            return find_destination(repository, git, runs, earlier, start, replace(options, new=False))
+        earlier = None
     record = runs[0]
     if earlier and earlier.remote not in repository.remotes:
         message = f"this work went to the remote {one_line(earlier.remote)}, which is gone"
@@ -78,6 +84,7 @@ def find_destination(
         branch=_new_branch(source, record, options.branch),
         target=target.name,
         base=base_branch(target, base, start),
+        unfinished_by=record.id,
     )
     return Destination(source, target, publication, github, without_gh, pull)
 

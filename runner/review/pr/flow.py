@@ -57,8 +57,7 @@ def proposed(
     with _work_folder(home, repository, cancellation) as folder:
         runs = [load_record(run) for run in with_earlier_runs(paths)]
         start = repository.resolve(f"{result.base}^") if record.base_is_snapshot else result.base
-        earlier = None if options.new else read_publication(paths)
-        place = find_destination(repository, git, runs, earlier, start, options)
+        place = find_destination(repository, git, runs, read_publication(paths, new=options.new), start, options)
         trial = TrialMerge(repository, folder / "trial")
         guards.check_no_merged_snapshot(trial, record, result)
         plan = _plan(repository, folder / "merge", record, result, start, place, options)

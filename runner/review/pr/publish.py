@@ -99,6 +99,7 @@ class Publisher:
             ) from None
         publication.number = pull.number
         publication.url = pull.url
+        publication.unfinished_by = None
         self._save()
         proposal.url = pull.url
 
@@ -236,6 +237,8 @@ class Publisher:
 
     def _leave_to_user(self) -> None:
         publication = self.place.publication
+        publication.unfinished_by = None
+        write_publication(self.paths, publication)
         file = self.paths.evidence / _BODY_FILE
         write_atomically(file, f"{self.proposal.body}\n".encode())
         self.proposal.body_file = storable(str(file))

@@ -26,14 +26,19 @@ class Publication(Model):
     pushed: Push | None = None
     pending: Push | None = None
     """Written before a push. Only the remote can tell whether one that was cut short has arrived."""
+    unfinished_by: str | None = None
+    """The run whose `pr` chose this branch, until that command has got to its end."""
     number: int | None = None
     url: str | None = None
     title: str | None = None
     """As the runner last set it. Any other title is somebody's choice, and stays."""
 
 
-def read_publication(paths: RunPaths) -> Publication | None:
-    """Of this run, or else of the nearest one that it continues."""
+def read_publication(paths: RunPaths, *, new: bool) -> Publication | None:
+    """Of this run, or else of the nearest one that it continues. For ``new``, only one that is still to be finished."""
+    if new:
+        own = _readable(paths)
+        return own if own and own.unfinished_by == paths.id else None
     for run in with_earlier_runs(paths):
         try:
             return Publication.model_validate_json((run.evidence / _STATE).read_bytes())
@@ -53,8 +58,12 @@ def write_publication(paths: RunPaths, publication: Publication) -> None:
 
 
 def _is_of_another(run: RunPaths, publication: Publication) -> bool:
+    stored = _readable(run)
+    return stored is not None and (stored.remote, stored.branch) != (publication.remote, publication.branch)
+
+
+def _readable(run: RunPaths) -> Publication | None:
     try:
-        stored = Publication.model_validate_json((run.evidence / _STATE).read_bytes())
+        return Publication.model_validate_json((run.evidence / _STATE).read_bytes())
     except (FileNotFoundError, ValueError):
-        return False
-    return (stored.remote, stored.branch) != (publication.remote, publication.branch)
+        return None
