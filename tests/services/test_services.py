@@ -44,7 +44,7 @@ def test_what_a_database_holds_lasts_through_the_checks_and_never_comes_from_the
     checks = [
         'psql -c "create table prices (cents int)" && redis-cli -u $REDIS_URL incr checks',
         'psql $DATABASE_URL -c "select * from prices" && test "$(redis-cli get checks)/$(redis-cli get by-hand)" = 1/',
-        'psql -c "select * from by_hand"',
+        '! psql -c "select * from by_hand"',
     ]
     rig.commit({"runner.toml": f"verify = {checks!r}\n{RECIPES}"})
     by_hand = "psql -c 'create table by_hand (cents int)' && redis-cli set by-hand 1 && redis-cli save && echo >NOTES"
@@ -52,13 +52,13 @@ def test_what_a_database_holds_lasts_through_the_checks_and_never_comes_from_the
     record = rig.start(Shell(by_hand), hand_off("NOTES"), args=("--no-proof", *more))
 
     assert "CREATE TABLE\nOK\nOK" in rig.first_output
-    assert [check["passed"] for check in record["checks"]] == [True, True, False], record["reason"]
+    assert [check["passed"] for check in record["checks"]] == [True, True, True], record["reason"]
     assert record["changed_files"] == ["NOTES"]
     assert record["warnings"] == []
     assert re.search(r"service redis `redis-server.*REDIS_URL", log(record, "prompt.md"))
     shown = rig.runner("logs", "last").out
-    assert "== agent-service-redis.log" in shown
-    assert re.search(r'== check-service-postgres.log\n(  .*\n)*.*relation "by_hand" does not exist', shown)
+    assert "== Service redis, for Codex" in shown
+    assert re.search(r'== Service postgres, for .*checks?\n(  .*\n)*.*relation "by_hand" does not exist', shown)
     assert sandboxes_left() == []
     assert list(leftovers(rig)) == []
 
