@@ -15,8 +15,8 @@ from runner.store.logs import CappedLog
 from runner.text import one_line
 from runner.units import format_duration
 
-# People write these for bash, as with `source .venv/bin/activate`.
-_SHELL = 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
+# People write these for bash, as with `source .venv/bin/activate`. Through two pipes, lines would lose their order.
+_SHELL = 'exec 2>&1; command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
 
 
 class Ran(NamedTuple):
