@@ -238,10 +238,13 @@ def test_uncommitted_work_is_never_published(desk, forge):
 
     editing = follow_up(desk, record["id"], "echo more >> draft.txt; c Edit", base_is_snapshot=True)
     on_top = desk.result("echo x > x; c X", record["branch"], base_commit=record["result_commit"])
-    main = desk.sh("echo later > later.txt; c Later")
-    merged = follow_up(desk, record["id"], "git merge -q main", base_commit=main)
-    for run_id in (editing, on_top, merged):
+    for run_id in (editing, on_top):
         assert refused(forge, run_id)["code"] == "uncommitted_work"
+
+    desk.sh("echo later > later.txt; c Later; git push -q origin main")
+    moved = desk.rig.runner("continue", record["id"], "--onto", "main", "--trusted", "--json").json
+    assert published(forge, moved["id"])["forced"]
+    assert "private" not in forge.git("log", "--patch", "--all")
 
 
 def test_secrets_are_pushed_encrypted_and_lfs_content_arrives_without_its_hook(desk, forge):

@@ -68,7 +68,7 @@ def plan_commits(
     plan.conflicts = final.conflicts
     if not final.tree or not changes(trial.git, ours, final.tree):
         return plan
-    if not message and _has_merged_base(trial.git, since, stored):
+    if not message and (record.conflicts or _has_merged_base(trial.git, since, stored)):
         message = squashed_message(record)
     commits = [result] if message else _line_of_commits(trial.git, since, result)
     if not commits:

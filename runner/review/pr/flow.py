@@ -58,8 +58,6 @@ def proposed(
         runs = [load_record(run) for run in with_earlier_runs(paths)]
         start = repository.resolve(f"{result.base}^") if record.base_is_snapshot else result.base
         place = find_destination(repository, git, runs, read_publication(paths, new=options.new), start, options)
-        trial = TrialMerge(repository, folder / "trial")
-        guards.check_no_merged_snapshot(trial, record, result)
         plan = _plan(repository, folder / "merge", record, result, start, place, options)
 
         fork_point = _fork_point(repository, place, plan.onto)
@@ -68,7 +66,7 @@ def proposed(
         warnings = [*guards.check_beneath(home, record, beneath), *plan.warnings]
         if not options.allow_ci_changes:
             guards.check_ci_files(repository.git, plan.touched, list(beneath))
-        warnings += _against_base(trial, record, place, fork_point, plan.merged)
+        warnings += _against_base(TrialMerge(repository, folder / "trial"), record, place, fork_point, plan.merged)
         warnings += _about_history(repository, place, start, plan.onto, list(beneath))
 
         guards.check_same_filters(repository, start, plan.touched)

@@ -13,8 +13,6 @@ from runner.text import some_of
 from runner.workspace.git import Git, lines
 from runner.workspace.saving.risky_changes import is_ci_file
 from runner.workspace.saving.snapshot import changes
-from runner.workspace.saving.stored_result import StoredResult
-from runner.workspace.trial_merge import TrialMerge
 from runner.workspace.user_repo.filters import filter_names
 from runner.workspace.user_repo.repository import Repository
 from runner.workspace.worktree.create import SNAPSHOT_SUBJECT
@@ -61,18 +59,6 @@ def check_same_filters(repository: Repository, start: str, touched: Collection[s
     if paths := sorted(path for path in touched if here.get(path) != there.get(path)):
         message = f"your checkout and the run's base name different git filters for: {some_of(paths, 20)}"
         raise Refusal("filter_skipped", message, f"git switch --detach {start[:12]}, and run the same command again")
-
-
-def check_no_merged_snapshot(trial: TrialMerge, record: RunRecord, result: StoredResult) -> None:
-    """After `--onto`, a snapshot is no longer the base, so what it holds would pass for the agent's work."""
-    git = trial.git
-    search = ("rev-list", f"--grep=^{SNAPSHOT_SUBJECT}$", "--min-parents=1", result.commit, f"^{result.base}")
-    for snapshot in git.text(*search).split():
-        shared = changes(git, f"{snapshot}^", snapshot).keys() & changes(git, result.base, result.commit).keys()
-        on_base = trial.merge(f"{snapshot}^", result.base, snapshot).tree
-        is_committed = on_base and not changes(git, result.base, on_base).keys() & shared
-        if shared and not is_committed:
-            raise needs_uncommitted_work(record, sorted(shared))
 
 
 def needs_uncommitted_work(record: RunRecord, paths: Sequence[str]) -> Refusal:
