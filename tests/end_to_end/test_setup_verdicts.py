@@ -92,13 +92,13 @@ def test_a_glob_that_matches_nothing_is_named_and_nothing_is_reused_by_the_other
 @pytest.mark.parametrize(
     ("setup", "work"),
     [
-        ("git config made.by set-up", "echo two > a.txt"),
+        ("git tag made-by-set-up", "echo two > a.txt"),
         ("mkdir build; mkfifo build/pipe", "echo two > a.txt"),
         ("mkdir build; touch build/made", "touch build/mine; git add -f build/mine; git commit -qm Mine"),
         ("mkdir -p docs/build", "rm -r docs"),
         ("true", "echo fund=false > .npmrc"),
     ],
-    ids=["git-config", "fifo", "file-in-its-folder", "its-parent-removed", "new-tool-config"],
+    ids=["git-tag", "fifo", "file-in-its-folder", "its-parent-removed", "new-tool-config"],
 )
 def test_inputs_do_not_spare_a_setup_whose_stored_work_would_differ(rig, setup, work):
     rig.commit({"docs/index.md": ""})
