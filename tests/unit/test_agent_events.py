@@ -112,6 +112,11 @@ def test_a_long_conversation_id_is_cut():
     assert len(event_for({"type": "thread.started", "thread_id": "x" * 5000}).conversation_id) == 100
 
 
+@pytest.mark.parametrize("count", [-1, 10**4299], ids=["negative", "huge"])
+def test_an_impossible_count_of_tokens_counts_as_missing(count):
+    assert event_for({"type": "turn.completed", "usage": {"input_tokens": count}}).usage == Usage()
+
+
 @pytest.mark.parametrize("value", ["7", 7.5, True, None, [7]])
 def test_a_number_of_another_type_counts_as_missing(value):
     assert event_for({"type": "turn.completed", "usage": {"input_tokens": value}}).usage == Usage()

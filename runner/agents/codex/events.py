@@ -11,6 +11,8 @@ from runner.models import Usage
 # Splitting is slow, and a guest chooses the length.
 _LONGEST_UNWRAPPED = 8000
 _ID_LIMIT = 100
+# Counts are added up, and Python refuses to write a number with thousands of digits.
+_COUNT_LIMIT = 2**53
 _USAGE_LIMIT = re.compile(
     r"usage limit|quota exceeded|out of credits|spend cap|to use Codex with your ChatGPT plan", re.IGNORECASE
 )
@@ -47,7 +49,7 @@ def parse_last_words(line: str) -> events.AgentEvent | None:
 
 def usage_in(document: Mapping[str, Any]) -> Usage:
     counts = _table(document.get("usage")).items()
-    return Usage(**{name: count for name, count in counts if type(count) is int and count >= 0})
+    return Usage(**{name: count for name, count in counts if type(count) is int and 0 <= count < _COUNT_LIMIT})
 
 
 def _completed(item: Mapping[str, Any]) -> events.AgentEvent:
