@@ -27,19 +27,25 @@ def subagent_work(home: GuestTree, conversation_id: str) -> SubagentWork:
     others = sorted(entry.path for entry in islice(files, _MOST_THREADS))
     if not (main and others):
         return SubagentWork(Usage(), [])
-    started = [entry.get("turn_id") for _, entry in _entries(home, [main]) if entry.get("type") == "task_started"]
+    turns = [_id(entry, "turn_id") for _, entry in _entries(home, [main]) if entry.get("type") == "task_started"]
+    own_turns = set(turns)
     usages = []
     output: list[Document] = []
     is_in_turn = False
     # A sub-agent's thread starts with a copy of its parent's, and may hold its own earlier turns.
     for kind, entry in _entries(home, others):
         if entry.get("type") == "task_started":
-            is_in_turn = entry.get("root_turn_id") in started[-1:] and entry.get("turn_id") not in started
+            is_in_turn = _id(entry, "root_turn_id") in turns[-1:] and _id(entry, "turn_id") not in own_turns
         elif is_in_turn and kind == "token_usage_record":
             usages.append(usage_in(entry))
         elif is_in_turn and entry.get("type") == "item_completed":
             output += _as_printed(entry.get("item"))
     return SubagentWork(Usage.total_of(usages), output)
+
+
+def _id(entry: Document, name: str) -> str | None:
+    value = entry.get(name)
+    return value if isinstance(value, str) else None
 
 
 def _entries(home: GuestTree, paths: list[str]) -> Iterator[tuple[object, Document]]:
