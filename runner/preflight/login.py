@@ -20,17 +20,20 @@ class CheckedLogin:
     warnings: list[str] = field(default_factory=list)
 
 
-def find_login(credentials: Credentials, settings: Settings, given: Sequence[str], home: Home) -> CheckedLogin:
+def find_login(
+    credentials: Credentials, settings: Settings, given: Sequence[str], home: Home, *, starts_agent: bool
+) -> CheckedLogin:
     """``given`` is all the text that comes with the request, none of which may hold the login."""
     mode = MODES[settings.auth](credentials, credentials.host_file(), home, settings.model_url, credentials.token_url())
-    if not mode.uses_login:
-        return CheckedLogin("the sandbox gets none", warnings=_warnings_about_search(settings))
-    if not settings.model_url:
+    if starts_agent and not (settings.model_url or settings.backend_auth):
         _refuse_own_endpoint(credentials)
+    about_search = _warnings_about_search(settings) if starts_agent else []
+    if not mode.uses_login:
+        return CheckedLogin("the sandbox gets none", warnings=about_search)
     login = mode.read()
     HostRule.for_url(mode.token_url)
     _refuse_login_in(given, credentials, login)
-    warnings = check_login(mode, login, settings) + _warnings_about_search(settings)
+    warnings = check_login(mode, login, settings) + about_search
     return CheckedLogin(f"{login.label}, account {login.account}", login.account, warnings)
 
 
@@ -46,7 +49,7 @@ def check_login(mode: LoginMode, login: Login, settings: Settings) -> list[str]:
 def _refuse_own_endpoint(credentials: Credentials) -> None:
     """It is not followed unasked either, since that endpoint would receive the login's token."""
     if own := credentials.own_endpoint():
-        message = f"a run ignores {own.setting}, so your login and your code would go to another host than you expect"
+        message = f"a run ignores {own.setting}, so your code, and any login, would go to another host than you expect"
         raise Refusal("own_endpoint", message, own.fix)
 
 

@@ -8,8 +8,11 @@ import pytest
 
 from runner.agents.codex import endpoints
 from runner.agents.codex.credentials import CodexCredentials
+from runner.config.settings import Settings
 from runner.credentials.modes import BrokerMode, CopyMode, NoLoginMode
+from runner.errors import Refusal
 from runner.features.demo.account import MadeUpAccount
+from runner.preflight.login import find_login
 from runner.store.home import Home
 
 CREDENTIALS = CodexCredentials()
@@ -87,3 +90,28 @@ def test_the_users_own_endpoint_comes_with_the_options_that_reach_it(config, fix
 @pytest.mark.parametrize("config", ["", 'model_provider = "openai"', 'openai_base_url = "https://api.openai.com/v1/"'])
 def test_openais_own_host_is_no_other_endpoint(config):
     assert endpoints.configured(tomllib.loads(config), Path("config.toml")) is None
+
+
+@pytest.fixture
+def preflight(tmp_path, monkeypatch):
+    """With no login, for a user whose Codex talks to a model on their own machine."""
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path))
+    (tmp_path / "config.toml").write_text('model_provider = "ollama"')
+
+    def warnings(starts_agent=True, **settings):
+        chosen = Settings(auth="none", **settings)
+        return find_login(CREDENTIALS, chosen, [], Home(tmp_path), starts_agent=starts_agent).warnings
+
+    return warnings
+
+
+def test_with_no_login_the_code_does_not_go_to_openai_in_place_of_the_users_own_model(preflight):
+    with pytest.raises(Refusal) as refused:
+        preflight()
+    assert refused.value.code == "own_endpoint"
+    assert preflight(model_url="http://localhost:11434/v1") == preflight(backend_auth=True) == []
+
+
+def test_a_run_with_no_agent_hears_nothing_about_the_model(preflight):
+    assert preflight(starts_agent=False) == []
+    assert preflight(starts_agent=False, web_search=True, model_url="https://llm.example.com/v1") == []
