@@ -54,9 +54,14 @@ def _refuse_own_endpoint(credentials: Credentials) -> None:
 
 
 def _warnings_about_search(settings: Settings) -> list[str]:
-    if not settings.web_search or not (settings.auth == "broker" or settings.model_url):
+    detours = {
+        "--auth broker": settings.auth == "broker",
+        "--model-url": settings.model_url,
+        "--backend-auth": settings.backend_auth,
+    }
+    option = next((name for name, is_taken in detours.items() if is_taken), None)
+    if not (settings.web_search and option):
         return []
-    option = "--auth broker" if settings.auth == "broker" else "--model-url"
     return [f"--web-search does nothing with {option}: current models are offered the search only by their own host"]
 
 

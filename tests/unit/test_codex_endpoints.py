@@ -115,3 +115,8 @@ def test_with_no_login_the_code_does_not_go_to_openai_in_place_of_the_users_own_
 def test_a_run_with_no_agent_hears_nothing_about_the_model(preflight):
     assert preflight(starts_agent=False) == []
     assert preflight(starts_agent=False, web_search=True, model_url="https://llm.example.com/v1") == []
+
+
+def test_the_search_does_nothing_with_a_back_ends_secret(preflight):
+    [warning] = preflight(web_search=True, backend_auth=True)
+    assert warning.startswith("--web-search does nothing with --backend-auth")
