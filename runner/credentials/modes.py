@@ -147,7 +147,7 @@ class BrokerMode(LoginMode):
             message = f"your login's token would go to {host} unencrypted, since --model-url is http"
             raise Refusal("unencrypted_upstream", message, "use an https URL")
         if not self.model_url and login.broker_obstacle:
-            raise Refusal("managed_account", login.broker_obstacle, "use --auth lease")
+            raise Refusal("managed_account", login.broker_obstacle, "use --auth lease, if you trust the code")
         return super().check(login, seconds)
 
     def route(self, login: Login | None, seconds: float, *, max_requests: int | None, trusted: bool) -> ModelRoute:

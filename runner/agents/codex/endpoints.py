@@ -58,7 +58,7 @@ def _fix_for(name: str, provider: object) -> str:
 
 
 def _with_login(url: object) -> str:
-    return f"{_option(url)} --auth copy, which sends your login's token there, as your Codex does"
+    return f"{_option(url)} --auth copy, lease or broker: each sends your login's token there, as your Codex does"
 
 
 def _option(url: object) -> str:
