@@ -1,6 +1,7 @@
 """`doctor --live`: one small run with the user's real login, and a summary of it that can be shared."""
 
 import platform
+import re
 import secrets
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ _KEPT = (
 )
 _CHEAP = {"effort": "low", "timeout": "5m", "proof": False}
 _FILE = "live.txt"
+# The server names the organisation or the project when it refuses a model, or at a rate limit.
+_ACCOUNT_NAMES = re.compile(r"\b(org-|proj_|user-)[A-Za-z0-9]{12,}|[\w.+-]+@[\w.-]+\.[a-z]{2,}")
 
 
 def check_live(runner: Runner, settings: Settings, listener: Listener | None) -> tuple[RunRecord, dict[str, Any]]:
@@ -41,12 +44,12 @@ def check_live(runner: Runner, settings: Settings, listener: Listener | None) ->
 
 
 def _summary(plan: Plan, record: RunRecord, login: str) -> dict[str, Any]:
-    """It names no account and no path of the user's. The record's free text is redacted already."""
+    """It names no account and no home folder. The record's free text is redacted already."""
     settings = plan.settings
     probe = record.network.probe
     return {
         "outcome": record.outcome,
-        "reason": _without_home(record.reason or ""),
+        "reason": shareable(record.reason or ""),
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         "versions": {**record.versions, "python": platform.python_version()},
         "backend": plan.backend.backend,
@@ -60,7 +63,7 @@ def _summary(plan: Plan, record: RunRecord, login: str) -> dict[str, Any]:
         "commands": sum(attempt.commands for attempt in record.attempts),
         "tokens": {"input": record.usage.input_tokens, "output": record.usage.output_tokens},
         "seconds": record.timings.get("total"),
-        "warnings": list(map(_without_home, record.warnings)),
+        "warnings": list(map(shareable, record.warnings)),
     }
 
 
@@ -71,5 +74,7 @@ def _describe_login(plan: Plan) -> str:
     return f"{login.label}, plan {login.plan}" if login.plan else login.label
 
 
-def _without_home(text: str) -> str:
-    return text.replace(f"{Path.home()}/", "~/")
+def shareable(text: str) -> str:
+    for home in (Path.home().resolve(), Path.home()):
+        text = text.replace(f"{home}/", "~/")
+    return _ACCOUNT_NAMES.sub("[ACCOUNT]", text)
