@@ -8,11 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from importlib import import_module
 
 from runner.agents.event_log import EVENTS_LOG, EventLog, read_events
-from runner.agents.events import COMMAND_LIMIT as COMMAND_LIMIT
-from runner.agents.events import AgentEvent as AgentEvent
 from runner.agents.events import CommandRun, Turn
-from runner.agents.events import CommandStarted as CommandStarted
-from runner.agents.events import TurnFailed as TurnFailed
 from runner.agents.handoff import schema_for
 from runner.agents.protocol import Endpoint, Login, TurnRequest
 from runner.credentials.routes import ModelRoute
@@ -29,9 +25,7 @@ from runner.pipeline.phases.agent.watch import Watch
 from runner.sandbox.owned import GUEST_INPUT
 from runner.sandbox.protocol import Command, Result
 from runner.store.logs import CappedLog
-from runner.store.logs import tail_of as tail_of
 from runner.text import counted
-from runner.units import format_duration as format_duration
 from runner.workspace.guest.git_mounts import GUEST_GIT
 
 SUBAGENTS_LOG = "subagents.jsonl"
