@@ -77,6 +77,10 @@ class TrialMerge:
         return self.commit(with_entries(self.git, self.git.cwd.with_name("edited-index"), commit, entries), commit)
 
 
+def is_ancestor(git: Git, older: str, newer: str) -> bool:
+    return git.attempt("merge-base", "--is-ancestor", older, newer) is not None
+
+
 def index_entries(changed: Mapping[str, Change]) -> bytes:
     """For `git update-index -z --index-info`."""
     return index_info({path: change.new for path, change in changed.items()})

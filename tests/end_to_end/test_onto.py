@@ -35,6 +35,14 @@ def test_a_clean_merge_calls_no_model_and_is_judged_against_the_ref(rig):
     assert list(leftovers(rig)) == []
 
 
+def test_what_the_ref_lacks_of_the_base_is_not_undone(rig):
+    older = rig.git("rev-parse", "HEAD")
+    rig.commit({"unpushed.txt": "the user's\n"})
+    rig.start(Shell("echo draft > draft.txt"), hand_off("draft.txt"))
+    assert onto(rig, older)["changed_files"] == ["draft.txt"]
+    assert rig.runner("apply", "last", "--json").json["changed_files"] == ["draft.txt"]
+
+
 def test_conflicts_go_to_the_agent_and_no_marker_gets_through(rig):
     rig.commit({".gitattributes": "a.txt merge=own\n", "gone.txt": "old\n"})
     rig.git("config", "merge.own.driver", f"touch {rig.folder}/driver-ran")

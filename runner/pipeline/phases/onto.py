@@ -13,7 +13,7 @@ from runner.text import one_line, some_of, storable
 from runner.workspace.git import Git, GitError
 from runner.workspace.saving.message import commit_message, with_trailer
 from runner.workspace.saving.snapshot import changes, with_entries
-from runner.workspace.trial_merge import THEIRS, TrialMerge, copy_objects
+from runner.workspace.trial_merge import THEIRS, TrialMerge, copy_objects, is_ancestor
 from runner.workspace.user_repo.repository import Repository
 from runner.workspace.worktree.checkout import fetch_missing
 
@@ -51,8 +51,8 @@ def merge(context: Context) -> Merge | None:
             raise Halt(Outcome.NO_CHANGE, f"{one_line(parent.onto.ref)} has all of this work already")
         summary = parent.handoff.summary if parent.handoff else ""
         message = with_trailer(commit_message(parent.title, summary, parent.first_task or parent.task), context.id)
-        # A snapshot of the user's uncommitted work must not come along as history.
-        parents = sides[:1] if parent.onto.earlier_base_is_snapshot else sides
+        # What only the earlier base has, such as a snapshot, is not in this tree. As history, it would count as undone.
+        parents = sides if is_ancestor(trial.git, parent.onto.earlier_base, parent.base_commit) else sides[:1]
         commit = context.workspace.commit(trial.git, str(merged.tree or merged.with_markers), parents, message)
         copy_objects(trial.git, repository, commit, parent.base_commit)
         conflicts = {storable(path): _conflict(trial.git, path, sides) for path in merged.conflicts}
