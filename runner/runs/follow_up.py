@@ -12,9 +12,11 @@ from runner.errors import Refusal, RunnerError
 from runner.models import RunRecord
 from runner.outcomes import Outcome, State
 from runner.preflight.request import Onto, ParentRun, Request, SavedFlags
+from runner.runs.starting_point import starting_point
 from runner.store.home import Home
 from runner.store.records import load_record
 from runner.text import one_line, storable
+from runner.workspace.saving.stored_result import StoredResult
 from runner.workspace.user_repo.repository import Repository
 
 
@@ -78,14 +80,16 @@ def onto(request: Request, record: RunRecord, ref: str) -> Request:
     if not request.task and not _is_handed_off(record):
         fix = f'give a task too: runner continue {record.id} --onto {shlex.quote(ref)} "finish the work"'
         raise Refusal("work_not_done", f"run {record.id} ended as {record.outcome}, before the work was done", fix)
-    commit = Repository.find(request.cwd).commit_of(ref) if ref else None
+    repository = Repository.find(request.cwd)
+    commit = repository.commit_of(ref) if ref else None
     if not commit:
         raise Refusal("bad_base", f"--onto {one_line(ref)} names no commit", "check its spelling, or fetch it")
     parent = request.parent
     assert parent
+    home = Home(Path(record.run_dir).parent.parent)
     move = Onto(
         ref=ref,
-        earlier_base=parent.base_commit,
+        earlier_base=starting_point(home, repository.git, record, StoredResult.of(record), commit),
         earlier_base_is_snapshot=parent.base_is_snapshot,
         has_task=bool(request.task),
     )

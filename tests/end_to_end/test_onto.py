@@ -35,12 +35,16 @@ def test_a_clean_merge_calls_no_model_and_is_judged_against_the_ref(rig):
     assert list(leftovers(rig)) == []
 
 
-def test_what_the_ref_lacks_of_the_base_is_not_undone(rig):
+def test_only_the_work_that_the_ref_lacks_is_merged(rig):
     older = rig.git("rev-parse", "HEAD")
     rig.commit({"unpushed.txt": "the user's\n"})
     rig.start(Shell("echo draft > draft.txt"), hand_off("draft.txt"))
     assert onto(rig, older)["changed_files"] == ["draft.txt"]
     assert rig.runner("apply", "last", "--json").json["changed_files"] == ["draft.txt"]
+
+    rig.conversation.steps += [Shell("mv draft.txt final.txt"), hand_off("draft.txt", "final.txt")]
+    assert rig.runner("continue", "last", "Rename it").code == 0
+    assert onto(rig, "main")["changed_files"] == ["draft.txt", "final.txt"]
 
 
 def test_conflicts_go_to_the_agent_and_no_marker_gets_through(rig):

@@ -2,6 +2,7 @@
 
 from runner.text import printable, subject_of
 
+TRAILER = "Sandboxed-Run"
 _PART_LIMIT = 4000
 
 
@@ -14,4 +15,4 @@ def commit_message(title: str, summary: str, first_task: str) -> str:
 
 
 def with_trailer(message: str, run_id: str) -> str:
-    return f"{message}\n\nSandboxed-Run: {run_id}\n"
+    return f"{message}\n\n{TRAILER}: {run_id}\n"
