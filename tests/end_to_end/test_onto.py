@@ -48,23 +48,26 @@ def test_only_the_work_that_the_ref_lacks_is_merged(rig):
 
 
 def test_conflicts_go_to_the_agent_and_no_marker_gets_through(rig):
-    rig.commit({".gitattributes": "a.txt merge=own\n", "gone.txt": "old\n"})
+    lookalikes = ">>>>>>> a quote\n=======\n>>>>>>> another\n"
+    rig.commit({".gitattributes": "a.txt merge=own\n", "gone.txt": "old\n", "quotes.md": lookalikes})
     rig.git("config", "merge.own.driver", f"touch {rig.folder}/driver-ran")
-    work = Shell("printf 'Title\\n=======\\nmine\\n' > a.txt; echo new > gone.txt")
+    work = Shell("printf 'Title\\n=======\\nmine\\n' > a.txt; echo new | tee -a quotes.md > gone.txt")
     setup = ("--setup", "! grep -q '^<<<<<<<' a.txt", "--verify", "grep -q mine a.txt", "--no-proof")
     rig.start(work, hand_off("a.txt", "gone.txt", title="Make it mine"), args=setup)
     (rig.repo / "gone.txt").unlink()
-    ref = rig.commit({"a.txt": "theirs\n"})
+    ref = rig.commit({"a.txt": "theirs\n", "quotes.md": f"{lookalikes}theirs\n"})
     assert "--onto main" in rig.runner("apply", "last").err
 
     careless = onto(rig, "main", steps=[Shell("cat a.txt; sed -i '/^[<>]/d' a.txt"), hand_off("a.txt", "gone.txt")])
     assert rig.outputs[-1].startswith("<<<<<<< HEAD\ntheirs\n")
     assert "CONFLICT (modify/delete): gone.txt" in rig.conversation.messages[-1]
-    assert careless["reason"] == "conflict markers are left in a.txt"
+    assert careless["reason"] == "conflict markers are left in a.txt, quotes.md"
     assert careless["reason_code"] == "conflict_markers"
     assert any("so the agent works without it" in warning for warning in careless["warnings"])
 
-    resolve = Shell("printf 'Title\\n=======\\ntheirs and mine\\n' > a.txt; git commit -qam Resolve")
+    resolve = Shell(
+        "printf 'Title\\n=======\\ntheirs and mine\\n' > a.txt; sed -i '4,$d' quotes.md; git commit -qam Resolve"
+    )
     rig.conversation.steps += [hand_off(), resolve, hand_off("a.txt")]
     resolved = rig.runner("continue", "last", "Go on", "--attempts", "2", "--json").json
     assert [attempt["outcome"] for attempt in resolved["attempts"]] == ["checks_failed", "verified"]

@@ -40,11 +40,12 @@ def merge(context: Context) -> Merge | None:
     context.enter("merge")
     repository = Repository.find(source.root)
     sides = [parent.base_commit, parent.result_commit]
-    for commit in (parent.onto.earlier_base, *sides) if source.partial else ():
+    versions = [parent.onto.earlier_base, *sides]
+    for commit in versions if source.partial else ():
         fetch_missing(context.workspace, commit)
     with tempfile.TemporaryDirectory(prefix="spare-merge-", dir=context.paths.private) as folder:
         trial = TrialMerge(repository, Path(folder))
-        merged = trial.merge(parent.onto.earlier_base, *sides)
+        merged = trial.merge(*versions)
         if not (parent.onto.has_task or merged.conflicts) and not changes(
             trial.git, parent.base_commit, str(merged.tree)
         ):
@@ -55,7 +56,7 @@ def merge(context: Context) -> Merge | None:
         parents = sides if is_ancestor(trial.git, parent.onto.earlier_base, parent.base_commit) else sides[:1]
         commit = context.workspace.commit(trial.git, str(merged.tree or merged.with_markers), parents, message)
         copy_objects(trial.git, repository, commit, parent.base_commit)
-        conflicts = {storable(path): _conflict(trial.git, path, sides) for path in merged.conflicts}
+        conflicts = {storable(path): _conflict(trial.git, path, versions) for path in merged.conflicts}
     earlier = {conflict.path: conflict for conflict in parent.conflicts}
     return Merge(commit, list((conflicts | earlier).values()), merged.messages)
 
@@ -100,9 +101,15 @@ def markers_left(context: Context, conflicts: Sequence[Conflict], base: str, com
     return Halt(Outcome.CHECKS_FAILED, f"conflict markers are left in {some_of(left)}", code="conflict_markers")
 
 
-def _conflict(git: Git, path: str, sides: Sequence[str]) -> Conflict:
-    both = b"\n".join(_content(git, f"{commit}:{path}") for commit in sides)
-    return Conflict(path=storable(path), own_markers=_count(_MARKER, both), own_dividers=_count(_DIVIDER, both))
+def _conflict(git: Git, path: str, versions: Sequence[str]) -> Conflict:
+    contents = [_content(git, f"{commit}:{path}") for commit in versions]
+
+    def own(pattern: re.Pattern[bytes]) -> int:
+        """What both sides have from their base is in the merged file only once."""
+        base, ours, theirs = (_count(pattern, content) for content in contents)
+        return max(ours, theirs, ours + theirs - base)
+
+    return Conflict(path=storable(path), own_markers=own(_MARKER), own_dividers=own(_DIVIDER))
 
 
 def _content(git: Git, name: str) -> bytes:
