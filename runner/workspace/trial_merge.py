@@ -14,6 +14,8 @@ from runner.workspace.user_repo.repository import Repository
 
 THEIRS = "the-work"
 """What conflict markers call the side that is merged in."""
+MOVED_ASIDE = ("~HEAD", f"~{THEIRS}")
+"""Where a file meets a folder or a link, git moves it aside, to its name with one of these endings."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,7 @@ class TrialMerge:
             unmerged = [entry.partition("\t")[2] for entry in self.git.fields("ls-files", "--unmerged", "-z")]
             if not unmerged:
                 raise
-            # Where a file meets a folder, git moves the file aside under a name of its own.
-            names = (path.removesuffix("~HEAD").removesuffix(f"~{THEIRS}") for path in unmerged)
+            names = (path.rpartition("~")[0] if path.endswith(MOVED_ASIDE) else path for path in unmerged)
             messages = [line for line in said.decode(errors="replace").splitlines() if line.startswith("CONFLICT")]
             return Merged(None, list(dict.fromkeys(names)), self.git.text("rev-parse", "AUTO_MERGE"), messages)
         return Merged(self.git.text("write-tree", "--missing-ok"))

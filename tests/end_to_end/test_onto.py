@@ -51,22 +51,26 @@ def test_conflicts_go_to_the_agent_and_no_marker_gets_through(rig):
     lookalikes = ">>>>>>> a quote\n=======\n>>>>>>> another\n"
     rig.commit({".gitattributes": "a.txt merge=own\n", "gone.txt": "old\n", "quotes.md": lookalikes})
     rig.git("config", "merge.own.driver", f"touch {rig.folder}/driver-ran")
-    work = Shell("printf 'Title\\n=======\\nmine\\n' > a.txt; echo new | tee -a quotes.md > gone.txt")
+    work = Shell("printf 'Title\\n=======\\nmine\\n' > a.txt; echo new | tee -a quotes.md notes > gone.txt")
     setup = ("--setup", "! grep -q '^<<<<<<<' a.txt", "--verify", "grep -q mine a.txt", "--no-proof")
     rig.start(work, hand_off("a.txt", "gone.txt", title="Make it mine"), args=setup)
     (rig.repo / "gone.txt").unlink()
-    ref = rig.commit({"a.txt": "theirs\n", "quotes.md": f"{lookalikes}theirs\n"})
+    ref = rig.commit({"a.txt": "theirs\n", "quotes.md": f"{lookalikes}theirs\n", "notes/one": "theirs\n"})
     assert "--onto main" in rig.runner("apply", "last").err
 
     careless = onto(rig, "main", steps=[Shell("cat a.txt; sed -i '/^[<>]/d' a.txt"), hand_off("a.txt", "gone.txt")])
     assert rig.outputs[-1].startswith("<<<<<<< HEAD\ntheirs\n")
     assert "CONFLICT (modify/delete): gone.txt" in rig.conversation.messages[-1]
-    assert careless["reason"] == "conflict markers are left in a.txt, quotes.md"
+    assert careless["reason"].split("; ") == [
+        "conflict markers are left in a.txt, quotes.md",
+        "the merge moved these aside, and they are still there: notes~the-work",
+    ]
     assert careless["reason_code"] == "conflict_markers"
     assert any("so the agent works without it" in warning for warning in careless["warnings"])
 
     resolve = Shell(
-        "printf 'Title\\n=======\\ntheirs and mine\\n' > a.txt; sed -i '4,$d' quotes.md; git commit -qam Resolve"
+        "printf 'Title\\n=======\\ntheirs and mine\\n' > a.txt; sed -i '4,$d' quotes.md; "
+        "git mv notes~the-work notes/two; git commit -qam Resolve"
     )
     rig.conversation.steps += [hand_off(), resolve, hand_off("a.txt")]
     resolved = rig.runner("continue", "last", "Go on", "--attempts", "2", "--json").json

@@ -13,7 +13,7 @@ from runner.text import one_line, some_of, storable
 from runner.workspace.git import Git, GitError
 from runner.workspace.saving.message import commit_message, with_trailer
 from runner.workspace.saving.snapshot import changes, with_entries
-from runner.workspace.trial_merge import THEIRS, TrialMerge, copy_objects, is_ancestor
+from runner.workspace.trial_merge import MOVED_ASIDE, THEIRS, TrialMerge, copy_objects, is_ancestor
 from runner.workspace.user_repo.repository import Repository
 from runner.workspace.worktree.checkout import fetch_missing
 
@@ -73,7 +73,8 @@ def briefing(context: Context, conflicts: Sequence[Conflict], messages: Sequence
         parts.append(
             "Resolve the conflicts in these files, so that what both sides meant is kept. In the markers, HEAD is the "
             f"newer code, and {THEIRS} is the work so far. The markers are committed, so there is no merge to finish "
-            "or abort: edit the files. The run fails if one of them still holds a marker."
+            "or abort: edit the files. The run fails if one of them still holds a marker, or if a file that git "
+            "moved aside is still under that name."
         )
         listed = [*(conflict.path for conflict in conflicts[:_MOST_NAMED]), *messages[:_MOST_NAMED]]
         parts.append("\n".join(f"- {one_line(line, 600)}" for line in listed))
@@ -92,13 +93,15 @@ def markers_left(context: Context, conflicts: Sequence[Conflict], base: str, com
     git = context.workspace.staging
     blobs = {storable(path): change.new_id for path, change in changes(git, base, commit).items()} if conflicts else {}
     left = []
-    for conflict in (conflict for conflict in conflicts if conflict.path in blobs):
-        content = _content(git, blobs[conflict.path])
+    for conflict in conflicts:
+        content = _content(git, blobs[conflict.path]) if conflict.path in blobs else b""
         if _count(_MARKER, content) > conflict.own_markers or _count(_DIVIDER, content) > conflict.own_dividers:
-            left.append(context.secrets.safe_name(conflict.path))
-    if not left:
-        return None
-    return Halt(Outcome.CHECKS_FAILED, f"conflict markers are left in {some_of(left)}", code="conflict_markers")
+            left.append(conflict.path)
+    aside = [name for conflict in conflicts for ending in MOVED_ASIDE if (name := conflict.path + ending) in blobs]
+    found = {"conflict markers are left in": left, "the merge moved these aside, and they are still there:": aside}
+    safe_name = context.secrets.safe_name
+    reasons = [f"{words} {some_of(list(map(safe_name, paths)))}" for words, paths in found.items() if paths]
+    return Halt(Outcome.CHECKS_FAILED, "; ".join(reasons), code="conflict_markers") if reasons else None
 
 
 def _conflict(git: Git, path: str, versions: Sequence[str]) -> Conflict:
