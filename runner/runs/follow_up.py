@@ -60,7 +60,7 @@ def follow_up(
             title=record.title,
             first_task=record.first_task,
             handoff=record.handoff,
-            conflicts=record.conflicts if record.exit_code else [],
+            conflicts=[] if _has_resolved_conflicts(record) else record.conflicts,
             conversation_run=speaker.id,
             base_commit=record.base_commit,
             base_is_snapshot=record.base_is_snapshot,
@@ -99,6 +99,11 @@ def onto(request: Request, record: RunRecord, ref: str) -> Request:
 
 def _is_handed_off(record: RunRecord) -> bool:
     return bool(record.handoff and record.handoff.status == "done" and record.outcome is not Outcome.HANDOFF_INVALID)
+
+
+def _has_resolved_conflicts(record: RunRecord) -> bool:
+    """No check runs on a result that is handed off with markers."""
+    return not record.exit_code or (bool(record.checks) and _is_handed_off(record))
 
 
 def _last_with_a_turn(home: Home, record: RunRecord) -> RunRecord:

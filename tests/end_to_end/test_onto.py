@@ -73,11 +73,16 @@ def test_conflicts_go_to_the_agent_and_no_marker_gets_through(rig):
         "git mv notes~the-work notes/two; git commit -qam Resolve"
     )
     rig.conversation.steps += [hand_off(), resolve, hand_off("a.txt")]
-    resolved = rig.runner("continue", "last", "Go on", "--attempts", "2", "--json").json
-    assert [attempt["outcome"] for attempt in resolved["attempts"]] == ["checks_failed", "verified"]
+    resolved = rig.runner("continue", "last", "Go on", "--attempts", "2", "--verify", "test -e later", "--json").json
+    assert [attempt["outcome"] for attempt in resolved["attempts"]] == ["checks_failed", "checks_failed"]
+    assert resolved["reason_code"] is None
     assert resolved["base_commit"] == ref
     assert "<<<<<<<" not in rig.git("log", "--patch", "--first-parent", resolved["branch"])
     assert not (rig.folder / "driver-ran").exists()
+
+    rig.commit({"later": "what the check lacked\n"})
+    again = onto(rig, "main")
+    assert (again["outcome"], again["conflicts"], again["attempts"]) == ("verified", [], [])
 
 
 def test_the_ref_is_judged_for_trust_and_unfinished_work_needs_a_task(rig):
