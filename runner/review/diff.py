@@ -37,6 +37,10 @@ def patch_of(record: RunRecord, *, binary: bool = False) -> Patch:
     git_version()
     if not binary and (so_far := _of_open_run(record)):
         return so_far
+    return _of_result(record, binary=binary)
+
+
+def _of_result(record: RunRecord, *, binary: bool = False) -> Patch:
     result = StoredResult.of(record)
     if result.exists():
         return Patch(_from_git(result, binary))
@@ -59,8 +63,10 @@ def _of_open_run(record: RunRecord) -> Patch | None:
     paths = Home(Path(record.run_dir).parent.parent).run(record.id)
     try:
         run = ownership.load(paths)
+        if run.state.attempt.saved:
+            return _of_result(run.record)
         if not run.record.attempts:
-            return Patch(b"", f"the agent of run {record.id} has not started")
+            return Patch(b"", f"no agent has started on this machine for run {record.id}")
         checkout = run.checkout
         with tempfile.TemporaryDirectory(prefix="runner-diff-") as folder:
             work = WorkSoFar(run.context.workspace, Path(folder), [*checkout.submodules, *checkout.overlays])
@@ -72,7 +78,7 @@ def _of_open_run(record: RunRecord) -> Patch | None:
     except (OSError, RunnerError):
         if paths.private.is_dir():
             raise
-        return patch_of(load_record(paths)) if load_record(paths).state is State.FINISHED else None
+        return _of_result(load_record(paths))
     warning = f"run {record.id} is {record.state}, so this is its work so far, unchecked"
     if work.left_out:
         warning += f", without these files, which are too large or too many: {some_of(work.left_out)}"
