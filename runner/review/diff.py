@@ -81,8 +81,9 @@ def _of_open_run(record: RunRecord) -> Patch | None:
         return _of_result(load_record(paths))
     warning = f"run {record.id} is {record.state}, so this is its work so far, unchecked"
     if work.left_out:
-        warning += f", without these files, which are too large or too many: {some_of(work.left_out)}"
-    return Patch(run.context.secrets.redact(data), run.context.secrets.redact_text(warning))
+        names = list(map(run.context.secrets.redact_text, work.left_out))  # before any is cut short
+        warning += f", without these files, which are too large or too many: {some_of(names)}"
+    return Patch(run.context.secrets.redact(data), warning)
 
 
 def _diff_tree(git: Git, before: str, after: str, *options: str) -> bytes:
