@@ -45,6 +45,7 @@ def test_diff_shows_a_running_runs_work_but_no_secret_and_nothing_of_the_hosts(r
     work = (
         "echo two > a.txt; mkdir -p new/deep build; echo fresh > new/deep/b.txt; echo junk > build/out; "
         f"mkfifo new/.gitignore; rm -r src; ln -s {private} src; "
+        "echo 'b.txt working-tree-encoding=UTF-16' > new/.gitattributes; "
         "grep access_token $CODEX_HOME/auth.json > token; head -c 9M /dev/zero > big; "
         "touch ready; until [ -e go ]; do sleep 0.05; done; rm -r token big new ready go"
     )
@@ -54,7 +55,7 @@ def test_diff_shows_a_running_runs_work_but_no_secret_and_nothing_of_the_hosts(r
 
     shown = rig.runner("diff", "last", "--json")
     files = [file["path"] for file in shown.json["files"]]
-    assert files == ["a.txt", "new/deep/b.txt", "ready", "src", "src/app.py", "token"]
+    assert files == ["a.txt", "new/.gitattributes", "new/deep/b.txt", "ready", "src", "src/app.py", "token"]
     assert "+two" in shown.json["patch"]
     assert "the host's own" not in shown.out
     assert not any(token in shown.out for token in rig.tokens)

@@ -16,6 +16,7 @@ from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.path_rules import is_at_or_below, is_dot_git, is_too_long
 from runner.workspace.saving.snapshot import changes, ignored_among, with_entries
 from runner.workspace.setup_cache.setup_inputs import parents_of
+from runner.workspace.worktree.checkout import retry_unconverted
 
 _FILE_LIMIT = 8 * MIB
 _TOTAL_LIMIT = 128 * MIB
@@ -49,8 +50,12 @@ class WorkSoFar:
         deleted = [path for path in tracked - present if not is_at_or_below(path, self._left_alone)]
         git.run("read-tree", "--no-sparse-checkout", after_setup or start)
         git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(deleted))
-        git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_joined(self._copied))
-        tree = git.text("write-tree", "--missing-ok")
+
+        def add_copies() -> str:
+            git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_joined(self._copied))
+            return git.text("write-tree", "--missing-ok")
+
+        tree = retry_unconverted(git, add_copies)
         if not after_setup:
             return tree
         by_agent = {path: change.new for path, change in changes(git, after_setup, tree).items()}
