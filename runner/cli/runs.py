@@ -31,6 +31,7 @@ _TAKEN_WORDS = {"apply": "applied", "pr": "pr"}
 
 @dataclass(frozen=True)
 class _Listing:
+    outcomes: list[Outcome]
     shown: list[Document]
     older: int
     elsewhere: int
@@ -81,7 +82,7 @@ def _list(home: Home, is_here: Callable[[Document], bool], outcomes: list[Outcom
     here = sorted(filter(is_here, records), key=lambda record: str(record["created_at"]), reverse=True)
     shown = here[:limit]
     problems = [it for it in found if isinstance(it, RunnerError)]
-    return _Listing(shown, len(here) - len(shown), len(records) - len(here), problems)
+    return _Listing(outcomes, shown, len(here) - len(shown), len(records) - len(here), problems)
 
 
 def _with_taken(home: Home, record: Document) -> Document:
@@ -89,7 +90,8 @@ def _with_taken(home: Home, record: Document) -> Document:
 
 
 def _lines(home: Home, listing: _Listing) -> list[str]:
-    lines = _table(home, listing.shown) if listing.shown else ["No runs here yet."]
+    none = f"No run here ended as {' or '.join(listing.outcomes)}." if listing.outcomes else "No runs here yet."
+    lines = _table(home, listing.shown) if listing.shown else [none]
     for record in listing.shown:
         if record["waiting_for"]:
             lines.append(f"{record['id']} waits: {one_line(record['waiting_for'], 400)}")

@@ -33,6 +33,7 @@ def test_last_is_the_newest_run_started_from_this_repository(rig):
     assert rig.runner("show", here["id"][-4:], "--json").json["id"] == here["id"]
     assert [record["id"] for record in rig.runner("ls", "--limit", "1", "--json").json] == [check["id"]]
     assert [record["id"] for record in rig.runner("ls", "--outcome", "unverified", "--json").json] == [here["id"]]
+    assert rig.runner("ls", "--outcome", "blocked").out == "No run here ended as blocked.\n"
 
     rig.runner("clean", check["id"], "--evidence")
     assert last(rig)["id"] == here["id"]
