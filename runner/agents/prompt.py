@@ -74,7 +74,8 @@ def write_prompt(briefing: Briefing) -> str:
         f'Your last message must be one JSON object in the given schema, with "run_id": "{briefing.run_id}".',
         '"title" and "summary" become the commit message and the pull request. They describe the whole work so far, '
         "with that of earlier tasks and attempts, and not only your last step.",
-        'If the task only asks for a review or an answer, change no file, and give all of it in "summary".',
+        'If the task only asks for a review or an answer, change no file, give all of it in "summary", '
+        'and leave "title" empty.',
         '"status" is "done" only if the task is done. If not, use "blocked" or "failed", and say why in "open_items".',
         f'"changed_files" lists each file that you added, changed or deleted, relative to {root}, and no ignored file.',
         '"evidence" holds only plain paths of files in the workspace, with no line numbers. It may be empty.',

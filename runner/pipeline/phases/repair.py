@@ -41,7 +41,7 @@ def feedback_on(context: Context, record: RunRecord, state: AttemptState, second
     parts = [f"The host did not accept your result: {cause.reason}"]
     for check in [check for check in attempt.checks if not check.passed][:_MOST_OUTPUTS]:
         output = context.secrets.redact_text(failures_and_tail(context.log(check.log), _OUTPUT_LIMIT))
-        parts.append(f"The end of what `{check.command}` printed:\n{textwrap.indent(output, '    ')}")
+        parts.append(f"From what `{check.command}` printed:\n{textwrap.indent(output, '    ')}")
     parts.append(
         "Your files are as you left them. Mend the cause, not the checks, and hand off again. "
         'If a test contradicts the task, answer "blocked", and name the test.'
