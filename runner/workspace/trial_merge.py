@@ -46,6 +46,7 @@ class TrialMerge:
             shutil.copyfile(attributes, git_dir / "info/attributes")
         tree.mkdir()
         self.git = Git(tree, git_dir, tree, env=source.identity)
+        self._repository = repository
 
     def merge(self, base: str, ours: str, theirs: str) -> Merged:
         """Put the changes from ``base`` to ``theirs`` on ``ours``, however the three are related."""
@@ -53,6 +54,8 @@ class TrialMerge:
         base_tree, our_tree, their_tree = self.git.text("rev-parse", *trees).split()
         if base_tree == our_tree:
             return Merged(their_tree)
+        if self._repository.is_partial:
+            self._fetch_attributes(our_tree)
         # `git merge-tree` takes a base only from git 2.40 on. Three new commits make it the only one there is.
         root = self.commit(base_tree)
         self.git.run("reset", "--quiet", "--hard", self.commit(our_tree, root))
@@ -68,6 +71,12 @@ class TrialMerge:
             messages = [line for line in said.decode(errors="replace").splitlines() if line.startswith("CONFLICT")]
             return Merged(None, list(dict.fromkeys(names)), self.git.text("rev-parse", "AUTO_MERGE"), messages)
         return Merged(self.git.text("write-tree", "--missing-ok"))
+
+    def _fetch_attributes(self, tree: str) -> None:
+        """Those outside a sparse checkout may be absent, and only the user's repository knows where to get them."""
+        entries = (entry.partition("\t") for entry in self.git.fields("ls-tree", "-r", "-z", tree))
+        blobs = [details.split()[2] for details, _, path in entries if path.rpartition("/")[2] == ".gitattributes"]
+        self._repository.git.run("cat-file", "--batch-check", stdin=lines(blobs))
 
     def commit(self, tree: str, parent: str | None = None) -> str:
         return self.git.text("commit-tree", "-m", "Trial merge", tree, *(("-p", parent) if parent else ()))

@@ -47,6 +47,21 @@ def test_only_the_work_that_the_ref_lacks_is_merged(rig):
     assert onto(rig, "main")["changed_files"] == ["draft.txt", "final.txt"]
 
 
+def test_a_sparse_partial_clone_fetches_what_the_merge_needs(rig):
+    numbers = "".join(f"{number}\n" for number in range(50))
+    rig.commit({"src/old.txt": numbers, "other/.gitattributes": "*.png binary\n"})
+    rig.git("config", "uploadpack.allowFilter", "true")
+    clone = rig.folder / "clone"
+    rig.git("clone", "-q", "--filter=blob:none", "--sparse", f"file://{rig.repo}", clone)
+    rig.git("sparse-checkout", "add", "src", cwd=clone)
+    rig.start(Shell("echo mine >> src/old.txt"), hand_off("src/old.txt"), cwd=clone)
+    (rig.repo / "src/old.txt").unlink()
+    rig.commit({"src/new.txt": f"theirs\n{numbers}", "other/added.txt": "elsewhere\n"})
+    rig.git("fetch", "-q", cwd=clone)
+    merged = rig.runner("continue", "last", "--json", "--onto", "origin/main", cwd=clone).json
+    assert merged["changed_files"] == ["src/new.txt"], merged["reason"]
+
+
 def test_conflicts_go_to_the_agent_and_no_marker_gets_through(rig):
     lookalikes = ">>>>>>> a quote\n=======\n>>>>>>> another\n"
     rig.commit({".gitattributes": "a.txt merge=own\n", "gone.txt": "old\n", "quotes.md": lookalikes})

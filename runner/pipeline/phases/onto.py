@@ -11,6 +11,7 @@ from runner.outcomes import Halt, Outcome
 from runner.pipeline.context import Context
 from runner.text import one_line, some_of, storable
 from runner.workspace.git import Git, GitError
+from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.message import commit_message, with_trailer
 from runner.workspace.saving.snapshot import changes, with_entries
 from runner.workspace.trial_merge import MOVED_ASIDE, THEIRS, TrialMerge, copy_objects, is_ancestor
@@ -41,8 +42,8 @@ def merge(context: Context) -> Merge | None:
     repository = Repository.find(source.root)
     sides = [parent.base_commit, parent.result_commit]
     versions = [parent.onto.earlier_base, *sides]
-    for commit in versions if source.partial else ():
-        fetch_missing(context.workspace, commit)
+    if source.partial:
+        _fetch_for_merge(context.workspace, *versions)
     with tempfile.TemporaryDirectory(prefix="spare-merge-", dir=context.paths.private) as folder:
         trial = TrialMerge(repository, Path(folder))
         merged = trial.merge(*versions)
@@ -102,6 +103,16 @@ def markers_left(context: Context, conflicts: Sequence[Conflict], base: str, com
     safe_name = context.secrets.safe_name
     reasons = [f"{words} {some_of(list(map(safe_name, paths)))}" for words, paths in found.items() if paths]
     return Halt(Outcome.CHECKS_FAILED, "; ".join(reasons), code="conflict_markers") if reasons else None
+
+
+def _fetch_for_merge(workspace: Workspace, base: str, ours: str, theirs: str) -> None:
+    for commit in (base, ours, theirs):
+        fetch_missing(workspace, commit)
+    git = workspace.git
+    removed = {path for path, change in changes(git, base, ours).items() if change.status == "D"}
+    if removed & changes(git, base, theirs).keys():
+        # To learn where such a file went, git reads every new one, also outside a sparse checkout.
+        git.run("diff-tree", "-r", "--shortstat", "--no-renames", "--no-textconv", "--diff-filter=AD", base, ours)
 
 
 def _conflict(git: Git, path: str, versions: Sequence[str]) -> Conflict:
