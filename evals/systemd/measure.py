@@ -12,11 +12,11 @@ import psutil
 
 import runner
 
-# It keeps the memory, since polling cannot see what comes and goes between two polls.
+# It stays below the limit on a file's size, and keeps the memory: polling misses what comes and goes between polls.
 _MEMORY_FILE = """
 import os, time
 file = os.memfd_create("data")
-for _ in range(800):
+for _ in range(128):
     os.write(file, bytes(1 << 20))
 time.sleep(60)
 """
