@@ -8,6 +8,10 @@ import pytest
 
 from runner.features.demo.loopback import LoopbackServer, Reply
 from runner.features.demo.model import Shell, hand_off
+from runner.models import CheckRecord
+from runner.proof.new_programs import new_programs
+from runner.proof.reach import Reach
+from runner.proof.trial import SeenCheck, Trial
 from runner.sandbox.mounts import beside_workspace
 from runner.sandbox.protocol import Mount
 from runner.sandbox.time_zone import host_time_zone
@@ -83,15 +87,27 @@ def test_the_agent_and_the_checks_have_what_setup_installed_and_the_probe_has_no
 @pytest.mark.promise(7)
 def test_a_result_cannot_supply_the_program_of_a_check(rig):
     rig.commit({**PROJECT, "programs": "tool"})
-    args = ("--setup", "sh install.sh", "--verify", "grep two a.txt")
-    installed = rig.start(Shell("echo grep > programs"), hand_off("programs"), args=args)
+    args = ("--setup", "sh install.sh", "--verify", "timeout 60 grep two a.txt")
+    installed = rig.start(Shell("echo timeout > programs"), hand_off("programs"), args=args)
     assert installed["proof"]["level"] == "tests_changed"
-    assert "node_modules/.bin/grep" in installed["reason"]
+    assert "node_modules/.bin/timeout" in installed["reason"]
 
-    path = "node_modules/.bin/grep"
+    path = "node_modules/.bin/timeout"
     committed = rig.start(Shell(f"cp node_modules/.bin/tool {path}; git add -f {path}"), hand_off(path), args=args)
     assert committed["changed_files"] == [path]
     assert committed["outcome"] == "checks_failed"
+
+
+@pytest.mark.parametrize(
+    ("complaint", "objected_to"),
+    [("1 failed", ["bash", "pytest", "python3", "uv"]), ("/usr/bin/python3: No module named pytest", ["uv"])],
+)
+def test_a_new_program_counts_if_it_may_start_a_check_that_started_without_it(complaint, objected_to):
+    record = CheckRecord(command="", exit_code=1, passed=False, timed_out=False, duration_s=0, log="")
+    base = Trial(checks=[SeenCheck(record=record, output=complaint)], programs=["bin/node"])
+    result = Trial(programs=[f"bin/{name}" for name in ("bash", "node", "pytest", "python3", "run", "tsx", "uv")])
+    reach = Reach(programs={"pytest"}, words={"uv", "run", "python3", "-m", "pytest"})
+    assert sorted(new_programs(base, result, reach)) == [f"bin/{name}" for name in objected_to]
 
 
 class Registry(LoopbackServer):
