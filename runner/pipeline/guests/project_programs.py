@@ -14,7 +14,6 @@ from runner.text import storable
 from runner.units import KIB
 
 _VIRTUAL_ENVIRONMENTS = (".venv", "venv")
-_MOST_PROGRAMS = 5000
 
 
 @dataclass(frozen=True)
@@ -50,12 +49,13 @@ def project_programs(context: Context, guest: Guest, commit: str, folder: str) -
         env={"VIRTUAL_ENV": str(guest.workspace.target / virtual)}
         if virtual and "VIRTUAL_ENV" not in guest.env
         else {},
-        files=[storable(str(path / name)) for path in folders for name in _names_in(guest, path)][:_MOST_PROGRAMS],
+        files=[storable(str(path / name)) for path in folders for name in _names_in(guest, path)],
     )
 
 
 def _is_virtual_environment(context: Context, guest: Guest, path: PurePosixPath) -> bool:
-    if "pyvenv.cfg" not in _names_in(guest, path):
+    # Behind a link, its programs could not be listed for the proof.
+    if "pyvenv.cfg" not in _names_in(guest, path) or not _names_in(guest, path / "bin"):
         return False
     if guest.workspace.source != context.plan.source.root:
         return True
