@@ -10,6 +10,7 @@ from runner.pipeline.guests.missing.complaints import paths_in, programs_in
 from runner.pipeline.guests.missing.mentions import Mentions
 from runner.pipeline.guests.missing.private import is_private
 from runner.store.home import Home
+from runner.workspace.git import Git
 from tests.guest.made_up import saying, write
 
 
@@ -93,6 +94,13 @@ def test_only_a_whole_path_counts_as_named(command, named):
     wanted = Path("/srv/set/a.csv")
     found = Mentions(command, [], Path("/srv/repo"), None).nearest([wanted])
     assert found == ({wanted: Path(named)} if named else {})
+
+
+def test_the_base_is_searched_however_long_a_guests_paths_are(rig):
+    base = (Git(rig.repo), rig.commit({"README": "The data is in /srv/set/"}))
+    long = [Path(f"/{number}{'x' * 1900}", *"a" * 29) for number in range(120)]
+    wanted = Path("/srv/set/a.csv")
+    assert Mentions("", [], None, base).nearest([*long, wanted]) == {wanted: wanted.parent}
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +31,8 @@ class Mentions:
         places = {place: self._spellings(place) for path in paths for place in (path, *path.parents) if place.name}
         texts = {program.resolve(): _start_of(program) for program in self.programs}
         own = "\n".join([self.commands, *texts.values()])
-        in_base = self._lines_of_base({spelling for spellings in places.values() for spelling in spellings})
+        # Only by their first parts, since a guest's long paths would not fit in git's arguments.
+        in_base = self._in_base({_first_part(spelling) for spellings in places.values() for spelling in spellings})
 
         def is_named(place: Path) -> bool:
             is_state = any(map(place.is_relative_to, _MACHINE_STATE)) and not place.is_relative_to("/var/tmp")
@@ -50,11 +51,12 @@ class Mentions:
         # With one step up, since a subfolder's file has more of them.
         return [str(place), re.sub(r"^(\.\./)+", "../", os.path.relpath(place, self.checkout))]
 
-    def _lines_of_base(self, spellings: Iterable[str]) -> str:
+    def _in_base(self, texts: Collection[str]) -> str:
+        """The lines that hold one of them."""
         lines = bytearray()
-        if self.base:
+        if self.base and texts:
             git, commit = self.base
-            patterns = [word for spelling in spellings for word in ("-e", spelling)]
+            patterns = [word for text in texts for word in ("-e", text)]
             with contextlib.suppress(GitError):  # also when nothing matches
                 git.run("grep", "-FIh", *patterns, commit, sink=lambda it: lines.extend(it[: _TEXT_LIMIT - len(lines)]))
         return os.fsdecode(bytes(lines))
@@ -62,6 +64,10 @@ class Mentions:
 
 def programs_of(command: str) -> list[Path]:
     return [Path(found) for word in set(re.findall(r"[\w.+-]+", command)) if (found := shutil.which(word))]
+
+
+def _first_part(spelling: str) -> str:
+    return "/".join(spelling.split("/")[:2])
 
 
 def _has_path(text: str, spelling: str) -> bool:
