@@ -52,10 +52,13 @@ def test_a_setup_that_lacks_a_programs_file_or_a_program_says_so(rig):
 @pytest.mark.promise(2)
 def test_a_guest_cannot_have_a_grant_advised_by_complaining(rig):
     write(rig.home, {"Documents/taxes.txt": "", ".ssh/config": "", "notes/plan.txt": ""})
-    complain = f'for name in "$@"; do echo "cat: {rig.home}/$name: No such file or directory"; done; false'
+    names = "bin/backup Documents/taxes.txt .ssh/config notes/plan.txt"
+    complain = f'for name in {names}; do echo "cat: {rig.home}/$name: No such file or directory"; done; false'
     rig.commit({"check.sh": "false", "README": f"Put the server in {rig.home}/.ssh/config"})
+    write(rig.home, {"bin/backup": f"#!/bin/sh\ntar c {rig.home}/Documents\n"})
+    rig.env["PATH"] += f":{rig.home}/bin"
     work = f"echo {shlex.quote(complain)} > check.sh; echo {rig.home}/notes/plan.txt > a.txt"
-    check = "sh check.sh Documents/taxes.txt .ssh/config notes/plan.txt"
+    check = "sh check.sh"
     record = rig.start(Shell(work), hand_off("check.sh", "a.txt"), args=("--verify", check))
     assert record["reason"].endswith("exited with 1, and fails on the base too")
 
@@ -94,6 +97,13 @@ def test_only_a_whole_path_counts_as_named(command, named):
     wanted = Path("/srv/set/a.csv")
     found = Mentions(command, [], Path("/srv/repo"), None).nearest([wanted])
     assert found == ({wanted: Path(named)} if named else {})
+
+
+def test_a_compiled_program_speaks_only_for_the_files_beside_it(tmp_path):
+    write(tmp_path, {"script": "#!/bin/sh\ncat /srv/set table", "compiled": "ELF\0/srv/set\0table\0"})
+    far, near = wanted = [Path("/srv/set"), tmp_path / "table"]
+    assert list(Mentions("", [tmp_path / "script"], None, None).nearest(wanted)) == [far, near]
+    assert list(Mentions("", [tmp_path / "compiled"], None, None).nearest(wanted)) == [near]
 
 
 def test_the_base_is_searched_however_long_a_guests_paths_are(rig):

@@ -75,14 +75,19 @@ def _mentions(context: Context, mounts: Sequence[Mount], command: str, wanted: S
     # A script that the user has put on PATH signs its complaint, and one that a link leads to is mounted alone.
     added = [Path(entry) for entry in os.get_exec_path() if not any(map(Path(entry).is_relative_to, _OF_THE_IMAGE))]
     others = [*(path for path in wanted if path.parent in added), *(mount.source for mount in mounts)]
-    programs = [*programs_of(command), *(path for path in others if os.path.isfile(path) and os.access(path, os.X_OK))]
     strangers = [context.paths.home.root, *([root] if root else [])]
+
+    def users_own(paths: Sequence[Path]) -> list[Path]:
+        programs = (path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK))
+        return [path for path in programs if not any(lies_in(path, folder) for folder in strangers)]
+
     base = plan.parent.base_commit if plan.parent else plan.source.base_commit
     return Mentions(
         commands="\n".join([command, *plan.variables.values()]),
-        programs=[path for path in programs if not any(lies_in(path, folder) for folder in strangers)],
+        programs=users_own(programs_of(command)),
         checkout=root,
         base=(context.workspace.staging, base) if base and plan.trusted else None,
+        other_programs=users_own(others),
     )
 
 

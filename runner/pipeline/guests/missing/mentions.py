@@ -22,15 +22,19 @@ class Mentions:
     commands: str
     """With the values of the variables that they are given."""
     programs: Sequence[Path]
+    """Those that the commands name."""
     checkout: Path | None
     base: tuple[Git, str] | None
     """The commit that the user trusts, and a repository that has it."""
+    other_programs: Sequence[Path] = ()
+    """A guest can read these and say that it ran them, so each counts only if the base names it."""
 
     def nearest(self, paths: Sequence[Path]) -> dict[Path, Path]:
         """For each that has one: the path itself, or the innermost folder around it that is named."""
         places = {place: self._spellings(place) for path in paths for place in (path, *path.parents) if place.name}
-        texts = {program.resolve(): _start_of(program) for program in self.programs}
-        own = "\n".join([self.commands, *texts.values()])
+        texts = {program.resolve(): _start_of(program) for program in (*self.programs, *self._programs_of_base())}
+        # A compiled program names every place that it might read, as git does /etc/gitconfig.
+        own = "\n".join([self.commands, *(text for text in texts.values() if text.startswith("#!"))])
         # Only by their first parts, since a guest's long paths would not fit in git's arguments.
         in_base = self._in_base({_first_part(spelling) for spellings in places.values() for spelling in spellings})
 
@@ -51,14 +55,18 @@ class Mentions:
         # With one step up, since a subfolder's file has more of them.
         return [str(place), re.sub(r"^(\.\./)+", "../", os.path.relpath(place, self.checkout))]
 
-    def _in_base(self, texts: Collection[str]) -> str:
-        """The lines that hold one of them."""
+    def _programs_of_base(self) -> list[Path]:
+        names = self._in_base({program.stem for program in self.other_programs}, "-ow").split()
+        return [program for program in self.other_programs if program.stem in names]
+
+    def _in_base(self, texts: Collection[str], *options: str) -> str:
+        """What `git grep` prints for them."""
         lines = bytearray()
         if self.base and texts:
             git, commit = self.base
-            patterns = [word for text in texts for word in ("-e", text)]
+            arguments = ["-FIh", *options, *(word for text in texts for word in ("-e", text)), commit]
             with contextlib.suppress(GitError):  # also when nothing matches
-                git.run("grep", "-FIh", *patterns, commit, sink=lambda it: lines.extend(it[: _TEXT_LIMIT - len(lines)]))
+                git.run("grep", *arguments, sink=lambda it: lines.extend(it[: _TEXT_LIMIT - len(lines)]))
         return os.fsdecode(bytes(lines))
 
 
