@@ -62,6 +62,9 @@ def test_a_guest_cannot_have_a_grant_advised_by_complaining(rig):
     record = rig.start(Shell(work), hand_off("check.sh", "a.txt"), args=("--verify", check))
     assert record["reason"].endswith("exited with 1, and fails on the base too")
 
+    rig.git("switch", "-q", record["branch"])
+    assert verify(rig, "--verify", check)["checks"][0]["lacked"] is None
+
     # A stranger's files are the base of `check`.
     rig.git("switch", "-qc", "theirs")
     rig.commit({"check.sh": f"cat {rig.home}/notes/plan.txt"})

@@ -1,5 +1,6 @@
 """Telling the user when a command has failed for want of a path or a program that this machine has."""
 
+import contextlib
 import os
 import shlex
 import shutil
@@ -11,12 +12,14 @@ from runner.pipeline.guests.missing import complaints
 from runner.pipeline.guests.missing.mentions import Mentions, programs_of
 from runner.pipeline.guests.missing.private import is_private
 from runner.pipeline.guests.sandboxes import Guest
+from runner.preflight.own_commit import is_users_own
 from runner.sandbox.mounts import beside_workspace
 from runner.sandbox.protocol import GUEST_HOME, Mount
 from runner.store.logs import tail_of
 from runner.store.places import lies_in
 from runner.text import one_line, storable
 from runner.units import KIB
+from runner.workspace.git import Git, GitError
 
 _SEARCHED_OUTPUT = 256 * KIB
 _MOST_TRIED = 5
@@ -81,14 +84,23 @@ def _mentions(context: Context, mounts: Sequence[Mount], command: str, wanted: S
         programs = (path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK))
         return [path for path in programs if not any(lies_in(path, folder) for folder in strangers)]
 
-    base = plan.parent.base_commit if plan.parent else plan.source.base_commit
     return Mentions(
         commands="\n".join([command, *plan.variables.values()]),
         programs=users_own(programs_of(command)),
         checkout=root,
-        base=(context.workspace.staging, base) if base and plan.trusted else None,
+        base=_own_base(context),
         other_programs=users_own(others),
     )
+
+
+def _own_base(context: Context) -> tuple[Git, str] | None:
+    """A trusted run can also start from an agent's result."""
+    plan = context.plan
+    base = plan.parent.base_commit if plan.parent else plan.source.base_commit
+    with contextlib.suppress(GitError):
+        if base and plan.trusted and (plan.source.kind != "worktree" or is_users_own(plan.source, base)):
+            return context.workspace.staging, base
+    return None
 
 
 def _lacked_program(context: Context, mounts: Sequence[Mount], output: str) -> str | None:
