@@ -75,13 +75,13 @@ def test_a_guest_cannot_have_a_grant_advised_by_complaining(rig):
 
 def test_no_private_place_is_advised_even_where_the_project_names_it(tmp_path, monkeypatch):
     private = [".m2/repository/a.jar", "certs/site.key", "app/.env", "deploy/secrets.yml", "codex/sessions/a"]
-    private += ["xdg/gh/hosts.yml", "hidden/test_a.py", "state/runs/a", "closed"]
+    private += ["xdg/gh/hosts.yml", "hidden/test_a.py", "state/runs/a", "closed", "old-home/.ssh/config"]
     write(tmp_path, dict.fromkeys([*private, "data/a.csv", "sibling/.git/HEAD"], ""))
     (tmp_path / "closed").chmod(0o600)
     (tmp_path / "link").symlink_to(".m2/repository")
     for name, folder in {"HOME": ".", "CODEX_HOME": "codex", "XDG_CONFIG_HOME": "xdg", "RUNNER_HOME": "state"}.items():
         monkeypatch.setenv(name, str(tmp_path / folder))
-    names = [*private, ".", "..", "app", "certs", "link", "data", "data/a.csv", "sibling"]
+    names = [*private, ".", "..", "app", "certs", "old-home", "link", "data", "data/a.csv", "sibling"]
     advisable = [name for name in names if not is_private(tmp_path / name, Home.current(), [tmp_path / "hidden"])]
     assert advisable == ["data", "data/a.csv", "sibling"]
 

@@ -14,7 +14,7 @@ from runner.store.places import lies_in
 _SECRET_NAME = re.compile(
     r"(?i)secret|credential|passw|token|private|keyring|keystore|kubeconfig|^id_|^(auth|keys?|ssh|shadow|environment)\b"
     r"|\.(env|pem|key|p12|pfx|jks|kdbx|tfvars|tfstate)\b|(npm|net|pypi|env|conda)rc$|pgpass"
-    r"|^(settings\.xml|gradle\.properties|pip\.conf)$"
+    r"|^(settings\.xml|gradle\.properties|pip\.conf)$|^\.(ssh|aws|azure|gnupg|kube|docker|codex|claude)$"
 )
 _SETTINGS_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR", "GNUPGHOME")
 _SETTINGS_IN_HOME = ("Library", "snap")
