@@ -169,6 +169,13 @@ def test_the_machines_own_npmrc_stays_if_it_only_names_a_mirror(tmp_path, monkey
     )
 
 
+@pytest.mark.promise(2)
+def test_the_variables_of_a_conda_environment_stay_out(tmp_path):
+    write(tmp_path / "env", {"bin/python": saying(""), "conda-meta/state": json.dumps({"env_vars": {"A": SECRET}})})
+    found = find_toolchains([], None, {"HOME": str(tmp_path), "PATH": f"{tmp_path}/env/bin"})
+    assert found.files[f"{tmp_path}/env/conda-meta/state"] == "{}\n"
+
+
 def test_a_jdk_that_only_java_home_names_is_mounted(tmp_path):
     write(tmp_path / "jdk", {"bin/java": saying(""), "lib/jrt-fs.jar": "", "conf/net.properties": "", "notes": ""})
     found = find_toolchains([], None, {"HOME": str(tmp_path), "JAVA_HOME": f"{tmp_path}/jdk/"})

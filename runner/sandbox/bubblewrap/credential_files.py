@@ -17,11 +17,14 @@ _INSTALLATIONS = (
 )
 _IN_AN_INSTALLATION = (
     *("etc/npmrc", "pip.conf", ".condarc", "gradle.properties", "init.d/*.gradle", "init.d/*.gradle.kts"),
-    *("conf/settings.xml", "conf/management/jmxremote.password"),
+    *("conf/settings.xml", "conf/management/jmxremote.password", "jre/lib/management/jmxremote.password"),
+    "conda-meta/state",  # what `conda env config vars set` has stored
 )
 # A private plugin can be cloned from an address with a token in it.
 _PLUGIN_CLONES = "plugins/*/.git/config"
 _SYSTEM = "/usr"
+# Their programs cannot read an empty file.
+_BLANK_BY_ENDING = {".xml": "<settings/>\n", "state": "{}\n"}
 _SIGN_OF_A_CREDENTIAL = re.compile(rb"(?i)auth|passw|token|secret|key|://\S*[@?]|[\w-]{24}")
 
 
@@ -29,7 +32,7 @@ def blanks(roots: Iterable[Path], mounts: Sequence[Mount]) -> dict[str, str]:
     """Their content, by their paths in the guest."""
     found = {Path(os.path.realpath(path)) for root in roots for path in _candidates(root) if os.path.isfile(path)}
     return {
-        str(mount.target / path.relative_to(mount.source)): "<settings/>\n" if path.suffix == ".xml" else ""
+        str(mount.target / path.relative_to(mount.source)): _BLANK_BY_ENDING.get(path.suffix or path.name, "")
         for path in sorted(filter(_may_hold_a_credential, found))
         for mount in mounts
         if path.is_relative_to(mount.source)
