@@ -136,3 +136,16 @@ def test_the_program_in_a_complaint_is_found():
     lines = ["bash: line 1: a: command not found", "sh: 1: b: not found", "make[1]: c: No such file or directory"]
     lines += ["/usr/bin/env: \u2018d\u2019: No such file or directory", "Error: spawn e ENOENT", "error: f: not found"]
     assert programs_in("\n".join(lines)) == list("abcde")
+
+
+@pytest.mark.promise(2)
+def test_a_repair_is_not_told_what_this_machine_has(rig):
+    write(rig.home, {"loose": saying("")})
+    rig.env["PATH"] += f":{rig.home}"
+    rig.commit({"check.sh": "true"})
+    steps = (Shell("echo loose > check.sh"), hand_off("check.sh"), hand_off("check.sh"))
+    record = rig.start(*steps, args=("--verify", "sh check.sh", "--attempts", "2"))
+    assert f"{rig.home}/loose" in record["attempts"][0]["reason"]
+    told = "".join(path.read_text() for path in Path(record["run_dir"]).glob("*prompt*"))
+    assert "did not accept" in told
+    assert "this machine has" not in told

@@ -38,7 +38,10 @@ def feedback_on(context: Context, record: RunRecord, state: AttemptState, second
     if seconds_left < 1 or (auth.max_requests and auth.requests == auth.max_requests):
         context.warn("no further attempt was made, since the agent's --timeout or --max-requests is used up")
         return None
-    parts = [f"The host did not accept your result: {cause.reason}"]
+    reason = cause.reason
+    for check in (check for check in attempt.checks if check.lacked):  # what this machine has is for the user to know
+        reason = reason.replace(f": {check.lacked}", "")
+    parts = [f"The host did not accept your result: {reason}"]
     for check in [check for check in attempt.checks if not check.passed][:_MOST_OUTPUTS]:
         output = context.secrets.redact_text(failures_and_tail(context.log(check.log), _OUTPUT_LIMIT))
         parts.append(f"From what `{check.command}` printed:\n{textwrap.indent(output, '    ')}")
