@@ -22,7 +22,6 @@ class Onto(StoredModel):
 
     ref: str
     earlier_base: str
-    earlier_base_is_snapshot: bool
     has_task: bool
 
 

@@ -90,7 +90,6 @@ def onto(request: Request, record: RunRecord, ref: str) -> Request:
     move = Onto(
         ref=ref,
         earlier_base=starting_point(home, repository.git, record, StoredResult.of(record), commit),
-        earlier_base_is_snapshot=parent.base_is_snapshot,
         has_task=bool(request.task),
     )
     parent = parent.model_copy(update={"base_commit": commit, "base_is_snapshot": False, "onto": move})

@@ -238,7 +238,9 @@ def test_uncommitted_work_is_never_published(desk, forge):
 
     editing = follow_up(desk, record["id"], "echo more >> draft.txt; c Edit", base_is_snapshot=True)
     on_top = desk.result("echo x > x; c X", record["branch"], base_commit=record["result_commit"])
-    for run_id in (editing, on_top):
+    desk.rig.conversation.steps += [hand_off()]
+    kept = desk.rig.runner("continue", editing, "--onto", "main", "Keep it", "--trusted", "--json").json["id"]
+    for run_id in (editing, on_top, kept):
         assert refused(forge, run_id)["code"] == "uncommitted_work"
 
     desk.sh("echo later > later.txt; c Later; git push -q origin main")

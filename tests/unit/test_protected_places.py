@@ -131,7 +131,7 @@ def test_a_folder_has_one_writer(users, alias, tmp_path):
 def test_the_rule_lets_out_no_runner_that_is_in_the_checkout(users, alias, monkeypatch):
     (users / "project/bin/runner").touch(mode=0o755)
     monkeypatch.setenv("PATH", str(alias / "project/bin"))
-    with pytest.raises(Refusal, match="which Codex can edit"):
+    with pytest.raises(Refusal, match="which an assistant can edit"):
         rule.program_to_allow(users / "project")
     assert "where Codex could put" in "".join(rule.path_warnings(users / "project"))
 

@@ -3,20 +3,16 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner.errors import RunnerError
 from runner.models import RunRecord
 from runner.review.apply.filters import unfiltered_versions
-from runner.store.home import Home
-from runner.store.records import load_record
 from runner.text import printable
 from runner.workspace.git import Git
-from runner.workspace.saving.message import commit_message
+from runner.workspace.saving.message import TRAILER, commit_message
 from runner.workspace.saving.snapshot import Change, changes
 from runner.workspace.saving.stored_result import StoredResult
 from runner.workspace.trial_merge import TrialMerge, copy_objects
 from runner.workspace.user_repo.repository import Repository
 
-TRAILER = "Sandboxed-Run"
 _MOST_COMMITS = 100
 
 
@@ -87,33 +83,9 @@ def plan_commits(
     return plan
 
 
-def starting_point(home: Home, git: Git, record: RunRecord, result: StoredResult, head: str) -> str:
-    """The base, unless the branch has part of the work already: merged by hand, or applied from an earlier run."""
-    since = result.base
-    shared = git.attempt("merge-base", head, result.commit)
-    if shared and is_ancestor(git, since, shared):
-        since = shared
-    seen = {record.id}
-    while (earlier := record.continued_from) and earlier not in seen:
-        seen.add(earlier)
-        try:
-            record = load_record(home.run(earlier))
-        except RunnerError:
-            break  # its evidence was cleaned away
-        commit = record.result_commit
-        search = ("rev-list", "-1", f"--grep=^{TRAILER}: {earlier}$", head, f"^{since}")
-        if commit and is_ancestor(git, since, commit) and git.text(*search):
-            return commit
-    return since
-
-
 def squashed_message(record: RunRecord) -> str:
     summary = record.handoff.summary if record.handoff else ""
     return commit_message(record.title, summary, record.first_task or record.task)
-
-
-def is_ancestor(git: Git, older: str, newer: str) -> bool:
-    return git.attempt("merge-base", "--is-ancestor", older, newer) is not None
 
 
 def _has_merged_base(git: Git, since: str, result: StoredResult) -> bool:

@@ -13,7 +13,7 @@ from runner.process import Cancellation
 from runner.progress import Listener
 from runner.review.apply.changed_hooks import Cause
 from runner.review.apply.checkout import Checkout, repository_for
-from runner.review.apply.commit_plan import CommitPlan, plan_commits, squashed_message, starting_point
+from runner.review.apply.commit_plan import CommitPlan, plan_commits, squashed_message
 from runner.review.apply.commits import Committer
 from runner.review.apply.finalize import Ending, finalize
 from runner.review.apply.journal import ApplyJournal
@@ -21,6 +21,7 @@ from runner.review.apply.locking import check_not_cancelled
 from runner.review.apply.recovery import exclusive_apply, record_applied, work_folder
 from runner.review.apply.result import result_to_take
 from runner.review.apply.update_checkout import update_checkout
+from runner.runs.starting_point import starting_point
 from runner.store.home import Home
 from runner.text import counted, some_of, storable
 from runner.workspace.git import Git, GitError

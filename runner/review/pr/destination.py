@@ -9,7 +9,6 @@ from functools import cached_property
 
 from runner.errors import Refusal, RunnerError, UsageError
 from runner.models import RunRecord
-from runner.review.apply.commit_plan import is_ancestor
 from runner.review.pr.github import GitHub, PullRequest
 from runner.review.pr.options import PrOptions
 from runner.review.pr.remotes import Remote, base_branch, push_remote, target_remote
@@ -17,6 +16,7 @@ from runner.review.pr.state import Publication
 from runner.text import one_line
 from runner.workspace.git import Git
 from runner.workspace.source import Source
+from runner.workspace.trial_merge import is_ancestor
 from runner.workspace.user_repo.repository import Repository
 
 

@@ -12,7 +12,7 @@ from runner.files import private_folder, remove_tree
 from runner.models import RunRecord
 from runner.process import Cancellation
 from runner.review.apply.checkout import repository_for
-from runner.review.apply.commit_plan import CommitPlan, is_ancestor, plan_commits, squashed_message
+from runner.review.apply.commit_plan import CommitPlan, plan_commits, squashed_message
 from runner.review.apply.commits import RUN_BY_COMMIT, Committer
 from runner.review.apply.locking import queued
 from runner.review.apply.result import result_to_take
@@ -31,7 +31,7 @@ from runner.text import counted, one_line, some_of, storable
 from runner.workspace.git import Git, lines
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.saving.stored_result import StoredResult
-from runner.workspace.trial_merge import TrialMerge
+from runner.workspace.trial_merge import TrialMerge, is_ancestor
 from runner.workspace.user_repo.repository import Repository
 
 
@@ -58,6 +58,8 @@ def proposed(
         runs = [load_record(run) for run in with_earlier_runs(paths)]
         start = repository.resolve(f"{result.base}^") if record.base_is_snapshot else result.base
         place = find_destination(repository, git, runs, read_publication(paths, new=options.new), start, options)
+        trial = TrialMerge(repository, folder / "trial")
+        guards.check_no_kept_snapshot(trial, runs)
         plan = _plan(repository, folder / "merge", record, result, start, place, options)
 
         fork_point = _fork_point(repository, place, plan.onto)
@@ -66,7 +68,7 @@ def proposed(
         warnings = [*guards.check_beneath(home, record, beneath), *plan.warnings]
         if not options.allow_ci_changes:
             guards.check_ci_files(repository.git, plan.touched, list(beneath))
-        warnings += _against_base(TrialMerge(repository, folder / "trial"), record, place, fork_point, plan.merged)
+        warnings += _against_base(trial, record, place, fork_point, plan.merged)
         warnings += _about_history(repository, place, start, plan.onto, list(beneath))
 
         guards.check_same_filters(repository, start, plan.touched)

@@ -1,18 +1,21 @@
 """What must not reach a remote, or not without the user's word for it."""
 
+import itertools
 from collections.abc import Collection, Sequence
 
 from runner.errors import Refusal, RunnerError
 from runner.models import RunRecord
-from runner.review.apply.commit_plan import TRAILER
 from runner.review.apply.filters import filter_names_in, has_attributes_file
 from runner.review.pr.description import inert
 from runner.store.home import Home
 from runner.store.records import read_all
-from runner.text import some_of
+from runner.text import some_of, storable
 from runner.workspace.git import Git, lines
+from runner.workspace.saving.message import TRAILER
 from runner.workspace.saving.risky_changes import is_ci_file
 from runner.workspace.saving.snapshot import changes
+from runner.workspace.saving.stored_result import StoredResult
+from runner.workspace.trial_merge import TrialMerge
 from runner.workspace.user_repo.filters import filter_names
 from runner.workspace.user_repo.repository import Repository
 from runner.workspace.worktree.create import SNAPSHOT_SUBJECT
@@ -59,6 +62,19 @@ def check_same_filters(repository: Repository, start: str, touched: Collection[s
     if paths := sorted(path for path in touched if here.get(path) != there.get(path)):
         message = f"your checkout and the run's base name different git filters for: {some_of(paths, 20)}"
         raise Refusal("filter_skipped", message, f"git switch --detach {start[:12]}, and run the same command again")
+
+
+def check_no_kept_snapshot(trial: TrialMerge, runs: Sequence[RunRecord]) -> None:
+    """`--onto` leaves a snapshot behind, but a conflict hands the agent its lines. ``runs`` are newest first."""
+    for later, earlier in itertools.pairwise(runs):
+        if not (earlier.base_is_snapshot and later.conflicts):
+            continue
+        paths = {conflict.path for conflict in later.conflicts}
+        work = StoredResult.of(earlier)
+        if work.exists():
+            paths &= set(map(storable, trial.merge(work.base, f"{work.base}^", work.commit).conflicts))
+        if paths:
+            raise needs_uncommitted_work(earlier, sorted(paths))
 
 
 def needs_uncommitted_work(record: RunRecord, paths: Sequence[str]) -> Refusal:

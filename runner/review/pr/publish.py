@@ -9,7 +9,6 @@ from runner.errors import RunnerError
 from runner.files import write_atomically
 from runner.models import RunRecord
 from runner.process import Cancellation
-from runner.review.apply.commit_plan import is_ancestor
 from runner.review.apply.commits import Committer
 from runner.review.apply.locking import check_not_cancelled
 from runner.review.pr.description import with_body_replaced
@@ -21,6 +20,7 @@ from runner.store.home import RunPaths
 from runner.store.taken import Taken, record_taken
 from runner.text import storable
 from runner.workspace.git import GitError
+from runner.workspace.trial_merge import is_ancestor
 from runner.workspace.user_repo.filters import filter_names
 from runner.workspace.user_repo.provenance import RESULT_ENTRY, UNTRUSTED_MARK
 
