@@ -10,6 +10,13 @@ from runner.config.invalid import InvalidValue
 
 MOST_SERVICES = 16
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}"
+# A change to `services` needs no new trust, and its variables reach the shell that runs each check, and Codex itself.
+_RESERVED_VARIABLES = (
+    values.SANDBOX_VARIABLES,
+    r"PATH|SHELL|SHELLOPTS|BASHOPTS|BASH_ENV",  # SHELLOPTS=noexec would pass every check
+    r"LD_(PRELOAD|AUDIT|LIBRARY_PATH)",
+    r"CODEX_\w+|SSL_CERT_(FILE|DIR)",  # these can say where the login goes
+)
 
 
 def _name(value: str) -> str:
@@ -37,8 +44,9 @@ def _variables(variables: dict[str, str]) -> dict[str, str]:
     for name, value in variables.items():
         if not re.fullmatch(values.VARIABLE_NAME, name):
             raise InvalidValue(f"{name!r} is not a variable's name", "use letters, digits and _")
-        if name == "PATH" or re.fullmatch(values.SANDBOX_VARIABLES, name):
-            raise InvalidValue(f"the sandbox decides the variable {name}", "set it in the service's command instead")
+        if re.fullmatch("|".join(_RESERVED_VARIABLES), name):
+            fix = "set it in the command that needs it instead"
+            raise InvalidValue(f"the sandbox decides the variable {name}", fix)
         if "\0" in value:
             raise InvalidValue(f"{name} holds a NUL character", "remove that")
     return variables

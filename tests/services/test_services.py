@@ -93,7 +93,7 @@ def test_a_service_has_what_set_up_made_but_no_login_no_model_and_no_say_in_the_
             for file in a.txt new.txt build/made ~/made; do echo service > $file; done
             installed
         '''
-        env = { DB_PASSWORD = "of-the-service", CODEX_HOME = "/tmp" }
+        env = { DB_PASSWORD = "of-the-service" }
     """
     rig.commit({"runner.toml": config, "serve": LOOKS_WHEN_ASKED, "look.sh": look, ".gitignore": "build\nnode_modules"})
     own_files = Shell("cat a.txt build/made ~/made; ls $CODEX_HOME/sessions; echo > NOTES")

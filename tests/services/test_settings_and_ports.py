@@ -2,6 +2,7 @@ import socket
 
 import pytest
 
+from runner.agents import registry
 from runner.config.layers import Layers
 from runner.egress.gateway import Gateway
 from runner.egress.rules import Policy
@@ -47,6 +48,16 @@ def test_a_bad_service_names_the_cause_and_the_fix(tmp_path, text, cause, fix):
     assert "services in" in raised.value.message
     assert cause in raised.value.message
     assert fix in raised.value.fix
+
+
+@pytest.mark.promise(3, 7)
+def test_a_service_cannot_steer_the_shell_of_the_checks_or_the_agents_own_process(tmp_path):
+    of_the_agent = (*registry.reserved_variables(), "CODEX_REFRESH_TOKEN_URL_OVERRIDE", "SSL_CERT_FILE")
+    for name in ("PATH", "SHELLOPTS", "BASH_ENV", "LD_PRELOAD", *of_the_agent):
+        with pytest.raises(UsageError, match=f"the sandbox decides the variable {name}"):
+            services_in(tmp_path, f"[[services]]\ncommand = 'a'\nenv = ['{name}=x']")
+    (service,) = services_in(tmp_path, "[[services]]\ncommand = 'a'\nenv = ['LD_SDK_KEY=x', 'ENV=test', 'DB_PATH=x']")
+    assert len(service.env) == 3
 
 
 def test_only_ports_that_localhost_leads_to_are_offered():

@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from runner.agents import registry
 from runner.config.services import Service, by_name, variables_of
 from runner.pipeline.context import Context
 from runner.pipeline.guests.project_programs import project_programs
@@ -44,7 +43,7 @@ def running(
             process = ServiceProcess(service, programs, context.log(f"{logs}-service-{name}.log"))
             stack.enter_context(_ready(context, sandboxes, guest, process, ready_by, lifetime))
             guest = replace(guest, services=(*guest.services, process.ports))
-        yield replace(guest, env=_allowed(variables_of(services)) | guest.env)
+        yield replace(guest, env=variables_of(services) | guest.env)
 
 
 def hide_secrets(context: Context) -> None:
@@ -86,7 +85,7 @@ def _ready(
 
 @contextlib.contextmanager
 def _sandbox_for(context: Context, sandboxes: Sandboxes, guest: Guest, service: Service) -> Iterator[Guest]:
-    variables = _allowed(variables_of(context.settings.services) | service.env) | guest.env
+    variables = variables_of(context.settings.services) | service.env | guest.env
     variables.pop(context.agent.home_variable, None)
     state = sandboxes.plan("service")
     try:
@@ -111,10 +110,6 @@ def _limits(context: Context) -> Limits:
         cpus=limits.cpus and max(limits.cpus / parts, 0.01),
         disk=limits.disk and limits.disk // parts,
     )
-
-
-def _allowed(variables: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in variables.items() if name not in registry.reserved_variables()}
 
 
 def _warn_of_no_port(context: Context, process: ServiceProcess) -> None:
