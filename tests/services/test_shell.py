@@ -183,3 +183,5 @@ def test_a_port_that_leads_to_the_host_cannot_be_published():
     refuse_taken([Published.parse("5432:8000")], ["localhost:5432", "example.com:8000"])
     with pytest.raises(UsageError, match="localhost:5432"):
         refuse_taken([Published.parse("5432")], ["localhost:5432"])
+    with pytest.raises(UsageError, match="proxy"):
+        refuse_taken([Published.parse("0:3128")], [])

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from runner.egress.rules import HostRule, is_loopback
+from runner.egress.gateway import Gateway
+from runner.egress.rules import HostRule, Policy
 from runner.errors import Refusal, UsageError
 from runner.sandbox.inbound import Inbound, accepting
 
@@ -32,9 +33,10 @@ class Published(NamedTuple):
 
 def refuse_taken(wanted: Sequence[Published], allowed_hosts: Sequence[str]) -> None:
     """A port that leads from the guest to the host cannot lead back, too."""
-    taken = {rule.port for rule in map(HostRule.parse, allowed_hosts) if is_loopback(rule.host)}
-    if port := next((ports.guest_port for ports in wanted if ports.guest_port in taken), None):
-        message = f"--publish {port}: in the sandbox that port leads to your machine, as the allowed localhost:{port}"
+    gateway = Gateway(Policy(list(map(HostRule.parse, allowed_hosts)), []))
+    if port := next((ports.guest_port for ports in wanted if ports.guest_port in gateway.ports), None):
+        what = "the runner's proxy" if port == gateway.proxy_port else f"the allowed localhost:{port}"
+        message = f"--publish {port}: in the sandbox that port leads to your machine, as {what}"
         raise UsageError("bad_option", message, "have the server in the sandbox use another port")
 
 
