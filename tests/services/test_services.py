@@ -161,15 +161,19 @@ def test_daemons_and_loaders_start_in_order_and_one_that_dies_is_named(rig, need
         [[services]]
         command = 'sleep 0.2; redis-cli set loaded yes'
         ready = 'redis-cli get loaded | grep yes'
+        [[services]]
+        name = 'elsewhere'
+        command = 'redis-server --bind 127.0.0.2 --port 6380'
     """
     theirs = rig.commit({})
     rig.commit({"runner.toml": config})
-    record = rig.runner("check", "--json", "--no-proof", "--memory", "1g", "--base", theirs).json
+    record = rig.runner("check", "--json", "--no-proof", "--memory", "1536m", "--base", theirs).json
     assert record["outcome"] == "verified", record
-    (warning,) = record["warnings"]
-    assert warning.startswith("the service cache ended while it was needed")
+    unreachable, ended = record["warnings"]
+    assert unreachable.startswith("the service elsewhere is ready, but nothing can reach it")
+    assert ended.startswith("the service cache ended while it was needed")
     memory = [box["limits"]["memory"]["value"] for box in record["sandboxes"] if box["role"] == "service"]
-    assert memory == [1 << 29, 1 << 29]
+    assert memory == [1 << 29] * 3
 
 
 @pytest.mark.promise(7)

@@ -113,7 +113,8 @@ def _limits(context: Context) -> Limits:
 
 
 def _warn_of_no_port(context: Context, process: ServiceProcess) -> None:
-    """The first service can have no other purpose than to be reached. A later one may be a worker."""
-    if process.service is context.settings.services[0] and not process.ports.numbers:
+    """Only a later service with a `ready` command may be a worker. Any other is there to be reached."""
+    may_be_worker = process.service.ready and process.service is not context.settings.services[0]
+    if not may_be_worker and not process.ports.numbers:
         title = failure.title(context, process)
         context.warn(f"{title} is ready, but nothing can reach it: it listens on no TCP port of 127.0.0.1")
