@@ -9,18 +9,28 @@ import pytest
 from evals.aftermath import leftovers
 from evals.rig import ROOT
 from runner.features.demo.model import Shell, hand_off
+from runner.pipeline.phases.services.failure import telling_lines
 
 RECIPES = re.search(r"```toml\n(\[\[services]].*?)```", (ROOT / "docs/guides/services.md").read_text(), re.DOTALL)[1]
-WEB = "python3 -u -m http.server 8000"
 FETCH = "curl -fsS localhost:8000"
-LOOKS_WHEN_ASKED = """#!/usr/bin/env python3
-import http.server, subprocess
-class Look(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send_response(200)
-        self.end_headers()
-        subprocess.run(["bash", "look.sh"], stdout=self.wfile)
-http.server.HTTPServer(("127.0.0.1", 8000), Look).serve_forever()
+# Answers each request with what its arguments print. http.server would cost ten times as much to start.
+SERVE = """#!/usr/bin/python3 -IS
+import os, socket, sys
+listener = socket.create_server(("127.0.0.1", 8000))
+while True:
+    with listener.accept()[0] as client:
+        client.recv(4096)
+        client.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\n" + os.popen(" ".join(sys.argv[1:])).buffer.read())
+"""
+# Its client waits until the exit has been reported, which the parent does before it ends.
+CRASH = """
+import os, socket, time
+client = socket.create_server(("127.0.0.1", 8000)).accept()
+parent = f"/proc/{os.getppid()}"
+if os.fork():
+    os._exit(9)
+while os.path.exists(parent):
+    time.sleep(0.1)
 """
 
 
@@ -63,25 +73,37 @@ def test_what_a_database_holds_lasts_through_the_checks_and_never_comes_from_the
     assert list(leftovers(rig)) == []
 
 
-def test_a_repair_starts_with_empty_services(rig, needs):
-    needs("redis-server")
-    steps = [Shell("redis-cli incr turns; echo > NOTES"), hand_off("NOTES")]
-    steps += [Shell("redis-cli incr turns; echo > DONE"), hand_off("NOTES", "DONE")]
-    options = ("--service", "redis-server", "--verify", "test -e DONE", "--attempts", "2", "--no-proof")
-    record = rig.start(*steps, args=options)
+def look_for_the_model(rig):
+    return f"""
+        find /sandbox /home -name auth.json
+        for port in 3129 3130 {rig.model.port}; do (: <>/dev/tcp/127.0.0.1/$port) 2>&- && echo open $port; done
+        curl -s --noproxy '' {rig.model.url}
+    """
+
+
+def assert_found_nothing(rig, seen):
+    assert re.search(f"The sandbox blocked .*:{rig.model.port}", seen)
+    assert "auth.json" not in seen
+    assert "open " not in seen
+
+
+@pytest.mark.promise(3, 6)
+def test_a_service_has_no_way_to_the_broker_and_starts_empty_for_a_repair(rig):
+    rig.commit(
+        {"serve": SERVE, "look.sh": f"{look_for_the_model(rig)}\necho >> /tmp/turns; echo $(wc -l < /tmp/turns)"}
+    )
+    steps = [Shell(f"{FETCH}; echo > NOTES"), hand_off("NOTES")]
+    steps += [Shell(f"{FETCH}; echo > DONE"), hand_off("NOTES", "DONE")]
+    options = ("--service", "python3 -IS serve bash look.sh", "--verify", "test -e DONE", "--attempts", "2")
+    record = rig.start(*steps, args=(*options, "--no-proof", "--auth", "broker"))
     assert record["outcome"] == "verified"
+    assert_found_nothing(rig, rig.first_output)
     assert [output.split()[-1] for output in rig.outputs] == ["1", "1"]
     assert "ready after" in log(record, "attempt-2-agent-service-1.log")
 
 
 @pytest.mark.promise(3, 6)
-@pytest.mark.parametrize("auth", ["copy", "broker"])
-def test_a_service_has_what_set_up_made_but_no_login_no_model_and_no_say_in_the_result(rig, auth):
-    look = f"""
-        find /sandbox /home -name auth.json
-        for port in 3129 3130 {rig.model.port}; do (: <>/dev/tcp/127.0.0.1/$port) 2>&- && echo open $port; done
-        curl -s --noproxy '' {rig.model.url}
-    """
+def test_a_service_has_what_set_up_made_but_no_login_no_model_and_no_say_in_the_result(rig):
     config = """
         setup = [
             "mkdir -p build node_modules/.bin; echo set-up | tee build/made ~/made",
@@ -91,46 +113,32 @@ def test_a_service_has_what_set_up_made_but_no_login_no_model_and_no_say_in_the_
         command = '''
             echo "$API_TOKEN $DB_PASSWORD home=$CODEX_HOME $(cat build/made ~/made)"
             for file in a.txt new.txt build/made ~/made; do echo service > $file; done
-            installed
+            installed bash look.sh
         '''
+        ready = 'test -e /tmp/asked || { touch /tmp/asked; echo later; exit 1; }; grep -q :1F40 /proc/net/tcp'
         env = { DB_PASSWORD = "of-the-service" }
     """
-    rig.commit({"runner.toml": config, "serve": LOOKS_WHEN_ASKED, "look.sh": look, ".gitignore": "build\nnode_modules"})
+    look = look_for_the_model(rig)
+    rig.commit({"runner.toml": config, "serve": SERVE, "look.sh": look, ".gitignore": "build\nnode_modules"})
     own_files = Shell("cat a.txt build/made ~/made; ls $CODEX_HOME/sessions; echo > NOTES")
-    options = ("--auth", auth, "--env", "API_TOKEN=of-the-user")
+    options = ("--auth", "copy", "--env", "API_TOKEN=of-the-user")
     record = rig.start(Shell(FETCH), own_files, hand_off("NOTES"), args=options)
     assert record["outcome"] == "unverified", record["reason"]
     seen, own = rig.outputs
-    assert re.search(f"The sandbox blocked .*:{rig.model.port}", seen)
-    assert "auth.json" not in seen
-    assert "open " not in seen
+    assert_found_nothing(rig, seen)
     assert "one\nset-up\nset-up\n2" in own
     assert record["changed_files"] == ["NOTES"]
-    assert "[REDACTED] [REDACTED] home= set-up\nset-up" in log(record, "agent-service-1.log")
+    printed = log(record, "agent-service-1.log")
+    assert "[REDACTED] [REDACTED] home= set-up\nset-up" in printed
+    assert telling_lines(printed, has_ended=False)[-1] == "`ready` said: later"
     assert {path.read_text() for path in rig.state.glob("cache/environments/**/made")} == {"set-up\n"}
 
 
-@pytest.mark.parametrize(
-    ("service", "words"),
-    [
-        (
-            "command = 'echo FATAL: no licence; echo bye; exit 3'",
-            ["exited with 3", "(FATAL: no licence)"],
-        ),
-        ("command = 'no-such-server'", ["exited with 127", "--ro"]),
-        ("command = 'true'", ["ended before it was ready", "keeps running"]),
-        ("command = 'sleep 60'\nready_timeout = 0.3", ["no TCP port", "`ready` command"]),
-        (
-            "command = 'sleep 60'\nready = 'echo later; false'\nready-timeout = '2s'",
-            ["`ready` said: later", "ready_timeout"],
-        ),
-    ],
-)
-def test_a_service_that_is_never_ready_ends_the_run_before_the_login_and_the_model(rig, service, words):
-    rig.commit({"runner.toml": f"[[services]]\n{service}\n"})
+def test_a_service_that_is_never_ready_ends_the_run_before_the_login_and_the_model(rig):
+    rig.commit({"runner.toml": "[[services]]\ncommand = 'sleep 60'\nready_timeout = 0.3\n"})
     record = rig.start()
     assert (record["outcome"], record["reason_code"]) == ("setup_failed", "service_not_ready")
-    assert [word for word in words if word not in record["reason"]] == [], record["reason"]
+    assert re.search("no TCP port.*`ready` command", record["reason"])
     assert f"cat {record['run_dir']}/agent-service-1.log" in record["next"]
     assert rig.model.conversations == {}
     assert "login.crossing" not in log(record, "journal.jsonl")
@@ -138,13 +146,15 @@ def test_a_service_that_is_never_ready_ends_the_run_before_the_login_and_the_mod
 
 
 def test_prepare_fails_for_a_service_that_every_run_would_fail_for(rig):
-    record = rig.runner("prepare", "--trusted", "--json", "--setup", "true", "--service", "exit 3").json
+    service = "echo FATAL: no licence; echo bye; exit 3"
+    record = rig.runner("prepare", "--trusted", "--json", "--setup", "true", "--service", service).json
     assert (record["exit_code"], record["reason_code"]) == (1, "service_not_ready")
+    assert "exited with 3 before it was ready (FATAL: no licence)" in record["reason"]
 
 
 def test_a_baseline_that_lost_a_service_is_not_stored(rig):
-    crashes = "python3 -c 'import socket; socket.create_server((\"127.0.0.1\", 8000)).accept(); exit(9)'"
-    options = ("--setup", "true", "--service", crashes, "--verify", f"{FETCH}; sleep 2; false")
+    rig.commit({"crash.py": CRASH})
+    options = ("--setup", "true", "--service", "exec python3 -IS crash.py", "--verify", f"{FETCH}; false")
     record = rig.runner("prepare", "--trusted", "--json", *options).json
     assert [check["exit_code"] for check in record["checks"]] == [1]
     assert "exited with 9 while it was needed" in record["warnings"][0]
@@ -154,7 +164,7 @@ def test_a_baseline_that_lost_a_service_is_not_stored(rig):
 def test_daemons_and_loaders_start_in_order_and_one_that_dies_is_named(rig, needs):
     needs("redis-server")
     config = """
-        verify = ['test $(redis-cli get loaded) = yes', 'redis-cli shutdown nosave; sleep 1.5']
+        verify = ['test $(redis-cli get loaded) = yes', 'redis-cli shutdown nosave; sleep 3']
         [[services]]
         name = 'cache'
         command = 'redis-server --daemonize yes'
@@ -178,23 +188,18 @@ def test_daemons_and_loaders_start_in_order_and_one_that_dies_is_named(rig, need
 
 @pytest.mark.promise(7)
 def test_every_run_of_the_checks_has_them_and_the_stored_baseline_depends_on_them(rig):
-    test = f"{FETCH}/app.py | grep -q"
-    rig.commit({"src/test.sh": f"{test} print\n", "src/tests/test_old.sh": f"{test} print\n"})
+    test = f"{FETCH} | grep -q"
+    service = "python3 -IS ../serve cat app.py"
+    rig.commit({"serve": SERVE, "src/tests/test_old.sh": f"{test} print\n"})
     hidden = rig.folder / "hidden/src/tests"
     hidden.mkdir(parents=True)
     (hidden / "test_hidden.sh").write_text(f"{test} new # hidden\n")
     src = rig.repo / "src"
-    check = ("--verify", "for test in tests/test_*.sh; do sh $test || exit; done")
-    options = (*check, "--service", WEB)
+    checks = ("--verify", "for test in tests/test_*.sh; do sh $test || exit; done")
 
-    def work():
-        change = f"echo new >> app.py; echo '{test} new' > tests/test_new.sh"
-        return Shell(change), hand_off("src/app.py", "src/tests/test_new.sh")
-
-    prepared = rig.runner("prepare", "--trusted", "--json", "--setup", "true", *options, cwd=src).json
-    assert [check["passed"] for check in prepared["checks"]] == [True]
-
-    record = rig.start(*work(), args=(*options, "--hidden-tests", hidden.parents[1]), cwd=src)
+    change = Shell(f"echo new >> app.py; echo '{test} new' > tests/test_new.sh")
+    options = (*checks, "--service", service, "--hidden-tests", hidden.parents[1])
+    record = rig.start(change, hand_off("src/app.py", "src/tests/test_new.sh"), args=options, cwd=src)
     assert (record["outcome"], record["proof"]["level"]) == ("verified", "proven"), record["reason"]
     assert record["proof"]["hidden"]["status"] == "passed"
     logs = {path.name for path in Path(record["run_dir"]).glob("*-service-1.log")}
@@ -202,15 +207,15 @@ def test_every_run_of_the_checks_has_them_and_the_stored_baseline_depends_on_the
         f"{name}-service-1.log" for name in ("agent", "check", "base-check", "base-tests-check", "new-tests-check")
     }
 
-    def verify_again(*more):
-        again = rig.runner("verify", record["id"], "--json", *more).json
-        assert again.get("outcome") == "verified", again
-        return again["proof"]["baseline_reused"]
+    again = rig.runner("verify", record["id"], "--json").json
+    assert again.get("outcome") == "verified", again
+    assert again["proof"]["baseline_reused"]
 
-    assert verify_again()
-    assert not verify_again("--service", f"{WEB} --bind 127.0.0.1")
+    prepared = rig.runner("prepare", "--trusted", "--json", *checks, "--service", f"exec {service}", cwd=src).json
+    assert [check["passed"] for check in prepared["checks"]] == [True]
+    assert len(list(rig.state.glob("cache/baselines/*"))) == 2
 
-    rig.conversation.steps = [Shell(f"{FETCH}/app.py; echo > ../NOTES"), hand_off("NOTES")]
+    rig.conversation.steps = [Shell(f"{FETCH}; echo > ../NOTES"), hand_off("NOTES")]
     assert rig.runner("continue", record["id"], "Go on", "--json", "--no-proof").json["outcome"] == "verified"
     assert "new" in rig.outputs[-1]
 

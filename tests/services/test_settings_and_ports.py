@@ -4,11 +4,14 @@ import pytest
 
 from runner.agents import registry
 from runner.config.layers import Layers
+from runner.config.services import Service
 from runner.egress.gateway import Gateway
 from runner.egress.rules import Policy
 from runner.errors import UsageError
+from runner.pipeline.guests.project_programs import ProjectPrograms
 from runner.pipeline.guests.service_ports import ServicePorts, WithServices
-from runner.pipeline.phases.services.process import listening_ports
+from runner.pipeline.phases.services.failure import cause_and_fix
+from runner.pipeline.phases.services.process import ServiceProcess, listening_ports
 
 
 def services_in(folder, text="", **flags):
@@ -58,6 +61,13 @@ def test_a_service_cannot_steer_the_shell_of_the_checks_or_the_agents_own_proces
             services_in(tmp_path, f"[[services]]\ncommand = 'a'\nenv = ['{name}=x']")
     (service,) = services_in(tmp_path, "[[services]]\ncommand = 'a'\nenv = ['LD_SDK_KEY=x', 'ENV=test', 'DB_PATH=x']")
     assert len(service.env) == 3
+
+
+def test_a_ready_command_that_never_passes_is_blamed_with_its_deadline(tmp_path):
+    process = ServiceProcess(Service(command="sleep 60", ready="false"), ProjectPrograms(), tmp_path / "log")
+    cause, fix = cause_and_fix(process, 2)
+    assert cause == "was not ready after 2s"
+    assert "ready_timeout" in fix
 
 
 def test_only_ports_that_localhost_leads_to_are_offered():

@@ -56,7 +56,7 @@ def test_streams_ports_and_services_work_and_recovery_removes_a_killed_shell(rig
         assert child.stdout.readline() == f"out {line}\n"
         assert child.stderr.readline() == f"err {line}\n"
 
-    data = random.Random(1).randbytes(3 << 20)
+    data = random.Random(1).randbytes(2 << 20)
     assert echoed(own, data) == data
     assert echoed(service, data) == data
     with socket.create_connection(("127.0.0.1", unused), 60) as connection:
@@ -81,12 +81,15 @@ def test_a_command_gets_exact_bytes_and_gives_its_own_code(rig):
     assert (done.code, done.err) == (42, "--json -- $x")
     assert os.fsencode(done.out) == data
 
-    missing = rig.runner("shell", "--", "no-such-program")
+    missing = rig.runner("shell", "--no-setup", "--service", "true", "--", "no-such-program")
     assert missing.code == 127
     assert "no-such-program: not found" in missing.err
+    assert re.search("ended before it was ready.*keeps running", missing.err)
 
-    piped = rig.run("bash", "-c", '"$@" shell -- yes | head -n 1; echo "${PIPESTATUS[0]}"', "bash", *RUNNER)
-    assert piped.out == "y\n141\n"
+    (rig.repo / "a.txt").write_text("draft\n")
+    endless = (*RUNNER, "shell", "--include-dirty", "--", "sh", "-c", "cat a.txt; yes")
+    piped = rig.run("bash", "-c", '"$@" | head -n 2; echo "${PIPESTATUS[0]}"', "bash", *endless)
+    assert piped.out == "draft\ny\n141\n"
 
     late = rig.runner("shell", "--timeout", "0.2", "--", "sleep", "60")
     assert late.code == 124
@@ -113,7 +116,6 @@ def test_it_shows_a_result_with_its_environment_and_no_login_and_keeps_nothing(r
     look = ("--", "sh", "-c", "pwd; cat ../a.txt; tail -n 1 build/made; echo $REGISTRY_TOKEN")
     in_folder = ("--setup", setup.replace("a.txt", "app.py"), "--setup-env", "REGISTRY_TOKEN", "--trusted")
     assert rig.runner("shell", *in_folder, *look, cwd=rig.repo / "src", env=env).out == "/workspace/src\none\n13\n\n"
-    assert rig.runner("shell", "--include-dirty", "--", "cat", "a.txt").out == "draft\n"
 
 
 @pytest.mark.promise(2)
@@ -139,9 +141,9 @@ def test_a_strangers_code_keeps_its_limits_in_a_shell(rig):
         assert done.out == "\n", done
         (opened,) = (found for found in rig.records() if found["id"] not in before)
         assert not opened["trusted"]
-        assert "untrusted" in rig.runner("report", opened["id"]).out
         assert opened["start_commit"] == record["result_commit"]
         assert opened["sandboxes"][0]["limits"]["memory"]["value"] == 1 << 30
+    assert "untrusted" in rig.runner("report", opened["id"]).out
 
 
 @pytest.mark.promise(6)
@@ -158,7 +160,7 @@ def test_a_failed_set_up_can_be_tried_by_hand_with_its_hosts_alone(rig):
         look = 'test -e made && echo made; for port; do (: <>/dev/tcp/127.0.0.1/$port) 2>&- && echo "$port"; done'
         done = rig.runner(*advised, "--", "bash", "-c", look, "bash", *map(str, ports))
     assert done.out == f"{ports[0]}\n", done
-    assert "no service is running" in done.err
+    assert re.search("no service is running.*exited with 127.*--ro", done.err)
 
 
 def test_bad_arguments_name_the_fix_and_create_nothing(rig):

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import time
 
 import pytest
 
@@ -27,11 +28,12 @@ class Pane:
         self.tmux("send-keys", key)
 
     def shows(self, pattern):
-        def screen():
-            return self.tmux("capture-pane", "-p", "-J", "-S", "-200")
-
-        assert wait_until(lambda: re.search(pattern, screen(), re.MULTILINE), 60), screen()
-        return screen()
+        """Each look starts a program, so `wait_until` would look too often."""
+        deadline = time.monotonic() + 60
+        while not re.search(pattern, screen := self.tmux("capture-pane", "-p", "-J", "-S", "-200"), re.MULTILINE):
+            assert time.monotonic() < deadline, screen
+            time.sleep(0.2)
+        return screen
 
 
 @pytest.fixture
@@ -75,12 +77,12 @@ def test_a_guest_has_its_own_terminal_with_sizes_signals_and_jobs(rig, on_engine
     pane.type("echo interrupted=$?; kill %1; wait %1; echo killed=$?")
     pane.shows(r"^interrupted=130[\s\S]*^killed=143")
 
-    # The terminal answers this question as if it were typed. Ctrl-P Ctrl-Q would detach an engine's client.
+    # Ctrl-P Ctrl-Q would detach an engine's client.
     pane.type("stty -ixon; echo reads$((1+1)); head -n 1 | od -An -tx1")
     pane.shows("^reads2")
     pane.tmux("send-keys", "C-p", "C-q", "Enter")
     pane.shows("10 11 0a")
-    pane.type(r"printf '\033[c'; exit 7")
+    pane.type(r"printf '\033[c'; exit 7")  # the terminal answers this question as if it were typed
     pane.shows("code=7")
     pane.type('test "$modes" = "$(stty -g)" && echo restored$((1+1))')
     pane.shows("^restored2")

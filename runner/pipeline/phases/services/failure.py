@@ -25,7 +25,7 @@ _LINE_LIMIT = 130
 
 def not_ready(context: Context, guest: Guest, process: ServiceProcess, waited: float) -> Halt:
     """The service must have been stopped, so that its log is whole."""
-    cause, fix = _cause_and_fix(process, waited)
+    cause, fix = cause_and_fix(process, waited)
     advice = [shlex.join(["cat", str(context.paths.evidence / process.log.name)])]
     if context.plan.source.kind == "worktree":
         advice.append(f"runner shell {context.id} --no-services")
@@ -61,7 +61,7 @@ def telling_lines(log: str, *, has_ended: bool) -> list[str]:
     return [*telling, *([] if has_ended else answers[-1:])][-_MOST_LINES:]
 
 
-def _cause_and_fix(process: ServiceProcess, waited: float) -> tuple[str, str]:
+def cause_and_fix(process: ServiceProcess, waited: float) -> tuple[str, str]:
     result = process.result
     if result and result.limit_hit:
         return f"ran into the {result.limit_hit} limit before it was ready", "raise that limit, or have it use less"
