@@ -22,6 +22,7 @@ def find_run(home: Home, name: str, folder: Path) -> RunPaths:
         return home.run(link.resolve().name)
     # That run was cleaned away, the repository has moved, or an earlier release made its runs.
     records = [record for record in read_all(home) if isinstance(record, dict) and is_of(repository, record)]
+    records = [record for record in records if record.get("kind") != "shell"]
     tasks = [record for record in records if record.get("kind", "task") == "task"]
     if newest := max(tasks or records, key=lambda record: str(record["created_at"]), default=None):
         return home.run(newest["id"])

@@ -94,6 +94,7 @@ def test_a_command_gets_exact_bytes_and_gives_its_own_code(rig):
     late = rig.runner("shell", "--timeout", "0.2", "--", "sleep", "60")
     assert late.code == 124
     assert "--timeout" in late.err
+    assert rig.runner("show", "last", "--json").json["error"]["code"] == "no_such_run"
     assert not list(rig.state.glob("private/*"))
 
 
