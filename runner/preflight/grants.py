@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from runner.agents import registry
+from runner.config.values import SANDBOX_VARIABLES
 from runner.errors import Refusal
 from runner.files import decode_as_saved
 from runner.guest_tree import GuestTree
@@ -24,7 +25,6 @@ _KERNEL = (Path("/proc"), Path("/sys"), Path("/dev"))
 _INSTRUCTIONS_LIMIT = 32 * KIB
 _INCLUDED_LIMIT = 100 * MIB
 _MOST_INCLUDED = 1000
-_RESERVED_VARIABLE = re.compile(r"HOME|SSH_AUTH_SOCK|(?i:(https?|all|no)_proxy)")
 
 
 def hidden_places(home: Home) -> dict[Path, str]:
@@ -123,7 +123,7 @@ class Variable(NamedTuple):
 
 def variable(entry: str) -> Variable:
     name, has_value, value = entry.partition("=")
-    if _RESERVED_VARIABLE.fullmatch(name) or name in registry.reserved_variables():
+    if re.fullmatch(SANDBOX_VARIABLES, name) or name in registry.reserved_variables():
         raise Refusal("bad_variable", f"--env {name}: the sandbox decides this variable", "leave it out")
     if not has_value and name not in os.environ:
         raise Refusal("bad_variable", f"--env {name}: it is not set here", f"export it, or write --env {name}=VALUE")

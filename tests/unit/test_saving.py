@@ -269,7 +269,7 @@ def test_filters_are_found_in_every_place_that_git_reads_attributes_from(rig):
     paths = ["deep/in/new.key", "new.key", "new.nb", "new.own", "new.psd", "plain.psd"]
     found = filters_of(bench.workspace, paths, bench.workspace.base_index)
     assert found == {"deep/in/new.key": "git-crypt", "new.nb": "strip", "new.own": "own", "new.psd": "lfs"}
-    for told in ("git-crypt are encrypted (deep/in/a.key)", "LFS files are pointers", "filter strip", "filter own"):
+    for told in ("git-crypt are encrypted (deep/in/a.key)", "to a Git LFS file", "filter strip", "filter own"):
         assert told in bench.told
     assert "unused" not in bench.told
     assert "filter old" not in bench.told
