@@ -12,6 +12,7 @@ from runner.features.demo.model import Shell, hand_off
 from runner.features.init.proposal import propose
 from runner.features.init.tools import find_projects
 from runner.features.init.tree import Tree
+from runner.preflight.project import Project
 
 SECRET = "s3cretT0kenOf20Chars"
 TEST = "import unittest\nclass T(unittest.TestCase):\n    def test(self): pass\n"
@@ -333,6 +334,22 @@ def test_a_mirror_joins_the_users_own_config_once_and_keeps_what_is_there(rig):
         "setup-allow-host": ["a.example.com", "mirror.example.com"],
     }
     assert ".example.com/simple" not in (rig.repo / "runner.toml").read_text()
+
+
+def test_what_no_clone_would_have_stays_out_of_the_shared_file(rig):
+    write(rig.repo.parent, {"private": SECRET})
+    (rig.repo / "linked.txt").symlink_to("../private")
+    files = {
+        ".gitignore": "uv.lock\n",
+        "pyproject.toml": '[project]\n[dependency-groups]\ntest = ["-r linked.txt"]',
+        "api/pyproject.toml": "[tool.uv]",
+        "api/uv.lock": '[[package]]\nsource = { registry = "https://mine.example.com/simple" }',
+    }
+    text = propose(write(rig.repo, files), Project.at(rig.repo).repository).text()
+    assert "cd api && uv sync" in text
+    assert "pip install -e ." in text
+    assert "mine.example.com" not in text
+    assert SECRET not in text
 
 
 def test_the_readmes_commands_verify_a_project_with_no_manifest(rig):

@@ -78,14 +78,25 @@ class Tree:
             notes.append(line)
 
     def text(self, path: Folder | Path) -> str:
-        """``path`` is relative to the project, or absolute. A file that is not there is empty."""
+        """A `Folder` is the project's file, and a `Path` the user's own. A file that is not there is empty."""
         real = Path(os.path.realpath(self.root / path))
-        data = GuestTree(real.parent).read(real.name, _FILE_LIMIT) or b""
+        # A relative setting of the user's would let the project pass a file off as theirs.
+        is_readable = path.is_absolute() if isinstance(path, Path) else self._is_shared(real)
+        data = (GuestTree(real.parent).read(real.name, _FILE_LIMIT) or b"") if is_readable else b""
         try:
             return decode_as_saved(data, str(path))
         except UsageError as error:
             self.note(f"{error.message}, so it was passed over", personal=path.is_absolute())
             return ""
+
+    def _is_shared(self, real: Path) -> bool:
+        """Whether a clone would have it. An ignored file, or one behind a link that leads out, is the user's alone."""
+        root = self.root.resolve()
+        if not (real.is_relative_to(root) and os.path.isfile(real)):
+            return False
+        path = Folder(real.relative_to(root))
+        is_listed = path.name in self._names.get(path.parent, ())
+        return is_listed or not (".git" in path.parts or self.ignores(path))
 
     def toml(self, path: Folder | Path) -> dict[str, Any]:
         return self._parsed(path, tomllib.loads, "TOML")
