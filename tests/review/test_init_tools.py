@@ -180,6 +180,11 @@ CASES = {
         "uv run --no-sync python -m pytest -q -m 'not slow'",
         "docs",
     ),
+    "ci-linter-that-cannot-fail": (
+        {"requirements.txt": "black\nisort", **TESTS} | workflow("black --diff .", "isort --check .", "pytest"),
+        "-m isort --check .",
+        "black",
+    ),
     "ci-requirements": (
         {"requirements.txt": "", "ci/pins.txt": "pytest", **TESTS}
         | workflow("python -m pip install -r ci/pins.txt pytest-mock", "coverage run -m pytest tests"),

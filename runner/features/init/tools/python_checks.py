@@ -51,8 +51,9 @@ def _lints(step: Step) -> bool:
     """Some of these rewrite the files, unless they are told only to check."""
     program, *arguments = step.command
     rewrites = program in ("black", "isort") or "format" in arguments[:1]
-    only_checks = {"--check", "--check-only", "--diff"} & set(arguments)
-    is_other_job = {"--fix", "--version", "--exit-zero", "--install-types"} & set(arguments)
+    # With `--diff` alone, black and isort pass whatever they find.
+    only_checks = {"--check", "--check-only", *(["--diff"] if program == "ruff" else [])} & set(arguments)
+    is_other_job = {"--fix", "--fix-only", "--version", "--exit-zero", "--install-types"} & set(arguments)
     return program in _LINTERS and step.is_literal and bool(only_checks or not rewrites) and not is_other_job
 
 
