@@ -185,6 +185,11 @@ CASES = {
         "-m isort --check .",
         "black",
     ),
+    "ci-pytest-values": (
+        {"requirements.txt": "", **TESTS} | workflow("pytest --cov -m fast --doctest-glob '*.rst' tests"),
+        "pytest -q -m fast --doctest-glob '*.rst' tests",
+        "cov",
+    ),
     "ci-requirements": (
         {"requirements.txt": "", "ci/pins.txt": "pytest", **TESTS}
         | workflow("python -m pip install -r ci/pins.txt pytest-mock", "coverage run -m pytest tests"),

@@ -14,7 +14,10 @@ _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py|tests\.py")
 _LINTERS = ("ruff", "mypy", "flake8", "black", "isort", "pylint")
 # pytest's options that choose or judge the tests. The rest mostly feed CI's own reports, and need plug-ins.
 _PYTEST_FLAGS = re.compile(r"--doctest-[\w=.-]+|--strict[\w-]*|-W.+|--run-?\w+")
-_PYTEST_OPTIONS = ("-m", "-k", "-W", "-c", "--ignore", "--deselect", "--ds", "--import-mode", "--pyargs")
+_PYTEST_OPTIONS = (
+    *("-m", "-k", "-W", "-c", "--ignore", "--ignore-glob", "--deselect"),
+    *("--ds", "--import-mode", "--pyargs", "--doctest-glob"),
+)
 _OTHER_PYTEST_OPTIONS = ("--cov", "--cov-config", "--cov-report", "--rootdir", "--basetemp", "--junitxml")
 
 
@@ -62,12 +65,13 @@ def _test_command(step: Step, tree: Tree) -> str | None:
     if program == "unittest":
         return shlex.join(step.command) if step.is_literal else None
     kept = ["pytest", "-q"]
-    words = iter(arguments)
-    for word in words:
+    while arguments:
+        word = arguments.pop(0)
         option, has_value, value = word.partition("=")
         if option in _PYTEST_OPTIONS or option in _OTHER_PYTEST_OPTIONS:
-            value = value if has_value else next(words, "")
-            if option in _PYTEST_OPTIONS and not re.search(r"[${]", value):
+            if not has_value and arguments and not arguments[0].startswith("-"):  # `--cov` needs no value
+                value = arguments.pop(0)
+            if option in _PYTEST_OPTIONS and value and not re.search(r"[${]", value):
                 kept += [option, value]
         elif _PYTEST_FLAGS.fullmatch(word) or _is_path(word, step.folder, tree):
             kept.append(word)
