@@ -259,6 +259,7 @@ def test_the_proposal(tmp_path, case):
         workflow("npm run unit", **{"runs-on": "windows-latest"}),
         workflow({"run": "npm run unit", "continue-on-error": True}),
         workflow({"run": "npm run unit", "if": "runner.os == 'macOS'"}),
+        workflow("npm run unit \\\n  --silent || true"),
         workflow("cd elsewhere && npm run unit"),
         workflow("npm run ${{ matrix.script }}"),
         {".github/workflows/ci.yml": "on: push\njobs: [1, {a: }]"},

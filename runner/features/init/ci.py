@@ -22,6 +22,7 @@ _NOT_A_CHECK = re.compile(r"release|publish|deploy|\bdocs?\b|pages|bench|fuzz|do
 _WRAPPERS = frozenset({"env", "time", "timeout", "nice", "xvfb-run", "npx", "bunx"})
 _TAKE_A_VALUE = frozenset({"--with", "--extra", "--group", "--only-group", "--python", "-p", "--package", "--source"})
 _CHECK_SCRIPT = re.compile(r"[\w./-]*/[\w.-]*(test|check|lint)[\w.-]*")
+_MAY_FAIL = re.compile(r"(?m)^.*\|\| *(true|:|exit 0) *$")
 _MOST_STEPS = 2000
 
 
@@ -90,7 +91,7 @@ class Ci:
             self._tree.note(f"{job.file} runs the tests beside {', '.join(job.services)}: add each under [[services]]")
 
     def _read(self, job: Job, folder: Folder, script: str, *, follows_make: bool = True) -> None:
-        for command in commands_in(script):
+        for command in commands_in(_MAY_FAIL.sub("", script.replace("\\\n", " "))):
             step = Step(job, folder, tuple(command.words))
             if len(self._steps) > _MOST_STEPS:
                 return
