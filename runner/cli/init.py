@@ -10,7 +10,7 @@ import typer
 from runner.cli.output import AsJson, say, say_json, say_rows
 from runner.config.layers import REPOSITORY_FILE
 from runner.errors import Refusal, UsageError
-from runner.features.init.personal import add_mirrors
+from runner.features.init.personal import add_settings, configured_variables
 from runner.features.init.proposal import Proposal, propose
 from runner.features.init.tools import TOOLS
 from runner.files import write_atomically
@@ -44,12 +44,11 @@ def init(
     path = project.folder / REPOSITORY_FILE
     if os.path.lexists(path) and not (force or dry_run):
         raise Refusal("config_exists", f"{path} exists", "--dry-run prints the proposal, and --force replaces the file")
-    proposal = propose(project.folder, project.repository)
     config_file = Home.current().config_file
-    added = {}
+    proposal = propose(project.folder, project.repository, configured_variables(config_file))
     if not dry_run:
-        added = add_mirrors(config_file, proposal)
         write_atomically(path, proposal.text().encode(), mode=0o666)
+        add_settings(config_file, proposal.personal_settings)
     commands = [] if dry_run else _next_commands(proposal, project, folder)
     if as_json:
         say_json({"path": storable(str(path)), "written": not dry_run, **proposal.as_json(), "next": commands})
@@ -60,7 +59,7 @@ def init(
     else:
         say(f" {path}", lead="written:", colour="green")
         _show(proposal)
-        say_rows(_personal_rows(added, config_file))
+        say_rows(_personal_rows(proposal.personal_settings, config_file))
         say_rows(("notes", note) for note in [*proposal.notes, *proposal.personal_notes])
         say_rows(("next", command) for command in commands)
 

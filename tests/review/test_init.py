@@ -8,7 +8,9 @@ import pytest
 
 from evals.rig import ROOT
 from runner.config.settings import Settings
+from runner.errors import UsageError
 from runner.features.demo.model import Shell, hand_off
+from runner.features.init.personal import configured_variables
 from runner.features.init.proposal import propose
 from runner.features.init.tools import find_projects
 from runner.features.init.tree import Tree
@@ -334,6 +336,23 @@ def test_a_mirror_joins_the_users_own_config_once_and_keeps_what_is_there(rig):
         "setup-allow-host": ["a.example.com", "mirror.example.com"],
     }
     assert ".example.com/simple" not in (rig.repo / "runner.toml").read_text()
+
+
+def test_what_the_users_config_sets_decides_and_is_not_overridden(tmp_path, monkeypatch):
+    config = tmp_path / "config.toml"
+    config.write_text('env = ["UV_INDEX_URL=https://a.example.com", "NPM_CONFIG_REGISTRY=https://a.example.com"]')
+    for name in ("UV_DEFAULT_INDEX", "npm_config_registry", "PIP_INDEX_URL"):
+        monkeypatch.setenv(name, "https://b.example.com")
+    monkeypatch.setenv("PATH", "/nonexistent")
+    write(tmp_path, {"uv.lock": "", "package.json": "{}", "job/requirements.txt": ""})
+    proposal = propose(tmp_path, None, configured_variables(config))
+    assert [entry for entry in proposal.personal_settings["env"] if "b.example" in entry] == [
+        "PIP_INDEX_URL=https://b.example.com"
+    ]
+    assert "uv sync --locked" not in proposal.text()
+    config.write_text('[env]\nA = "1"\n')
+    with pytest.raises(UsageError, match="env"):
+        configured_variables(config)
 
 
 def test_what_no_clone_would_have_stays_out_of_the_shared_file(rig):

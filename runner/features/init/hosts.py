@@ -30,6 +30,8 @@ _MAYBE_TOKEN = re.compile(r"(?=[\w=+-]*[A-Z\d])[\w=+-]{16,}")
 @dataclass
 class Hosts:
     tree: Tree
+    configured: frozenset[str]
+    """The variables, in capitals, that the user's own config file sets already. They stay as they are."""
     found: dict[str, str] = field(default_factory=dict)
     """Each host that the whole team needs, with where it was first named."""
     variables: dict[str, str] = field(default_factory=dict)
@@ -59,9 +61,12 @@ class Hosts:
         if not all(bare):
             text = f"an address in {source} may hold a credential, so it was not copied: use --setup-env {variable}"
             self.tree.note(f"{text}, and allow its host", personal=True)
-        elif hosts:
+        elif hosts and variable.upper() not in self.configured:
             self.mirrors.setdefault(variable, separator.join(filter(None, bare)))
             self._hosts_of_mirrors.setdefault(variable, hosts)
+
+    def has_mirror(self, variable: str) -> bool:
+        return variable in self.mirrors or variable.upper() in self.configured
 
     def forget_mirror(self, variable: str) -> None:
         """For one that turns out to be the tool's own default."""

@@ -52,7 +52,7 @@ class Proposal:
 
     @property
     def personal_settings(self) -> dict[str, list[str]]:
-        """For the user's own config file."""
+        """What the user's own config file lacks."""
         variables = [f"{name}={value}" for name, value in self.hosts.mirrors.items()]
         return {"env": variables, "setup_allow_host": self.hosts.mirror_hosts} if variables else {}
 
@@ -94,10 +94,11 @@ class Proposal:
         return "\n".join(parts)
 
 
-def propose(root: Path, repository: Repository | None) -> Proposal:
+def propose(root: Path, repository: Repository | None, configured: frozenset[str] = frozenset()) -> Proposal:
+    """``configured`` names the variables that the user's own config file sets."""
     tree = Tree(root, repository)
     projects = find_projects(tree)
-    hosts = find_hosts(tree, projects)
+    hosts = find_hosts(tree, projects, configured)
     if repository:
         note_unignored_folders(tree, projects)
     if not any(project.verify for project in projects):

@@ -113,13 +113,14 @@ def _npmrc(tree: Tree, path: Folder | Path) -> dict[str, str]:
 def _add_default(hosts: Hosts, tool: str) -> None:
     """npm lists its own default first, as a comment if some config overrides it."""
     listed = re.findall(r'(?m)^(?:; )?registry = "([^"]*)"', hosts.ask("npm", "config", "list", "--long"))
+    has_mirror = hosts.has_mirror("npm_config_registry")
     if listed:
         hosts.add(listed[:1], "npm's default")
         if listed[-1].rstrip("/") == listed[0].rstrip("/"):
             hosts.forget_mirror("npm_config_registry")
         elif "***" not in listed[-1]:
             hosts.add_mirror("npm_config_registry", listed[-1:], "your npm config")
-    elif tool == "pnpm" and not hosts.mirrors and (url := hosts.ask("pnpm", "config", "get", "registry")):
+    elif tool == "pnpm" and not has_mirror and (url := hosts.ask("pnpm", "config", "get", "registry")):
         hosts.add([url], "pnpm's default")
     else:
         hosts.unknown(tool)

@@ -36,8 +36,8 @@ def uv(hosts: Hosts, project: Project) -> None:
     default, extra = _users_uv_indexes(hosts)
     hosts.add_mirror("UV_INDEX", extra, "your uv config")
     hosts.add_mirror("UV_DEFAULT_INDEX", [url for url in default if url.rstrip("/") not in usual], "your uv config")
-    is_other = "UV_DEFAULT_INDEX" in hosts.mirrors and "UV_DEFAULT_INDEX" not in hosts.variables
-    if project.setup_for_any_index and (is_other or "UV_INDEX" in hosts.mirrors or len(locked) > 1):
+    is_other = hosts.has_mirror("UV_DEFAULT_INDEX") and "UV_DEFAULT_INDEX" not in hosts.variables
+    if project.setup_for_any_index and (is_other or hosts.has_mirror("UV_INDEX") or len(locked) > 1):
         # uv takes a lock file for out of date under any other index, and `--frozen` would bypass the mirror.
         project.setup = project.setup_for_any_index
 

@@ -91,8 +91,8 @@ def find_inputs(tree: Tree, projects: list[Project]) -> list[str]:
     return inputs.patterns()
 
 
-def find_hosts(tree: Tree, projects: list[Project]) -> Hosts:
-    hosts = Hosts(tree)
+def find_hosts(tree: Tree, projects: list[Project], configured: frozenset[str]) -> Hosts:
+    hosts = Hosts(tree, configured)
     for project in projects:
         if project.setup and (add := TOOLS[project.tool].add_hosts):
             add(hosts, project)
