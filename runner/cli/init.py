@@ -48,7 +48,7 @@ def init(
     proposal = propose(project.folder, project.repository, configured_variables(config_file))
     if not dry_run:
         write_atomically(path, proposal.text().encode(), mode=0o666)
-        add_settings(config_file, proposal.personal_settings)
+        _add_personal(proposal, config_file)
     commands = [] if dry_run else _next_commands(proposal, project, folder)
     if as_json:
         say_json({"path": storable(str(path)), "written": not dry_run, **proposal.as_json(), "next": commands})
@@ -62,6 +62,15 @@ def init(
         say_rows(_personal_rows(proposal.personal_settings, config_file))
         say_rows(("notes", note) for note in [*proposal.notes, *proposal.personal_notes])
         say_rows(("next", command) for command in commands)
+
+
+def _add_personal(proposal: Proposal, config_file: Path) -> None:
+    """A file that a dotfile manager keeps read-only is no reason to fail."""
+    try:
+        add_settings(config_file, proposal.personal_settings)
+    except OSError as error:
+        note = f"{storable(str(config_file))} was not changed ({error.strerror}): add your own settings to it yourself"
+        proposal.personal_notes.append(note)
 
 
 def _show(proposal: Proposal) -> None:

@@ -326,7 +326,11 @@ def test_a_mirror_joins_the_users_own_config_once_and_keeps_what_is_there(rig):
     mirror = {"PIP_INDEX_URL": f"https://me:{SECRET}@mirror.example.com/simple"}
     assert "mirror.example.com" in rig.runner("init", "--dry-run", env=mirror).err
     assert config.read_text() == before
-    shown = rig.runner("init", env=mirror).out
+    config.chmod(0o400)
+    assert "was not changed (It is read-only)" in rig.runner("init", env=mirror).out
+    assert config.read_text() == before
+    config.chmod(0o600)
+    shown = rig.runner("init", "--force", env=mirror).out
     assert str(config) in shown
     assert "git does not ignore .venv/" in shown
     rig.runner("init", "--force", env={"PIP_INDEX_URL": "https://other.example.com/simple"})

@@ -1,5 +1,6 @@
 """The user's own mirrors, which go in their own config file and not in the one that a team shares."""
 
+import errno
 import stat
 from pathlib import Path
 
@@ -38,4 +39,6 @@ def add_settings(config_file: Path, settings: dict[str, list[str]]) -> None:
             document[spelled] = [*old, *new]
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o600
+    if not mode & stat.S_IWUSR:  # which would not stop a rename
+        raise PermissionError(errno.EACCES, "It is read-only")
     write_atomically(path, tomlkit.dumps(document).encode(), mode=mode)
