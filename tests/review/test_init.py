@@ -359,6 +359,12 @@ def test_what_the_users_config_sets_decides_and_is_not_overridden(tmp_path, monk
         configured_variables(config)
 
 
+def test_a_requirements_file_that_includes_itself_through_a_link_is_read_once(proposed, tmp_path):
+    (tmp_path / "again").symlink_to(".")
+    proposal = proposed({"requirements.txt": "-i https://a.example.com\n-r again/requirements.txt"})
+    assert proposal.settings["setup_allow_host"] == ["a.example.com"]
+
+
 def test_what_no_clone_would_have_stays_out_of_the_shared_file(rig):
     write(rig.repo.parent, {"private": SECRET})
     (rig.repo / "linked.txt").symlink_to("../private")

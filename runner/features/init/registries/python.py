@@ -102,8 +102,9 @@ def pip(hosts: Hosts, project: Project) -> None:
     seen = set()
     has_index = False
     while pending:
-        if (file := Folder(os.path.normpath(pending.pop(0)))) not in seen:
-            seen.add(file)
+        file = Folder(os.path.normpath(pending.pop(0)))
+        if (real := os.path.realpath(hosts.tree.root / file)) not in seen:  # a link can give one file endless names
+            seen.add(real)
             text = re.sub(r"(?m)(^|\s)#.*", "", hosts.tree.text(file))
             hosts.add(re.findall(URL, text), file)
             has_index |= bool(re.search(r"(?m)^\s*(-i|--index-url|--no-index)\b", text))
