@@ -15,7 +15,9 @@ OWN = "user@example.com"
     [
         ("@a, (@b/team) _@c_ [@d] é@e @@f", "[@]a, ([@]b/team) _[@]c_ [[@]d] é[@]e @[@]f"),
         ("Closes #1, fixes team/app#2, resolves gh-3", "Closes [#]1, fixes team/app[#]2, resolves gh[-]3"),
-        ("Fixes HTTPS://example.com/a/b/issues/4", "Fixes HTTPS[:]//example.com/a/b/issues/4"),
+        ("Fixes HTTPS://example.com/a/b/issues/4", "Fixes HTTPS[:]//example.com/a/b/issues[/]4"),
+        ("Closes team/app/issues/5, team/app/pull/6", "Closes team/app/issues[/]5, team/app/pull[/]6"),
+        ("\N{KELVIN SIGN}@a", "\N{KELVIN SIGN}[@]a"),
         ("www.example.com", "www[.]example.com"),
         ("[skip ci] [CI SKIP] [no ci] [skip actions]", "(skip ci) (CI SKIP) (no ci) (skip actions)"),
         ("[[skip ci]]\n\n\nskip-checks: true", "[(skip ci)]\n\n\nskip-checks[:] true"),

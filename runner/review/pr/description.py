@@ -21,8 +21,9 @@ _END = "<!-- runner pr: end -->"
 _ACTS = re.compile(
     r"(?<![a-z0-9])@(?=\w)"  # a mention
     r"|#(?=\d)|(?<=gh)(?<![a-z0-9]gh)-(?=\d)"  # an issue
+    r"|(?:(?<=/issues)|(?<=/pull)|(?<=/discussions))/(?=\d)"  # the same, as in OWNER/NAME/issues/12
     r"|:(?=//)|(?<=www)\.",  # a link, which can name an issue too
-    re.IGNORECASE,
+    re.IGNORECASE | re.ASCII,  # or the Kelvin sign would pass for a letter before the @
 )
 _SKIPS_CI = re.compile(r"\[\s*((?:skip|no)[\s_-]*(?:ci|actions)|(?:ci|actions)[\s_-]*skip)\s*\]", re.IGNORECASE)
 _SKIPS_CHECKS = re.compile(r"(?<=skip-checks):", re.IGNORECASE)
