@@ -134,6 +134,10 @@ def test_follow_ups_update_one_pull_request_and_keep_what_people_wrote(desk, for
     assert not published(forge, fifth)["forced"]
     assert subjects(forge, branch) == ["Add both", "Suggestion", "Add three"]
 
+    # As `--onto main` leaves it: with only what came after their commit.
+    sixth = follow_up(desk, fifth, f"git read-tree -u --reset {main}; echo three > new.txt; c Moved", base_commit=main)
+    assert f"take {theirs[:10]}, which somebody else has pushed" in refused(forge, sixth)["message"]
+
 
 def test_a_closed_or_merged_pull_request_is_left_alone(desk, forge):
     first = desk.result("echo one > new.txt; c One")

@@ -11,7 +11,7 @@ from runner.errors import Refusal, RunnerError, UsageError
 from runner.models import RunRecord
 from runner.review.pr.github import GitHub, PullRequest
 from runner.review.pr.options import PrOptions
-from runner.review.pr.remotes import Remote, base_branch, push_remote, target_remote
+from runner.review.pr.remotes import Remote, base_branch, commits_beyond, push_remote, target_remote
 from runner.review.pr.state import Publication
 from runner.text import one_line
 from runner.workspace.git import Git
@@ -78,6 +78,8 @@ def find_destination(
             message = f"{without_gh}, so nothing tells whether {earlier.url} is still open"
             raise RunnerError("gh_failed", message, "make gh work, and run the same command again")
         _check_updatable(earlier, pull, source, runs)
+        if earlier.pushed and source.branches[earlier.branch] != earlier.pushed.commit:
+            earlier.others_tip = source.branches[earlier.branch]
         earlier.base = base_branch(target, base or (pull.base if pull else earlier.base), start)
     publication = earlier or Publication(
         remote=source.name,
@@ -145,6 +147,20 @@ def check_open(pull: PullRequest, earlier: Publication, record: RunRecord) -> No
         if earlier.pushed and earlier.pushed.base_commit == record.base_commit:  # it would repeat the merged work
             fix = f"for what came since: {bring_onto(record, earlier.target, pull.base)}; then runner pr last --new"
         raise Refusal("pr_merged", f"{pull.url} has been merged", fix)
+
+
+def check_others_kept(place: Destination, record: RunRecord, onto: str) -> None:
+    """For a push that builds on ``onto``. Work that was moved there from the branch leaves their commits behind."""
+    theirs = place.publication.others_tip
+    if theirs and commits_beyond(place.source.repository, theirs, [onto, place.base_tip]):
+        branch = f"{place.source.name}/{place.publication.branch}"
+        message = f"the push would take {theirs[:10]}, which somebody else has pushed, off {branch}"
+        raise Refusal("branch_moved", message, merge_into_branch(place, record))
+
+
+def merge_into_branch(place: Destination, record: RunRecord) -> str:
+    update = bring_onto(record, place.source.name, place.publication.branch)
+    return f"merge {place.base_name} into the pull request's branch yourself, and push it; then: {update}"
 
 
 def _another(record: RunRecord) -> str:

@@ -18,7 +18,7 @@ from runner.review.apply.locking import queued
 from runner.review.apply.result import result_to_take
 from runner.review.pr import guards
 from runner.review.pr.description import body_of, inert
-from runner.review.pr.destination import Destination, bring_onto, find_destination
+from runner.review.pr.destination import Destination, bring_onto, check_others_kept, find_destination, merge_into_branch
 from runner.review.pr.options import PrOptions
 from runner.review.pr.publish import ListedCommit, Proposal, Publisher
 from runner.review.pr.remotes import commits_beyond
@@ -61,6 +61,7 @@ def proposed(
         trial = TrialMerge(repository, folder / "trial")
         guards.check_no_kept_snapshot(trial, runs)
         plan = _plan(repository, folder / "merge", record, result, start, place, options)
+        check_others_kept(place, record, plan.onto)
 
         fork_point = _fork_point(repository, place, plan.onto)
         known = [place.base_tip, *place.source.branches.values()]
@@ -156,7 +157,10 @@ def _fork_point(repository: Repository, place: Destination, onto: str) -> str:
 def _against_base(trial: TrialMerge, record: RunRecord, place: Destination, fork_point: str, tip: str) -> list[str]:
     merged = trial.merge(fork_point, place.base_tip, tip)
     if merged.conflicts:
-        update = bring_onto(record, place.target.name, place.publication.base)
+        if place.publication.others_tip:
+            update = merge_into_branch(place, record)
+        else:
+            update = bring_onto(record, place.target.name, place.publication.base)
         return [f"it conflicts with {place.base_name} in {some_of(merged.conflicts)}; to resolve that: {update}"]
     if merged.tree and not changes(trial.git, place.base_tip, merged.tree):
         message = f"{place.base_name} has all the changes of run {record.id}"
