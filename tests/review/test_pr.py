@@ -277,6 +277,14 @@ def test_secrets_are_pushed_encrypted_and_lfs_content_arrives_without_its_hook(d
     assert refused(forge, on_top)["code"] == "filter_skipped"
 
 
+def test_a_secret_in_the_middle_of_another_runs_branch_is_not_pushed(desk, forge):
+    desk.sh("echo 'vault/** filter=crypt' > .gitattributes; c Filters")
+    _, raw = agents_result(desk, f"mkdir vault; echo {SECRET} > vault/a; c Add; rm vault/a; c Remove; touch y; c Y")
+    middle = desk.git("rev-parse", f"{raw}^")
+    on_top = desk.result("echo x > x; c X", middle, base_commit=middle)
+    assert "unfiltered: vault/a" in refused(forge, on_top)["message"]
+
+
 def test_it_asks_on_a_terminal_and_without_gh_says_what_to_do_by_hand(desk, forge, tmp_path):
     for name in ("git", "env", "sh"):
         (tmp_path / name).symlink_to(shutil.which(name))

@@ -66,7 +66,8 @@ def proposed(
         fork_point = _fork_point(repository, place, plan.onto)
         known = [place.base_tip, *place.source.branches.values()]
         beneath = _messages(repository, commits_beyond(repository, plan.onto, known))
-        warnings = [*guards.check_beneath(home, record, beneath), *plan.warnings]
+        others = guards.runs_beneath(home, repository.git, beneath)
+        warnings = [*guards.check_beneath(repository.git, record, beneath, others), *plan.warnings]
         if not options.allow_ci_changes:
             guards.check_ci_files(repository.git, plan.touched, list(beneath))
         warnings += _against_base(trial, record, place, fork_point, plan.merged)
