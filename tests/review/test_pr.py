@@ -230,6 +230,14 @@ def test_failed_untrusted_and_ci_changing_results_each_need_their_flag(desk, for
     # The changed script is on the branch now, and no more read than before.
     more = follow_up(desk, run_id, "echo more > b.txt; c More")
     assert (published(forge, more)["skipped_hooks"], desk.what_ran()) == (["pre-push"], [])
+    assert "continues was untrusted" in forge.pulls[0]["body"]
+
+
+def test_untrusted_work_needs_its_flag_behind_a_trusted_run_too(desk, forge):
+    untrusted = desk.result("echo new > new.txt; c New", trusted=False)
+    tip = read_record(Home(desk.rig.state).run(untrusted))["result_commit"]
+    for run_id in (follow_up(desk, untrusted, "touch x; c X"), desk.result("touch y; c Y", tip, base_commit=tip)):
+        assert f"run {untrusted} was untrusted" in refused(forge, run_id)["message"]
 
 
 def test_uncommitted_work_is_never_published(desk, forge):

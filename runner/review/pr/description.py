@@ -57,7 +57,7 @@ def body_of(runs: Sequence[RunRecord], changed: Collection[str]) -> str:
     checks = [replace(block, output="") if isinstance(block, Command) else block for block in in_report["Checks"]]
     parts = {
         "What and why": _account(record),
-        "Proof": [*_verdict(record), *in_report.get("Proof", [])],
+        "Proof": [*_verdict(runs), *in_report.get("Proof", [])],
         "Checks": checks,
         "Read first": _files_to_read(runs, changed),
     }
@@ -81,11 +81,13 @@ def _account(record: RunRecord) -> list[Block]:
     return blocks
 
 
-def _verdict(record: RunRecord) -> list[Block]:
+def _verdict(runs: Sequence[RunRecord]) -> list[Block]:
+    record = runs[0]
     outcome = own(str(record.outcome), "" if record.outcome is Outcome.VERIFIED else "warn")
     notes = [own("Run ") + code(record.id) + own(" ended as ") + outcome + own(".")]
-    if not record.trusted:
-        notes.append(own("It was untrusted, so a stranger's code may have steered this result.", "warn"))
+    if not all(run.trusted for run in runs):
+        subject = "A run that it continues" if record.trusted else "It"
+        notes.append(own(f"{subject} was untrusted, so a stranger's code may have steered this result.", "warn"))
     if record.base_is_snapshot:
         notes.append(own("It also had uncommitted work, which is not in this pull request.", "warn"))
     return [Note(note) for note in notes]

@@ -48,8 +48,6 @@ def proposed(
     """It reads the remotes and runs the user's filters. No hook runs, and no ref changes anywhere."""
     result = result_to_take(record, "pr", allow_failed=options.allow_failed)
     repository = repository_for(record, cwd)
-    if not options.allow_untrusted:
-        guards.check_trusted(record)
     git = Git(repository.root).as_user(
         interactive=options.interactive, should_stop=lambda: bool(cancellation.signal_number)
     )
@@ -68,6 +66,8 @@ def proposed(
         beneath = _messages(repository, commits_beyond(repository, plan.onto, known))
         others = guards.runs_beneath(home, repository.git, beneath)
         warnings = [*guards.check_beneath(repository.git, record, beneath, others), *plan.warnings]
+        if not options.allow_untrusted:
+            guards.check_trusted(runs, place.publication.pushed, others)
         if not options.allow_ci_changes:
             guards.check_ci_files(repository.git, plan.touched, list(beneath))
         warnings += _against_base(trial, record, place, fork_point, plan.merged)

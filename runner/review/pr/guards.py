@@ -8,6 +8,7 @@ from runner.errors import Refusal, RunnerError
 from runner.models import RunRecord
 from runner.review.apply.filters import filter_names_in, has_attributes_file
 from runner.review.pr.description import inert
+from runner.review.pr.state import Push
 from runner.store.home import Home
 from runner.store.records import load_record, read_all
 from runner.text import some_of, storable
@@ -28,8 +29,11 @@ class RunBeneath(NamedTuple):
     """Its own among those below the result, which are pushed as they are."""
 
 
-def check_trusted(record: RunRecord) -> None:
-    if not record.trusted:
+def check_trusted(runs: Sequence[RunRecord], pushed: Push | None, others: Sequence[RunBeneath]) -> None:
+    """Each run whose work goes out now. A follow-up with `--trusted` lets that code run, and says nothing of CI."""
+    earlier = itertools.takewhile(lambda run: not pushed or run.id != pushed.run_id, runs)
+    going_out = (runs[0], *earlier, *(other.record for other in others))
+    if record := next((run for run in going_out if not run.trusted), None):
         message = f"run {record.id} was untrusted, and a pushed branch passes for your own work, also in CI"
         raise Refusal("untrusted_result", message, f"read `runner diff {record.id}`, then pass --allow-untrusted")
 
