@@ -293,6 +293,18 @@ def test_a_secret_in_the_middle_of_another_runs_branch_is_not_pushed(desk, forge
     assert "unfiltered: vault/a" in refused(forge, on_top)["message"]
 
 
+def test_a_filters_script_that_came_with_the_base_does_not_run(desk, forge):
+    desk.script("tools/filter.sh", "cat")
+    desk.sh("echo '*.dat filter=own' > .gitattributes; c Filter; git push -q origin main")
+    theirs = desk.sh(f"git switch -qc theirs; echo 'echo ran >> {desk.ran}' >> tools/filter.sh; touch z.dat; c Theirs")
+    run_id = desk.result("echo new > new.txt; c New", theirs, base_commit=theirs)
+    desk.git("config", "filter.own.smudge", "tools/filter.sh")
+    desk.script(".git/hooks/pre-commit", "true")
+    warnings = published(forge, run_id)["warnings"]
+    assert desk.what_ran() == []
+    assert "tools/filter.sh" in warnings[-1]
+
+
 def test_it_asks_on_a_terminal_and_without_gh_says_what_to_do_by_hand(desk, forge, tmp_path):
     for name in ("git", "env", "sh"):
         (tmp_path / name).symlink_to(shutil.which(name))

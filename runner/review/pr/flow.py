@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from runner.process import Cancellation
 from runner.review.apply.checkout import repository_for
 from runner.review.apply.commit_plan import CommitPlan, plan_commits, squashed_message
 from runner.review.apply.commits import RUN_BY_COMMIT, Committer
+from runner.review.apply.filters import has_attributes_file
 from runner.review.apply.locking import queued
 from runner.review.apply.result import result_to_take
 from runner.review.pr import guards
@@ -75,7 +76,7 @@ def proposed(
 
         guards.check_same_filters(repository, start, plan.touched)
         from_head = changes(repository.git, repository.resolve(None), plan.onto)
-        plan.unreviewed = from_head.keys() & _written_by(repository, runs) if record.trusted else set(from_head)
+        plan.unreviewed = _unreviewed(repository, runs, from_head)
         committer = Committer(repository, git, plan, hooks=options.hooks, on_line=on_line, from_head=from_head)
         committer.filtered_changes()  # for its refusals
         skipped = _skipped_hooks(committer, plan)
@@ -203,9 +204,16 @@ def _listed(beneath: dict[str, str], plan: CommitPlan) -> list[ListedCommit]:
     return commits + [ListedCommit(None, _subject(planned.message), is_new=True) for planned in plan.commits]
 
 
-def _written_by(repository: Repository, runs: Sequence[RunRecord]) -> set[str]:
+def _unreviewed(repository: Repository, runs: Sequence[RunRecord], from_head: Collection[str]) -> set[str]:
+    """Filters also run among the branch's files, and its base can be any agent's work.
+
+    An attributes file stops every filter, so one that only comes with a trusted base is let through.
+    """
+    if not all(run.trusted for run in runs):
+        return set(from_head)
     results = [StoredResult.of(run) for run in runs]
-    return {path for one in results if one.exists() for path in changes(repository.git, one.base, one.commit)}
+    written = {path for one in results if one.exists() for path in changes(repository.git, one.base, one.commit)}
+    return {path for path in from_head if path in written or not has_attributes_file([path])}
 
 
 def _messages(repository: Repository, commits: list[str]) -> dict[str, str]:
