@@ -136,7 +136,16 @@ def test_follow_ups_update_one_pull_request_and_keep_what_people_wrote(desk, for
 
     # As `--onto main` leaves it: with only what came after their commit.
     sixth = follow_up(desk, fifth, f"git read-tree -u --reset {main}; echo three > new.txt; c Moved", base_commit=main)
-    assert f"take {theirs[:10]}, which somebody else has pushed" in refused(forge, sixth)["message"]
+    assert f"drop what origin/{branch} has up to {theirs[:10]}" in refused(forge, sixth)["message"]
+
+
+def test_work_that_was_brought_onto_the_branch_and_off_again_does_not_replace_it(desk, forge):
+    first = desk.result("echo one > new.txt; c One")
+    tip = forge.git("rev-parse", published(forge, first)["branch"])
+    on_branch = desk.result("touch x; c X", tip, base_commit=tip, continued_from=first)
+    main = desk.sh("touch later; c Later")
+    off_again = desk.result("touch x; c X", base_commit=main, continued_from=on_branch)
+    assert refused(forge, off_again)["code"] == "branch_moved"
 
 
 def test_a_closed_or_merged_pull_request_is_left_alone(desk, forge):

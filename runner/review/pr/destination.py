@@ -78,8 +78,9 @@ def find_destination(
             message = f"{without_gh}, so nothing tells whether {earlier.url} is still open"
             raise RunnerError("gh_failed", message, "make gh work, and run the same command again")
         _check_updatable(earlier, pull, source, runs)
-        if earlier.pushed and source.branches[earlier.branch] != earlier.pushed.commit:
-            earlier.others_tip = source.branches[earlier.branch]
+        tip = source.branches[earlier.branch]
+        if (earlier.pushed and tip != earlier.pushed.commit) or tip in {run.base_commit for run in runs}:
+            earlier.kept_tip = tip
         earlier.base = base_branch(target, base or (pull.base if pull else earlier.base), start)
     publication = earlier or Publication(
         remote=source.name,
@@ -149,12 +150,12 @@ def check_open(pull: PullRequest, earlier: Publication, record: RunRecord) -> No
         raise Refusal("pr_merged", f"{pull.url} has been merged", fix)
 
 
-def check_others_kept(place: Destination, record: RunRecord, onto: str) -> None:
-    """For a push that builds on ``onto``. Work that was moved there from the branch leaves their commits behind."""
-    theirs = place.publication.others_tip
-    if theirs and commits_beyond(place.source.repository, theirs, [onto, place.base_tip]):
+def check_nothing_dropped(place: Destination, record: RunRecord, onto: str) -> None:
+    """For a push that builds on ``onto``. `--onto` takes along only what came after a run's base."""
+    kept = place.publication.kept_tip
+    if kept and commits_beyond(place.source.repository, kept, [onto, place.base_tip]):
         branch = f"{place.source.name}/{place.publication.branch}"
-        message = f"the push would take {theirs[:10]}, which somebody else has pushed, off {branch}"
+        message = f"the push would drop what {branch} has up to {kept[:10]}, since the result no longer builds on it"
         raise Refusal("branch_moved", message, merge_into_branch(place, record))
 
 

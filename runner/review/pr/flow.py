@@ -19,7 +19,13 @@ from runner.review.apply.locking import queued
 from runner.review.apply.result import result_to_take
 from runner.review.pr import guards
 from runner.review.pr.description import body_of, inert
-from runner.review.pr.destination import Destination, bring_onto, check_others_kept, find_destination, merge_into_branch
+from runner.review.pr.destination import (
+    Destination,
+    bring_onto,
+    check_nothing_dropped,
+    find_destination,
+    merge_into_branch,
+)
 from runner.review.pr.options import PrOptions
 from runner.review.pr.publish import ListedCommit, Proposal, Publisher
 from runner.review.pr.remotes import commits_beyond
@@ -60,7 +66,7 @@ def proposed(
         trial = TrialMerge(repository, folder / "trial")
         guards.check_no_kept_snapshot(trial, runs)
         plan = _plan(repository, folder / "merge", record, result, start, place, options)
-        check_others_kept(place, record, plan.onto)
+        check_nothing_dropped(place, record, plan.onto)
 
         fork_point = _fork_point(repository, place, plan.onto)
         known = [place.base_tip, *place.source.branches.values()]
@@ -159,7 +165,7 @@ def _fork_point(repository: Repository, place: Destination, onto: str) -> str:
 def _against_base(trial: TrialMerge, record: RunRecord, place: Destination, fork_point: str, tip: str) -> list[str]:
     merged = trial.merge(fork_point, place.base_tip, tip)
     if merged.conflicts:
-        if place.publication.others_tip:
+        if place.publication.kept_tip:
             update = merge_into_branch(place, record)
         else:
             update = bring_onto(record, place.target.name, place.publication.base)

@@ -26,8 +26,8 @@ class Publication(Model):
     pushed: Push | None = None
     pending: Push | None = None
     """Written before a push. Only the remote can tell whether one that was cut short has arrived."""
-    others_tip: str | None = None
-    """Where somebody else last left the branch. No later push may take that commit off it."""
+    kept_tip: str | None = None
+    """A tip of the branch that somebody else pushed, or that a run took as its base. No later push may drop it."""
     unfinished_by: str | None = None
     """The run whose `pr` chose this branch, until that command has got to its end."""
     number: int | None = None
