@@ -99,6 +99,15 @@ def test_an_environment_that_holds_it_is_neither_stored_nor_shown_to_the_agent(r
     assert list(leftovers(rig)) == []
 
 
+def test_in_a_folder_the_search_covers_a_clone_that_set_up_made_but_not_the_users_own_git(rig):
+    rig.git("config", "http.extraHeader", TOKEN)
+    setup = 'git init -q vendored && git -C vendored remote add origin "https://me:$REG_TOKEN@example.com/dep"'
+    record = rig.start(*EDIT, args=(*SECRET, "--workspace", rig.repo, "--setup", setup))
+    assert (record["outcome"], record["reason_code"]) == ("setup_failed", "setup_left_secret")
+    assert "/vendored/.git/config," in record["reason"]
+    assert rig.model.requests == []
+
+
 def test_the_leak_scan_knows_it_after_a_kill_and_with_no_login(rig):
     (rig.folder / "granted").write_text(TOKEN)
     rig.model.script(Shell(f"cp {rig.folder}/granted a.txt; touch ready; sleep 60"))

@@ -48,15 +48,17 @@ def with_advice(context: Context, failure: Halt, *, is_base: bool) -> Halt:
 
 def _files_with_secrets(context: Context, guest: Guest) -> Iterator[str]:
     """By their paths in the guest."""
-    for mount in (guest.workspace, *(mount for mount in guest.started.spec.mounts if mount.writable)):
+    mounts = guest.started.spec.mounts
+    read_only = {mount.target for mount in mounts if not mount.writable}
+
+    def is_writable(folder: Entry) -> bool:
+        """The git directories that the user's folder came with are not, and the guest does not see their config."""
+        return posixpath.join(guest.workspace.target, folder.path) not in read_only
+
+    for mount in (guest.workspace, *(mount for mount in mounts if mount.writable)):
         is_users = context.workspace.in_place and mount.source == context.workspace.tree
         layers = [GuestTree(mount.source, unlock=not (is_users or mount.scratch))]
         layers += [GuestTree(mount.scratch / "upper", unlock=True)] if mount.scratch else []
         for layer in layers:
-            # The user's own git directories are read-only, and the guest does not see their config.
-            found = files_with_secrets(layer, 0, context.secrets, enter=_is_not_git if is_users else lambda _: True)
+            found = files_with_secrets(layer, 0, context.secrets, enter=is_writable if is_users else lambda _: True)
             yield from (posixpath.join(mount.target, entry.path) for entry in found)
-
-
-def _is_not_git(folder: Entry) -> bool:
-    return folder.name != ".git"
