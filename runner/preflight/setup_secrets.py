@@ -80,7 +80,7 @@ def _is_own_base(request: Request, source: Source) -> bool:
     if request.kind == "check" and not request.warm:  # `apply --verify`, whose base is the merge
         return False
     if source.kind != "worktree":
-        return True
+        return not request.parent  # an agent has had the folder, and a follow-up reads its runner.toml anew
     if request.is_delegated and source.include_dirty and source.uncommitted:
         return False
     return is_users_own(source, request.parent.base_commit if request.parent else str(source.base_commit))

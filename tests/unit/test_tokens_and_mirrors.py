@@ -54,6 +54,8 @@ def test_no_code_or_command_that_an_agent_may_have_written_gets_it(rig, plan):
     assert gets_token(plan(parent=parent))  # for its baseline
     shell = plan(parent=parent, kind="shell", flags={"result_setup_env": ["REG_TOKEN"]})
     assert not gets_token(shell)
+    assert gets_token(plan(workspace=rig.repo))
+    assert not gets_token(plan(workspace=rig.repo, parent=parent))  # the agent could edit this runner.toml
 
     (rig.repo / "a.txt").write_text("draft\n")
     assert gets_token(plan(include_dirty=True))
