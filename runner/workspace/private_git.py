@@ -95,7 +95,8 @@ def _config(source: Source, bare: bool) -> str:
     }
     sections: dict[str, Mapping[str, object]] = {"core": core, "extensions": extensions, "gc": {"auto": 0}}
     if source.partial:  # so that git accepts missing objects, with nowhere to fetch them
-        sections['remote "absent"'] = {"promisor": True, "skipFetchAll": True}
+        # With no address, git would take the name for a path, which can lie among a guest's files.
+        sections['remote "absent"'] = {"url": os.devnull, "promisor": True, "skipFetchAll": True}
     return "".join(
         f"[{name}]\n" + "".join(f"\t{key} = {json.dumps(value)}\n" for key, value in values.items())
         for name, values in sections.items()

@@ -8,6 +8,9 @@ import pytest
 
 from evals.rig import record_of
 from runner.features.demo.model import Shell, hand_off
+from runner.workspace.git import Git
+from runner.workspace.private_git import write_git_dir
+from runner.workspace.source import Source
 
 ALLOW_FILES = ("-c", "protocol.file.allow=always")
 UPDATE = "git -c protocol.file.allow=always submodule update --init --recursive"
@@ -83,6 +86,15 @@ def test_check_gets_the_tags_that_its_commit_reaches_and_names_for_the_merge_bas
         "refs/tags/v1": rig.git("rev-parse", "v1"),
     }
     assert set(objects.split()) == set(rig.git("rev-list", "--objects", "--no-object-names", code, "v1").split())
+
+
+@pytest.mark.promise(8)
+def test_what_a_partial_clone_lacks_is_not_fetched_from_a_repository_among_the_guests_files(rig):
+    planted = rig.make_repo("absent", {"planted.txt": "from the guest"})
+    blob = rig.git("rev-parse", "HEAD:planted.txt", cwd=planted)
+    staging = rig.folder / "staging"
+    write_git_dir(staging, Source(kind="scratch", partial=True))
+    assert Git.at(staging).on(planted.parent, staging / "index").attempt("cat-file", "blob", blob) is None
 
 
 @pytest.fixture
