@@ -199,6 +199,15 @@ def test_lfs_files_have_their_content_and_only_edits_to_it_come_back(rig, lfs_fi
     assert rig.runner("clean", "last").code == 0
 
 
+@pytest.mark.promise(9)
+def test_content_that_git_lfs_took_out_of_a_stash_is_kept(rig, lfs_files):
+    work = "git lfs install; echo draft > edited.bin; git stash -q; echo two > a.txt"
+    record = rig.start(Shell(work), hand_off("a.txt"))
+    assert record["bundled_refs"] == ["refs/stashes/0"]
+    kept = Path(record["kept_dir"], "guest-git/lfs/objects").rglob(hashlib.sha256(b"draft\n").hexdigest())
+    assert [path.read_text() for path in kept] == ["draft\n"]
+
+
 @pytest.mark.promise(2)
 def test_check_gets_the_lfs_content_of_its_commit_alone(rig, lfs_files):
     record = rig.runner(

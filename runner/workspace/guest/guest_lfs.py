@@ -9,6 +9,7 @@ from runner.guest_tree import GuestTree
 from runner.sandbox.protocol import GUEST_SUPPORT, Mount
 from runner.workspace.lfs import LfsStore, Pointer
 from runner.workspace.private_git import GUEST_GIT
+from runner.workspace.saving.path_rules import PATH_MAX
 
 # git-lfs looks here too: beside the objects that a repository borrows.
 _GUEST_STORE = f"{GUEST_SUPPORT}/lfs/objects"
@@ -24,6 +25,12 @@ def give_content(store: LfsStore, pointers: Iterable[Pointer], git_dir: Path, *,
     for pointer in pointers:
         store.copy(pointer, own, pointer.path)
     return Mount(source=own.root, target=_GUEST_STORE)
+
+
+def has_own_content(guest_git: GuestTree) -> bool:
+    """Where git-lfs has taken over from our filter, the guest's commits hold only pointers to what it wrote."""
+    entries = guest_git.walk("lfs/objects", enter=lambda folder: len(folder.path) < PATH_MAX)
+    return any(entry.is_file for entry in entries)
 
 
 def name_filter(home: GuestTree) -> None:

@@ -14,6 +14,7 @@ from runner.text import some_of, storable
 from runner.workspace.git import GitError
 from runner.workspace.guest import guest_git
 from runner.workspace.guest.guest_history import History
+from runner.workspace.guest.guest_lfs import has_own_content
 from runner.workspace.guest.guest_submodules import git_dirs_in, git_dirs_with_commits, given_places
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
@@ -44,10 +45,11 @@ def keep(context: Context, history: History, commit: str, start: str, *, keep_gu
         return OtherWork(keep_guest_git=keep_guest_git, leak=leak)
     bundled = _bundle(context, others, start)
     refused = history.refused | {name: "git cannot put them in a bundle" for name in others if name not in bundled}
+    needs_lfs_content = bool(bundled) and has_own_content(context.workspace.guest_git_files)
     work = OtherWork(
         flags=_write_autostashes(context, others),
         bundled_refs=[storable(name) for name in bundled],
-        keep_guest_git=keep_guest_git or bool(refused or history.in_submodules),
+        keep_guest_git=keep_guest_git or bool(refused or history.in_submodules or needs_lfs_content),
     )
     if work.keep_guest_git and guest_git.holds_secret(context.workspace, context.secrets):
         work.leak = "the guest's commits that could not be saved"
@@ -59,6 +61,8 @@ def keep(context: Context, history: History, commit: str, start: str, *, keep_gu
         if history.in_submodules:
             places = some_of([f"guest-git/{context.secrets.safe_name(place)}" for place in history.in_submodules])
             context.warn(f"commits made inside submodules are only in kept_dir: {places}")
+        if needs_lfs_content:
+            context.warn(f"the Git LFS content for {_BUNDLE} is only in kept_dir: guest-git/lfs")
     return work
 
 
