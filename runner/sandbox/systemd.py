@@ -14,6 +14,9 @@ from runner.process import capture
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
 
+UNITS = (".service", ".scope")
+"""The kinds of unit that hold processes."""
+
 _ANSWER_S = 10
 _CAPS = ("memory.max", "memory.high", "cpu.max")
 # systemd removes a scope, with all its groups and their counters, as soon as it is empty. So a process stays in it,
@@ -56,6 +59,11 @@ class Place:
         """Whose login it is part of. A system service is part of none."""
         match = re.match(r"user\.slice/user-(\d+)\.slice/", self._path)
         return int(match[1]) if match else None
+
+    @property
+    def unit(self) -> str:
+        """The innermost one, if any."""
+        return next((part for part in reversed(self._parts) if part.endswith(UNITS)), "")
 
     @property
     def is_in_session(self) -> bool:
@@ -140,7 +148,7 @@ def _start_scope(place: Place) -> Scope | None:
     if os.geteuid() == 0:
         argv.append(f"--slice=user-{place.user}.slice")
     read_end, keeper = os.pipe()
-    with open(read_end, "rb") as pipe, contextlib.suppress(OSError, subprocess.SubprocessError):
+    with open(read_end, "rb") as pipe, contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
         printed = subprocess.check_output(
             [*argv, "/bin/sh", "-c", _KEEPER],
             stdin=pipe,
@@ -150,8 +158,9 @@ def _start_scope(place: Place) -> Scope | None:
             start_new_session=True,
             timeout=_ANSWER_S,
         )
-        folder = Place(groups_in(os.fsdecode(printed)), place.root).folder
-        return Scope(unit, folder, keeper)
+        kept = Place(groups_in(os.fsdecode(printed)), place.root)
+        if kept.unit == unit:  # otherwise it is still in a group of somebody else's, whose processes must stay there
+            return Scope(unit, kept.folder, keeper)
     os.close(keeper)
     return None
 

@@ -136,6 +136,28 @@ def test_only_the_command_moves_itself_and_only_when_alone(host, monkeypatch, is
     assert (leaf / "cgroup.procs").read_text() == (str(os.getpid()) if is_moved else "")
 
 
+@pytest.mark.parametrize(
+    ("script", "is_given"),
+    [
+        ('for word; do case $word in --unit=*) echo "0::/user.slice/${word#*=}"; esac; done', True),
+        (f"echo 0::/{SESSION}", False),
+        ("echo Running in a container, ignored.", False),
+        (":", False),
+        ("exit 1", False),
+    ],
+)
+def test_a_scope_is_believed_only_if_its_process_is_in_it(tmp_path, monkeypatch, script, is_given):
+    (tmp_path / "systemd-run").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "systemd-run").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    scope = systemd._start_scope(systemd.Place({"": SESSION}, tmp_path))
+    assert bool(scope) is is_given
+    if scope:
+        os.close(scope.keeper)
+        assert scope.folder == tmp_path / "user.slice" / scope.unit
+
+
 def test_pinned_guests_spread_over_the_cpus_and_give_them_back(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {2, 3, 5})
     pool = uuid.uuid4().hex

@@ -9,11 +9,10 @@ from pathlib import Path
 from runner.process import wait_until
 from runner.sandbox import this_process
 from runner.sandbox.protocol import Limits
-from runner.sandbox.systemd import CGROUPS, MEMBERSHIP, Place, Scope, is_capped, own_scope
+from runner.sandbox.systemd import CGROUPS, MEMBERSHIP, UNITS, Place, Scope, is_capped, own_scope
 
 _CONTROLLERS = {"memory": "memory", "processes": "pids", "cpus": "cpu"}
 _PERIOD_US = 100_000
-_UNITS = (".service", ".scope")
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def _in_delegated_group(name: str, place: Place) -> Group | None:
     """A group anywhere else would be outside the limits of the runner's own unit, and systemd's to remove."""
     own = place.folder
     # Version 2 gives no controllers to the children of a group that holds processes, so ours is usually a sibling.
-    may_use_parent = own != place.root and own.suffix not in _UNITS and not is_capped(own)
+    may_use_parent = own != place.root and own.suffix not in UNITS and not is_capped(own)
     for folder in (own, own.parent) if may_use_parent else (own,):
         if _is_delegated(folder, place) and _enable_controllers(folder):
             return Group(folder / name, 2)
@@ -91,7 +90,7 @@ def _in_delegated_group(name: str, place: Place) -> Group | None:
 def _is_delegated(folder: Path, place: Place) -> bool:
     if folder.suffix == ".slice" or folder.name.startswith("user@") or not os.access(folder / "cgroup.procs", os.W_OK):
         return False
-    if folder.suffix not in _UNITS:
+    if folder.suffix not in UNITS:
         return True
     # Root may write to any unit, and a user to any of their own. systemd marks those that it has given away.
     is_handed_over = os.geteuid() != 0 and place.user is None
