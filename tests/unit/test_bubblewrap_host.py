@@ -1,7 +1,10 @@
 """What bubblewrap makes of the host's kernel settings and control groups."""
 
 import os
+import resource
 import uuid
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -9,6 +12,7 @@ import runner
 from runner.sandbox import systemd, this_process
 from runner.sandbox.bubblewrap import cgroups, sandbox
 from runner.sandbox.bubblewrap.cgroups import plan_groups
+from runner.sandbox.bubblewrap.limits import Limiter
 from runner.sandbox.bubblewrap.pinning import least_used_cpus
 from runner.sandbox.bubblewrap.program import denies_nesting, diagnose
 from runner.sandbox.protocol import Limits
@@ -156,6 +160,17 @@ def test_a_scope_is_believed_only_if_its_process_is_in_it(tmp_path, monkeypatch,
     if scope:
         os.close(scope.keeper)
         assert scope.folder == tmp_path / "user.slice" / scope.unit
+
+
+@pytest.mark.parametrize(("moves", "mechanism"), [(True, "cgroup v2"), (False, "polled")])
+def test_a_guest_that_systemd_did_not_move_is_polled(host, monkeypatch, moves, mechanism):
+    box = host.group("box")
+    limiter = Limiter(Limits(memory=1 << 30), {"memory": cgroups.Group(box, 2, systemd.Scope("own", host.root, -1))})
+    monkeypatch.setattr(Path, "write_text", Mock(side_effect=PermissionError))  # as from a login session
+    monkeypatch.setattr(systemd, "busctl", lambda *_: (box / "cgroup.procs").write_bytes(b"77" if moves else b""))
+    monkeypatch.setattr(resource, "prlimit", Mock())
+    limiter.admit(77)
+    assert limiter.in_force()["memory"].mechanism == mechanism
 
 
 def test_pinned_guests_spread_over_the_cpus_and_give_them_back(monkeypatch):

@@ -38,15 +38,20 @@ class Group:
                 (self.folder / file).write_text(str(value))
 
     def admit(self, pid: int) -> None:
-        members = self.folder / "cgroup.procs"
-        if str(pid) in members.read_text().split():
+        """Raises `OSError` unless the process is in the group afterwards."""
+        if self._holds(pid):
             return
         try:
-            members.write_text(str(pid))
+            (self.folder / "cgroup.procs").write_text(str(pid))
         except PermissionError:
             if not self.scope:
                 raise
             self.scope.attach(pid, self.folder.name)
+            if not self._holds(pid):  # the record will say that this group held the guest
+                raise
+
+    def _holds(self, pid: int) -> bool:
+        return str(pid) in (self.folder / "cgroup.procs").read_text().split()
 
     def times_hit(self, name: str) -> int:
         memory_file = "memory.events" if self.version == 2 else "memory.oom_control"
