@@ -22,8 +22,9 @@ def outlive_logout(place: Place) -> str | None:
     has_moved = _move_to_own_scope(place)
     if has_moved and os.geteuid() == 0:
         return None
-    if place.is_in_session and not has_moved:
-        return f"{_CANCELS}, since systemd gave it no scope of its own; stay logged in, or start it from a service"
+    # Lingering keeps the user's services. It does not keep a session, or a terminal that ends with its desktop.
+    if not has_moved and not place.unit.endswith(".service"):
+        return f"{_CANCELS}, since it has no systemd scope of its own; stay logged in, or start it from a service"
     if (_LINGERING / name).exists():
         return None
     return f"{_CANCELS}; to prevent that, for this run too: loginctl enable-linger"

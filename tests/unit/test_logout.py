@@ -11,6 +11,7 @@ from runner.sandbox.systemd import Place
 
 SESSION = "user.slice/user-1000.slice/session-3.scope"
 TERMINAL = "user.slice/user-1000.slice/user@1000.service/app.slice/terminal.scope"
+USER_SERVICE = "user.slice/user-1000.slice/user@1000.service/app.slice/nightly.service"
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,9 @@ TERMINAL = "user.slice/user-1000.slice/user@1000.service/app.slice/terminal.scop
         (SESSION, {"kills", "lingers"}, False, "stay logged in"),
         (TERMINAL, {"scope"}, True, "loginctl enable-linger"),
         (TERMINAL, {"scope", "lingers"}, True, None),
+        (TERMINAL, {"lingers"}, False, "stay logged in"),
+        (USER_SERVICE, set(), False, "loginctl enable-linger"),
+        (USER_SERVICE, {"lingers"}, False, None),
     ],
 )
 def test_a_run_moves_only_where_that_helps_and_warns_where_nothing_does(
