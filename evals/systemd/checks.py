@@ -233,4 +233,6 @@ def main(names: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
+    if not Path(PORT).exists():  # the checks remove AppArmor profiles and packages, and end logins
+        sys.exit("these checks run only inside their virtual machine: python -m evals.systemd")
     main(sys.argv[1:] or list(CHECKS))
