@@ -15,14 +15,14 @@ _WIND_DOWN_S = 120
 """For what has no deadline of its own, such as stopping a guest and saving its work."""
 _TRIALS_OF_A_PROOF = 5
 """The checks run on the result, on the base, and with the base's, the new and the hidden tests."""
-_BEFORE_THE_AGENT = (None, "workspace", "environment", "sandbox", "setup", "probe", "login")
+_BEFORE_THE_AGENT = (None, "workspace", "merge", "environment", "sandbox", "setup", "probe", "services", "login")
 
 
 def longest_turn(settings: Settings, subject: str) -> float:
     """A login is held while the agent works, and its attempts share one deadline. A folder is held to the end."""
     if subject == SUBJECT:
         return settings.timeout + _WIND_DOWN_S
-    setup = settings.setup_timeout if settings.setup else 0
+    setup = settings.setup_timeout * (bool(settings.setup) + bool(settings.services))  # each has that long
     trial = setup + settings.verify_timeout if settings.verify else 0
     trials = _TRIALS_OF_A_PROOF if settings.proof else 1
     return setup + settings.timeout + settings.attempts * (trials * trial + _WIND_DOWN_S)

@@ -10,6 +10,7 @@ import pytest
 from runner.config.settings import Settings
 from runner.credentials.account_lock import SUBJECT, AccountLock
 from runner.features.demo.model import Shell, hand_off
+from runner.pipeline import queueing
 from runner.pipeline.queueing import ExtraTime, longest_turn
 from runner.preflight.request import Request
 from runner.process import wait_until
@@ -120,10 +121,33 @@ def test_a_wait_for_a_folder_covers_its_holders_checks_attempts_and_wait_for_the
     settings = Settings(timeout=1000, verify=["true"], verify_timeout=2000, attempts=3, proof=False)
     assert 1000 < longest_turn(settings, SUBJECT) < 2000
     assert longest_turn(settings, "/project") > 1000 + 3 * 2000
+    with_services = settings.model_copy(update={"services": ["a database"]})
+    assert longest_turn(with_services, "/project") > longest_turn(settings, "/project") + settings.setup_timeout
     holder = join(folders, "holder", "/project", 7000)
     join(folders, "elsewhere", "/other", 9000)
     join(AccountLock(home, "account"), "has-the-login", SUBJECT, 50)
     assert extra_time(home, folders, "/project/src", None)(holder) == 7050
+
+
+@pytest.fixture
+def open_run(monkeypatch):
+    """Make up a live run that copies the login."""
+    records = {}
+    monkeypatch.setattr(Home, "open_run_ids", lambda home: list(records))
+    monkeypatch.setattr(queueing, "read_record", lambda paths: records[paths.id])
+
+    def open_run(name, phase, timeout=1):
+        auth = {"mode": "copy", "lineage": "account"}
+        records[name] = {"state": "running", "phase": phase, "auth": auth, "deadlines": {"timeout": timeout}}
+
+    return open_run
+
+
+def test_a_run_is_ahead_in_every_phase_before_its_agent(tmp_path, open_run):
+    for phase in ("merge", "services", "verify"):
+        open_run(phase, phase)
+    plan = SimpleNamespace(kind="task", source=SimpleNamespace(kind="worktree"), account="account", takes_turns=bool)
+    assert queueing.runs_ahead(Home(tmp_path / "state"), plan) == ["merge", "services"]
 
 
 def test_a_live_run_that_outstays_its_deadlines_ends_the_wait(tmp_path, join):
