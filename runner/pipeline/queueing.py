@@ -1,6 +1,7 @@
 """A run among the others that want its login or its folder: who is ahead of it, and how long it waits for them."""
 
 import contextlib
+from collections.abc import Iterable
 
 from runner.config.settings import Settings
 from runner.credentials.account_lock import SUBJECT, AccountLock
@@ -48,7 +49,17 @@ class ExtraTime:
         for subject, queue in self._queues.items():
             for request in filter(LockRequest.is_alive, queue.ahead_of(self._run_id, subject)):
                 self._turns[subject, request.name] = request.longest_turn_s
-        return sum(sorted(self._turns.values(), reverse=True)[: self._most])
+        return _sum_of_longest(self._turns.values(), self._most)
+
+
+def longest_wait_for_login(home: Home, plan: Plan, run_id: str) -> float:
+    """For a run that is yet to ask, if every run that now wants the login gets it first."""
+    if plan.waits_out == 0 or not plan.account or plan.settings.auth != "copy":
+        return plan.settings.lock_wait
+    turns = _preparing(home, plan.account)
+    turns |= {request.name: request.longest_turn_s for request in AccountLock(home, plan.account).requests()}
+    turns.pop(run_id, None)
+    return plan.settings.lock_wait + _sum_of_longest(turns.values(), plan.waits_out)
 
 
 def runs_ahead(home: Home, plan: Plan) -> list[str]:
@@ -59,14 +70,21 @@ def runs_ahead(home: Home, plan: Plan) -> list[str]:
     with contextlib.suppress(RunnerError):  # the run itself reports a login that has gone since preflight
         if plan.account and plan.takes_turns(home):
             requests += AccountLock(home, plan.account).requests()
-            preparing = [other for other in home.open_run_ids() if _will_ask_for_login(home, other, plan.account)]
+            preparing = list(_preparing(home, plan.account))
     return list(dict.fromkeys([*(request.name for request in requests if request.is_run), *preparing]))
 
 
-def _will_ask_for_login(home: Home, run_id: str, account: str) -> bool:
-    try:
-        record = read_record(home.run(run_id))
-    except RunnerError:
-        return False
-    shares_login = record["auth"].get("mode") == "copy" and record["auth"].get("lineage") == account
-    return shares_login and record["state"] == State.RUNNING and record.get("phase") in _BEFORE_THE_AGENT
+def _preparing(home: Home, account: str) -> dict[str, float]:
+    """The live runs that are on their way to this login, each with its longest turn."""
+    turns = {}
+    for run_id in home.open_run_ids():
+        with contextlib.suppress(RunnerError):
+            record = read_record(home.run(run_id))
+            shares_login = record["auth"].get("mode") == "copy" and record["auth"].get("lineage") == account
+            if shares_login and record["state"] == State.RUNNING and record.get("phase") in _BEFORE_THE_AGENT:
+                turns[run_id] = record.get("deadlines", {}).get("timeout", 0) + _WIND_DOWN_S
+    return turns
+
+
+def _sum_of_longest(turns: Iterable[float], most: int | None) -> float:
+    return sum(sorted(turns, reverse=True)[:most])

@@ -150,6 +150,19 @@ def test_a_run_is_ahead_in_every_phase_before_its_agent(tmp_path, open_run):
     assert queueing.runs_ahead(Home(tmp_path / "state"), plan) == ["merge", "services"]
 
 
+@pytest.mark.parametrize(("waits_out", "seconds"), [(0, 600), (1, 3600), (None, 4720)])
+def test_a_run_knows_before_it_asks_how_long_its_services_may_have_to_wait(
+    tmp_path, join, open_run, waits_out, seconds
+):
+    home = Home(tmp_path / "state")
+    join(AccountLock(home, "account"), "holder", SUBJECT, 3000)
+    open_run("holder", "login")
+    open_run("preparing", "setup", timeout=1000)
+    open_run("me", "services", timeout=9000)
+    plan = SimpleNamespace(waits_out=waits_out, account="account", settings=Settings())
+    assert queueing.longest_wait_for_login(home, plan, "me") == seconds
+
+
 def test_a_live_run_that_outstays_its_deadlines_ends_the_wait(tmp_path, join):
     home = Home(tmp_path / "state")
     lock = AccountLock(home, "account")
