@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from runner.snippets.result import Execution
     from runner.snippets.run import execute
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Applied",
     "Cancellation",

@@ -295,6 +295,8 @@ class RunRecord(Model):
     task: FreeText
     title: FreeText = ""
     """What the whole work is called: the agent's latest title, or else the start of the first task."""
+    summary: FreeText = ""
+    """The agent's latest summary of the whole work. Its answer to a question that changed nothing is not one."""
     first_task: FreeText | None = None
     """For a follow-up: the task that began the work."""
     continued_from: str | None = None
@@ -373,4 +375,5 @@ class RunRecord(Model):
     @model_validator(mode="after")
     def _named(self) -> "RunRecord":
         self.title = self.title or subject_of(self.first_task or self.task)
+        self.summary = self.summary or (self.handoff.summary if self.handoff else "")
         return self

@@ -91,6 +91,8 @@ def judge_handoff(run: CurrentRun) -> None:
         else:
             turn = agent.kept_turn(context)
             run.record.handoff = handoff.read(context, turn)
+            if run.record.result_commit != run.record.start_commit or not run.record.summary:
+                run.record.summary = run.record.handoff.summary
             attempt.doubted_checks = handoff.judge(context, run.record.handoff, turn, run.checkout, run.saved_work)
         run.fail(onto.markers_left(context, run.record.conflicts, run.checkout.base, run.saved_work.commit))
     except Halt as halt:

@@ -141,7 +141,8 @@ class CurrentRun:
         """A clean merge needs no agent. What the last one said of the work still describes it."""
         parent = self.context.plan.parent
         assert parent and parent.handoff
-        self.record.handoff = parent.handoff.model_copy(update={"changed_files": [], "checks": [], "evidence": []})
+        no_claims: dict[str, list[str]] = {"changed_files": [], "checks": [], "evidence": []}
+        self.record.handoff = parent.handoff.model_copy(update={"summary": parent.summary, **no_claims})
         self.state.squash = True
         attempt = self.state.attempt
         attempt.agent_started = attempt.agent_ended = attempt.judged = True

@@ -16,8 +16,11 @@ from runner.guest_tree import GuestTree
 from runner.models import RunRecord
 from runner.outcomes import Halt
 from runner.pipeline.current_run import CurrentRun
+from runner.pipeline.guests.setup_secrets import LEFT_BEHIND, WITHHELD
+from runner.pipeline.phases.agent.ending import MANAGED_POLICY
 from runner.pipeline.phases.audit import holds_newer_login
 from runner.pipeline.phases.proof import REASON_CODES
+from runner.pipeline.phases.services.failure import NOT_READY
 from runner.pipeline.phases.workspace import hold_commits
 from runner.pipeline.run import make_workspace
 from runner.pipeline.state import RemoteState
@@ -31,6 +34,7 @@ from runner.workspace.worktree.checkout import check_out
 # What only the other machine saw. Everything else in the record is worked out here.
 _WITNESSED = ("handoff", "environment", "checks", "proof", "attempts", "versions", "usage", "thread_usage", "setup")
 _SEEN_ONLY_THERE = ("not_saved", "submodule", "rewritten_by_setup")
+_REASON_CODES = (*REASON_CODES, MANAGED_POLICY, NOT_READY, LEFT_BEHIND, WITHHELD)
 _SIGNAL_EXITS = range(129, 193)
 
 
@@ -92,7 +96,7 @@ def _their_halt(run: CurrentRun, result: RemoteResult) -> Halt | None:
         raise ValueError("it has a result, but no attempt")
     if theirs.outcome.exit_code():
         signal_number = theirs.exit_code - 128 if theirs.exit_code and theirs.exit_code in _SIGNAL_EXITS else None
-        code = theirs.reason_code if theirs.reason_code in REASON_CODES else None
+        code = theirs.reason_code if theirs.reason_code in _REASON_CODES else None
         return Halt(theirs.outcome, theirs.reason or "", signal_number, code=code)
     handoff = theirs.handoff
     if not (result.commit and handoff and handoff.run_id == theirs.id and handoff.status == "done"):

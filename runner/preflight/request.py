@@ -21,7 +21,9 @@ class Onto(StoredModel):
     """For a follow-up that brings the work onto another commit, which is then its parent's `base_commit`."""
 
     ref: str
+    recorded_base: str
     earlier_base: str
+    """That base, or a later commit where the ref has part of the work already."""
     has_task: bool
 
 
@@ -39,6 +41,7 @@ class ParentRun(StoredModel):
     left_behind: list[str]
     """Paths whose edits its result could not take."""
     title: str = ""
+    summary: str = ""
     first_task: str | None = None
     """Where it is a follow-up itself."""
     handoff: Handoff | None = None

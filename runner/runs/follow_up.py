@@ -58,6 +58,7 @@ def follow_up(
             task=record.task,
             started_from=Path(record.started_from) if record.started_from else None,
             title=record.title,
+            summary=record.summary,
             first_task=record.first_task,
             handoff=record.handoff,
             conflicts=[] if _has_resolved_conflicts(record) else record.conflicts,
@@ -89,6 +90,7 @@ def onto(request: Request, record: RunRecord, ref: str) -> Request:
     home = Home(Path(record.run_dir).parent.parent)
     move = Onto(
         ref=ref,
+        recorded_base=parent.base_commit,
         earlier_base=starting_point(home, repository.git, record, StoredResult.of(record), commit),
         has_task=bool(request.task),
     )

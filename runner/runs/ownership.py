@@ -150,6 +150,7 @@ def _first_record(paths: RunPaths, plan: Plan) -> RunRecord:
         agent=plan.agent,
         task=plan.task,
         title=parent.title if parent else "",
+        summary=parent.summary if parent else "",
         first_task=(parent.first_task or parent.task) if parent else None,
         continued_from=parent.id if parent else None,
         onto=storable(parent.onto.ref) if parent and parent.onto else None,

@@ -39,7 +39,9 @@ def test_only_the_work_that_the_ref_lacks_is_merged(rig):
     older = rig.git("rev-parse", "HEAD")
     rig.commit({"unpushed.txt": "the user's\n"})
     rig.start(Shell("echo draft > draft.txt"), hand_off("draft.txt"))
-    assert onto(rig, older)["changed_files"] == ["draft.txt"]
+    moved = onto(rig, older)
+    assert moved["changed_files"] == ["draft.txt"]
+    assert moved["warnings"] == [f"{older} lacks these commits beneath the work, and they stay behind: Add files"]
     assert rig.runner("apply", "last", "--json").json["changed_files"] == ["draft.txt"]
 
     rig.conversation.steps += [Shell("mv draft.txt final.txt"), hand_off("draft.txt", "final.txt")]

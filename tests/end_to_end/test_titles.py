@@ -43,6 +43,11 @@ def test_commits_branches_and_reports_use_the_agents_title_and_keep_the_first_ta
     for part in ("Export CSV and TSV", "people keep asking for their data", "TSV too"):
         assert part in report
 
+    rig.conversation.steps += [hand_off(summary="Yes, commas are quoted.")]
+    asked = rig.runner("continue", "last", "Are commas quoted?", "--allow-empty", "--json").json
+    assert asked["handoff"]["summary"] == "Yes, commas are quoted."
+    assert asked["summary"] == renamed["handoff"]["summary"]
+
 
 @pytest.mark.parametrize(
     ("text", "subject"),

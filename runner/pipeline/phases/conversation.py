@@ -61,8 +61,7 @@ def open_turn(context: Context, guest: Guest, checkout: Checkout, seconds: float
 
 
 def _earlier_work(parent: ParentRun) -> list[str]:
-    summary = parent.handoff.summary if parent.handoff else None
-    parts = {"The first task": parent.first_task, "The last task": parent.task, "What was done": summary}
+    parts = {"The first task": parent.first_task, "The last task": parent.task, "What was done": parent.summary}
     return [f"{label}: {text}" for label, text in parts.items() if text]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from runner.models import Conflict
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.context import Context
+from runner.preflight.request import Onto
 from runner.text import one_line, some_of, storable
 from runner.workspace.git import Git, GitError
 from runner.workspace.run_workspace import Workspace
@@ -44,6 +45,7 @@ def merge(context: Context) -> Merge | None:
     versions = [parent.onto.earlier_base, *sides]
     if source.partial:
         _fetch_for_merge(context.workspace, *versions)
+    _warn_of_commits_left_out(context, repository.git, parent.onto, parent.base_commit)
     with tempfile.TemporaryDirectory(prefix="spare-merge-", dir=context.paths.private) as folder:
         trial = TrialMerge(repository, Path(folder))
         merged = trial.merge(*versions)
@@ -51,15 +53,25 @@ def merge(context: Context) -> Merge | None:
             trial.git, parent.base_commit, str(merged.tree)
         ):
             raise Halt(Outcome.NO_CHANGE, f"{one_line(parent.onto.ref)} has all of this work already")
-        summary = parent.handoff.summary if parent.handoff else ""
-        message = with_trailer(commit_message(parent.title, summary, parent.first_task or parent.task), context.id)
+        message = commit_message(parent.title, parent.summary, parent.first_task or parent.task)
         # What only the earlier base has, such as a snapshot, is not in this tree. As history, it would count as undone.
         parents = sides if is_ancestor(trial.git, parent.onto.earlier_base, parent.base_commit) else sides[:1]
-        commit = context.workspace.commit(trial.git, str(merged.tree or merged.with_markers), parents, message)
+        commit = context.workspace.commit(
+            trial.git, str(merged.tree or merged.with_markers), parents, with_trailer(message, context.id)
+        )
         copy_objects(trial.git, repository, commit, parent.base_commit)
         conflicts = {storable(path): _conflict(trial.git, path, versions) for path in merged.conflicts}
     earlier = {conflict.path: conflict for conflict in parent.conflicts}
     return Merge(commit, list((conflicts | earlier).values()), merged.messages)
+
+
+def _warn_of_commits_left_out(context: Context, git: Git, onto: Onto, commit: str) -> None:
+    """Only what follows the earlier base is the work. That base may be a pull request's branch, with more of it."""
+    options = ("--format=%s", "--no-show-signature", "--no-merges", f"--max-count={_MOST_NAMED}")
+    subjects = git.text("log", *options, onto.recorded_base, f"^{commit}", "--").splitlines()
+    if subjects:
+        ref = one_line(onto.ref)
+        context.warn(f"{ref} lacks these commits beneath the work, and they stay behind: {some_of(subjects)}")
 
 
 def briefing(context: Context, conflicts: Sequence[Conflict], messages: Sequence[str]) -> str | None:

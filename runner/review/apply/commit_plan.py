@@ -84,8 +84,7 @@ def plan_commits(
 
 
 def squashed_message(record: RunRecord) -> str:
-    summary = record.handoff.summary if record.handoff else ""
-    return commit_message(record.title, summary, record.first_task or record.task)
+    return commit_message(record.title, record.summary, record.first_task or record.task)
 
 
 def _has_merged_base(git: Git, since: str, result: StoredResult) -> bool:

@@ -75,7 +75,7 @@ def with_body_replaced(current: str, body: str) -> str | None:
 def _account(record: RunRecord) -> list[Block]:
     blocks: list[Block] = [Passage("The task", _wrapped(record.first_task or record.task, 1000))]
     if handoff := record.handoff:
-        blocks.append(Passage("The agent's summary", _wrapped(handoff.summary, 3000)))
+        blocks.append(Passage("The agent's summary", _wrapped(record.summary, 3000)))
         if handoff.open_items:
             blocks.append(Passage("Left open", _wrapped("\n".join(f"- {item}" for item in handoff.open_items), 1000)))
     return blocks

@@ -12,8 +12,7 @@ from runner.workspace.guest import guest_lfs
 from runner.workspace.guest.given_refs import MERGE_BASE, Refs, refs_within, users_refs
 from runner.workspace.guest.guest_submodules import give_submodule_gits
 from runner.workspace.lfs import LfsStore
-from runner.workspace.private_git import GUEST_GIT as GUEST_GIT
-from runner.workspace.private_git import copy_index, history_mounts, write_git_dir
+from runner.workspace.private_git import GUEST_GIT, copy_index, history_mounts, write_git_dir
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.path_rules import is_dot_git
 from runner.workspace.user_repo.repository import Repository

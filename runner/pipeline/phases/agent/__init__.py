@@ -26,7 +26,7 @@ from runner.sandbox.owned import GUEST_INPUT
 from runner.sandbox.protocol import Command, Result
 from runner.store.logs import CappedLog
 from runner.text import counted
-from runner.workspace.guest.git_mounts import GUEST_GIT
+from runner.workspace.private_git import GUEST_GIT
 
 SUBAGENTS_LOG = "subagents.jsonl"
 _SCHEMA_FILE = "handoff.schema.json"

@@ -11,6 +11,7 @@ from runner.store.logs import tail_of
 from runner.units import format_duration
 
 QUOTE_LIMIT = 500
+MANAGED_POLICY = "managed_policy"
 
 
 def judge(context: Context, watch: Watch, result: Result) -> Halt | None:
@@ -43,7 +44,7 @@ def _judge_policy(context: Context, turn: Turn) -> Halt | None:
         if context.settings.posture == "outer"
         else f"your workspace's policy does not let {title} write files, and only its administrator can change that"
     )
-    return Halt(Outcome.AGENT_FAILED, reason, code="managed_policy")
+    return Halt(Outcome.AGENT_FAILED, reason, code=MANAGED_POLICY)
 
 
 def _judge_process(context: Context, watch: Watch, result: Result) -> Halt | None:
