@@ -27,6 +27,7 @@ from runner.pipeline.phases import (
 )
 from runner.pipeline.phases.save.describe import describe_commit
 from runner.pipeline.phases.services.trial import try_services
+from runner.pipeline.queueing import longest_wait_for_login
 from runner.pipeline.state import AttemptState
 from runner.text import storable
 
@@ -158,7 +159,7 @@ def _run_turn(
     probe.prove_boundary(context, guest)
     if context.settings.services:
         context.enter("services")
-    longest = context.settings.lock_wait + run.seconds_left
+    longest = longest_wait_for_login(context.paths.home, context.plan, context.id) + run.seconds_left
     logs = f"attempt-{len(run.state.attempts)}-agent" if feedback else "agent"  # the attempt has not begun yet
     with services.running(context, run.sandboxes, guest, run.checkout.start, logs=logs, seconds=longest) as served:
         _let_agent_work(run, served, stored, feedback)
