@@ -4,6 +4,8 @@ import errno
 import resource
 import socket
 import threading
+from functools import partial
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -12,7 +14,7 @@ from runner.egress import gateway as gateway_module
 from runner.egress.gateway import Gateway
 from runner.egress.rules import Policy
 from runner.process import spawn, wait_until
-from runner.sandbox.bubblewrap import network
+from runner.sandbox import inbound
 from runner.sandbox.stdio import relay
 
 pytestmark = pytest.mark.promise(6)
@@ -46,7 +48,7 @@ def relayed(gateway):
         yield child
 
 
-def test_a_bubblewrap_port_rests_after_each_failed_accept_and_then_serves(gateway):
+def test_a_bubblewrap_port_rests_after_each_failed_accept_and_then_serves(gateway, monkeypatch):
     port = gateway.service_ports["greeter"]
     events = []
 
@@ -59,14 +61,12 @@ def test_a_bubblewrap_port_rests_after_each_failed_accept_and_then_serves(gatewa
         def wait(self, timeout):
             events.append("rest")
 
-    closing = Closing()
-    with Listener(fileno=socket.create_server(("127.0.0.1", port)).detach()) as listener:
-        accepting = threading.Thread(target=network._accept, args=(listener, port, gateway, closing), daemon=True)
-        accepting.start()
+    monkeypatch.setattr(inbound, "threading", SimpleNamespace(Event=Closing, Thread=threading.Thread))
+    with (
+        Listener(fileno=socket.create_server(("127.0.0.1", port)).detach()) as listener,
+        inbound.accepting(listener, partial(gateway.serve, port=port)),
+    ):
         assert answer_at(port) == GREETING
-        closing.set()
-        network.hang_up(listener)
-        accepting.join()
     assert events[:5] == ["accept", "rest", "accept", "rest", "accept"]
 
 
