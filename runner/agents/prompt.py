@@ -112,8 +112,6 @@ def _about_services(services: Sequence[Service]) -> list[str]:
 
 def _about_idling(settings: Settings) -> str:
     idle = format_duration(settings.idle_timeout)
-    if settings.backend_auth:  # the host does not see the traffic to the model
-        return f"You are also stopped if no command starts or ends, and you say nothing, for {idle}."
     return (
         f"You are also stopped if you do nothing for {idle}. What a running command prints does not count, "
         "so check on a long command or a sub-agent more often than that."

@@ -9,11 +9,12 @@ import pytest
 import trustme
 
 from evals import engines
+from evals.openai_hosts import code
 from runner.egress.gateway import Gateway
 from runner.egress.rules import Policy
 from runner.errors import Refusal, RunnerError
 from runner.features.demo.loopback import Reply
-from runner.features.demo.model import Shell, hand_off
+from runner.features.demo.model import Pause, Shell, hand_off
 from runner.files import private_folder
 from runner.process import wait_until
 from runner.sandbox import backends
@@ -284,6 +285,14 @@ def stored_secret(rig, mode):
 
 # These ask sbx's own proxy, in the double's guest, what it would do.
 ASK = "curl -sko /dev/null -w '%{{http_connect}}-%{{http_code}} ' -x gateway.docker.internal:3128 https://{}/; "
+
+
+def test_a_model_that_polls_through_sbxs_own_proxy_is_not_idle(rig, engine):
+    engine.configure(openai=stored_secret(rig, "apikey"))
+    polls = [step for _ in range(7) for step in (code("text('still running')"), Pause(1))]
+    args = ("--auth", "none", "--backend-auth", "--idle-timeout", "5s")
+    record = rig.start(*polls, Shell("echo two > a.txt"), hand_off("a.txt"), args=args)
+    assert record["outcome"] == "unverified", record["reason"]
 
 
 @pytest.mark.promise(3, 6)

@@ -63,9 +63,7 @@ def _judge_process(context: Context, watch: Watch, result: Result) -> Halt | Non
         return Halt(Outcome.TIMED_OUT, f"host deadline: the guest outlived its own limit of {timeout} (--timeout)")
     if watch.went_idle:
         idle = format_duration(context.settings.idle_timeout)
-        # With the back end's own secret, the host does not see the traffic to the model.
-        silence = "no output" if context.settings.backend_auth else "no output and no model traffic"
-        return Halt(Outcome.TIMED_OUT, f"idle deadline: {silence} for {idle} (--idle-timeout)")
+        return Halt(Outcome.TIMED_OUT, f"idle deadline: no output and no model traffic for {idle} (--idle-timeout)")
     if result.limit_hit:
         return Halt(Outcome.AGENT_FAILED, f"{title} was killed at the {result.limit_hit} limit")
     said = context.quote(turn.last_error or _last_words(context) or "it said nothing", QUOTE_LIMIT)
