@@ -12,16 +12,19 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from evals.programs import pinned
+from evals.scripted import ModelForAnyAgent
 from runner.features.demo.account import MadeUpAccount
-from runner.features.demo.model import Conversation, ScriptedModel, Step
+from runner.features.demo.model import Conversation, Step
 from runner.files import remove_tree
 from runner.process import wait_until
 from runner.store.journal import Journal
 
 ROOT = Path(__file__).resolve().parent.parent
 RUNNER = (sys.executable, "-P", "-m", "runner")
+ANTHROPIC_KEY = "sk-ant-api03-made-up-7c1f04b9e2d84a6bb35e90c7d1f2a846"
 _TIMEOUT_S = 170
 _FILES = {"a.txt": "one\n", "src/app.py": "print('app')\n", ".gitignore": "build/\n"}
 
@@ -44,7 +47,7 @@ class Done:
 
 
 class Rig:
-    def __init__(self, folder: Path, account: MadeUpAccount, model: ScriptedModel) -> None:
+    def __init__(self, folder: Path, account: MadeUpAccount, model: ModelForAnyAgent) -> None:
         self.folder = folder
         self.account = account
         self.model = model
@@ -117,10 +120,26 @@ class Rig:
         self.children.append(child)
         return child
 
-    def start(self, *steps: Step, args: tuple[Word, ...] = (), task: str = "Do the task", **options: Any) -> Record:
+    def with_claude(self) -> tuple[str, ...]:
+        """Give this user the pinned Claude Code and a made-up key. Return the options of a run that uses them."""
+        folder = str(pinned("claude").parent)
+        if folder not in self.env["PATH"].split(os.pathsep):
+            self.env["PATH"] = folder + os.pathsep + self.env["PATH"]
+        self.env["ANTHROPIC_API_KEY"] = ANTHROPIC_KEY
+        return ("--agent", "claude", "--model-url", self.model.anthropic_url)
+
+    def start(
+        self,
+        *steps: Step,
+        args: tuple[Word, ...] = (),
+        task: str = "Do the task",
+        agent: Literal["codex", "claude"] = "codex",
+        **options: Any,
+    ) -> Record:
         """One whole run, trusted, with these steps for the model. Return its record."""
         self.model.script(*steps)
-        done = self.runner("start", "--trusted", "--json", *args, "--", task, **options)
+        choice = self.with_claude() if agent == "claude" else ()
+        done = self.runner("start", "--trusted", "--json", *choice, *args, "--", task, **options)
         record: Record = done.json
         assert "error" not in record, done
         assert done.code == record["exit_code"], done
@@ -140,13 +159,13 @@ class Rig:
 
     @property
     def conversation(self) -> Conversation:
-        """The latest Codex's."""
+        """The latest agent's."""
         *_, latest = self.model.conversations.values()
         return latest
 
     @property
     def outputs(self) -> list[str]:
-        """What the latest Codex's commands printed."""
+        """What the latest agent's commands printed."""
         return self.conversation.outputs
 
     @property
@@ -185,5 +204,5 @@ def rigged(under: Path | None = None) -> Iterator[Rig]:
     with contextlib.ExitStack() as stack:
         stack.callback(remove_tree, folder)
         account = stack.enter_context(MadeUpAccount())
-        model = stack.enter_context(ScriptedModel(account=account))
+        model = stack.enter_context(ModelForAnyAgent(account=account))
         yield stack.enter_context(contextlib.closing(Rig(folder, account, model)))

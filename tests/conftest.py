@@ -5,11 +5,28 @@ import signal
 import pytest
 from hypothesis import settings
 
-from evals import disks, engines
+from evals import disks, engines, programs
 from evals.rig import rigged
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+
+
+def _skip_without_the_agent():
+    try:
+        return (yield)
+    except programs.Missing as missing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    return (yield from _skip_without_the_agent())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    return (yield from _skip_without_the_agent())
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -25,7 +42,7 @@ def no_real_home(tmp_path_factory, monkeypatch):
     """Code that runs in the test's own process never finds the real user's login, state or config."""
     home = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
-        if name.startswith(("RUNNER_", "CODEX_", "XDG_", "GIT_")):
+        if name.startswith(("RUNNER_", "CODEX_", "ANTHROPIC_", "CLAUDE", "OPENAI_", "OPENCODE_", "XDG_", "GIT_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
 
