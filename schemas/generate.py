@@ -51,7 +51,7 @@ class Options(TypedDict, total=False):
 def keywords() -> str:
     from runner.config.settings import DECLARATIONS, Settings
 
-    fields = Settings.model_fields
+    fields = {key: field for key, field in Settings.model_fields.items() if DECLARATIONS[key].commands}
     return _KEYWORDS + "".join(f"    {key}: {_accepted(fields[key].annotation, DECLARATIONS[key])}\n" for key in fields)
 
 

@@ -87,7 +87,8 @@ class TurnCompleted:
 @dataclass(frozen=True)
 class TurnFailed:
     text: str
-    kind: Literal["usage_limit", "unauthorized", "other"]
+    kind: Literal["usage_limit", "unauthorized", "handoff", "other"]
+    """`handoff` is for finished work whose handoff cannot be used, which a repair can mend."""
 
 
 @dataclass(frozen=True)

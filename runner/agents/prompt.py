@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from runner.agents.protocol import Agent
 from runner.config.services import Service
 from runner.config.settings import Settings
 from runner.text import storable
@@ -19,6 +20,7 @@ _ABOUT_TESTS = [
 @dataclass(frozen=True)
 class Briefing:
     run_id: str
+    agent: Agent
     settings: Settings
     workspace: str
     folder: str
@@ -28,7 +30,6 @@ class Briefing:
     file_limit: int
     absent: Sequence[str]
     seconds: float
-    home_variable: str
     instructions: Sequence[str] = ()
     earlier_work: Sequence[str] = ()
     """Its tasks and its summary, for an agent that has not got that conversation."""
@@ -60,8 +61,8 @@ def write_prompt(briefing: Briefing) -> str:
         *([_ABOUT_SETUP] if settings.setup and settings.verify else []),
         *_about_services(settings.services),
         *(f"Note that {note}." for note in briefing.absent),
-        f"You are stopped after {format_duration(briefing.seconds)}. {_about_idling(settings)}",
-        f"Never read, print or copy anything under ${briefing.home_variable}.",
+        f"You are stopped after {format_duration(briefing.seconds)}. {_about_idling(briefing)}",
+        f"Never read, print or copy anything under ${briefing.agent.home_variable}.",
     ]
     judging = [
         f"The host checks your result in a fresh sandbox, without ignored files, by: {_listed(settings.verify)}."
@@ -71,7 +72,7 @@ def write_prompt(briefing: Briefing) -> str:
         *(_ABOUT_TESTS if settings.verify and settings.proof else []),
         'If a test contradicts the task, answer "blocked", and name the test. Do not skip or special-case it, '
         "and change it only if the task asks for the behaviour that it tests to change.",
-        f'Your last message must be one JSON object in the given schema, with "run_id": "{briefing.run_id}".',
+        briefing.agent.handoff_instruction(briefing.run_id),
         '"title" and "summary" become the commit message and the pull request. They describe the whole work so far, '
         "with that of earlier tasks and attempts, and not only your last step.",
         'If the task only asks for a review or an answer, change no file, give all of it in "summary", '
@@ -110,8 +111,10 @@ def _about_services(services: Sequence[Service]) -> list[str]:
     return [*lines, apart] if lines else []
 
 
-def _about_idling(settings: Settings) -> str:
-    idle = format_duration(settings.idle_timeout)
+def _about_idling(briefing: Briefing) -> str:
+    idle = format_duration(briefing.settings.idle_timeout)
+    if briefing.agent.traits.prints_plain_text:
+        return f"You are also stopped if you print nothing and call no model for {idle}."
     return (
         f"You are also stopped if you do nothing for {idle}. What a running command prints does not count, "
         "so check on a long command or a sub-agent more often than that."

@@ -6,10 +6,10 @@ To add an agent, give it a folder beside `codex/`, and a line in `registry.py`.
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from runner.agents.events import AgentEvent
-from runner.config.settings import Settings
+from runner.config.settings import AuthMode, Settings
 from runner.egress.gateway import Service
 from runner.egress.rules import HostRule
 from runner.guest_tree import GuestTree
@@ -19,6 +19,9 @@ from runner.units import MIB
 
 LOGIN_LIMIT = MIB
 """The most that is read of a login file."""
+
+WireName = Literal["responses", "chat", "messages"]
+"""The APIs that the broker knows."""
 
 
 class Installation(Model):
@@ -68,7 +71,7 @@ class Login(Protocol):
 
     @property
     def request_headers(self) -> dict[str, str]:
-        """What the broker adds to a model request."""
+        """What the broker adds to a model request, with the key as a bearer token in `authorization`."""
 
     @property
     def broker_obstacle(self) -> str | None:
@@ -103,10 +106,13 @@ class Credentials(Protocol):
     file_name: str
     """The login's name in the agent's home."""
     sign_in_command: str
+    wire_formats: Sequence[WireName]
+    """The APIs for which the broker adds this login."""
 
-    def host_file(self) -> Path: ...
+    def host_file(self) -> Path | None:
+        """``None`` for a login that is in a variable."""
 
-    def read(self, path: Path) -> Login:
+    def read(self, path: Path | None) -> Login:
         """Raises `Refusal` with the cause and the fix."""
 
     def parse(self, raw: bytes) -> Login:
@@ -123,7 +129,7 @@ class Credentials(Protocol):
 
     def own_endpoint(self) -> OwnEndpoint | None: ...
 
-    def token_url(self) -> str:
+    def token_url(self) -> str | None:
         """Where the agent refreshes its login."""
 
     def refresh(self, login_file: Path, program: str | None, lock: int) -> None:
@@ -176,21 +182,40 @@ class SubagentWork:
     """Their commands and edits, as the agent would have printed its own."""
 
 
+@dataclass(frozen=True)
+class Traits:
+    auth_modes: Sequence[AuthMode]
+    """Those that it accepts. The first is its default."""
+    why_no_other_auth: str = ""
+    needs_handoff: bool = True
+    """If not, a turn that completes without a message claims no more than that it is done."""
+    prints_plain_text: bool = False
+    """Its work shows only as text on standard error, and its events name no commands."""
+    keeps_conversation: bool = True
+
+
 class Agent(Protocol):
     name: str
     """As records have it."""
     title: str
     """As messages have it."""
+    traits: Traits
     credentials: Credentials
     home_in_guest: str
     home_variable: str
     """The variable that names its home."""
 
+    def for_settings(self, settings: Settings) -> "Agent":
+        """Itself, unless the settings choose its credentials."""
+
     def with_user_defaults(self, settings: Settings) -> Settings:
-        """Fill in what the user's own config of this agent says. Raises `UsageError`."""
+        """Fill in what the user's own config of this agent says. Raises `UsageError` for what it cannot do."""
 
     def find(self, settings: Settings, cache: Path, machine: str | None, *, install: bool) -> tuple[Installation, str]:
-        """The program for a guest on ``machine``, and its version. Without ``install``, it may not be there yet."""
+        """The program for a guest on ``machine``, and its version. Without ``install``, it may not be there yet.
+
+        The version is empty where there is none to tell.
+        """
 
     def mounts(self, installation: Installation) -> list[Mount]:
         """What the guest needs to run it."""
@@ -204,6 +229,9 @@ class Agent(Protocol):
 
     def services(self, endpoint: Endpoint) -> Mapping[str, Service]:
         """Calls of the agent's that the host answers itself."""
+
+    def handoff_instruction(self, run_id: str) -> str:
+        """The prompt's sentence on how to hand off."""
 
     def command(self, request: TurnRequest) -> Invocation:
         """One turn. The prompt comes on standard input, and JSON Lines leave on standard output."""

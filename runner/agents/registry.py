@@ -13,16 +13,18 @@ from runner.errors import RunnerError
 
 if TYPE_CHECKING:
     from runner.agents.protocol import Agent
+    from runner.config.settings import Settings
 
 DEFAULT = "codex"
 _PACKAGES = {"codex": "runner.agents.codex"}
 
 
-def load(name: str = DEFAULT) -> "Agent":
+def load(name: str = DEFAULT, settings: "Settings | None" = None) -> "Agent":
+    """Without ``settings``, its credentials can tell what is secret, but not where the login is."""
     if name not in _PACKAGES:
         raise RunnerError("unknown_agent", f"this runner has no agent named {name!r}", "upgrade sandboxed-runner")
     agent: Agent = import_module(f"{_PACKAGES[name]}.agent").AGENT
-    return agent
+    return agent.for_settings(settings) if settings else agent
 
 
 def private_places() -> dict[Path, str]:

@@ -61,7 +61,7 @@ def refresh(flags: options.Flags, as_json: AsJson = False) -> int:
     """Have your own Codex refresh the login, under the lock."""
     # No repository has a say in which program is handed the real login.
     home = Home.current()
-    settings = Layers.read(None, flags, Path.cwd(), home.config_file).merge(trusted=False)
+    settings = Layers.read(None, flags, Path.cwd(), home.config_file).merge(trusted=False, agent=registry.DEFAULT)
     refreshing.refresh(
         home,
         registry.load(),

@@ -42,6 +42,11 @@ class Declaration:
     """Default: the key, with dashes."""
     is_path: Callable[[str], bool] | None = None
     """Whether a value names a file or a folder."""
+    agents: Collection[str] | None = None
+    """The agents that have this setting. ``None`` stands for all."""
+
+    def is_for(self, agent: str) -> bool:
+        return self.agents is None or agent in self.agents
 
     def flag_for(self, key: str) -> str:
         return self.flag or f"--{key.replace('_', '-')}"
@@ -74,9 +79,10 @@ def setting(
     metavar: str = "NAME",
     flag: str | None = None,
     is_path: Callable[[str], bool] | None = None,
+    agents: Collection[str] | None = None,
 ) -> Any:
     """A field of `Settings`. Every command that runs a task gets its flag, and ``also`` names the others that do."""
-    return Declaration(help, trust, (*TASK_COMMANDS, *also), group, metavar, flag, is_path).as_field(default)
+    return Declaration(help, trust, (*TASK_COMMANDS, *also), group, metavar, flag, is_path, agents).as_field(default)
 
 
 @functools.cache

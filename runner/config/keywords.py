@@ -10,6 +10,9 @@ StrPath = str | os.PathLike[str]
 class Options(TypedDict, total=False):
     """The settings of `runner.toml`. A duration is seconds, or text such as ``"10m"``."""
 
+    agent: Literal["codex", "claude", "command"]
+    agent_command: str
+    agent_api: Literal["openai", "anthropic"]
     model: str
     effort: str
     allow_empty: bool
@@ -56,5 +59,7 @@ class Options(TypedDict, total=False):
     posture: Literal["outer", "workspace-write"]
     codex: StrPath
     codex_version: str
+    claude: StrPath
+    claude_version: str
     notify: str
     notify_format: Literal["auto", "slack", "json"]

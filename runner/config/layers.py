@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from runner.config.agents import AGENT_NAMES, DEFAULT_AGENT, OWN_KEYS, agent_chosen_by
 from runner.config.declaration import Trust
 from runner.config.files import read_table
-from runner.config.settings import DECLARATIONS, Settings
+from runner.config.settings import DECLARATIONS, Settings, only_for
 from runner.config.validation import validated, variable_for
 from runner.errors import UsageError
 from runner.units import MIB
@@ -48,17 +49,23 @@ class Layers:
         """The repository's values that take effect only when it is trusted."""
         return {key: value for key, value in self.values["repository"].items() if not self._is_harmless(key, value)}
 
-    def merge(self, *, trusted: bool, only_typed: Collection[str] = ()) -> Settings:
-        """Merge the layers. The keys in ``only_typed`` are taken from flags alone."""
+    def merge(self, *, trusted: bool, only_typed: Collection[str] = (), agent: str | None = None) -> Settings:
+        """Merge the layers for an agent, by default the one that they choose.
+
+        The keys in ``only_typed`` are taken from flags alone.
+        """
+        agent = agent or self.agent(trusted=trusted)
         merged: dict[str, Any] = {}
         for origin, values in self.values.items():
             dropped = set() if origin == "flag" else set(only_typed)
             if origin == "repository" and not trusted:
                 dropped |= self.needing_trust().keys()
             usable = {key: value for key, value in values.items() if key not in dropped}
-            # One choice of Codex replaces the other, whichever way it was made.
-            if usable.keys() & {"codex", "codex_version"}:
-                merged |= {"codex": None, "codex_version": None}
+            usable = _as_seen_by(agent, usable, is_typed=origin == "flag")
+            # One choice of the agent's program replaces the other, whichever way it was made.
+            for program in ({"codex", "codex_version"}, {"claude", "claude_version"}):
+                if usable.keys() & program:
+                    merged |= dict.fromkeys(program)
             if usable.get("strict") or usable.get("allow_test_changes"):  # likewise
                 merged |= {"strict": False, "allow_test_changes": False}
             if origin == "flag" and usable.get("proof") is False:
@@ -67,12 +74,23 @@ class Layers:
             if merged.get("setup") and usable.get("setup", merged["setup"]) != merged["setup"]:
                 merged["setup_inputs"] = []
             merged |= usable
-        return Settings(**merged)
+        return Settings(**merged | {"agent": agent})
+
+    def agent(self, *, trusted: bool) -> str:
+        usable = self if trusted else self.without_repository()
+        return next(filter(None, map(agent_chosen_by, reversed(usable.values.values()))), DEFAULT_AGENT)
+
+    def names_another_agent(self) -> bool:
+        """Whether any source knows of an agent other than the default."""
+        named = {name for given in self.values.values() for name in (agent_chosen_by(given), *given.get("agents", ()))}
+        return bool(named - {None, DEFAULT_AGENT})
 
     def origin(self, key: str) -> Origin | None:
         return next((origin for origin in reversed(self.values) if key in self.values[origin]), None)
 
     def _is_harmless(self, key: str, value: Any) -> bool:
+        if key == "agents":
+            return all(self._is_harmless(*item) for table in value.values() for item in _given(table).items())
         trust = DECLARATIONS[key].trust
         if trust is not Trust.LOWER_ONLY:
             return trust is Trust.HARMLESS
@@ -80,6 +98,17 @@ class Layers:
         if key == "memory" and limit is None:
             limit = default_memory()
         return limit is None or bool(value <= limit)
+
+
+def _as_seen_by(agent: str, values: dict[str, Any], *, is_typed: bool) -> dict[str, Any]:
+    """An endpoint, a model and a login belong to one agent. Those that name none are Codex's, unless they are typed."""
+    hidden = ("agents",) if is_typed or agent == DEFAULT_AGENT else ("agents", *OWN_KEYS)
+    shared = {key: value for key, value in only_for(agent, values).items() if key not in hidden}
+    return shared | _given(values.get("agents", {}).get(agent, {}))
+
+
+def _given(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if value is not None}
 
 
 def default_memory() -> int:
@@ -101,7 +130,18 @@ def _read_file(path: Path) -> dict[str, Any]:
 def _read_environment(cwd: Path) -> dict[str, Any]:
     # Only known keys are looked up: CI systems set RUNNER_OS, RUNNER_TEMP and more of their own.
     values = {key: _list_or_text(text) for key in DECLARATIONS if (text := os.environ.get(variable_for(key)))}
-    return validated(Settings, values, "environment", cwd)
+    tables = {agent: table for agent in AGENT_NAMES if (table := _read_agents_variables(agent, cwd))}
+    return validated(Settings, values | ({"agents": tables} if tables else {}), "environment", cwd)
+
+
+def _read_agents_variables(agent: str, cwd: Path) -> dict[str, Any]:
+    """Such as RUNNER_CLAUDE_MODEL."""
+    values = {key: text for key in OWN_KEYS if (text := os.environ.get(variable_for(f"{agent}_{key}")))}
+    try:
+        return validated(Settings, values, "environment", cwd) if values else {}
+    except UsageError as error:
+        message, fix = (text.replace("RUNNER_", variable_for(f"{agent}_")) for text in (error.message, error.fix))
+        raise UsageError(error.code, message, fix) from None
 
 
 def _list_or_text(text: str) -> Any:

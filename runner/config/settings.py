@@ -3,11 +3,13 @@
 To add one: declare it here, use it, give it a line in docs/reference/config.md, and run `make schemas`.
 """
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from runner.config import values
+from runner.config.agents import DEFAULT_AGENT, AgentName, AgentTables
 from runner.config.declaration import Command, Declaration, Trust, always, declarations_of, setting
 from runner.config.help_groups import HelpGroup
 from runner.config.services import Services
@@ -38,12 +40,28 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, title="runner.toml")
 
+    # The choice of agent decides which vendor is sent the code, and which key pays.
+    agent: AgentName = setting(
+        DEFAULT_AGENT, "The agent: codex, or claude for Claude Code.",
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.MAIN,
+    )
+    agent_command: Text | None = setting(
+        None, "A shell command to run as the agent. It gets the prompt on its standard input.",
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.AGENT, metavar="CMD", agents=["command"],
+    )
+    agent_api: values.AgentApi = setting(
+        "openai", "With `--auth broker`, the API that the command speaks: openai or anthropic.",
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.AGENT, metavar="API", agents=["command"],
+    )
+    agents: AgentTables = Declaration(
+        "Each agent's own model, effort, model_url and auth. It has no flag.", Trust.NEEDS_TRUST, commands=(),
+    ).as_field({})
     model: Text | None = setting(
-        None, "The model. Default: the one in your Codex config.",
+        None, "The model. Default: the agent's own, or for Codex the one in your Codex config.",
         trust=Trust.HARMLESS, group=HelpGroup.MAIN,
     )
     effort: Text | None = setting(
-        None, "The model's reasoning effort. Default: the one in your Codex config.",
+        None, "The model's reasoning effort. Default: as for the model.",
         trust=Trust.HARMLESS, group=HelpGroup.AGENT,
     )
     allow_empty: bool = setting(
@@ -56,7 +74,7 @@ class Settings(BaseModel):
     )
     web_search: bool = setting(
         False, "Turn on Codex's web search. It runs on OpenAI's servers, so the allowed hosts do not limit it.",
-        trust=Trust.PRIVATE, group=HelpGroup.ACCESS,
+        trust=Trust.PRIVATE, group=HelpGroup.ACCESS, agents=["codex"],
     )
 
     ro: Texts = setting(
@@ -73,7 +91,7 @@ class Settings(BaseModel):
     )
     codex_config: Texts = setting(
         [], "A Codex config key to set. With no value, it gets the one in your Codex config.",
-        trust=Trust.PRIVATE, group=HelpGroup.AGENT, metavar="KEY[=VALUE]",
+        trust=Trust.PRIVATE, group=HelpGroup.AGENT, metavar="KEY[=VALUE]", agents=["codex"],
     )
     instructions: Texts = setting(
         [], "A file of instructions for the agent, such as ~/.codex/AGENTS.md.",
@@ -84,12 +102,12 @@ class Settings(BaseModel):
         trust=Trust.PRIVATE, group=HelpGroup.AGENT, is_path=_has_slash,
     )
     model_url: values.BaseUrl | None = setting(
-        None, "The base URL of a Responses API, as the host sees it. Your login's token is sent there.",
+        None, "The base URL of the model's API, as the host sees it. Your login's token is sent there.",
         trust=Trust.NEEDS_TRUST, group=HelpGroup.LOGIN, metavar="URL",
     )
 
     auth: AuthMode = setting(
-        "copy", "How the agent gets your login: copy, lease, broker or none.",
+        "copy", "How the agent gets your login: copy, lease, broker or none. Only Codex has the first two.",
         trust=Trust.NEEDS_TRUST, group=HelpGroup.LOGIN, metavar="MODE",
     )
     max_requests: Annotated[int, Field(ge=1)] | None = setting(
@@ -98,7 +116,7 @@ class Settings(BaseModel):
     )
     backend_auth: bool = setting(
         False, "With `--auth none`, let sbx add the OpenAI secret that it stores itself.",
-        trust=Trust.NEEDS_TRUST, group=HelpGroup.LOGIN,
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.LOGIN, agents=["codex"],
     )
     lock_wait: values.Duration = setting(
         600, "How long to wait for a login, a folder or a set-up that another run is using.",
@@ -221,15 +239,24 @@ class Settings(BaseModel):
     )
     posture: Posture = setting(
         "outer", "`outer` turns Codex's own sandbox off, since it runs inside ours. `workspace-write` keeps both.",
-        trust=Trust.NEEDS_TRUST, group=HelpGroup.SANDBOX,
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.SANDBOX, agents=["codex"],
     )
     codex: Text | None = setting(
         None, "The Codex program. Default: the one on PATH, else the bundled one.",
         trust=Trust.NEEDS_TRUST, also=("auth refresh",), group=HelpGroup.AGENT, metavar="PATH", is_path=_has_slash,
+        agents=["codex"],
     )
     codex_version: values.Version | None = setting(
         None, "Install exactly this version of Codex into a cache, and use it.",
-        trust=Trust.NEEDS_TRUST, group=HelpGroup.AGENT, metavar="VERSION",
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.AGENT, metavar="VERSION", agents=["codex"],
+    )
+    claude: Text | None = setting(
+        None, "The Claude Code program. Default: the one on PATH.",
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.AGENT, metavar="PATH", is_path=_has_slash, agents=["claude"],
+    )
+    claude_version: values.Version | None = setting(
+        None, "Install exactly this version of Claude Code into a cache, with your npm, and use it.",
+        trust=Trust.NEEDS_TRUST, group=HelpGroup.AGENT, metavar="VERSION", agents=["claude"],
     )
 
     notify: values.SecretUrl | None = setting(
@@ -253,6 +280,11 @@ def keys_for(command: Command) -> list[str]:
 
 def keys_with(trust: Trust) -> list[str]:
     return [key for key, declared in DECLARATIONS.items() if declared.trust is trust]
+
+
+def only_for(agent: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the settings that only other agents have."""
+    return {key: value for key, value in given.items() if key not in DECLARATIONS or DECLARATIONS[key].is_for(agent)}
 
 
 def paths_in(settings: Settings) -> list[tuple[str, str]]:

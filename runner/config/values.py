@@ -110,5 +110,6 @@ Disk = Annotated[int, BeforeValidator(parse_size), AfterValidator(_enough_disk),
 Guard = Literal["read_only_root", "no_new_privileges", "drop_capabilities", "seccomp"]
 Guards = Annotated[list[Guard], BeforeValidator(_listed)]
 AuthMode = Literal["copy", "lease", "broker", "none"]
+AgentApi = Literal["openai", "anthropic"]
 Posture = Literal["outer", "workspace-write"]
 NotifyFormat = Literal["auto", "slack", "json"]

@@ -15,6 +15,7 @@ from runner.agents.protocol import Credentials
 from runner.credentials import broker_rules
 from runner.credentials.broker_rules import Rejected
 from runner.credentials.secrets import Secrets
+from runner.credentials.wire_formats import WIRE_FORMATS, WireFormat
 from runner.egress.gateway import Decision
 from runner.egress.rules import HostRule
 from runner.egress.upstream import Routes
@@ -25,6 +26,8 @@ from runner.units import KIB, MIB, format_size
 BODY_LIMIT = 32 * MIB
 _BODIES_AT_ONCE = 4
 _TIMEOUT = urllib3.Timeout(connect=15, read=600)
+_MALFORMED = "the request is malformed, too large or too slow"
+_NO_RETRY = [("x-should-retry", "false")]
 
 
 class Broker:
@@ -32,7 +35,7 @@ class Broker:
         self,
         upstream: str,
         credentials: Credentials,
-        login_file: Path,
+        login_file: Path | None,
         *,
         max_requests: int | None,
         restricted: bool,
@@ -47,6 +50,7 @@ class Broker:
         self._upstream = upstream
         self._host = HostRule.for_url(upstream)
         self._credentials = credentials
+        self._formats = [WIRE_FORMATS[name] for name in credentials.wire_formats]
         self._login_file = login_file
         self._first_login = credentials.read(login_file)
         self._max_requests = max_requests
@@ -62,12 +66,16 @@ class Broker:
 
     def serve(self, connection: socket.socket) -> None:
         guest = Peer(connection, h11.SERVER)
+        wire = self._formats[0]
         try:
-            reply = self._forward(guest)
+            request = _head(guest)
+            wire = broker_rules.format_of(request.target, self._formats)
+            reply = self._forward(guest, request, wire)
         except Rejected as rejected:
             self._log(False, str(rejected))
-            error = {"message": f"The runner's broker: {rejected}.", "type": "broker_error"}
-            answer(connection, rejected.status, json.dumps({"error": error}), "application/json")
+            error = json.dumps(wire.error(f"The runner's broker: {rejected}."))
+            is_final = rejected.status < 500
+            answer(connection, rejected.status, error, "application/json", _NO_RETRY if is_final else ())
             return
         try:
             self._relay(reply, guest)
@@ -77,16 +85,13 @@ class Broker:
             reply.close()
             reply.release_conn()
 
-    def _forward(self, guest: Peer) -> urllib3.BaseHTTPResponse:
+    def _forward(self, guest: Peer, request: h11.Request, wire: WireFormat) -> urllib3.BaseHTTPResponse:
         try:
-            request = guest.receive(HEAD_TIMEOUT_S)
-            if not isinstance(request, h11.Request):
-                raise ConnectionAbortedError
-            path = broker_rules.admit(request.method, request.target, list(request.headers), self.key)
+            path = broker_rules.admit(request.method, request.target, list(request.headers), self.key, wire)
             with self._room:
                 body = b"".join(_body(guest))
-                body = broker_rules.restricted_body(body) if self._restricted else body
-                headers = broker_rules.headers_from_guest(list(request.headers)) | self._spend()
+                body = broker_rules.restricted_body(body, wire) if self._restricted else body
+                headers = broker_rules.headers_from_guest(list(request.headers)) | self._spend(wire)
                 self.on_traffic()
                 reply = self._pool.request(
                     "POST", self._upstream + path, body=body, headers=headers, redirect=False, preload_content=False
@@ -94,14 +99,14 @@ class Broker:
         except urllib3.exceptions.HTTPError as error:
             raise Rejected(502, f"{self._host} cannot be reached: {self._secrets.redact_text(str(error))}") from None
         except (h11.ProtocolError, TimeoutError):
-            raise Rejected(400, "the request is malformed, too large or too slow") from None
+            raise Rejected(400, _MALFORMED) from None
         if 300 <= reply.status < 400:
             reply.close()
             raise Rejected(502, f"{self._host} answered with a redirect, which is never followed")
         self._log(True, f"{path} answered {reply.status}")
         return reply
 
-    def _spend(self) -> dict[str, str]:
+    def _spend(self, wire: WireFormat) -> dict[str, str]:
         """Count one request, and return the real headers for it."""
         try:
             login = self._credentials.read(self._login_file)
@@ -112,10 +117,10 @@ class Broker:
         with self._lock:
             if self._max_requests is not None and self.requests >= self._max_requests:
                 self.exhausted = True
-                raise Rejected(400, "the run has used up its --max-requests")  # the one status that is not retried
+                raise Rejected(wire.final_status, "the run has used up its --max-requests")
             self.requests += 1
             self._secrets.add(self._credentials.secrets_in(login.raw))
-        return login.request_headers
+        return broker_rules.headers_with_login(login.request_headers, wire)
 
     def _relay(self, reply: urllib3.BaseHTTPResponse, guest: Peer) -> None:
         received = [(name.lower().encode(), value.encode("latin-1")) for name, value in reply.headers.items()]
@@ -131,6 +136,16 @@ class Broker:
 
     def _log(self, allowed: bool, reason: str) -> None:
         self.log(Decision(self._host.host, self._host.port or 0, allowed, reason, brokered=True))
+
+
+def _head(guest: Peer) -> h11.Request:
+    try:
+        request = guest.receive(HEAD_TIMEOUT_S)
+    except (h11.ProtocolError, TimeoutError):
+        raise Rejected(400, _MALFORMED) from None
+    if not isinstance(request, h11.Request):
+        raise ConnectionAbortedError
+    return request
 
 
 def _body(guest: Peer) -> Iterator[bytes]:

@@ -36,10 +36,10 @@ class LoginRequest:
 @dataclass(frozen=True)
 class LoginMode:
     credentials: Credentials
-    login_file: Path
+    login_file: Path | None
     home: Home
     model_url: str | None
-    token_url: str
+    token_url: str | None
 
     uses_login: ClassVar[bool] = True
     gives_guest_a_login: ClassVar[bool] = False
@@ -66,11 +66,12 @@ class LoginMode:
     def route(self, login: Login | None, seconds: float, *, max_requests: int | None, trusted: bool) -> ModelRoute:
         """``login`` is what the guest holds. It may reach the token endpoint only if it will need to."""
         may_refresh = login is not None and login.can_refresh and not login.outlives(seconds)
+        token_url = self.token_url if may_refresh else None
         hosts = [HostRule.for_url(self.model_url)] if self.model_url else self.credentials.model_hosts(login)
         return ModelRoute(
-            Endpoint(self.model_url, login, token_url=self.token_url if may_refresh else None),
+            Endpoint(self.model_url, login, token_url=token_url),
             model_hosts=hosts,
-            token_host=HostRule.for_url(self.token_url) if may_refresh else None,
+            token_host=HostRule.for_url(token_url) if token_url else None,
         )
 
     def after_401(self) -> list[str]:

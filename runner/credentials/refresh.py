@@ -22,7 +22,7 @@ def refresh(home: Home, agent: Agent, program: str | None, *, wait_s: float, on_
     credentials = agent.credentials
     path = credentials.host_file()
     login = credentials.read(path)
-    if not login.can_refresh:
+    if not (path and login.can_refresh):
         message = "this login has no refresh token: it is an API key or a lease"
         raise Refusal("cannot_refresh", message, credentials.sign_in_command)
     private_folder(home.root)

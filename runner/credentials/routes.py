@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from runner.agents.protocol import Endpoint
-from runner.credentials.broker_rules import BASE_PATH
+from runner.credentials.wire_formats import BASE_PATH
 from runner.egress.gateway import Gateway, Service
 from runner.egress.rules import HostRule
 

@@ -34,12 +34,19 @@ class Peer:
         self.socket.sendall(self.http.send(event) or b"")
 
 
-def answer(connection: socket.socket, status: int, body: str, content_type: str = "text/plain") -> None:
+def answer(
+    connection: socket.socket,
+    status: int,
+    body: str,
+    content_type: str = "text/plain",
+    headers: Iterable[tuple[str, str]] = (),
+) -> None:
     """Send a whole reply, and let the client read it before the connection closes."""
     data = body.encode()
+    more = "".join(f"{name}: {value}\r\n" for name, value in headers)
     head = (
         f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-type: {content_type}; charset=utf-8\r\n"
-        f"content-length: {len(data)}\r\nconnection: close\r\n\r\n"
+        f"{more}content-length: {len(data)}\r\nconnection: close\r\n\r\n"
     )
     with contextlib.suppress(OSError):
         connection.sendall(head.encode() + data)

@@ -23,7 +23,7 @@ def blocked_hosts(record: RunRecord) -> list[str]:
     if record.outcome is not Outcome.SETUP_FAILED:
         return []
     token_url = registry.load(record.agent).credentials.token_url()
-    hosts = [host for host in record.network.blocked if host != str(HostRule.for_url(token_url))]
+    hosts = [host for host in record.network.blocked if not token_url or host != str(HostRule.for_url(token_url))]
     rules = (host if is_loopback(split_authority(host)[0]) else host.removesuffix(":443") for host in hosts)
     return [rule for rule in rules if rule not in record.network.setup_allowed]
 

@@ -6,7 +6,6 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from runner.agents import registry
 from runner.api import Runner
 from runner.config.settings import Settings
 from runner.egress.rules import HostRule
@@ -19,6 +18,7 @@ from runner.progress import Listener
 _KEPT = (
     *("model", "model_url", "auth", "max_requests", "backend_auth", "lock_wait", "codex_config"),
     *("backend", "image", "posture", "codex", "codex_version"),
+    *("agent", "agent_command", "agent_api", "claude", "claude_version"),
     *("policy", "seccomp", "require", "region", "memory", "cpus", "disk"),
 )
 _CHEAP = {"effort": "low", "timeout": "5m", "proof": False}
@@ -70,7 +70,7 @@ def _summary(plan: Plan, record: RunRecord, login: str) -> dict[str, Any]:
 def _describe_login(plan: Plan) -> str:
     if not plan.account:
         return "none"
-    login = registry.load(plan.agent).credentials.read(plan.login_file)
+    login = plan.load_agent().credentials.read(plan.login_file)
     return f"{login.label}, plan {login.plan}" if login.plan else login.label
 
 

@@ -88,8 +88,9 @@ def judge_handoff(run: CurrentRun) -> None:
     try:
         if run.state.remote:  # the claims were judged where the agent's files are
             handoff.require_change(context, run.record.changed_files)
+        elif handoff.is_left_out(context, turn := agent.kept_turn(context)):
+            handoff.judge_without(context, turn, run.checkout, run.saved_work)
         else:
-            turn = agent.kept_turn(context)
             run.record.handoff = handoff.read(context, turn)
             if run.record.result_commit != run.record.start_commit or not run.record.summary:
                 run.record.summary = run.record.handoff.summary

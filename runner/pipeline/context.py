@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 from typing import Any, Literal
 
-from runner.agents import registry
 from runner.credentials.secrets import Secrets
 from runner.models import Model, RunRecord
 from runner.outcomes import Halt, Outcome, State
@@ -60,7 +59,7 @@ class Context:
         self.paths = paths
         self.plan = plan
         self.settings = plan.settings
-        self.agent = registry.load(plan.agent)
+        self.agent = plan.load_agent()
         self.workspace = Workspace(plan.source, paths)
         self.secrets = Secrets.load(paths.secrets)
         self.secrets.hide_variables(plan.variables)

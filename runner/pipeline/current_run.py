@@ -140,9 +140,10 @@ class CurrentRun:
     def take_merge_as_result(self) -> None:
         """A clean merge needs no agent. What the last one said of the work still describes it."""
         parent = self.context.plan.parent
-        assert parent and parent.handoff
+        assert parent
         no_claims: dict[str, list[str]] = {"changed_files": [], "checks": [], "evidence": []}
-        self.record.handoff = parent.handoff.model_copy(update={"summary": parent.summary, **no_claims})
+        if parent.handoff:
+            self.record.handoff = parent.handoff.model_copy(update={"summary": parent.summary, **no_claims})
         self.state.squash = True
         attempt = self.state.attempt
         attempt.agent_started = attempt.agent_ended = attempt.judged = True

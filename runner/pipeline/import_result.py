@@ -99,7 +99,12 @@ def _their_halt(run: CurrentRun, result: RemoteResult) -> Halt | None:
         code = theirs.reason_code if theirs.reason_code in _REASON_CODES else None
         return Halt(theirs.outcome, theirs.reason or "", signal_number, code=code)
     handoff = theirs.handoff
-    if not (result.commit and handoff and handoff.run_id == theirs.id and handoff.status == "done"):
+    is_done = (
+        handoff.run_id == theirs.id and handoff.status == "done"
+        if handoff
+        else not run.context.agent.traits.needs_handoff
+    )
+    if not (result.commit and is_done):
         raise ValueError("it claims success without a result or a handoff")
     return None
 

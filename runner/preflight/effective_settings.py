@@ -8,6 +8,7 @@ from runner.config.layers import REPOSITORY_FILE, Layers
 from runner.config.settings import Settings, keys_with
 from runner.egress.rules import HostRule
 from runner.errors import UsageError
+from runner.preflight import agent_choice
 from runner.preflight.mirrors import is_mirror, with_users_mirrors
 from runner.preflight.request import Request
 from runner.text import some_of
@@ -27,13 +28,15 @@ def merged_settings(request: Request, layers: Layers, level: TrustLevel) -> Sett
     withheld = [] if level is TrustLevel.FULL else keys_with(Trust.PRIVATE)
     is_config_trusted = level is not TrustLevel.NONE
     configured = with_users_mirrors(layers.merge(trusted=is_config_trusted), layers)
-    settings = layers.merge(trusted=is_config_trusted, only_typed=withheld)
+    agent = agent_choice.chosen(request, layers, trusted=is_config_trusted)
+    settings = layers.merge(trusted=is_config_trusted, only_typed=withheld, agent=agent)
     env = [entry for entry in configured.env if entry in settings.env or level is TrustLevel.FULL or is_mirror(entry)]
     settings = settings.model_copy(update={"env": env, "setup_allow_host": configured.setup_allow_host})
     if not request.judges_tests:
         settings = settings.model_copy(update={"hidden_tests": None})
     if request.kind != "task":
         return settings.model_copy(update={"auth": "none", "backend_auth": False, "max_requests": None})
+    settings = agent_choice.with_its_login_mode(settings, layers)
     if level is not TrustLevel.FULL and settings.auth == "broker" and not settings.max_requests:
         return settings.model_copy(update={"max_requests": UNTRUSTED_MAX_REQUESTS})
     return settings
@@ -43,8 +46,10 @@ def effective_settings(
     request: Request, layers: Layers, level: TrustLevel, earlier_warnings: list[str]
 ) -> tuple[Settings, list[str]]:
     """The checked settings, and all the warnings so far."""
-    agent = registry.load(request.agent)
     settings = merged_settings(request, layers, level)
+    agent = registry.load(settings.agent, settings)
+    if request.kind == "task":
+        agent_choice.refuse_what_it_lacks(agent, settings, layers)
     if level is not TrustLevel.FULL:
         _refuse_for_untrusted(request, settings)
     if (origin := layers.origin("result_setup_env")) not in (None, "flag"):
@@ -54,7 +59,9 @@ def effective_settings(
     settings = agent.with_user_defaults(settings)
     _refuse_bad_combinations(settings)
     warnings = earlier_warnings + _warnings_about_dropped_keys(layers, level)
-    if request.kind == "task" and settings.auth == "none" and not (settings.model_url or settings.backend_auth):
+    warnings += agent_choice.warnings_about_codex_keys(agent, settings, layers)
+    has_model = settings.auth != "none" or settings.model_url or settings.backend_auth
+    if request.kind == "task" and not has_model and agent.traits.auth_modes[0] != "none":
         warnings.append(f"with --auth none and no --model-url, {agent.title} has no model that it may use")
     if request.kind == "check" and not settings.verify:
         raise UsageError("no_checks", " and ".join(["there is no check to run", *warnings]), "give --verify")

@@ -25,13 +25,15 @@ def find_login(
 ) -> CheckedLogin:
     """``given`` is all the text that comes with the request, none of which may hold the login."""
     mode = MODES[settings.auth](credentials, credentials.host_file(), home, settings.model_url, credentials.token_url())
-    if starts_agent and not (settings.model_url or settings.backend_auth):
+    reaches_vendor = mode.uses_login or credentials.model_hosts(None)
+    if starts_agent and reaches_vendor and not (settings.model_url or settings.backend_auth):
         _refuse_own_endpoint(credentials)
     about_search = _warnings_about_search(settings) if starts_agent else []
     if not mode.uses_login:
         return CheckedLogin("the sandbox gets none", warnings=about_search)
     login = mode.read()
-    HostRule.for_url(mode.token_url)
+    if mode.token_url:
+        HostRule.for_url(mode.token_url)
     _refuse_login_in(given, credentials, login)
     warnings = check_login(mode, login, settings) + about_search
     return CheckedLogin(f"{login.label}, account {login.account}", login.account, warnings)

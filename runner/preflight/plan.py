@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from runner.agents import registry
-from runner.agents.protocol import Installation
+from runner.agents.protocol import Agent, Installation
 from runner.config.settings import Settings
 from runner.credentials.modes import MODES, LoginMode
 from runner.models import Kind, StoredModel
@@ -37,8 +37,8 @@ class Plan(StoredModel):
     """Only a task has one."""
     backend: BackendInfo = Field(alias="offer")
     limits: Limits
-    login_file: Path
-    token_url: str
+    login_file: Path | None
+    token_url: str | None
     account: str | None = Field(alias="lineage")
     mounts: list[Mount]
     variables: dict[str, str]
@@ -64,9 +64,12 @@ class Plan(StoredModel):
     waits_out: int | None = 0
     """How many of the live runs ahead have their deadlines added to `--lock-wait`. ``None`` stands for all."""
 
+    def load_agent(self) -> Agent:
+        return registry.load(self.agent, self.settings)
+
     def login_mode(self, home: Home, instead: type[LoginMode] | None = None) -> LoginMode:
         mode = instead or MODES[self.settings.auth]
-        credentials = registry.load(self.agent).credentials
+        credentials = self.load_agent().credentials
         return mode(credentials, self.login_file, home, self.settings.model_url, self.token_url)
 
     def takes_turns(self, home: Home) -> bool:
@@ -126,7 +129,8 @@ class Plan(StoredModel):
             "services": [service | {"env": list(service["env"])} for service in shown["settings"]["services"]],
             "notify": self.settings.notify and "(hidden)",
             "backend": self.backend.backend,
-            "codex": self.installation and str(self.installation.program),
         }
+        if self.agent in shown["settings"]:  # the setting that names its program
+            shown["settings"][self.agent] = self.installation and str(self.installation.program)
         source = self.source.model_dump(mode="json", include={"kind", "root", "base_commit", "branch", "subfolder"})
         return {**shown, "workspace": source}

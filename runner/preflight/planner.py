@@ -53,13 +53,13 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
     """Bad settings raise `UsageError` at once. Everything else becomes a finding."""
     if refusal := inside_codex.refusal():
         raise refusal  # every other finding would only mislead
-    agent = registry.load(request.agent)
     findings = Findings()
 
     git = findings.check("git", git_version, str)
     project, source = requirements.check_repository(findings, request, home) if git else (None, None)
     trust = decide_trust(request, project, source, home, ask)
     settings = trust.settings
+    agent = registry.load(settings.agent, settings)
     if project or request.scratch:
         detail = "trusted" if trust.trusted else "not trusted, so the sandbox gets no login"
         findings.append(Finding("trust", detail, trust.refusal))
@@ -96,18 +96,18 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
         return Preflight(findings, settings, warnings)
 
     versions = {"runner": runner.__version__, "git": git, backend.backend: backend.version}
-    if found_agent:
+    if found_agent and found_agent.version:
         versions[agent.name] = found_agent.version
     typed = trust.layers.values["flag"]
     made = Plan(
         kind=request.kind,
         task=request.task,
         parent=request.parent,
-        saved_flags=SavedFlags.of(typed, source.subfolder, trust.trusted_config, request.delegated_checks),
+        saved_flags=SavedFlags.of(typed, source.subfolder, trust.trusted_config, request.delegated_checks, agent.name),
         settings=settings,
         source=source.model_copy(update={"subfolder": request.subfolder or source.subfolder, "included": included}),
         trusted=trust.trusted,
-        agent=request.agent,
+        agent=agent.name,
         installation=found_agent.installation if found_agent else None,
         backend=backend,
         limits=tools.limits_for(settings),

@@ -9,6 +9,8 @@ from typing import Any
 from pydantic import Field
 
 from runner.agents import registry
+from runner.config.agents import OWN_KEYS, agent_chosen_by
+from runner.config.settings import only_for
 from runner.errors import Refusal, UsageError
 from runner.models import Conflict, Handoff, Kind, Model, StoredModel, Usage
 from runner.preflight.mirrors import is_mirror
@@ -47,6 +49,7 @@ class ParentRun(StoredModel):
     handoff: Handoff | None = None
     conversation_run: str | None = None
     """The run that stores the conversation, where this one called no model."""
+    conversation_agent: str = registry.DEFAULT
     conflicts: list[Conflict] = []
     onto: Onto | None = None
     started_from: Path | None = None
@@ -62,10 +65,17 @@ class SavedFlags(Model):
     trusted_config: str | None = None
     """After `--trusted`: a hash of all that the checkout had a say in. That trust lasts only while it is the same."""
     delegated_checks: list[str] = []
+    agent: str = registry.DEFAULT
+    """The one that the flags were given for."""
 
     @classmethod
     def of(
-        cls, flags: dict[str, Any], subfolder: str, trusted_config: str | None, delegated_checks: Sequence[str] = ()
+        cls,
+        flags: dict[str, Any],
+        subfolder: str,
+        trusted_config: str | None,
+        delegated_checks: Sequence[str] = (),
+        agent: str = registry.DEFAULT,
     ) -> "SavedFlags":
         variables = [(entry, "", "") if is_mirror(entry) else entry.partition("=") for entry in flags.get("env", [])]
         kept = {key: value for key, value in flags.items() if key != "notify"}
@@ -77,6 +87,7 @@ class SavedFlags(Model):
             subfolder=subfolder,
             trusted_config=trusted_config,
             delegated_checks=list(delegated_checks),
+            agent=agent,
         )
 
     @classmethod
@@ -89,6 +100,9 @@ class SavedFlags(Model):
     def again(self, newer: dict[str, Any], *, trusted: bool) -> dict[str, Any]:
         """The flags for a later run. The host's own variable never stands in for a value that was typed."""
         flags = dict(self.flags)
+        if (agent := agent_chosen_by(newer)) and agent != self.agent:
+            its_own = ("agent", "max_requests", *OWN_KEYS)
+            flags = {key: value for key, value in only_for(agent, flags).items() if key not in its_own}
         if "setup" in newer:
             flags.pop("setup_inputs", None)  # it was a statement about other commands
         if newer.get("strict") or newer.get("allow_test_changes"):
@@ -126,7 +140,8 @@ class Request:
     trusted: bool = False
     untrusted: bool = False
     kind: Kind = "task"
-    agent: str = registry.DEFAULT
+    agent: str | None = None
+    """That of the run which this one follows. Only a flag chooses another."""
     parent: ParentRun | None = None
     trusted_config: str | None = None
     """From the run that this one follows: see `SavedFlags`."""

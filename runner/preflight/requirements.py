@@ -137,6 +137,8 @@ def check_agent(
 
     def describe(found: FoundAgent) -> str:
         program = found.installation.program
+        if not found.version:
+            return "it is looked for in the sandbox"
         return f"{found.version} at {program}" if program.exists() else f"{found.version}, still to be installed"
 
     return findings.check(agent.name, find, describe)

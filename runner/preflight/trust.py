@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from runner.agents import registry
 from runner.config.layers import REPOSITORY_FILE, Layers
 from runner.config.settings import Settings
 from runner.errors import Refusal
@@ -170,7 +171,13 @@ def _needs_trust(request: Request, layers: Layers, level: TrustLevel) -> bool:
         return True
     auth = merged_settings(request, layers, level).auth
     # The broker lets the code spend the user's quota, so a config file alone cannot choose it for a stranger.
-    return not (auth == "none" or (auth == "broker" and layers.origin("auth") == "flag"))
+    is_typed = layers.origin("auth") == "flag" or (request.untrusted and _types_a_brokered_agent(layers))
+    return not (auth == "none" or (auth == "broker" and is_typed))
+
+
+def _types_a_brokered_agent(layers: Layers) -> bool:
+    agent = layers.values["flag"].get("agent")
+    return bool(agent) and registry.load(str(agent)).traits.auth_modes[0] == "broker"
 
 
 def _refusal(project: Project, foreign: str | None, changed_terms: list[str]) -> Refusal:

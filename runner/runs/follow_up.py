@@ -63,6 +63,7 @@ def follow_up(
             handoff=record.handoff,
             conflicts=[] if _has_resolved_conflicts(record) else record.conflicts,
             conversation_run=speaker.id,
+            conversation_agent=speaker.agent,
             base_commit=record.base_commit,
             base_is_snapshot=record.base_is_snapshot,
             result_commit=record.result_commit,

@@ -65,6 +65,7 @@ def _adopt(context: Context, crossed: LoginState) -> Path:
         raise refusal("bad_guest_login", f"the guest's login is not well formed ({error})") from None
     if guest.account != crossed.account:
         raise refusal("other_account", "the guest's login is for another account")
+    assert context.plan.login_file
     path = context.plan.login_file.resolve()
     backup = path.with_name(f"{path.name}.before-{context.id}")
     try:

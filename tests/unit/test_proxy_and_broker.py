@@ -16,6 +16,7 @@ from runner.agents.codex.credentials import CodexCredentials
 from runner.credentials import broker as broker_module
 from runner.credentials import broker_rules
 from runner.credentials.broker import Broker
+from runner.credentials.wire_formats import WIRE_FORMATS
 from runner.egress import gateway as gateway_module
 from runner.egress.gateway import Gateway
 from runner.egress.rules import HostRule, Policy
@@ -150,7 +151,9 @@ def test_oversized_and_slow_requests_are_cut_off(shared_upstream, login, size, s
 def test_only_the_model_paths_are_admitted(parts):
     target = "".join(parts)
     try:
-        admitted = broker_rules.admit(b"POST", target.encode(), [(b"authorization", b"Bearer key")], "key")
+        admitted = broker_rules.admit(
+            b"POST", target.encode(), [(b"authorization", b"Bearer key")], "key", WIRE_FORMATS["responses"]
+        )
     except broker_rules.Rejected:
         admitted = None
     assert admitted == ("/responses" if target == "/v1/responses" else None)

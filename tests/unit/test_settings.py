@@ -136,7 +136,7 @@ def test_the_python_call_for_snippets_knows_every_option():
 
 
 def test_the_python_call_and_the_docs_know_every_setting():
-    assert Options.__annotations__.keys() == Settings.model_fields.keys()
+    assert Options.__annotations__.keys() == Settings.model_fields.keys() - {"agents"}
     page = (ROOT / "docs/reference/config.md").read_text()
     assert [key for key in Settings.model_fields if f"`{key}`" not in page] == []
 

@@ -12,7 +12,7 @@ from runner.agents.codex.endpoints import OPENAI_PROVIDER
 from runner.agents.codex.host import host_config
 from runner.agents.codex.install import find_codex
 from runner.agents.codex.login import CodexLogin
-from runner.agents.protocol import Agent, Credentials, Endpoint, Installation, Invocation, TurnRequest
+from runner.agents.protocol import Agent, Credentials, Endpoint, Installation, Invocation, Traits, TurnRequest
 from runner.config.settings import Settings
 from runner.egress.gateway import Service
 from runner.sandbox.protocol import GUEST_SUPPORT, Mount
@@ -25,6 +25,7 @@ _ACCOUNTS = "accounts"
 class Codex:
     name = "codex"
     title = "Codex"
+    traits = Traits(auth_modes=("copy", "lease", "broker", "none"))
     credentials: Credentials = CodexCredentials()
     home_in_guest = f"{GUEST_SUPPORT}/codex-home"
     home_variable = "CODEX_HOME"
@@ -35,6 +36,9 @@ class Codex:
     parse_version = staticmethod(locate.parse_version)
     find_conversation = staticmethod(conversation.find_conversation)
     conversation_path = staticmethod(conversation.conversation_path)
+
+    def for_settings(self, settings: Settings) -> Agent:
+        return self
 
     def with_user_defaults(self, settings: Settings) -> Settings:
         config = host_config()
@@ -68,6 +72,9 @@ class Codex:
     def can_resume(self, stored: bytes, settings: Settings) -> bool:
         is_direct = not (settings.model_url or settings.auth == "broker" or settings.backend_auth)
         return conversation.provider_of(stored) in (None, OPENAI_PROVIDER if is_direct else command.OWN_PROVIDER)
+
+    def handoff_instruction(self, run_id: str) -> str:
+        return f'Your last message must be one JSON object in the given schema, with "run_id": "{run_id}".'
 
     def command(self, request: TurnRequest) -> Invocation:
         endpoint = request.endpoint

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from runner.agents.codex import endpoints
@@ -12,7 +13,7 @@ from runner.agents.codex.host import codex_home, host_config
 from runner.agents.codex.locate import locate
 from runner.agents.codex.login import SIGN_IN, CodexLogin
 from runner.agents.event_log import parse_line
-from runner.agents.protocol import LOGIN_LIMIT, Login, OwnEndpoint
+from runner.agents.protocol import LOGIN_LIMIT, Login, OwnEndpoint, WireName
 from runner.egress.rules import HostRule
 from runner.errors import Refusal
 from runner.process import spawn, supervise
@@ -34,12 +35,14 @@ _REFRESH_MESSAGES = (
 class CodexCredentials:
     file_name = "auth.json"
     sign_in_command = SIGN_IN
+    wire_formats: Sequence[WireName] = ("responses",)
 
     def host_file(self) -> Path:
         return codex_home() / self.file_name
 
-    def read(self, path: Path) -> Login:
+    def read(self, path: Path | None) -> Login:
         """``path`` may be a link. Codex may be rewriting it, so a torn read is tried again."""
+        path = path or self.host_file()
         cause = ""
         for pause in (0, 0.05, 0.15):
             time.sleep(pause)

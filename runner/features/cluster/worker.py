@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 import runner
-from runner.agents import registry
 from runner.errors import Refusal
 from runner.features.cluster import bundle
 from runner.features.cluster.wire import CHUNK, HEARTBEAT_S, PACK, Ending, Order, frame, is_log
@@ -40,7 +39,8 @@ def execute(order: Order, fetch: Callable[[], Iterable[bytes]]) -> Iterator[byte
     cancellation = Cancellation()
 
     def listen(event: Event) -> None:
-        if event.kind == "opened" and order.lease:  # among the run's private files, and so removed with them
+        if event.kind == "opened" and order.lease and plan.login_file:
+            # Among the run's private files, and so removed with them.
             write_atomically(plan.login_file, order.lease.encode(), sync=False)
         events.put(event)
 
@@ -75,7 +75,7 @@ def _for_this_node(order: Order, paths: RunPaths) -> Plan:
         raise Refusal("other_version", f"it has runner {runner.__version__}", fix)
     versions = {"runner": wanted, "git": git_version()}
     backend = tools.find_sandbox(plan.settings, home, None)
-    agent = registry.load(plan.agent)
+    agent = plan.load_agent()
     installation, agent_version = agent.find(plan.settings, home.cache, backend.machine, install=True)
     return plan.on_worker(
         git_dir=bundle.repository_on_node(home, order.repository),
@@ -83,7 +83,7 @@ def _for_this_node(order: Order, paths: RunPaths) -> Plan:
         installation=installation,
         limits=tools.limits_for(plan.settings),
         login_file=paths.private / "lease.json",
-        versions=versions | {agent.name: agent_version, backend.backend: backend.version},
+        versions=versions | ({agent.name: agent_version} if agent_version else {}) | {backend.backend: backend.version},
     )
 
 

@@ -53,12 +53,14 @@ def inherit(runner: Runner, record: RunRecord, repository: Repository, settings:
     unsafe = [flag_for(key) for key in saved.flags if key not in (*kept, *_LIMITS, "auth")]
     if typed := [*(["--trusted"] if saved.trusted_config else []), *unsafe]:
         raise _users_own(record, f"was given {some_of(typed, 20)}, which the user allowed for that run alone")
+    if record.agent != settings.agent:
+        raise _users_own(record, f"had the agent {record.agent}, but the settings now choose {settings.agent}")
     if {record.setup_folder, record.verify_folder} != {"."}:
         raise _users_own(record, "was given commands in a subfolder, but a delegated run's commands run at the root")
     request = follow_up(runner.home, runner.repo, record, "", {}, None, False)
     assert request.parent
     checks = kept.pop("verify", [])
-    return Inherited(request.parent, request.agent, saved.subfolder, kept, saved.delegated_checks or checks)
+    return Inherited(request.parent, record.agent, saved.subfolder, kept, saved.delegated_checks or checks)
 
 
 def _refuse_other_kinds(record: RunRecord, repository: Repository) -> None:

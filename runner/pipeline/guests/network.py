@@ -21,11 +21,11 @@ class Network:
     def __init__(self, context: Context, record: NetworkRecord) -> None:
         self.record = record
         self._context = context
-        self._token_endpoint = HostRule.for_url(context.plan.token_url)
+        self._token_endpoints = [HostRule.for_url(url)] if (url := context.plan.token_url) else []
 
     def policy(self, hosts: Sequence[str], *more: HostRule) -> Policy:
         """The token endpoint stays closed, even under a wildcard, unless it is among ``more``."""
-        denied = [] if self._token_endpoint in more else [self._token_endpoint]
+        denied = [rule for rule in self._token_endpoints if rule not in more]
         return Policy([*more, *map(HostRule.parse, hosts)], denied)
 
     @contextlib.contextmanager
@@ -62,10 +62,10 @@ class Network:
     def _report_blocked(self, phase: str, blocked: list[str]) -> None:
         warn = self._context.warn
         self.record.blocked += [host for host in blocked if host not in self.record.blocked]
-        token_endpoint = str(self._token_endpoint)
-        if token_endpoint in blocked:
+        token_endpoints = set(map(str, self._token_endpoints))
+        if token_endpoints.intersection(blocked):
             warn("the guest was kept from refreshing the login; if it is no longer accepted: runner auth refresh")
-        if hosts := [host.removesuffix(":443") for host in blocked if host != token_endpoint]:
+        if hosts := [host.removesuffix(":443") for host in blocked if host not in token_endpoints]:
             flag = "--setup-allow-host" if phase == "setup" else "--allow-host"
             warn(f"blocked during {phase}: {some_of(hosts)}; to allow one: {flag} {hosts[0]}")
         if phase == "agent":

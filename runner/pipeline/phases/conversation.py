@@ -36,11 +36,14 @@ def open_turn(context: Context, guest: Guest, checkout: Checkout, seconds: float
     conversation_id = None
     if feedback:
         conversation_id = _restore(context, feedback.conversation_id, context.log(CONVERSATION_LOG))
+    elif plan.parent and plan.parent.conversation_agent != plan.agent:
+        context.warn("the agent has changed, so a new conversation starts from the earlier files and task")
     elif plan.parent:
         stored = context.paths.home.run(plan.parent.conversation_run or plan.parent.id).evidence / CONVERSATION_LOG
         conversation_id = _restore(context, plan.parent.conversation_id, stored)
     briefing = Briefing(
         run_id=context.id,
+        agent=context.agent,
         settings=context.settings,
         workspace=checkout.path_in_guest,
         folder=guest.folder(plan.source.subfolder),
@@ -48,7 +51,6 @@ def open_turn(context: Context, guest: Guest, checkout: Checkout, seconds: float
         file_limit=FILE_LIMIT,
         absent=checkout.absent,
         seconds=seconds,
-        home_variable=context.agent.home_variable,
         earlier_work=_earlier_work(plan.parent) if plan.parent and not conversation_id else (),
         feedback=feedback.text if feedback else None,
     )
@@ -56,6 +58,9 @@ def open_turn(context: Context, guest: Guest, checkout: Checkout, seconds: float
     if not knows_task:
         merge = onto.briefing(context, checkout.conflicts, checkout.conflict_messages)
         briefing = replace(briefing, task=plan.task, instructions=plan.instructions, merge=merge)
+    if feedback and not conversation_id:
+        attempt = "An earlier attempt at the task below, which the host did not accept"
+        briefing = replace(briefing, earlier_work=[*briefing.earlier_work, f"{attempt}. {feedback.summary}".strip()])
     programs = project_programs(context, guest, checkout.start, plan.source.subfolder)
     return Opening(write_prompt(briefing).encode(), briefing.folder, conversation_id, programs)
 
@@ -88,6 +93,8 @@ def _in_json(value: str) -> bytes:
 
 
 def _restore(context: Context, conversation_id: str | None, stored: Path) -> str | None:
+    if not context.agent.traits.keeps_conversation:
+        return None
     path = conversation_id and context.agent.conversation_path(conversation_id)
     content = GuestTree(stored.parent).read(stored.name, _LIMIT)
     if not (path and content):

@@ -57,13 +57,21 @@ def judge(context: Context, handoff: Handoff, turn: Turn, checkout: Checkout, wo
         context.warn(f"the handoff names these, which are not plain paths of files: {_named(context, judgement.slips)}")
     if judgement.unlisted_files:
         context.warn(f"changed, but not listed in the handoff: {_named(context, judgement.unlisted_files)}")
-    if unseen := [context.quote(command) for command in judgement.unseen_checks]:
+    unseen = [context.quote(command) for command in judgement.unseen_checks]
+    if unseen and not context.agent.traits.prints_plain_text:
         context.warn(f"the agent claims checks that its event log never shows: {some_of(unseen)}")
-    # After a timeout, the work may have been complete already. After a merge, it may be right as it is.
-    parent = context.plan.parent
-    may_stay = parent and (parent.onto or not parent.succeeded)
-    require_change(context, work.changed_files if may_stay else (), observed.own_changes)
+    _require_own_change(context, work, observed)
     return doubted
+
+
+def is_left_out(context: Context, turn: Turn) -> bool:
+    """Whether the agent gave none, and had no need to."""
+    return not context.agent.traits.needs_handoff and turn.last_message is None and not turn.truncated
+
+
+def judge_without(context: Context, turn: Turn, checkout: Checkout, work: SavedWork) -> None:
+    """The only claim is that the work is done. Raises `Halt` where there is no work."""
+    _require_own_change(context, work, _observe(context, turn, checkout, work))
 
 
 def disproved_claim(context: Context, doubted: Sequence[int], checks: Sequence[CheckRecord]) -> Halt | None:
@@ -74,6 +82,13 @@ def disproved_claim(context: Context, doubted: Sequence[int], checks: Sequence[C
 def require_change(context: Context, *file_lists: Collection[str]) -> None:
     if not any(file_lists) and not context.settings.allow_empty:
         raise Halt(Outcome.NO_CHANGE, "the agent claims to be done, but changed nothing (--allow-empty accepts that)")
+
+
+def _require_own_change(context: Context, work: SavedWork, observed: claims.Observed) -> None:
+    # After a timeout, the work may have been complete already. After a merge, it may be right as it is.
+    parent = context.plan.parent
+    may_stay = parent and (parent.onto or not parent.succeeded)
+    require_change(context, work.changed_files if may_stay else (), observed.own_changes)
 
 
 def _position_among_checks(context: Context, claimed: str) -> int:

@@ -55,7 +55,7 @@ def _look(context: Context, guest: Guest) -> dict[str, bool]:
     in_force = guest.started.sandbox.in_force()
     mounts = [mount for mount in guest.started.spec.mounts if mount in in_force.mounts]
     read_only = [f"ro:{mount.target}" for mount in mounts if not mount.writable]
-    hidden = [f"hidden:{path}" for path in (plan.login_file, context.paths.journal, context.paths.plan)]
+    hidden = [f"hidden:{path}" for path in (plan.login_file, context.paths.journal, context.paths.plan) if path]
     if any(context.paths.journal.is_relative_to(mount.target) for mount in plan.mounts):
         hidden.remove(f"hidden:{context.paths.journal}")
     version = agent.version_command(plan.installation, context.settings) if plan.installation else Invocation([])

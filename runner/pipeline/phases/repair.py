@@ -19,6 +19,8 @@ _MOST_OUTPUTS = 10
 class Feedback:
     text: str
     conversation_id: str | None
+    summary: str
+    """What the agent said of its work."""
 
 
 def feedback_on(context: Context, record: RunRecord, state: AttemptState, seconds_left: float) -> Feedback | None:
@@ -49,4 +51,4 @@ def feedback_on(context: Context, record: RunRecord, state: AttemptState, second
         "Your files are as you left them. Mend the cause, not the checks, and hand off again. "
         'If a test contradicts the task, answer "blocked", and name the test.'
     )
-    return Feedback("\n\n".join(parts), attempt.thread_id)
+    return Feedback("\n\n".join(parts), attempt.thread_id, record.handoff.summary if record.handoff else "")

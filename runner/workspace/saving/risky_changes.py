@@ -24,8 +24,9 @@ _RUNS_ON_HOST = {
     r"|setup\.(py|cfg)$|pyproject\.toml$|(conftest|noxfile|sitecustomize)\.py$|tox\.ini$|pytest\.ini$|[^/]*\.pth$"
     r"|(GNU)?makefile$|\.?justfile$|Taskfile\.ya?ml$|Rakefile$|Gemfile$|build\.rs$|\.cargo/|gradlew$|mvnw$"
     r"|build\.gradle(\.kts)?$|pom\.xml$|CMakeLists\.txt$",
-    "it steers later runs or agents": r"runner\.toml$|\.worktreeinclude$|\.(codex|agents|claude|cursor)/"
-    r"|(AGENTS(\.override)?|CLAUDE)\.md$|\.mcp\.json$",
+    "it steers later runs or agents": r"runner\.toml$|\.worktreeinclude$|\.mcp\.json$"
+    r"|\.(codex|agents|claude|claude-plugin|cursor|gemini|opencode)/|opencode\.jsonc?$|\.aider\.conf\.yml$"
+    r"|(AGENTS(\.override)?|CLAUDE(\.local)?|GEMINI)\.md$",
 }
 _TEST = r"(tests?|specs?|__tests__|e2e)/|test_[^/]*$|[^/]*([._](test|spec)|(?-i:Tests?))\.\w+$"
 

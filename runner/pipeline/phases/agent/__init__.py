@@ -93,7 +93,12 @@ def keep(context: Context, turn: Turn) -> None:
         context.warn(f"{context.agent.title}: {context.quote(warning, ending.QUOTE_LIMIT)}")
     if turn.truncated:
         context.warn(f"{EVENTS_LOG} is truncated: {context.agent.title}'s output passed a size limit")
-    kept = {"message": turn.last_message, "runs": list(map(asdict, turn.runs)), "edited": turn.edited}
+    kept = {
+        "truncated": turn.truncated,
+        "message": turn.last_message,
+        "runs": list(map(asdict, turn.runs)),
+        "edited": turn.edited,
+    }
     write_atomically(context.paths.last_turn, json.dumps(kept).encode(), sync=False)
 
 
@@ -112,7 +117,12 @@ def _add_subagents(context: Context, turn: Turn) -> None:
 def kept_turn(context: Context) -> Turn:
     kept = json.loads(context.paths.last_turn.read_bytes())
     runs = kept["runs"] if "runs" in kept else [{"command": command} for command in kept["commands"]]  # as 0.1 has it
-    return Turn(last_message=kept["message"], runs=[CommandRun(**run) for run in runs], edited=kept.get("edited", []))
+    return Turn(
+        last_message=kept["message"],
+        runs=[CommandRun(**run) for run in runs],
+        edited=kept.get("edited", []),
+        truncated=kept.get("truncated", False),
+    )
 
 
 @contextlib.contextmanager
@@ -150,7 +160,7 @@ def _run(
     (guest.started.input_folder / _SCHEMA_FILE).write_text(json.dumps(schema_for(context.id)))
     request = TurnRequest(
         installation=plan.installation,
-        version=plan.versions[context.agent.name],
+        version=plan.versions.get(context.agent.name, ""),
         settings=context.settings,
         endpoint=endpoint,
         service_ports=gateway.service_ports,
@@ -170,12 +180,17 @@ def _run(
             watch.on_activity()
             events.write(chunk)
 
+        def on_error_output(chunk: bytes) -> None:
+            if context.agent.traits.prints_plain_text:
+                watch.on_activity()
+            stderr.write(chunk)
+
         result = guest.run(
             Command(
                 invocation.argv,
                 timeout=seconds,
                 stdout=on_output,
-                stderr=stderr.write,
+                stderr=on_error_output,
                 cwd=opening.folder,
                 env={**opening.programs.env, **invocation.env},
                 first_on_path=[*invocation.first_on_path, *opening.programs.path],

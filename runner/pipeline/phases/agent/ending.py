@@ -50,6 +50,8 @@ def _judge_policy(context: Context, turn: Turn) -> Halt | None:
 def _judge_process(context: Context, watch: Watch, result: Result) -> Halt | None:
     title = context.agent.title
     turn = watch.turn
+    if result.limit_hit and isinstance(turn.ending, TurnFailed) and context.agent.traits.prints_plain_text:
+        return Halt(Outcome.AGENT_FAILED, f"{title} was killed at the {result.limit_hit} limit")
     if turn.ending:
         if result.ending != "exited":
             context.warn(f"{title} finished its turn but did not exit, and was stopped")
@@ -76,6 +78,10 @@ def _judge_ending(context: Context, turn: Turn) -> Halt | None:
     if not isinstance(failure, TurnFailed):
         return None
     reason = context.quote(failure.text, QUOTE_LIMIT)
+    if failure.kind == "handoff":
+        return Halt(Outcome.HANDOFF_INVALID, reason)
+    if context.agent.traits.prints_plain_text and (said := _last_words(context)):
+        reason = f"{reason}: {context.quote(said, QUOTE_LIMIT)}"
     if failure.kind == "usage_limit":
         return Halt(Outcome.USAGE_LIMIT, reason)
     if failure.kind == "unauthorized":
