@@ -115,7 +115,7 @@ class Invocation:
     command: str
     """Such as ``auth status``."""
     given: dict[str, Any]
-    """What was typed, by an option's longest flag or an argument's name."""
+    """What was typed, by an option's longest flag or an argument's name. A switch that was turned off is `--no-…`."""
 
 
 @functools.cache
@@ -148,15 +148,26 @@ def parse_runner(arguments: Sequence[str], *, whole: bool = True) -> Invocation:
     if hasattr(command, "commands"):
         raise ValueError(f"Missing command after: {' '.join(['runner', *names])}")
     try:
-        values = command.make_context(names[-1], rest, help_option_names=[]).params
+        given = _typed(command.make_context(names[-1], rest, help_option_names=[]))
     except typer.TyperException as error:
         if whole or type(error).__name__ != "MissingParameter":
             raise ValueError(error.format_message()) from None
-        values = {}
-    typed = [parameter for parameter in command.params if values.get(parameter.name) not in (None, False, (), [])]
-    given = {max(parameter.opts, key=len): values[parameter.name] for parameter in typed}
+        given = {}
     _check_settings(given)
     return Invocation(" ".join(names), given)
+
+
+def _typed(context: Any) -> dict[str, Any]:
+    given = {}
+    for parameter in context.command.params:
+        value = context.params.get(parameter.name)
+        if context.get_parameter_source(parameter.name).name != "COMMANDLINE":
+            continue
+        if value is False:
+            given[max(parameter.secondary_opts, key=len)] = True
+        elif value not in (None, (), []):
+            given[max(parameter.opts, key=len)] = value
+    return given
 
 
 def _check_settings(given: dict[str, Any]) -> None:
