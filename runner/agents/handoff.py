@@ -41,19 +41,19 @@ def _published(run_id: str) -> dict[str, Any]:
     return schema
 
 
-def parse_handoff(message: str | None, run_id: str) -> tuple[Handoff, list[str]]:
+def parse_handoff(message: str | None, run_id: str, name: str = "the final message") -> tuple[Handoff, list[str]]:
     """The handoff and any warnings. An agent may check neither the schema nor its answer."""
     import jsonschema
 
     if not message or not (text := message.strip()):
         raise InvalidHandoff("the turn ended without a final message")
     if len(text.encode(errors="replace")) > HANDOFF_LIMIT:
-        raise InvalidHandoff(f"the final message is larger than {format_size(HANDOFF_LIMIT)}")
+        raise InvalidHandoff(f"{name} is larger than {format_size(HANDOFF_LIMIT)}")
     fenced = _FENCED.fullmatch(text)
     try:
         document = json.loads(fenced[2] if fenced else text)
     except (ValueError, RecursionError):
-        raise InvalidHandoff("the final message is not JSON", text) from None
+        raise InvalidHandoff(f"{name} is not JSON", text) from None
     errors = jsonschema.Draft202012Validator(_published(run_id)).iter_errors(document)
     if error := jsonschema.exceptions.best_match(errors):
         if error.json_path == "$.run_id":

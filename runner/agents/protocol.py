@@ -153,6 +153,7 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class TurnRequest:
+    run_id: str
     installation: Installation
     version: str
     settings: Settings
@@ -189,6 +190,8 @@ class Traits:
     why_no_other_auth: str = ""
     needs_handoff: bool = True
     """If not, a turn that completes without a message claims no more than that it is done."""
+    handoff_name: str = "the final message"
+    """As messages have it."""
     prints_plain_text: bool = False
     """Its work shows only as text on standard error, and its events name no commands."""
     keeps_conversation: bool = True

@@ -29,7 +29,7 @@ class SavedWork:
 def read(context: Context, turn: Turn) -> Handoff:
     """Raises `Halt` for a last message that is no handoff."""
     try:
-        handoff, warnings = parse_handoff(turn.last_message, context.id)
+        handoff, warnings = parse_handoff(turn.last_message, context.id, context.agent.traits.handoff_name)
     except InvalidHandoff as invalid:
         context.log(context.log_name("last-message.txt")).write_text(turn.last_message or "", errors="replace")
         raise Halt(Outcome.HANDOFF_INVALID, invalid.describe(context.quote)) from None

@@ -69,7 +69,7 @@ def work(
     watch.look_at_login()
     if result.limit_hit:
         context.warn(f"the guest ran into the {result.limit_hit} limit")
-    halt = ending.judge(context, watch, result)
+    halt = ending.judge(context, guest, opening.folder, watch, result)
     if route.broker and route.broker.exhausted:
         spent = counted(auth.requests or 0, "request")
         halt = Halt(Outcome.AGENT_FAILED, f"the agent used up its {spent} (--max-requests)")
@@ -159,6 +159,7 @@ def _run(
     assert plan.installation
     (guest.started.input_folder / _SCHEMA_FILE).write_text(json.dumps(schema_for(context.id)))
     request = TurnRequest(
+        run_id=context.id,
         installation=plan.installation,
         version=plan.versions.get(context.agent.name, ""),
         settings=context.settings,

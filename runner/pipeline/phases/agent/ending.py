@@ -5,20 +5,29 @@ import signal
 from runner.agents.events import Turn, TurnFailed
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.context import Context
+from runner.pipeline.guests.missing import what_it_lacked
+from runner.pipeline.guests.sandboxes import Guest
 from runner.pipeline.phases.agent.watch import Watch
 from runner.sandbox.protocol import Result
+from runner.store.failure_lines import without_colour
 from runner.store.logs import tail_of
 from runner.units import format_duration
 
 QUOTE_LIMIT = 500
 MANAGED_POLICY = "managed_policy"
+_NOT_FOUND = 127
+_HOW_TO_GRANT = "to use a program that is not in the sandbox, grant it with --ro PATH, or install it with --setup"
 
 
-def judge(context: Context, watch: Watch, result: Result) -> Halt | None:
+def judge(context: Context, guest: Guest, folder: str, watch: Watch, result: Result) -> Halt | None:
     turn = watch.turn
     if not turn.ending and (event := context.agent.parse_last_words(_last_words(context))):
         turn.add(event)
-    return _judge_policy(context, turn) or _judge_process(context, watch, result) or _judge_ending(context, turn)
+    return (
+        _judge_policy(context, turn)
+        or _judge_process(context, watch, result)
+        or (_judge_ending(context, turn) if turn.ending else _judge_exit(context, guest, folder, turn, result))
+    )
 
 
 def judge_unseen(context: Context, turn: Turn) -> Halt | None:
@@ -32,7 +41,8 @@ def stderr_log(context: Context) -> str:
 
 
 def _last_words(context: Context) -> str:
-    return tail_of(context.log(context.log_name(stderr_log(context)))).rpartition("\n")[2]
+    tail = tail_of(context.log(context.log_name(stderr_log(context))))
+    return without_colour(tail).strip().rpartition("\n")[2]
 
 
 def _judge_policy(context: Context, turn: Turn) -> Halt | None:
@@ -50,8 +60,6 @@ def _judge_policy(context: Context, turn: Turn) -> Halt | None:
 def _judge_process(context: Context, watch: Watch, result: Result) -> Halt | None:
     title = context.agent.title
     turn = watch.turn
-    if result.limit_hit and isinstance(turn.ending, TurnFailed) and context.agent.traits.prints_plain_text:
-        return Halt(Outcome.AGENT_FAILED, f"{title} was killed at the {result.limit_hit} limit")
     if turn.ending:
         if result.ending != "exited":
             context.warn(f"{title} finished its turn but did not exit, and was stopped")
@@ -68,9 +76,18 @@ def _judge_process(context: Context, watch: Watch, result: Result) -> Halt | Non
         return Halt(Outcome.TIMED_OUT, f"idle deadline: no output and no model traffic for {idle} (--idle-timeout)")
     if result.limit_hit:
         return Halt(Outcome.AGENT_FAILED, f"{title} was killed at the {result.limit_hit} limit")
+    return context.cancellation_cause()
+
+
+def _judge_exit(context: Context, guest: Guest, folder: str, turn: Turn, result: Result) -> Halt:
+    exited = f"{context.agent.title} exited with {result.exit_code}"
     said = context.quote(turn.last_error or _last_words(context) or "it said nothing", QUOTE_LIMIT)
-    exited = Halt(Outcome.AGENT_FAILED, f"{title} exited with {result.exit_code} before its turn ended: {said}")
-    return context.cancellation_cause() or exited
+    command = context.settings.agent_command
+    if not command:
+        return Halt(Outcome.AGENT_FAILED, f"{exited} before its turn ended: {said}")
+    lacked = what_it_lacked(context, guest, command, context.log_name(stderr_log(context)), folder)
+    advice = lacked or (_HOW_TO_GRANT if result.exit_code == _NOT_FOUND else None)
+    return Halt(Outcome.AGENT_FAILED, "; ".join(filter(None, [f"{exited}: {said}", advice])))
 
 
 def _judge_ending(context: Context, turn: Turn) -> Halt | None:
@@ -80,8 +97,6 @@ def _judge_ending(context: Context, turn: Turn) -> Halt | None:
     reason = context.quote(failure.text, QUOTE_LIMIT)
     if failure.kind == "handoff":
         return Halt(Outcome.HANDOFF_INVALID, reason)
-    if context.agent.traits.prints_plain_text and (said := _last_words(context)):
-        reason = f"{reason}: {context.quote(said, QUOTE_LIMIT)}"
     if failure.kind == "usage_limit":
         return Halt(Outcome.USAGE_LIMIT, reason)
     if failure.kind == "unauthorized":
