@@ -150,7 +150,8 @@ def parse_runner(arguments: Sequence[str], *, whole: bool = True) -> Invocation:
     try:
         given = _typed(command.make_context(names[-1], rest, help_option_names=[]))
     except typer.TyperException as error:
-        if whole or type(error).__name__ != "MissingParameter":
+        is_cut_short = type(error).__name__ == "MissingParameter" or "requires an argument" in error.format_message()
+        if whole or not is_cut_short:
             raise ValueError(error.format_message()) from None
         given = {}
     _check_settings(given)
