@@ -15,15 +15,14 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _FICLONE = 0x40049409
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     path: str
     """Relative to the tree's root."""
     stat: os.stat_result
@@ -86,7 +85,7 @@ class GuestTree:
 
     def walk(self, folder: str = ".", *, enter: Callable[[Entry], bool] = lambda _: True) -> Iterator[Entry]:
         """Every entry below ``folder``, parents first. A folder that cannot be opened is listed, but not entered."""
-        return (entry for _, entry in self.located(folder, enter=enter))
+        return (entry for _, entry, is_leaving in self._traverse(folder, enter) if not is_leaving)
 
     def located(
         self, folder: str = ".", *, enter: Callable[[Entry], bool] = lambda _: True
@@ -342,8 +341,10 @@ def _parts(path: str) -> list[str]:
 def _listing(folder: int) -> list[tuple[str, os.stat_result]]:
     found = []
     for name in sorted(os.listdir(folder), reverse=True):
-        with contextlib.suppress(OSError):  # a running guest has just removed it
+        try:
             found.append((name, os.lstat(name, dir_fd=folder)))
+        except OSError:  # a running guest has just removed it
+            continue
     return found
 
 

@@ -6,6 +6,7 @@ import platform
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from evals.rig import ROOT, Done
 
@@ -13,17 +14,27 @@ MACHINE = f"{platform.machine()}, {os.cpu_count()} CPUs"
 
 
 def medians(subjects: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Seconds. One more round comes first and only warms caches. A command that fails ends the benchmark."""
+    """Seconds. A command that fails ends the benchmark."""
+    return medians_of({name: partial(_seconds_for, name, subject) for name, subject in subjects.items()}, rounds)
+
+
+def medians_of(measures: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """One more round comes first, and only warms caches."""
     compileall.compile_dir(ROOT / "runner", quiet=1)  # as an installation would have
-    taken: dict[str, list[float]] = {name: [] for name in subjects}
+    taken: dict[str, list[float]] = {name: [] for name in measures}
     for _ in range(rounds + 1):
-        for name, subject in subjects.items():
-            began = time.perf_counter()
-            done = subject()
-            taken[name].append(time.perf_counter() - began)
-            if isinstance(done, Done) and done.code:
-                raise RuntimeError(f"{name} did not do what was timed: {done}")
-    return {name: statistics.median(seconds[1:]) for name, seconds in taken.items()}
+        for name, measure in measures.items():
+            taken[name].append(measure())
+    return {name: statistics.median(figures[1:]) for name, figures in taken.items()}
+
+
+def _seconds_for(name: str, subject: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    done = subject()
+    seconds = time.perf_counter() - began
+    if isinstance(done, Done) and done.code:
+        raise RuntimeError(f"{name} did not do what was timed: {done}")
+    return seconds
 
 
 def ratio_row(figure: str, seconds: float, beside: str, theirs: float, target: float) -> dict[str, object]:

@@ -176,10 +176,9 @@ def _let_agent_work(
     def on_start() -> None:
         run.begin_turn()
         run.baseline.begin(run.checkout)
-        if context.settings.verify:
-            run.sandboxes.spares.begin_checkout(run.checkout.start)
-            if stored and stored.can_serve_checks:
-                run.sandboxes.spares.begin_copy(stored.environment)
+        run.sandboxes.spares.begin(
+            run.checkout.start, stored.environment if stored and stored.can_serve_checks else None
+        )
 
     after_agent.take_turn(run, agent.work(context, guest, opening, held_login, run.record.auth, seconds, on_start))
 

@@ -30,12 +30,15 @@ class CacheEntries:
 
     def publish(self, draft: Path, name: str) -> Path:
         """``draft`` becomes an entry, which is held. No later entry may have the same name."""
-        entry = private_folder(self._folder) / f"{self._repository}-{name}"
         self.hold(draft)
         sync_disks(draft)
-        draft.rename(entry)
+        entry = self.put(draft, name)
         sync_folder(self._folder)
         return entry
+
+    def put(self, folder: Path, name: str) -> Path:
+        """For what need not be whole after a power cut."""
+        return folder.rename(private_folder(self._folder) / f"{self._repository}-{name}")
 
     def least_lately_used(self, *, apart_from: int) -> list[Path]:
         used = {}
@@ -44,12 +47,17 @@ class CacheEntries:
                 used[entry] = entry.stat().st_mtime_ns
         return sorted(used, key=used.__getitem__, reverse=True)[apart_from:]
 
-    def remove_if_unused(self, entry: Path, trash: Path) -> None:
-        """``trash`` is a free path that is swept up after a kill."""
+    def take(self, entry: Path, to: Path) -> bool:
+        """Move it out of the cache, unless it is in use or gone. ``to`` is free, and is swept up after a kill."""
         with contextlib.suppress(FileNotFoundError):
             if lock := HeldLock.take(entry, 0):
                 with contextlib.ExitStack() as stack:
                     stack.callback(lock.release)
-                    entry.rename(trash)
-                sync_folder(self._folder)  # or a power cut could bring the name back, over half of the files
-                remove_tree(trash)
+                    entry.rename(to)
+                sync_folder(self._folder)  # or a power cut could bring the name back, over other files
+                return True
+        return False
+
+    def remove_if_unused(self, entry: Path, trash: Path) -> None:
+        if self.take(entry, trash):
+            remove_tree(trash)

@@ -46,6 +46,7 @@ class Syncer:
         self._own_folder = own_folder
         self._disks = [own_folder, *others]
         self._synced_at: _Moment | None = None
+        self._folders_synced_at: dict[Path, _Moment] = {}
 
     def sync_all(self) -> None:
         try:
@@ -54,9 +55,13 @@ class Syncer:
             began = None
         sync_disks(*self._disks)
         self._synced_at = began
+        self._folders_synced_at = {}
 
     def sync_changes(self, folders: Iterable[Path], *, enter: Callable[[Entry], bool]) -> None:
-        """What has changed in these folders since `sync_all`. Where that cannot be told, everything."""
+        """What has changed in these folders since they were last synced. Where that cannot be told, everything.
+
+        A folder must come with the same ``enter`` each time.
+        """
         try:
             is_done = all(self._sync_changed(folder, enter) for folder in filter(os.path.isdir, folders))
         except OSError:  # such as a file that a guest has closed to us
@@ -66,9 +71,10 @@ class Syncer:
 
     def _sync_changed(self, folder: Path, enter: Callable[[Entry], bool]) -> bool:
         """Whether it could be done. No guest can set a file's change time."""
-        since = self._synced_at
+        since = self._folders_synced_at.get(folder, self._synced_at)
         if not since or not since.holds_for(folder):
             return False
+        began = _Moment.now_in(self._own_folder)
         tree = GuestTree(folder.resolve())
         changed = []
         for entry in tree.walk(enter=enter):
@@ -81,6 +87,7 @@ class Syncer:
         for path in changed:
             tree.sync(path)
         sync_folder(tree.root)
+        self._folders_synced_at[folder] = began
         return True
 
 

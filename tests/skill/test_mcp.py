@@ -124,7 +124,7 @@ def test_the_sdks_client_delegates_reads_and_follows_up(rig, trust):
         check = "grep hello greeting.txt"
         first = assistant.finish(assistant.call("delegate", task=task, verify=[check], auth="lease"))
         assert (first["outcome"], first["task"], first["auth"]["mode"]) == ("verified", task, "lease"), first["reason"]
-        assert first["truncated"] == {"handoff.summary": 36_000}
+        assert first["truncated"] == {"summary": 36_000, "handoff.summary": 36_000}
         whole = rig.runner("show", first["id"], "--json").json
         assert {key for key in whole if whole[key] != first[key]} == {"handoff", "sandboxes"}
 

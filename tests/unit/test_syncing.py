@@ -77,3 +77,14 @@ def test_everything_is_synced_for_a_folder_on_another_disk(tmp_path, disk, synce
     syncer.sync_all()
     sync_changes(syncer, disk.folder)
     assert synced == ["everything", "everything"]
+
+
+def test_a_change_is_synced_once(tmp_path, synced):
+    syncer = syncing.Syncer(tmp_path)
+    syncer.sync_all()
+    for name in ("first.txt", "second.txt"):
+        (tmp_path / name).touch()
+        while syncing._Moment.now_in(tmp_path).stamp_ns <= (tmp_path / name).stat().st_ctime_ns:
+            time.sleep(0.001)
+        sync_changes(syncer, tmp_path)
+    assert synced == ["everything", "first.txt", "second.txt"]

@@ -12,6 +12,7 @@ from runner.files import remove_tree
 from runner.guest_tree import GuestTree
 from runner.models import NetworkRecord, Role, SandboxRecord
 from runner.pipeline.context import Context
+from runner.pipeline.guests import between_runs
 from runner.pipeline.guests.network import Network
 from runner.pipeline.guests.service_ports import ServicePorts, WithServices
 from runner.pipeline.guests.spares import Spares
@@ -144,11 +145,13 @@ class Sandboxes:
         running = [state.name for state in self.unsettled() if not self.owned(state).stop()]
         return f"the sandbox {running[-1]} could not be confirmed as ours and stopped" if running else None
 
-    def remove(self, state: SandboxState) -> str | None:
+    def remove(self, state: SandboxState, *, may_leave_files: bool = False) -> str | None:
         """What could not be confirmed, if anything."""
         owned = self.owned(state)
         if not owned.remove():
             return f"the sandbox {state.name} could not be confirmed as ours and removed"
+        if may_leave_files and state.role == "verify" and self.spares.are_large:
+            between_runs.leave_as_trash(self._context, owned.folder)
         remove_tree(owned.folder)
         state.settled = True
         self._record_of(state).removed = True

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from runner.models import Conflict
 from runner.pipeline.context import Context
+from runner.pipeline.guests import between_runs
 from runner.pipeline.phases import onto
 from runner.proof import hidden_files
 from runner.store.locks import LockQueue
@@ -91,7 +92,7 @@ def _for_agent(context: Context, branch: str) -> Checkout:
         context.enter("workspace")
         hold_commits(context, merge.commit)
         workspace = replace(workspace, source=workspace.source.model_copy(update={"base_commit": merge.commit}))
-    created = create(workspace)
+    created = create(workspace, between_runs.take_checkout(context))
     is_snapshot = workspace.source.kind == "worktree" and created.base_commit != workspace.source.base_commit
     if is_snapshot:
         hold_commits(context, created.base_commit)

@@ -20,9 +20,10 @@ def files_with_secrets(
     files: GuestTree, since: float, secrets: Secrets, *, enter: Callable[[Entry], bool] = lambda folder: True
 ) -> Iterator[Entry]:
     """Files, links and folders written ``since`` the login crossed whose name or content holds it."""
-    for entry in files.walk(enter=enter) if secrets else ():
+    entries = files.walk(enter=enter) if secrets else ()
+    for entry in (entry for entry in entries if entry.stat.st_ctime >= since - _CLOCK_SLACK_S):
         with contextlib.suppress(OSError):
-            if entry.stat.st_ctime >= since - _CLOCK_SLACK_S and _holds_secret(files, entry, secrets):
+            if _holds_secret(files, entry, secrets):
                 yield entry
 
 

@@ -33,6 +33,8 @@ def may_be_gits_own(path: str) -> bool:
 
 def is_too_long(path: str) -> bool:
     """For a path in a work tree, which git opens from the tree's root."""
+    if len(path) <= _LONGEST_NAME and path.isascii():  # as nearly all are, of a tree's many
+        return False
     if len(os.fsencode(path)) > _LONGEST_PATH:
         return True
     names = os.fsencode(path).split(b"/") if sys.platform == "linux" else path.split("/")  # macOS counts letters

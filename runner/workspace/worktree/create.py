@@ -20,6 +20,7 @@ from runner.workspace.user_repo.filters import describe_filters
 from runner.workspace.user_repo.repository import Repository, with_filters_required
 from runner.workspace.worktree import included
 from runner.workspace.worktree.checkout import GITLINK, check_out
+from runner.workspace.worktree.spare_checkout import SpareCheckout
 from runner.workspace.worktree.submodules import fill_submodules
 
 SNAPSHOT_SUBJECT = "Snapshot of uncommitted work"
@@ -58,7 +59,7 @@ def submodules_of(workspace: Workspace, commit: str) -> list[str]:
     return [entry.partition("\t")[2] for entry in entries if entry.startswith(GITLINK)]
 
 
-def create(workspace: Workspace) -> Created:
+def create(workspace: Workspace, spare: SpareCheckout | None = None) -> Created:
     source = workspace.source
     create_git_dirs(workspace)
     if workspace.in_place:
@@ -68,6 +69,8 @@ def create(workspace: Workspace) -> Created:
     with repository_lock(workspace):
         workspace.git.run("worktree", "add", "--quiet", "--no-checkout", "--detach", "--lock", workspace.tree, base)
         _sync_registration(workspace.registration)
+    if spare:
+        spare.move_to(workspace, workspace.tree, workspace.base_index, base)
     check_out(workspace, base, workspace.tree, workspace.base_index)
     git = workspace.staging.on(workspace.tree, workspace.base_index)
     submodules = fill_submodules(git, source.root)

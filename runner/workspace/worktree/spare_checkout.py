@@ -1,41 +1,35 @@
-"""The checks' own checkout, written while the agent works. No guest sees it before they run."""
+"""A checkout that is written ahead of time, and that no guest sees before it is moved into place."""
 
-import contextlib
-import contextvars
-import threading
+from dataclasses import dataclass
 from pathlib import Path
 
-from runner.errors import RunnerError
 from runner.files import private_folder
+from runner.guest_tree import GuestTree
+from runner.workspace.git import GitError
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.worktree.checkout import check_out, trust_file_times
 
 
+@dataclass(frozen=True)
 class SpareCheckout:
-    def __init__(self, workspace: Workspace, commit: str) -> None:
-        self._workspace = workspace
-        self._commit = commit
-        self._folder = workspace.paths.private / "spare"
-        self._ready = False
-        self._thread = threading.Thread(target=contextvars.copy_context().run, args=(self._write,))
-        self._thread.start()
+    folder: Path
 
-    def wait(self) -> None:
-        self._thread.join()
+    def write(self, workspace: Workspace, commit: str) -> None:
+        check_out(workspace, commit, private_folder(self.folder / "tree"), self.folder / "index")
+        (self.folder / "commit").write_text(commit)
 
-    def move_to(self, tree: Path, index: Path, commit: str) -> None:
-        """If it can serve, `check_out` then has only the files that differ to write."""
-        self.wait()
+    def move_to(self, workspace: Workspace, tree: Path, index: Path, commit: str) -> bool:
+        """Whether it could serve. `check_out` then has only the files that differ to write."""
+        try:
+            changed = changes(workspace.staging, (self.folder / "commit").read_text(), commit)
+        except (OSError, GitError):  # `git gc` may have taken its commit
+            return False
         # New attributes would change how files that stay the same are written out.
-        if self._ready and not any(
-            path.endswith(".gitattributes") for path in changes(self._workspace.staging, self._commit, commit)
-        ):
-            self._ready = False
-            (self._folder / "tree").rename(tree)
-            trust_file_times((self._folder / "index").rename(index))
-
-    def _write(self) -> None:
-        with contextlib.suppress(OSError, RunnerError):  # the checks then write their own, and report what fails
-            check_out(self._workspace, self._commit, private_folder(self._folder / "tree"), self._folder / "index")
-            self._ready = True
+        if any(path.endswith(".gitattributes") for path in changed):
+            return False
+        files = GuestTree(self.folder / "tree")
+        for entry in files.entries():
+            files.move(entry.path, GuestTree(tree), entry.path)
+        trust_file_times((self.folder / "index").rename(index))
+        return True

@@ -1,0 +1,88 @@
+"""Writing and removing a large tree takes seconds, so one run does both for another, while its own agent works.
+
+It leaves a checkout in the cache for the next run to start from, and removes the checks' files that earlier runs left.
+"""
+
+import contextlib
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+from runner.files import remove_tree
+from runner.pipeline.context import Context
+from runner.pipeline.guests.downloads import cache_entries
+from runner.store.cache_entries import CacheEntries
+from runner.units import GIB
+from runner.workspace.worktree.spare_checkout import SpareCheckout
+
+_ROOM_TO_SPARE = 10 * GIB
+_MOST_TRASH = 4
+# In the run's private folder, where a kill leaves them to recovery.
+_TAKEN = "spare-taken"
+_EVICTED = "spare-evicted"
+
+
+def take_checkout(context: Context) -> SpareCheckout | None:
+    """The run's own from now on."""
+    if not _uses_cache(context):
+        return None
+    entries = cache_entries(context, "checkouts")
+    taken = context.paths.private / _TAKEN
+    is_taken = any(entries.take(entry, taken) for entry in entries.named(_checkout_key(context)))
+    return SpareCheckout(taken) if is_taken else None
+
+
+def leave_checkout(context: Context) -> None:
+    commit = context.plan.source.base_commit
+    if not (commit and _may_leave_files(context)):
+        return
+    key = _checkout_key(context)
+    with contextlib.ExitStack() as held:
+        entries = cache_entries(context, "checkouts", held)
+        if entries.named(key):
+            return
+        draft = SpareCheckout(context.paths.private / "spare-next")
+        draft.write(context.workspace, commit)
+        entry = entries.publish(draft.folder, f"{key}-{context.id}")
+        for other in set(entries.named()) - {entry}:
+            entries.remove_if_unused(other, context.paths.private / _EVICTED)
+
+
+def leave_as_trash(context: Context, folder: Path) -> None:
+    """Where it may not be left, ``folder`` stays where it is."""
+    trash = _trash(context)
+    may_hold_secret = bool(context.plan.setup_secrets.values)
+    if _may_leave_files(context) and not may_hold_secret and len(trash.named()) < _MOST_TRASH:
+        with contextlib.suppress(OSError):
+            trash.put(folder, folder.name)
+
+
+def empty_trash(context: Context) -> None:
+    remove_tree(context.paths.private / _TAKEN)  # which is whole if it could not serve
+    trash = _trash(context)
+    for entry in trash.named():
+        if not context.cancelled():
+            trash.remove_if_unused(entry, context.paths.private / _EVICTED)
+
+
+def _trash(context: Context) -> CacheEntries:
+    """One for all repositories, so that any run empties it."""
+    return CacheEntries(context.paths.home.cache / "trash", "checks", context.held)
+
+
+def _uses_cache(context: Context) -> bool:
+    plan = context.plan
+    return plan.kind == "task" and plan.trusted and plan.source.kind == "worktree"
+
+
+def _may_leave_files(context: Context) -> bool:
+    return _uses_cache(context) and shutil.disk_usage(context.paths.private).free > _ROOM_TO_SPARE
+
+
+def _checkout_key(context: Context) -> str:
+    """A checkout serves no environment that is newer than itself, or `make` would take old output for fresh."""
+    source = context.plan.source
+    environments = [entry.name for entry in cache_entries(context, "environments").named()]
+    recipe = [source.object_format, source.sparse_patterns, source.sparse_cone, environments]
+    return hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:16]

@@ -1,0 +1,79 @@
+"""One run leaves a checkout for the next, and the next removes the files of its checks."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from runner.features.demo.model import Shell, hand_off
+from runner.units import GIB
+
+pytestmark = [
+    pytest.mark.promise(2, 7, 10),
+    pytest.mark.skipif(shutil.disk_usage(tempfile.gettempdir()).free < 11 * GIB, reason="a fuller disk keeps none"),
+]
+MANY = {f"many/{number}": "x\n" for number in range(1200)}
+LOOK = Shell("git status --porcelain --ignored; ls; cat a.txt many/1; echo agent > a.txt; mkdir -p build/agent")
+CHECK = ("--no-proof", "--verify", "test ! -e build/agent && mkdir -p build && mkdir build/check")
+
+
+def cached(rig, kind):
+    return list(rig.state.glob(f"cache/{kind}/*"))
+
+
+def inode(tree):
+    return Path(tree, "many/2").stat().st_ino
+
+
+def run(rig, *args):
+    record = rig.start(LOOK, hand_off("a.txt"), args=(*CHECK, *args))
+    assert record["outcome"] == "verified", record["reason"]
+    assert record["changed_files"] == ["a.txt"]
+    return record
+
+
+def test_the_next_run_starts_from_a_checkout_that_no_guest_has_touched(rig):
+    rig.commit({**MANY, "gone/old.txt": "old\n"})
+    run(rig)
+    [spare] = cached(rig, "checkouts")
+    [trash] = cached(rig, "trash")
+    spare_file = inode(spare / "tree")
+    (spare / "tree/many/1").write_text("damaged\n")
+    rig.git("rm", "-rq", "gone")
+    rig.commit({"a.txt": "moved\n", "new.txt": ""})
+
+    second = run(rig)
+    assert inode(second["worktree"]) == spare_file
+    assert rig.first_output.split() == ["a.txt", "many", "new.txt", "src", "moved", "x"]
+    assert [len(cached(rig, kind)) for kind in ("checkouts", "trash")] == [1, 1]
+    assert not trash.exists()
+
+    rig.commit({".gitattributes": "many/* eol=crlf\n"})
+    third = run(rig)
+    assert Path(third["worktree"], "many/2").read_bytes() == b"x\r\n"
+
+    assert rig.runner("clean").code == 0
+    assert cached(rig, "*") == []
+
+
+def test_no_source_is_older_than_what_another_commits_set_up_built(rig):
+    rig.commit(MANY)
+    run(rig)
+    setup = ("--setup", "mkdir build && touch build/output", "--setup-input", ".gitignore")
+    assert rig.runner("prepare", "--trusted", *setup).code == 0
+    record = rig.start(Shell("test many/2 -nt build/output && echo newer > a.txt"), hand_off("a.txt"), args=setup)
+    assert record["changed_files"] == ["a.txt"]
+    assert len(cached(rig, "checkouts")) == 1
+
+
+def test_an_untrusted_run_neither_takes_nor_leaves_files_and_a_token_keeps_them_from_the_trash(rig):
+    rig.commit(MANY)
+    with_token = (*CHECK, "--setup", "true", "--setup-env", "TOKEN")
+    rig.start(LOOK, hand_off("a.txt"), args=with_token, env={"TOKEN": os.urandom(12).hex()})
+    [spare] = cached(rig, "checkouts")
+    assert cached(rig, "trash") == []
+    assert rig.runner("start", "--untrusted", "--auth", "broker", *CHECK, "Edit").code == 0
+    assert cached(rig, "checkouts") == [spare]
+    assert cached(rig, "trash") == []
