@@ -60,7 +60,7 @@ class Chat(Conversation):
                 return _with_id(item) if item["type"] == "tool_use" else item
         handoff = parse_line(step.text.encode())
         if handoff and _HANDOFF_TOOL in self.tools:
-            return _with_id({"type": "tool_use", "name": _HANDOFF_TOOL, "input": handoff})
+            return _with_id({"type": "tool_use", "name": _HANDOFF_TOOL, "input": {"title": ""} | handoff})
         if handoff and any(_HANDOFF_VARIABLE in message for message in self.messages):
             self.steps.insert(0, Say("I have written the handoff."))
             return self._shell_call(f'printf %s {shlex.quote(step.text)} >"{_HANDOFF_VARIABLE}"')

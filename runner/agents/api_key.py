@@ -13,6 +13,7 @@ from runner.errors import Refusal
 
 # It goes into a header. A shorter one could not be told from other text in the search for leaks.
 _KEY = re.compile(rb"[!-~]{8,4096}")
+_SUBSCRIPTION_TOKENS = (b"sk-ant-oat", b"sk-ant-ort")
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,8 @@ class KeyCredentials:
     def parse(self, raw: bytes) -> Login:
         if not _KEY.fullmatch(raw.strip()):
             raise ValueError("it is not one word of at least 8 ASCII characters")
+        if raw.strip().startswith(_SUBSCRIPTION_TOKENS):
+            raise ValueError("it is a Claude subscription's token, which Anthropic's terms let no other program relay")
         return ApiKey(raw.strip(), self.variable)
 
     def secrets_in(self, raw: bytes) -> list[str]:

@@ -2,10 +2,20 @@
 
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from runner.agents.events import AgentEvent, Message, Truncated, TurnCompleted, TurnFailed, TurnStarted
+from runner.agents.events import (
+    AgentEvent,
+    CommandEnded,
+    CommandStarted,
+    Message,
+    Truncated,
+    TurnCompleted,
+    TurnFailed,
+    TurnStarted,
+)
 from runner.agents.protocol import Agent
 from runner.units import MIB, format_size
 
@@ -36,10 +46,19 @@ def event_of(document: dict[str, Any], agent: Agent) -> AgentEvent | None:
 
 
 def read_events(path: Path, agent: Agent) -> Iterator[AgentEvent]:
-    if path.exists():
-        with path.open("rb") as stream:
-            documents = filter(None, map(parse_line, stream))
-            yield from filter(None, (event_of(document, agent) for document in documents))
+    """The end of each command names that command, whether or not the agent did."""
+    if not path.exists():
+        return
+    running: dict[str, str] = {}
+    with path.open("rb") as stream:
+        documents = filter(None, map(parse_line, stream))
+        for event in filter(None, (event_of(document, agent) for document in documents)):
+            if isinstance(event, CommandStarted) and event.call_id:
+                running[event.call_id] = event.command
+            if isinstance(event, CommandEnded) and event.call_id:
+                yield replace(event, command=running.pop(event.call_id, ""))
+            else:
+                yield event
 
 
 class EventLog:

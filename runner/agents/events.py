@@ -25,6 +25,7 @@ class TurnStarted:
 @dataclass(frozen=True)
 class CommandStarted:
     command: str
+    call_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class CommandEnded:
     command: str
     exit_code: int | None
     output: str
+    call_id: str | None = None
+    """Set by an agent that does not repeat the command here. It is that of the `CommandStarted`."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,8 @@ class PostureForbidden(ErrorNotice):
 class TurnCompleted:
     usage: Usage
     """Of the whole conversation so far."""
+    message: str | None = None
+    """Where the ending itself holds the last message, no earlier one counts."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,7 @@ class TurnFailed:
     text: str
     kind: Literal["usage_limit", "unauthorized", "handoff", "other"]
     """`handoff` is for finished work whose handoff cannot be used, which a repair can mend."""
+    usage: Usage | None = None
 
 
 @dataclass(frozen=True)
@@ -124,6 +130,7 @@ class CommandRun:
     exit_code: int | None = None
     files_changed_after: bool = False
     """By the agent's own tool for edits. What other commands change, only the files can tell."""
+    call_id: str | None = None
 
 
 @dataclass
@@ -150,9 +157,13 @@ class Turn:
         match event:
             case ConversationStarted(conversation_id):
                 self.conversation_id = conversation_id
+                self.ending = None
             case TurnStarted():
                 self.ending = None
                 self.last_message = None
+            case TurnCompleted(_, str(message)):
+                self.ending = event
+                self.last_message = message
             case TurnCompleted() | TurnFailed():
                 self.ending = event
             case PostureForbidden():
@@ -163,10 +174,15 @@ class Turn:
                 self.last_error = text
             case Message(text):
                 self.last_message = text
-            case CommandStarted(command) if len(self.runs) < _MOST_COMMANDS:
-                self.runs.append(CommandRun(command[:COMMAND_LIMIT], moment))
-            case CommandEnded(command, exit_code):
-                same = (run for run in reversed(self.runs) if run.command == command[:COMMAND_LIMIT])
+            case CommandStarted(command, call_id) if len(self.runs) < _MOST_COMMANDS:
+                self.runs.append(CommandRun(command[:COMMAND_LIMIT], moment, call_id=call_id))
+            case CommandEnded(command, exit_code, _, call_id):
+                command = command[:COMMAND_LIMIT]
+                same = (
+                    run
+                    for run in reversed(self.runs)
+                    if (run.call_id == call_id if call_id else run.command == command)
+                )
                 if latest := next(same, None):
                     latest.exit_code = exit_code
             case FilesChanged():

@@ -154,6 +154,7 @@ class Endpoint:
 @dataclass(frozen=True)
 class TurnRequest:
     run_id: str
+    trusted: bool
     installation: Installation
     version: str
     settings: Settings
@@ -195,6 +196,8 @@ class Traits:
     prints_plain_text: bool = False
     """Its work shows only as text on standard error, and its events name no commands."""
     keeps_conversation: bool = True
+    must_exit: bool = False
+    """Whether a turn that has completed still fails, unless the agent then exits by itself."""
 
 
 class Agent(Protocol):
@@ -214,10 +217,12 @@ class Agent(Protocol):
     def with_user_defaults(self, settings: Settings) -> Settings:
         """Fill in what the user's own config of this agent says. Raises `UsageError` for what it cannot do."""
 
-    def find(self, settings: Settings, cache: Path, machine: str | None, *, install: bool) -> tuple[Installation, str]:
+    def find(
+        self, settings: Settings, cache: Path, machine: str | None, *, install: bool, musl: bool = False
+    ) -> tuple[Installation, str]:
         """The program for a guest on ``machine``, and its version. Without ``install``, it may not be there yet.
 
-        The version is empty where there is none to tell.
+        ``musl`` is the guest's C library. The version is empty where there is none to tell.
         """
 
     def mounts(self, installation: Installation) -> list[Mount]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from runner.config.settings import Settings
 
 DEFAULT = "codex"
-_PACKAGES = {"codex": "runner.agents.codex", "command": "runner.agents.command"}
+_PACKAGES = {"codex": "runner.agents.codex", "claude": "runner.agents.claude", "command": "runner.agents.command"}
 
 
 def load(name: str = DEFAULT, settings: "Settings | None" = None) -> "Agent":

@@ -98,7 +98,7 @@ class Settings(BaseModel):
         trust=Trust.PRIVATE, group=HelpGroup.AGENT, metavar="PATH", is_path=always,
     )
     skill: Texts = setting(
-        [], "One of your Codex skills to give the agent, by name or folder.",
+        [], "One of your skills to give the agent, by name or folder.",
         trust=Trust.PRIVATE, group=HelpGroup.AGENT, is_path=_has_slash,
     )
     model_url: values.BaseUrl | None = setting(

@@ -127,6 +127,8 @@ class Broker:
         passed = [
             pair for pair in broker_rules.headers_to_guest(received) if not self._secrets.found_in(b" ".join(pair))
         ]
+        if reply.status == 401 and not self._first_login.can_refresh:  # the same key would be refused again
+            passed = [pair for pair in passed if pair[0] != b"x-should-retry"] + [(b"x-should-retry", b"false")]
         guest.send(h11.Response(status_code=reply.status, headers=[*passed, (b"connection", b"close")]))
         arriving = iter(partial(reply.read1, 64 * KIB, decode_content=True), b"")
         for chunk in filter(None, self._secrets.redacted_live(arriving)):

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 
-from runner.agents.events import TurnCompleted
 from runner.errors import describe
 from runner.models import Attempt, Proof, RunRecord, Usage, now
 from runner.outcomes import Halt, Outcome, State
@@ -158,8 +157,7 @@ class CurrentRun:
         attempt.commands = len(turn.commands)
         attempt.subagent_usage = turn.subagent_usage
         self.record.usage = Usage.total_of([self.record.usage, turn.subagent_usage])
-        if isinstance(turn.ending, TurnCompleted):
-            total = turn.ending.usage
+        if turn.ending and (total := turn.ending.usage):
             parent = self.context.plan.parent
             is_resumed = parent and parent.conversation_id == attempt.thread_id
             own = total.since(parent.conversation_usage) if parent and is_resumed else total

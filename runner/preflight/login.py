@@ -1,7 +1,8 @@
 """Preflight for the login: whether it is fit for the mode that was chosen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from runner.agents.protocol import Credentials, Login
 from runner.config.settings import Settings
@@ -21,7 +22,13 @@ class CheckedLogin:
 
 
 def find_login(
-    credentials: Credentials, settings: Settings, given: Sequence[str], home: Home, *, starts_agent: bool
+    credentials: Credentials,
+    settings: Settings,
+    given: Sequence[str],
+    home: Home,
+    *,
+    starts_agent: bool,
+    included: Iterable[tuple[str, Path]] = (),
 ) -> CheckedLogin:
     """``given`` is all the text that comes with the request, none of which may hold the login."""
     mode = MODES[settings.auth](credentials, credentials.host_file(), home, settings.model_url, credentials.token_url())
@@ -35,6 +42,8 @@ def find_login(
     if mode.token_url:
         HostRule.for_url(mode.token_url)
     _refuse_login_in(given, credentials, login)
+    if credentials.host_file() is None:
+        _refuse_key_in(included, credentials, login)
     warnings = check_login(mode, login, settings) + about_search
     return CheckedLogin(f"{login.label}, account {login.account}", login.account, warnings)
 
@@ -72,6 +81,18 @@ def _refuse_login_in(given: Sequence[str], credentials: Credentials, login: Logi
     secrets.add(credentials.secrets_in(login.raw))
     if secrets.found_in("\n".join(given).encode(errors="replace")):
         raise Refusal("credential_in_request", "the task or an option holds part of your login", "take it out")
+
+
+def _refuse_key_in(included: Iterable[tuple[str, Path]], credentials: Credentials, key: Login) -> None:
+    """Such a key often comes from the project's own `.env`."""
+    secrets = Secrets()
+    secrets.add(credentials.secrets_in(key.raw))
+    for name, path in included:
+        if secrets.found_in(path.read_bytes()):
+            message = f"{name}, from .worktreeinclude, holds {key.label}, which must not enter the sandbox"
+            raise Refusal(
+                "credential_in_request", message, "give the agent a key of its own, or take the file off the list"
+            )
 
 
 def _longest_wait_for_the_model(settings: Settings) -> float:

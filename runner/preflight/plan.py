@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 
 from runner.agents import registry
 from runner.agents.protocol import Agent, Installation
-from runner.config.settings import Settings
+from runner.config.settings import Settings, only_for
 from runner.credentials.modes import MODES, LoginMode
 from runner.models import Kind, StoredModel
 from runner.preflight.request import ParentRun, SavedFlags
@@ -130,6 +130,8 @@ class Plan(StoredModel):
             "notify": self.settings.notify and "(hidden)",
             "backend": self.backend.backend,
         }
+        shown["settings"] = only_for(self.agent, shown["settings"])
+        del shown["settings"]["agents"]  # what they say for this agent is in the other keys
         if self.agent in shown["settings"]:  # the setting that names its program
             shown["settings"][self.agent] = self.installation and str(self.installation.program)
         source = self.source.model_dump(mode="json", include={"kind", "root", "base_commit", "branch", "subfolder"})

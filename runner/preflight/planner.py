@@ -72,7 +72,15 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
         find = partial(_find_setup_secrets, request, trust, project, source, given, included)
         secrets = findings.check("set-up's secrets", find, lambda found: ", ".join(found.values)) or secrets
     given += secrets.values.values()
-    look_at_login = partial(find_login, agent.credentials, settings, given, home, starts_agent=request.kind == "task")
+    look_at_login = partial(
+        find_login,
+        agent.credentials,
+        settings,
+        given,
+        home,
+        starts_agent=request.kind == "task",
+        included=included.items(),
+    )
     login = findings.check("login", look_at_login, lambda it: it.detail)
     requirements.check_disk(findings, home)
     backend = requirements.check_sandbox(findings, request, settings, source, home)

@@ -133,7 +133,9 @@ def check_agent(
     findings: Findings, agent: Agent, settings: Settings, backend: BackendInfo | None, home: Home, *, install: bool
 ) -> FoundAgent | None:
     def find() -> FoundAgent:
-        return FoundAgent(*agent.find(settings, home.cache, backend.machine if backend else None, install=install))
+        machine = backend.machine if backend else None
+        musl = bool(backend and backend.musl)
+        return FoundAgent(*agent.find(settings, home.cache, machine, install=install, musl=musl))
 
     def describe(found: FoundAgent) -> str:
         program = found.installation.program

@@ -125,6 +125,8 @@ class BackendInfo:
     warnings: list[str] = field(default_factory=list)
     machine: str | None = None
     """The guest's architecture, as Linux names it. ``None`` for a guest that runs the host's own programs."""
+    musl: bool = False
+    """Whether that guest's C library is musl."""
     image: str | None = None
     """What the guest runs on, for the record."""
     toolchain: str = ""

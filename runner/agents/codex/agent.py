@@ -48,7 +48,9 @@ class Codex:
                 filled[key] = config[codex_key] or None
         return settings.model_copy(update=filled)
 
-    def find(self, settings: Settings, cache: Path, machine: str | None, *, install: bool) -> tuple[Installation, str]:
+    def find(
+        self, settings: Settings, cache: Path, machine: str | None, *, install: bool, musl: bool = False
+    ) -> tuple[Installation, str]:
         return find_codex(settings, cache, machine, may_install=install)
 
     def mounts(self, installation: Installation) -> list[Mount]:

@@ -1,6 +1,5 @@
 """Installing one exact version of Codex into the cache, through the user's own package index settings."""
 
-import platform
 import shutil
 import sys
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from runner.agents.codex.host import bundled_package
 from runner.agents.codex.locate import in_package, locate, read_version, runs_in_any_linux
+from runner.agents.programs import NPM_MACHINES, host_machine
 from runner.agents.protocol import Installation
 from runner.config.settings import Settings
 from runner.errors import Refusal
@@ -17,7 +17,6 @@ from runner.store.locks import exclusively
 from runner.text import one_line
 
 _TIMEOUT_S = 900
-_NPM_MACHINES = {"x86_64": "x64", "aarch64": "arm64"}
 
 
 def find_codex(settings: Settings, cache: Path, machine: str | None, *, may_install: bool) -> tuple[Installation, str]:
@@ -38,10 +37,6 @@ def find_codex(settings: Settings, cache: Path, machine: str | None, *, may_inst
     return in_package(cache_folder(wanted, cache, machine)), wanted
 
 
-def host_machine() -> str:
-    return platform.machine().replace("arm64", "aarch64")
-
-
 def cache_folder(version: str, cache: Path, machine: str | None = None) -> Path:
     """Here and below, ``machine`` is the guest's architecture. The default is the host's."""
     return cache / "codex" / f"{version}-linux-{machine or host_machine()}"
@@ -58,7 +53,7 @@ def installed(version: str, cache: Path, machine: str | None = None) -> Installa
 
 def install(version: str, cache: Path, machine: str | None = None) -> Installation:
     machine = machine or host_machine()
-    if machine not in _NPM_MACHINES:
+    if machine not in NPM_MACHINES:
         raise Refusal("no_codex", f"Codex has no build for a guest on {machine}", "use an x86_64 or aarch64 image")
     folder = cache_folder(version, cache, machine)
     draft = folder.with_name(f".{folder.name}.tmp")
@@ -94,7 +89,7 @@ def _from_npm(version: str, machine: str, target: Path) -> Path | str:
     """Some versions are published there alone."""
     if not shutil.which("npm"):
         return "npm is not installed"
-    build = f"@openai/codex@{version}-linux-{_NPM_MACHINES[machine]}"
+    build = f"@openai/codex@{version}-linux-{NPM_MACHINES[machine]}"
     options = ["--ignore-scripts", "--force", "--no-audit", "--no-fund", "--no-save", "--loglevel=error"]
     done = capture(["npm", "install", *options, "--prefix", target, build], timeout=_TIMEOUT_S)
     found = next(target.glob("node_modules/@openai/codex/vendor/*/bin/codex"), None)

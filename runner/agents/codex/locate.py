@@ -2,21 +2,17 @@
 
 import json
 import os
-import platform
 import re
 import shutil
-import struct
 from pathlib import Path
 
 from runner.agents.codex.host import bundled_package
+from runner.agents.programs import LinuxBuild, behind_shim, head_of, host_machine, linux_build
 from runner.agents.protocol import Installation
 from runner.errors import Refusal, RunnerError
 from runner.process import capture
 
 _MANIFEST = "codex-package.json"
-_VERSION_MANAGERS = ("mise", "asdf", "volta", "nodenv")
-_ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
-_NEEDS_LOADER = 3
 
 
 def parts_of(codex: Installation) -> dict[str, Path]:
@@ -50,9 +46,9 @@ def locate(chosen: str | None) -> Installation:
 
 def _behind(launcher: Path) -> Installation:
     """Look through links, npm's JavaScript launcher and version managers' shims for the native program."""
-    program = _named_by_manager(launcher).resolve()
+    program = behind_shim(launcher, "codex").resolve()
     if launcher_script := _npm_launcher(program):
-        machine = platform.machine().replace("arm64", "aarch64")
+        machine = host_machine()
         package = launcher_script.parent.parent
         # The native build is a dependency: nested by npm, beside the package under pnpm and bun, inside in old ones.
         for folder in (*package.glob("node_modules/@openai/codex-*"), *package.parent.glob("codex-*"), package):
@@ -64,16 +60,6 @@ def _behind(launcher: Path) -> Installation:
         raise Refusal("no_codex", f"{launcher} has no native build beside it", "npm install -g @openai/codex")
     root = program.parent.parent
     return Installation(program=program, package=root if (root / _MANIFEST).is_file() else None)
-
-
-def _named_by_manager(launcher: Path) -> Path:
-    for manager in _VERSION_MANAGERS:
-        is_shim = launcher.parent.name == "shims" or launcher.resolve().name == "volta-shim"
-        if is_shim and manager in str(launcher) and shutil.which(manager):
-            answer = os.fsdecode(capture([manager, "which", "codex"], timeout=20).stdout).strip()
-            if os.path.isfile(answer):
-                return Path(answer)
-    return launcher
 
 
 def _npm_launcher(program: Path) -> Path | None:
@@ -88,16 +74,8 @@ def _npm_launcher(program: Path) -> Path | None:
 
 def runs_in_any_linux(program: Path, machine: str) -> bool:
     """Whether it is a static Linux program for that architecture, or a script for `/bin/sh`."""
-    with program.open("rb") as stream:
-        head = stream.read(4096)
-    if not head.startswith(b"\x7fELF\x02\x01"):
-        return head.startswith(b"#!/bin/sh")
-    try:
-        built_for, table, entry_size, entries = struct.unpack_from("<18xH12xQ14xHH", head)
-        segments = [struct.unpack_from("<I", head, table + entry_size * index)[0] for index in range(entries)]
-    except struct.error:
-        return False
-    return _ELF_MACHINES.get(built_for) == machine and _NEEDS_LOADER not in segments
+    build = linux_build(program)
+    return build == LinuxBuild(machine, loader=None) if build else head_of(program).startswith(b"#!/bin/sh")
 
 
 def parse_version(output: str) -> str | None:

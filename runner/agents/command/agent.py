@@ -56,7 +56,9 @@ class CommandAgent:
     def with_user_defaults(self, settings: Settings) -> Settings:
         return settings
 
-    def find(self, settings: Settings, cache: Path, machine: str | None, *, install: bool) -> tuple[Installation, str]:
+    def find(
+        self, settings: Settings, cache: Path, machine: str | None, *, install: bool, musl: bool = False
+    ) -> tuple[Installation, str]:
         """Only the guest can tell whether the command is there: set-up or the image may bring it."""
         return Installation(program=Path(_SHELL)), ""
 

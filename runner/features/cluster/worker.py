@@ -76,7 +76,9 @@ def _for_this_node(order: Order, paths: RunPaths) -> Plan:
     versions = {"runner": wanted, "git": git_version()}
     backend = tools.find_sandbox(plan.settings, home, None)
     agent = plan.load_agent()
-    installation, agent_version = agent.find(plan.settings, home.cache, backend.machine, install=True)
+    installation, agent_version = agent.find(
+        plan.settings, home.cache, backend.machine, install=True, musl=backend.musl
+    )
     return plan.on_worker(
         git_dir=bundle.repository_on_node(home, order.repository),
         backend=backend,

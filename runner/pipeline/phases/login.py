@@ -21,6 +21,8 @@ def hand_in(context: Context, guest: Guest, state: LoginState, auth: AuthRecord,
     GuestTree(private_folder(context.paths.agent_home), unlock=True).empty()
     mode = context.plan.login_mode(context.paths.home)
     if not mode.gives_guest_a_login:
+        if mode.uses_login and mode.credentials.host_file() is None:
+            _watch_for_key(context, state, mode.read())
         return None
 
     def wait_for_lock(account: str) -> None:
@@ -49,3 +51,10 @@ def hand_in(context: Context, guest: Guest, state: LoginState, auth: AuthRecord,
     agent = context.agent
     guest.started.sandbox.put_secret(f"{agent.home_in_guest}/{agent.credentials.file_name}", login.raw)
     return login
+
+
+def _watch_for_key(context: Context, state: LoginState, key: Login) -> None:
+    """The runner keeps it out. But a key from a variable is often in a file too, which the guest may be shown."""
+    context.learn_secrets(key.raw)
+    context.secrets.save(context.paths.secrets)
+    state.crossed_at = time.time()

@@ -30,7 +30,7 @@ def prove_boundary(context: Context, guest: Guest) -> None:
     """What it finds goes into the record of the guest's network. Raises `Halt` unless all of it holds."""
     context.enter("probe")
     installation = context.plan.installation
-    checks = _look(context, guest)
+    checks, last_words = _look(context, guest)
     said = ""
     if installation and (inner := context.agent.inner_sandbox_command(installation, context.settings)):
         # When that cannot start, the agent runs no command, and still reports success.
@@ -44,10 +44,12 @@ def prove_boundary(context: Context, guest: Guest) -> None:
         reason = f"{context.agent.title}'s own sandbox cannot start in this guest, so use --posture outer"
         raise Halt(Outcome.RUNNER_FAILED, f"{reason}: {one_line(said)}")
     if failed:
-        raise Halt(Outcome.RUNNER_FAILED, f"the boundary probe failed, so no login crossed: {', '.join(failed)}")
+        cause = f" ({one_line(last_words)})" if failed == [f"{context.agent.name}_version"] else ""
+        raise Halt(Outcome.RUNNER_FAILED, f"the boundary probe failed, so no login crossed: {', '.join(failed)}{cause}")
 
 
-def _look(context: Context, guest: Guest) -> dict[str, bool]:
+def _look(context: Context, guest: Guest) -> tuple[dict[str, bool], str]:
+    """What holds, and the last thing that was printed, which is the agent's answer to `--version`."""
     plan = context.plan
     agent = context.agent
     name = f"probe-{os.urandom(6).hex()}.invalid"
@@ -82,7 +84,7 @@ def _look(context: Context, guest: Guest) -> dict[str, bool]:
         closed = {"outer_proxy_refuses": seen["outer_proxy"] in _REFUSALS}
     else:
         closed = {"only_loopback": ran and set(seen["interface"]) <= _INERT_INTERFACES}
-    return {
+    checks = {
         "workspace_writable": bool(seen["workspace"]),
         "mounts_read_only": ran and not seen["not_read_only"],
         "mounts_readable": ran and not seen["unreadable"],
@@ -95,6 +97,7 @@ def _look(context: Context, guest: Guest) -> dict[str, bool]:
         "unlisted_host_blocked": [decision.allowed for decision in decisions if decision.host == name] == [False],
         **({f"{agent.name}_version": agent.parse_version(said) == plan.versions[agent.name]} if version.argv else {}),
     }
+    return checks, said.strip().rpartition("\n")[2]
 
 
 def _run(context: Context, guest: Guest, invocation: Invocation, gateway: Gateway | None, log: str) -> str:

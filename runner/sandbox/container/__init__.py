@@ -48,6 +48,7 @@ class _Containers:
             backend=name,
             version=engine.version,
             machine=linux_machine(image["Architecture"]),
+            musl=config.musl,
             image=f"{wanted} ({image['Id'].removeprefix('sha256:')[:12]})",
             toolchain=image["Id"],
             details=config.model_dump(mode="json"),

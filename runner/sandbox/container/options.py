@@ -35,6 +35,7 @@ class ContainerConfig(StoredModel):
     shell: str = "/bin/sh"
     accounts: dict[str, list[str]] = {}
     """The lines of the image's own `passwd` and `group`."""
+    musl: bool = False
     lacks_certificates: bool = False
     """The image trusts no authority, so the guest gets the host's."""
     limit_mechanisms: dict[str, str] = Field(default={}, alias="held")

@@ -49,6 +49,7 @@ def run_self_test(config: ContainerConfig, requirements: Requirements, image: st
     found = {
         "shell": "".join(seen["bash"]) or "/bin/sh",
         "accounts": {file: seen[file] for file in ("passwd", "group")},
+        "musl": seen["libc"] == ["musl"],
         "lacks_certificates": not seen["certificates"],
         "limit_mechanisms": enforced,
         "not_enforced": [gap for gap, is_open in not_enforced.items() if is_open],

@@ -1,5 +1,6 @@
 # Runs in a throwaway container, and prints one `name=value` line for each thing that a run depends on.
 for tool in git perl bash; do echo "$tool=$(command -v $tool)"; done
+set -- /lib/ld-musl-* && [ -e "$1" ] && ! getconf GNU_LIBC_VERSION >/dev/null 2>&1 && echo libc=musl
 timeout -k 1 9.5 sh -c 'echo timeout=works'
 command -v unshare >/dev/null && ! unshare -U true 2>/dev/null && echo namespaces=denied
 for file in "$SSL_CERT_FILE" /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem; do

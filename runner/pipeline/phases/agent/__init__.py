@@ -160,6 +160,7 @@ def _run(
     (guest.started.input_folder / _SCHEMA_FILE).write_text(json.dumps(schema_for(context.id)))
     request = TurnRequest(
         run_id=context.id,
+        trusted=plan.trusted,
         installation=plan.installation,
         version=plan.versions.get(context.agent.name, ""),
         settings=context.settings,

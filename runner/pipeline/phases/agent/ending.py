@@ -61,6 +61,9 @@ def _judge_process(context: Context, watch: Watch, result: Result) -> Halt | Non
     title = context.agent.title
     turn = watch.turn
     if turn.ending:
+        if result.ending != "exited" and context.agent.traits.must_exit and not isinstance(turn.ending, TurnFailed):
+            hung = Halt(Outcome.AGENT_FAILED, f"{title} finished its turn but did not exit, so it gave no exit code")
+            return context.cancellation_cause() or hung
         if result.ending != "exited":
             context.warn(f"{title} finished its turn but did not exit, and was stopped")
         elif result.exit_code and not isinstance(turn.ending, TurnFailed):

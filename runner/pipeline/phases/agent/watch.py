@@ -12,6 +12,7 @@ from runner.pipeline.phases.audit import LoginWatch
 
 # How long the agent has to exit once its turn has ended.
 _EXIT_GRACE_S = 3
+_GRACE_IF_IT_MUST_EXIT_S = 30
 _LOGIN_POLL_S = 0.04
 _HOME_POLL_S = 0.5
 _MOST_HOME_FILES = 1000
@@ -59,6 +60,8 @@ class Watch:
             self._next_look_at_home = moment + _HOME_POLL_S
         if self.turn.is_posture_forbidden:
             return True
+        if self._ended_at and self._context.agent.traits.must_exit:
+            return moment > self._ended_at + _GRACE_IF_IT_MUST_EXIT_S or self._context.cancelled()
         if self._ended_at:
             return moment > self._ended_at + _EXIT_GRACE_S
         self.went_idle = moment > self._last_activity + self._context.settings.idle_timeout
