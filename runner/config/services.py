@@ -10,12 +10,13 @@ from runner.config.invalid import InvalidValue
 
 MOST_SERVICES = 16
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}"
-# A change to `services` needs no new trust, and its variables reach the shell that runs each check, and Codex itself.
+# A change to `services` needs no new trust, and its variables reach the shell that runs each check, and the agent.
 _RESERVED_VARIABLES = (
     values.SANDBOX_VARIABLES,
     r"PATH|SHELL|SHELLOPTS|BASHOPTS|BASH_ENV",  # SHELLOPTS=noexec would pass every check
     r"LD_(PRELOAD|AUDIT|LIBRARY_PATH)",
     r"CODEX_\w+|SSL_CERT_(FILE|DIR)",  # these can say where the login goes
+    r"RUNNER_(AGENT_HOME|PROMPT_FILE|HANDOFF_FILE)",
 )
 
 
