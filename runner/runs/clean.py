@@ -26,8 +26,9 @@ from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.result import branch_tip
 from runner.workspace.source import Source
 from runner.workspace.user_repo import held_commits
+from runner.workspace.user_repo.holders import is_held, refs_holding
 from runner.workspace.worktree.hand_back import ONLY_COPIES, is_ours, is_registered_to_us, unregister
-from runner.workspace.worktree.status import is_checked_out, refs_holding, worktree_status
+from runner.workspace.worktree.status import LASTING_REFS, is_checked_out, worktree_status
 
 Kind = Literal["worktree", "kept_files", "branch", "repository", "evidence", "cache", "batch_log", "snippet_log"]
 _SWEPT: dict[str, Kind] = {
@@ -184,7 +185,9 @@ def _check_branch(workspace: Workspace, branch: str, tip: str, record: RunRecord
         raise Refusal("not_ours", f"the branch {branch} has moved since the run", fix)
     if is_checked_out(workspace.git, branch, apart_from=workspace.paths.worktree):
         raise Refusal("branch_in_use", f"the branch {branch} is checked out", f"switch to another, or {fix}")
-    if not (options.force or _was_taken(workspace)) and refs_holding(workspace.git, tip) == [f"refs/heads/{branch}"]:
+    if options.force or _was_taken(workspace):
+        return
+    if refs_holding(workspace.git, tip, *LASTING_REFS) == [f"refs/heads/{branch}"]:
         raise _only_copy(workspace.paths, f"the branch {branch} is not merged", "--branches --force")
 
 
@@ -192,7 +195,7 @@ def _was_taken(workspace: Workspace) -> bool:
     """Both commands make new commits. What `pr` made is on the remote, and what `apply` made may have been undone."""
     for taken in read_taken(workspace.paths):
         with contextlib.suppress(GitError):
-            if taken.command == "pr" or refs_holding(workspace.git, taken.commit):
+            if taken.command == "pr" or is_held(workspace.git, taken.commit, *LASTING_REFS):
                 return True
     return False
 

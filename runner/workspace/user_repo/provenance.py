@@ -4,6 +4,7 @@ import re
 from collections.abc import Set
 
 from runner.workspace.user_repo import held_commits
+from runner.workspace.user_repo.holders import refs_holding
 from runner.workspace.user_repo.repository import Repository
 
 UNTRUSTED_MARK = "runner: untrusted result"
@@ -30,7 +31,7 @@ def why_foreign(repository: Repository, base: str | None, commit: str, known_rem
     if ref.startswith("refs/") and (has_upstream or not fetched):
         return None
     # A commit id, a detached HEAD, or a branch made from a fetch: judge by the company that the commit keeps.
-    holders = repository.git.text("for-each-ref", "--format=%(refname)", "--contains", commit).split()
+    holders = refs_holding(repository.git, commit)
     # An open run's own ref says nothing of whose commit it holds.
     for holder in (holder for holder in holders if holder != ref and not holder.startswith(held_commits.PREFIX)):
         if not (found := _why_ref_is_foreign(repository, holder, known_remotes)):

@@ -6,7 +6,10 @@ from pathlib import Path
 
 from runner.workspace.git import Git
 from runner.workspace.run_workspace import Workspace
+from runner.workspace.user_repo.holders import is_held
 from runner.workspace.user_repo.repository import status, without_filters
+
+LASTING_REFS = ("refs/heads", "refs/tags", "refs/remotes")
 
 
 @dataclass(frozen=True)
@@ -24,13 +27,8 @@ def worktree_status(workspace: Workspace) -> WorktreeStatus:
     return WorktreeStatus(
         edited=[entry.path for entry in entries if entry.in_tree != "!"],
         ignored=[entry.path for entry in entries if entry.in_tree == "!"],
-        head_is_kept=bool(refs_holding(workspace.git, git.text("rev-parse", "HEAD"))),
+        head_is_kept=is_held(workspace.git, git.text("rev-parse", "HEAD"), *LASTING_REFS),
     )
-
-
-def refs_holding(git: Git, commit: str) -> list[str]:
-    namespaces = ("refs/heads", "refs/tags", "refs/remotes")
-    return git.text("for-each-ref", "--format=%(refname)", "--contains", commit, *namespaces).split()
 
 
 def is_checked_out(git: Git, branch: str, *, apart_from: Path) -> bool:
