@@ -42,8 +42,8 @@ def _print(lines: Iterator[str]) -> None:
             return
 
 
-def _events(found: Iterator[tuple[LogName, list[bytes]]]) -> Iterator[str]:
-    lines = (line for name, lines in found if name.holds_events for line in lines)
+def _events(found: Iterator[tuple[LogName, bytes]]) -> Iterator[str]:
+    lines = (line for name, lines in found if name.holds_events for line in lines.split(b"\n"))
     return map(json.dumps, filter(None, map(parse_line, lines)))
 
 

@@ -1,7 +1,7 @@
 """A run's logs as a story for a person: what was done in which order, without the bulk."""
 
-from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 
 from runner.agents import events
 from runner.agents.event_log import event_of, parse_line
@@ -9,7 +9,7 @@ from runner.agents.protocol import Agent
 from runner.models import RunRecord
 from runner.outcomes import Outcome
 from runner.runs.logs import LogName
-from runner.store.failure_lines import names_a_failure, without_colour
+from runner.store.failure_lines import names_a_failure, suspect_lines, without_colour
 from runner.text import counted, one_line
 
 _OUTPUT_LINES = 12
@@ -30,34 +30,33 @@ class _Excerpt:
     def __init__(self) -> None:
         self._seen = 0
         self._failures: list[str] = []
-        self._last: deque[bytes] = deque(maxlen=_OUTPUT_LINES)
+        self._last = b""
         self._left_out = 0
 
-    def take(self, lines: list[bytes]) -> Iterator[str]:
-        room = max(_FIRST_LINES - self._seen, 0)
-        self._seen += len(lines)
-        yield from map(_shown, lines[:room])
-        held = [*self._last, *lines[room:]]
-        middle = held[:-_OUTPUT_LINES]
-        self._last.extend(lines[room:])
-        self._left_out += len(middle)
-        for line in map(_shown, dict.fromkeys(middle)):
-            if len(self._failures) == _MOST_FAILURES:
-                break
-            if names_a_failure(line):
-                self._failures.append(line)
+    def take(self, lines: bytes) -> Iterator[str]:
+        """Each line has its line feed. They can be millions, so only those that may be shown are handled singly."""
+        *first, later = lines.split(b"\n", _FIRST_LINES - self._seen)
+        self._seen += len(first)
+        yield from map(_shown, first)
+        self._last += later
+        if (left_out := self._last.count(b"\n") - _OUTPUT_LINES) > 0:
+            middle, *_ = self._last.rsplit(b"\n", _OUTPUT_LINES + 1)
+            self._last = self._last[len(middle) + 1 :]
+            self._left_out += left_out
+            failures = filter(names_a_failure, map(_shown, suspect_lines(middle)))
+            self._failures += islice(failures, _MOST_FAILURES - len(self._failures))
 
     def rest(self) -> Iterator[str]:
         yield from self._failures
         if left_out := self._left_out - len(self._failures):
             yield f"({counted(left_out, 'line')} left out, which --full shows)"
-        yield from map(_shown, self._last)
+        yield from map(_shown, _split(self._last))
         self._failures.clear()
-        self._last.clear()
+        self._last = b""
         self._left_out = 0
 
 
-def tell(logs: Iterator[tuple[LogName, list[bytes]]], record: RunRecord, agent: Agent, *, full: bool) -> Iterator[str]:
+def tell(logs: Iterator[tuple[LogName, bytes]], record: RunRecord, agent: Agent, *, full: bool) -> Iterator[str]:
     """All but the headings is indented, so that no guest can pass its words off as one."""
     current = None
     excerpts: dict[LogName, _Excerpt] = {}
@@ -71,12 +70,12 @@ def tell(logs: Iterator[tuple[LogName, list[bytes]]], record: RunRecord, agent: 
             yield f"== {_heading(name, record, agent)}"
             current = name
         excerpt = excerpts.setdefault(name, _Excerpt())
-        told: Iterator[str]
         if name.holds_events:
-            told = (text for line in lines for text in _describe_line(line, agent, full))
-        else:
-            told = map(_whole, lines) if full else excerpt.take(lines)
-        yield from map(_indented, told)
+            yield from (_indented(text) for line in _split(lines) for text in _describe_line(line, agent, full))
+        elif not full:
+            yield from map(_indented, excerpt.take(lines))
+        elif lines:
+            yield _in_full(lines)
     yield from map(_indented, excerpts[current].rest() if current else ())
 
 
@@ -100,12 +99,18 @@ def _indented(text: str) -> str:
     return "  " + text.replace("\n", "\n    ")
 
 
-def _whole(line: bytes) -> str:
-    return without_colour(line.decode(errors="replace")).rstrip()
+def _split(lines: bytes) -> list[bytes]:
+    return lines.split(b"\n")[:-1]
+
+
+def _in_full(lines: bytes) -> str:
+    """Indented, and without the last line feed."""
+    text = without_colour(lines[:-1].decode(errors="replace"))
+    return "  " + "\n  ".join(map(str.rstrip, text.split("\n")))
 
 
 def _shown(line: bytes) -> str:
-    return _whole(line[: 4 * _WIDTH])[:_WIDTH]
+    return without_colour(line[: 4 * _WIDTH].decode(errors="replace")).rstrip()[:_WIDTH]
 
 
 def _describe_line(line: bytes, agent: Agent, full: bool) -> Iterator[str]:
@@ -118,10 +123,12 @@ def _describe(event: events.AgentEvent | None, full: bool) -> Iterator[str]:
         case events.CommandStarted(command):
             yield f"$ {command[: events.COMMAND_LIMIT]}"
         case events.CommandEnded(_, exit_code, output):
-            lines = output.encode(errors="replace").splitlines()
-            excerpt = _Excerpt()
-            shown = map(_whole, lines) if full else [*excerpt.take(lines), *excerpt.rest()]
-            yield from (f"  {line}" for line in shown)
+            lines = b"\n".join([*output.encode(errors="replace").splitlines(), b""])
+            if not full:
+                excerpt = _Excerpt()
+                yield from (f"  {line}" for line in (*excerpt.take(lines), *excerpt.rest()))
+            elif lines:
+                yield from _in_full(lines).split("\n")
             if exit_code:
                 yield f"  (exit {exit_code})"
         case events.FilesChanged(changes):

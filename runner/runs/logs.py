@@ -1,4 +1,4 @@
-"""A run's logs, line by line and without credentials, also while it still writes them."""
+"""A run's logs, in whole lines and without credentials, also while it still writes them."""
 
 import contextlib
 import os
@@ -31,8 +31,11 @@ class LogName(NamedTuple):
         return self.kind in ("events", "subagents")
 
 
-def read_logs(paths: RunPaths, agent: Agent, *, follow: bool) -> Iterator[tuple[LogName, list[bytes]]]:
-    """Lines as they come, with the log that they are from. A log that has just been opened may give none."""
+def read_logs(paths: RunPaths, agent: Agent, *, follow: bool) -> Iterator[tuple[LogName, bytes]]:
+    """Lines as they come, many at a time and each with its line feed, and the log that they are from.
+
+    A log that has just been opened may give none.
+    """
     secrets = Secrets()
     # An open file outlasts its move into the evidence, where redaction shifts every offset.
     streams: dict[LogName, BinaryIO] = {}
@@ -49,10 +52,10 @@ def read_logs(paths: RunPaths, agent: Agent, *, follow: bool) -> Iterator[tuple[
             for name in sorted(streams):
                 if name not in announced:
                     announced.add(name)
-                    yield name, []
+                    yield name, b""
                 while lines := _whole_lines(streams[name], live):
                     learn_secrets(paths, agent, secrets)
-                    yield name, secrets.redact(b"".join(lines)).removesuffix(b"\n").split(b"\n")
+                    yield name, secrets.redact(lines).removesuffix(b"\n") + b"\n"
             if not (follow and live):
                 return
             time.sleep(TICK_S)
@@ -75,12 +78,12 @@ def _parse_name(file: str, agent: Agent) -> LogName | None:
     )
 
 
-def _whole_lines(stream: BinaryIO, live: bool) -> list[bytes]:
+def _whole_lines(stream: BinaryIO, live: bool) -> bytes:
     """A line that is still being written could end in half a credential, so it waits."""
-    lines = stream.readlines(LINE_LIMIT)
-    if lines and live and not lines[-1].endswith(b"\n"):
-        stream.seek(-len(lines.pop()), os.SEEK_CUR)
-    return lines
+    lines = stream.read(LINE_LIMIT) + stream.readline()
+    end = lines.rfind(b"\n") + 1 if live else len(lines)
+    stream.seek(end - len(lines), os.SEEK_CUR)
+    return lines[:end]
 
 
 def learn_secrets(paths: RunPaths, agent: Agent, secrets: Secrets) -> None:

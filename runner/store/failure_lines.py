@@ -1,11 +1,12 @@
 """The lines of a failed command's output that say what went wrong. Tools end with totals and advice, not with those."""
 
+import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from runner.store.logs import tail_of
-from runner.units import MIB
+from runner.units import KIB, MIB
 
 _SEARCHED = MIB
 _FAILURE = re.compile(
@@ -19,6 +20,18 @@ _FAILURE = re.compile(
     """,
     re.VERBOSE,
 )
+# Each line that `_FAILURE` matches holds one of these, and none crosses a line's end. Since each begins with a plain
+# character, they are many times quicker to look for.
+_CLUE = re.compile(
+    r"""
+    E[ ][ ] | FAIL | ERROR(?<![^\n\[]ERROR) | \.\.\.[ ]*ERROR | not[ ]ok | ✕ | ✖ | ✗ | \u00d7 | ● | \*Failed | panic
+    | Error(?::|[^\S\n]) | Exception(?::|[^\S\n]) | xpected: | Received: | actual: | left: | right:
+    | error(?:[\[:]|[ ]TS) | :\d+(?:[^\S\n]+error|:[ ][A-Z]+\d) | CMake[ ]Error | fatal:
+    | not[ ]found | No[ ]such[ ]file | Permission[ ]denied
+    """,
+    re.VERBOSE,
+)
+_SIFTED_AT_ONCE = 64 * KIB
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LONGEST = 400
 
@@ -29,6 +42,29 @@ def without_colour(line: str) -> str:
 
 def names_a_failure(line: str) -> bool:
     return bool(_FAILURE.search(without_colour(line[:_LONGEST]).rstrip()))
+
+
+def suspect_lines(output: bytes) -> Iterator[bytes]:
+    """The lines of a long output that are worth asking `names_a_failure` about, in their order, and each once."""
+    stream = io.BytesIO(output)
+    seen = set()
+    while part := stream.read(_SIFTED_AT_ONCE) + stream.readline():
+        if not _CLUE.search(_plain(part)):
+            continue
+        lines = list(dict.fromkeys(part.split(b"\n")))
+        text = _plain(b"\n".join(lines))
+        number = position = 0
+        for clue in _CLUE.finditer(text):
+            number += text.count("\n", position, clue.start())
+            position = clue.start()
+            if lines[number] not in seen:
+                seen.add(lines[number])
+                yield lines[number]
+
+
+def _plain(output: bytes) -> str:
+    """A line loses its colour when it is shown, and once more when it is judged."""
+    return without_colour(without_colour(output.decode(errors="replace")))
 
 
 def failure_lines(lines: Iterable[str], limit: int) -> list[str]:
