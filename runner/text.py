@@ -20,6 +20,8 @@ def _escaped(match: re.Match[str]) -> str:
 
 def printable(text: str) -> str:
     """Spell out whatever a terminal would obey. Line feeds and tabs stay."""
+    if text.replace("\n", " ").replace("\t", " ").isprintable():  # stricter than the pattern, and quicker
+        return text
     return _UNPRINTABLE.sub(_escaped, text.replace("\r\n", "\n"))
 
 
@@ -27,6 +29,12 @@ def one_line(text: str, limit: int = 200) -> str:
     """A printable excerpt that cannot start a line of its own."""
     line = printable(" ".join(text[: limit * 8].split()))
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def excerpt(text: str, limit: int, length: int | None = None) -> str:
+    """``length`` is that of the whole, where ``text`` is only its start."""
+    more = (len(text) if length is None else length) - limit
+    return text if more <= 0 else f"{text[:limit]}… [{more:,} more characters]"
 
 
 def subject_of(text: str) -> str:

@@ -9,10 +9,11 @@ from typing import Annotated
 import typer
 
 from runner.cli.here import runner_here
-from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, write
+from runner.cli.long_output import say_long_json, write_pieces
+from runner.cli.output import AsJson, RunId, is_terminal, say
 from runner.errors import UsageError
 from runner.models import RunRecord
-from runner.review.diff import patch_of
+from runner.review.diff import open_patch
 from runner.review.patches import FilePatch, split_patch, totals
 from runner.text import printable, storable
 
@@ -37,44 +38,56 @@ def diff(
     if raw and is_terminal(sys.stdout):
         raise UsageError("bad_option", "--raw would let the patch control this terminal", "send it to a file or a pipe")
     record = runner_here().get(run)
-    patch = patch_of(record, binary=raw)
-    if patch.warning:
-        say(f"warning: {patch.warning}", err=True)
-    if raw:
-        with contextlib.suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as stream:
-            stream.write(patch.data)
-        return
-    files = split_patch(patch.data)
-    if as_json:
-        found = record.model_dump(
-            mode="json", include={"id", "base_commit", "merge_base", "result_commit", "flagged_files"}
-        )
-        say_json({**found, "files": [file.as_json() for file in files], "patch": None if stat else patch.text})
-    elif not files:
-        say(f"Run {record.id} changed nothing{'' if record.result_commit else ' so far'}.", err=True)
-    elif stat:
-        say_styled(_stat(files, record))
-    else:
-        say_styled([line] for file in files for line in file.lines)
-        if not is_terminal(sys.stdout) and not all(map(_prints_exactly, files)):
-            say("warning: binary files and control characters are not shown as they are; --raw is exact", err=True)
+    with open_patch(record, binary=raw) as patch:
+        if patch.warning:
+            say(f"warning: {patch.warning}", err=True)
+        if raw:
+            with contextlib.suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as stream:
+                stream.writelines(patch.content.chunks())
+            return
+        files = split_patch(patch.content)
+        if as_json:
+            found = record.model_dump(
+                mode="json", include={"id", "base_commit", "merge_base", "result_commit", "flagged_files"}
+            )
+            say_long_json({**found, "files": files, "patch": None if stat else patch.texts()})
+        elif not files:
+            say(f"Run {record.id} changed nothing{'' if record.result_commit else ' so far'}.", err=True)
+        elif stat:
+            say_styled(_stat(files, record))
+        else:
+            _say_patch(files)
 
 
 def say_styled(lines: Iterable[Line]) -> None:
-    coloured = is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
+    coloured = _is_coloured()
+    write_pieces("".join(_styled(style if coloured else "", text) for style, text in line) + "\n" for line in lines)
 
-    def piece(style: str, text: str) -> str:
-        if not (coloured and style and text):
-            return printable(text)
-        return typer.style(
-            printable(text), fg=_COLOURS.get(style), bold=style in _BOLD or None, dim=style == "dim" or None
-        )
 
-    write("".join("".join(piece(*part) for part in line) + "\n" for line in lines), sys.stdout)
+def _say_patch(files: list[FilePatch]) -> None:
+    coloured = _is_coloured()
+
+    def shown(kind: str, piece: str) -> str:
+        text, line_feed, _ = piece.partition("\n")
+        return _styled(kind if coloured else "", text) + line_feed
+
+    write_pieces(shown(*piece) for file in files for piece in file.pieces())
+    if not is_terminal(sys.stdout) and not all(map(_prints_exactly, files)):
+        say("warning: binary files and control characters are not shown as they are; --raw is exact", err=True)
+
+
+def _is_coloured() -> bool:
+    return is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
+
+
+def _styled(style: str, text: str) -> str:
+    if not (style and text):
+        return printable(text)
+    return typer.style(printable(text), fg=_COLOURS.get(style), bold=style in _BOLD or None, dim=style == "dim" or None)
 
 
 def _prints_exactly(file: FilePatch) -> bool:
-    return not file.binary and all(printable(text) == text for _, text in file.lines)
+    return not file.binary and all(printable(text) == text for text in file.section.texts())
 
 
 def _bar_length(count: int, scale: float) -> int:

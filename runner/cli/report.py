@@ -1,7 +1,7 @@
 """`runner report`."""
 
-import sys
 import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -9,10 +9,11 @@ import typer
 
 from runner.cli.diff import say_styled
 from runner.cli.here import runner_here
-from runner.cli.output import AsJson, RunId, say, say_json, write
+from runner.cli.long_output import say_long_json, write_pieces
+from runner.cli.output import AsJson, RunId, say, say_json
 from runner.errors import Refusal, UsageError, describe
-from runner.review.report import Format, render
-from runner.review.report.content import outline_of
+from runner.review.report import Format, draw
+from runner.review.report.content import open_outline
 from runner.review.report.terminal import as_lines
 from runner.store.home import RunPaths
 from runner.store.logs import LOG_LIMIT, tail_of
@@ -43,23 +44,28 @@ def report(
         return
     record = runner_here().get(run)
     form = chosen or _BY_ENDING.get(output.suffix.lower() if output else "", Format.TEXT)
-    if form is Format.TEXT and not (output or as_json):
-        say_styled(as_lines(outline_of(record)))
-        return
-    text = render(record, form)
-    if output:
-        try:
-            output.write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise UsageError("bad_option", f"--output: {describe(error)}", "name a file that you can write") from None
-    if as_json:
-        path = storable(str(output.absolute())) if output else None
-        verdict = record.outcome or record.state
-        say_json({"id": record.id, "verdict": verdict, "format": form, "path": path, "text": text})
-    elif output:
-        say(f" {output}", lead="written:")
-    else:
-        write(text, sys.stdout)
+    with open_outline(record) as outline:
+        if output:
+            _save(draw(outline, form), output)
+        if as_json:
+            path = storable(str(output.absolute())) if output else None
+            verdict = record.outcome or record.state
+            text = draw(outline, form)
+            say_long_json({"id": record.id, "verdict": verdict, "format": form, "path": path, "text": text})
+        elif output:
+            say(f" {output}", lead="written:")
+        elif form is Format.TEXT:
+            say_styled(as_lines(outline))
+        else:
+            write_pieces(draw(outline, form))
+
+
+def _save(pieces: Iterable[str], output: Path) -> None:
+    try:
+        with output.open("w", encoding="utf-8") as stream:
+            stream.writelines(pieces)
+    except OSError as error:
+        raise UsageError("bad_option", f"--output: {describe(error)}", "name a file that you can write") from None
 
 
 def _print_hidden_output(paths: RunPaths, *, as_json: bool) -> None:

@@ -1,24 +1,31 @@
 """A patch that git wrote, file by file. Git reads the names and the counts out of it, and the rest is for display."""
 
+import os
 import re
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from runner.text import counted, printable, storable
+from runner.review.file_part import FilePart
+from runner.text import counted, excerpt, printable, storable
+from runner.units import MIB
 from runner.workspace.git import Git, GitError
 
 Status = Literal["added", "deleted", "modified", "renamed"]
 LineKind = Literal["header", "hunk", "added", "removed", "context"]
 
 # Git puts a mark before each line of content, so none can pass for one of these.
-_FILE_START = re.compile(rb"^(?=diff --git )", re.MULTILINE)
-_HEADER_END = re.compile(rb"^(?=@@|GIT binary patch|Binary files )", re.MULTILINE)
+_FILE_START = b"diff --git "
+_BODY_STARTS = (b"@@", b"GIT binary patch", b"Binary files ")
+_ENCODED = b"GIT binary patch\n"
 _NEW_MODE = re.compile(rb"^new (?:file )?mode (\d+)$", re.MULTILINE)
 _STATUSES: dict[bytes, Status] = {b"\nnew file ": "added", b"\ndeleted file ": "deleted", b"\nrename to ": "renamed"}
 _KINDS: dict[str, LineKind] = {"@": "hunk", "+": "added", "-": "removed"}
 _MODES = {"100644": "not executable", "100755": "executable", "120000": "link", "160000": "submodule"}
+_BATCH = MIB  # git holds all that it is given in memory
 
 
 class Line(NamedTuple):
@@ -33,8 +40,10 @@ class NumberedLine(NamedTuple):
     text: str
 
 
-@dataclass
+@dataclass(slots=True)
 class FilePatch:
+    section: FilePart
+    """Its lines stay in the patch, which must be open while they are read."""
     path: str
     added: int = 0
     removed: int = 0
@@ -45,8 +54,6 @@ class FilePatch:
     old_path: str | None = None
     new_mode: str | None = None
     """Set when the file is new, or its mode changed."""
-    lines: list[Line] = field(default_factory=list)
-    """As git wrote them, without the line feed."""
 
     @property
     def name(self) -> str:
@@ -66,6 +73,41 @@ class FilePatch:
             remarks.append("incomplete")
         return remarks
 
+    def pieces(self) -> Iterator[Line]:
+        """The lines as git wrote them. One can come in several pieces, of which the last has the line feed."""
+        header, body = self._shown_parts()
+        yield from (Line("header", text) for text in header.line_pieces())
+        kind: LineKind | None = None
+        for text in body.line_pieces():
+            kind = kind or ("header" if self.binary else _KINDS.get(text[0], "context"))
+            yield Line(kind, text)
+            if text.endswith("\n"):
+                kind = None
+
+    def lines(self, longest: int) -> Iterator[Line]:
+        """Without the line feed, and as an excerpt where one is longer."""
+        start = ""
+        length = 0
+        for kind, piece in self.pieces():
+            text = piece.removesuffix("\n")
+            start += text[: longest - len(start)]
+            length += len(text)
+            if piece.endswith("\n"):
+                yield Line(kind, excerpt(start, longest, length))
+                start = ""
+                length = 0
+
+    def count_lines(self, *, with_header: bool = True) -> int:
+        header, body = self._shown_parts()
+        if with_header:
+            return header.count_lines() + body.count_lines()
+        return 0 if self.binary else body.count_lines()
+
+    def _shown_parts(self) -> tuple[FilePart, FilePart]:
+        header = _header(self.section)
+        body = self.section.between(header.end, self.section.end)
+        return header, _first_line(body) if self.binary else body  # the rest is its encoded content
+
     def as_json(self) -> dict[str, Any]:
         return {
             "path": storable(self.path),
@@ -82,70 +124,83 @@ def shown_path(path: str) -> str:
     return printable(path.replace("\n", "\\n").replace("\t", "\\t"))
 
 
-def split_patch(patch: bytes) -> list[FilePatch]:
+def split_patch(patch: FilePart) -> list[FilePatch]:
     """It needs no repository, so a stored patch outlasts its commits."""
-    _preamble, *sections = _FILE_START.split(patch)
+    bounds = chain(patch.line_starts(_FILE_START), [patch.end])
+    sections = (patch.between(start, end) for start, end in pairwise(bounds))
+    batches = groupby(sections, lambda section: (section.start // _BATCH, section.size > _BATCH))
+    return [file for _, batch in batches for file in _described(list(batch))]
+
+
+def _described(sections: Sequence[FilePart]) -> list[FilePatch]:
     files = _read(sections)
-    for file, section in zip(files, sections, strict=True):
-        header = _header(section)
+    for file in files:
+        header = _header(file.section).read()
         file.status = next((status for mark, status in _STATUSES.items() if mark in header), "modified")
         if mode := _NEW_MODE.search(header):
             file.new_mode = mode[1].decode()
-        body = _split_lines(section[len(header) :])
-        file.lines = [Line("header", text) for text in _split_lines(header)]
-        if file.binary:
-            file.lines += [Line("header", text) for text in body[:1]]  # the rest is its encoded content
-        else:
-            file.lines += [Line(_KINDS.get(text[:1], "context"), text) for text in body]
     # Backwards, git lists the files in the opposite order, each under its old name.
-    renamed = [(file, section) for file, section in zip(files, sections, strict=True) if file.status == "renamed"]
-    undone = _numstat([_without_content(section) for _, section in renamed], "--reverse") or []
-    for (file, _), before in zip(reversed(renamed), undone, strict=False):
-        file.old_path = before.path
+    if renamed := [file for file in reversed(files) if file.status == "renamed"]:
+        headers = b"".join(_without_content(file.section) for file in reversed(renamed))
+        undone = _numstat([file.section for file in renamed], headers, "--reverse") or []
+        for file, before in zip(renamed, undone, strict=False):
+            file.old_path = before.path
     return files
 
 
-def _read(sections: Sequence[bytes]) -> list[FilePatch]:
+def _read(sections: Sequence[FilePart]) -> list[FilePatch]:
     """Git refuses the whole of a patch that was cut or redacted in one place. Halving finds that place."""
-    if (files := _numstat(sections)) is not None:
+    if (files := _counted(sections)) is not None:
         return files
     if middle := len(sections) // 2:
         return _read(sections[:middle]) + _read(sections[middle:])
     (section,) = sections
-    match _numstat([_without_content(section)]):
+    match _numstat(sections, _without_content(section)):
         case [named]:
-            return [FilePatch(named.path, binary=b"\nGIT binary patch\n" in section, incomplete=True)]
+            return [FilePatch(section, named.path, binary=any(section.line_starts(_ENCODED)), incomplete=True)]
         case _:
-            return [FilePatch(_split_lines(section)[0], incomplete=True)]
+            first_line = _first_line(section).read().decode(errors="surrogateescape")
+            return [FilePatch(section, first_line.removesuffix("\n"), incomplete=True)]
 
 
-def _numstat(sections: Sequence[bytes], *options: str) -> list[FilePatch] | None:
-    """``None`` unless git reads each section as one file. With `--numstat`, nothing is applied."""
-    if not sections:
-        return []
+def _counted(sections: Sequence[FilePart]) -> list[FilePatch] | None:
+    """They follow each other in the patch."""
+    together = FilePart(sections[0].stream, sections[0].start, sections[-1].end)
+    if together.size <= 2 * _BATCH:
+        return _numstat(sections, together.read())
+    with tempfile.NamedTemporaryFile(prefix="runner-diff-") as copy:
+        copy.writelines(together.chunks())
+        copy.flush()
+        return _numstat(sections, Path(copy.name))
+
+
+def _numstat(sections: Sequence[FilePart], patch: bytes | Path, *options: str) -> list[FilePatch] | None:
+    """``None`` unless git finds one file in ``patch`` for each section. With `--numstat`, nothing is applied."""
     try:
         git = Git(Path("/"))  # in a repository's subfolder, it would leave out the files of the others
-        rows = git.fields("apply", "--numstat", "-z", "--whitespace=nowarn", *options, stdin=b"".join(sections))
+        listing = git.run("apply", "--numstat", "-z", "--whitespace=nowarn", *options, stdin=patch)
     except GitError:
         return None
-    files = [
-        FilePatch(path, binary=True) if added == "-" else FilePatch(path, int(added), int(removed))
-        for added, removed, path in (row.split("\t", 2) for row in rows)
+    rows = [row.split("\t", 2) for row in os.fsdecode(listing).split("\0")[:-1]]
+    if len(rows) != len(sections):
+        return None
+    return [
+        FilePatch(section, path, binary=True) if added == "-" else FilePatch(section, path, int(added), int(removed))
+        for section, (added, removed, path) in zip(sections, rows, strict=True)
     ]
-    return files if len(files) == len(sections) else None
 
 
-def _header(section: bytes) -> bytes:
-    return _HEADER_END.split(section, maxsplit=1)[0]
+def _header(section: FilePart) -> FilePart:
+    return section.between(section.start, next(section.line_starts(*_BODY_STARTS), section.end))
 
 
-def _without_content(section: bytes) -> bytes:
-    return _header(section) + b"Binary files a and b differ\n"
+def _first_line(part: FilePart) -> FilePart:
+    later_lines = (start for start in part.line_starts(b"") if start > part.start)
+    return part.between(part.start, next(later_lines, part.end))
 
 
-def _split_lines(data: bytes) -> list[str]:
-    """Only a line feed ends a line."""
-    return data.decode(errors="surrogateescape").removesuffix("\n").split("\n") if data else []
+def _without_content(section: FilePart) -> bytes:
+    return _header(section).read() + b"Binary files a and b differ\n"
 
 
 def numbered(lines: Iterable[Line]) -> Iterator[NumberedLine]:

@@ -1,5 +1,13 @@
 """Reading a patch with no repository, also one that was cut like a log."""
 
+import io
+
+import pytest
+
+from runner.cli.long_output import say_long_json
+from runner.cli.output import say_json
+from runner.review import file_part, patches
+from runner.review.file_part import FilePart
 from runner.review.patches import numbered, split_patch, totals
 
 
@@ -12,7 +20,7 @@ def rename(old, new):
 
 
 def read(*sections):
-    return split_patch("".join(sections).encode())
+    return split_patch(FilePart.whole(io.BytesIO("".join(sections).encode(errors="surrogateescape"))))
 
 
 def test_each_renamed_file_has_its_own_old_name():
@@ -48,7 +56,43 @@ def test_a_file_that_became_a_link_is_deleted_and_added():
 
 def test_lines_are_numbered_on_both_sides():
     (file,) = read(edit("f", "@@ -7,2 +9,2 @@\n same\n--- old\n\\ No newline at end of file\n+++ new\n"))
-    _hunk, *rows = numbered(file.lines)
+    _hunk, *rows = numbered(file.lines(100))
     assert [row.kind for row in rows] == ["context", "removed", "context", "added"]
     assert [row.old_number for row in rows] == [7, 8, None, None]
     assert [row.new_number for row in rows] == [9, None, None, 10]
+
+
+@pytest.mark.parametrize(("chunk", "batch"), [(1, 10_000), (2, 10_000), (11, 20), (12, 200), (10_000, 10_000)])
+def test_it_is_read_alike_wherever_a_chunk_or_a_batch_ends(monkeypatch, chunk, batch):
+    monkeypatch.setattr(file_part, "_CHUNK", chunk)
+    monkeypatch.setattr(patches, "_BATCH", batch)
+    text = edit("text", "@@ -1 +1,2 @@\n-diff --git a/x b/x\n+é€😀\udce2\r@@ -\n+\n")
+    shown = "diff --git a/bin b/bin\nindex 1..2 100644\nGIT binary patch\n"
+    encoded = "literal 2\nJcmZQz0ssI600RI3\n\nliteral 2\nJcmZQz1ONa700IC2\n\n"
+    cut = edit("cut", "@@ -1 +1,9 @@\n+no line fe")
+    files = read(text, rename("old", "new"), shown + encoded, cut)
+
+    assert [(file.name, file.added, file.remarks) for file in files] == [
+        ("text", 2, []),
+        ("old → new", 0, ["renamed"]),
+        ("bin", 0, ["binary"]),
+        ("cut", 0, ["incomplete"]),
+    ]
+    whole = "".join(piece.text for file in files for piece in file.pieces())
+    assert whole == f"{text}{rename('old', 'new')}{shown}{cut}\n"
+    assert [file.count_lines() for file in files] == [7, 4, 3, 5]
+    assert [file.count_lines(with_header=False) for file in files] == [4, 0, 0, 2]
+    assert list(files[0].lines(10))[4:] == [
+        ("removed", "-diff --gi… [9 more characters]"),
+        ("added", "+é€😀\udce2\r@@ -"),
+        ("added", "+"),
+    ]
+
+
+def test_json_in_pieces_is_the_same_json(capsys):
+    (file,) = read(edit("é"))
+    pieces = ['a "b"\n', "", "😀\x1b"]
+    say_long_json({"none": [], "files": [file, file], "patch": iter(pieces), "path": None})
+    in_pieces = capsys.readouterr().out
+    say_json({"none": [], "files": [file.as_json()] * 2, "patch": "".join(pieces), "path": None})
+    assert in_pieces == capsys.readouterr().out

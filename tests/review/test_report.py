@@ -147,7 +147,7 @@ def test_no_text_gets_out_of_its_place(text):
     markdown = rendered(as_markdown(report))
     assert "EVIL" not in markdown.text(outside=["code"])
     assert markdown.text(outside=["code"]).count("after") == 5
-    assert markdown.tags | Page(as_html(report)).tags <= OUR_TAGS
+    assert markdown.tags | Page("".join(as_html(report))).tags <= OUR_TAGS
 
 
 @pytest.mark.promise(8)

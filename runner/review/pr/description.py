@@ -13,7 +13,8 @@ from runner.models import RunRecord
 from runner.outcomes import Outcome
 from runner.review.report.content import outline_of
 from runner.review.report.markdown import section_as_markdown
-from runner.review.report.outline import Block, Command, Note, Passage, Section, Table, code, excerpt, listed, own
+from runner.review.report.outline import Block, Command, Note, Passage, Section, Table, code, listed, own
+from runner.text import excerpt
 from runner.workspace.saving.risky_changes import in_reading_order
 
 _START = "<!-- runner pr rewrites the text from here to its end mark -->"
@@ -52,7 +53,7 @@ def _broken(address: str) -> str:
 def body_of(runs: Sequence[RunRecord], changed: Collection[str]) -> str:
     """For the first of ``runs``, which continues the others. ``changed`` are the pull request's paths."""
     record = runs[0]
-    in_report = {section.title: section.blocks for section in outline_of(record).sections}
+    in_report = {section.title: section.blocks for section in outline_of(record, files=[]).sections}
     # A check's output stays on this machine: it can show what a filter would have encrypted.
     checks = [replace(block, output="") if isinstance(block, Command) else block for block in in_report["Checks"]]
     parts = {

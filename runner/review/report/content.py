@@ -1,5 +1,6 @@
 """What a report says, and in which order. All of it comes from the evidence folder, which holds no credential."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,7 +8,8 @@ from runner.agents import registry
 from runner.guest_tree import GuestTree
 from runner.models import CheckRecord, CommandRecord, LimitRecord, MountRecord, ProbeRecord, ProofLevel, RunRecord
 from runner.outcomes import Outcome, State
-from runner.review.patches import split_patch, totals
+from runner.review.file_part import FilePart
+from runner.review.patches import FilePatch, split_patch, totals
 from runner.review.proof_summary import NAMED, counts_by_run
 from runner.review.report.claims import claims
 from runner.review.report.outline import (
@@ -41,11 +43,20 @@ _OUTPUT = 6 * KIB
 _MOST_ROWS = 50
 
 
-def outline_of(record: RunRecord) -> Report:
+@contextlib.contextmanager
+def open_outline(record: RunRecord) -> Iterator[Report]:
+    """The diff's lines are read from the stored patch as they are drawn."""
     patch = Path(record.run_dir, PATCH_FILE)
-    files = split_patch(patch.read_bytes()) if patch.is_file() else []
+    if not patch.is_file():
+        yield outline_of(record, [])
+        return
+    with patch.open("rb") as stream:
+        yield outline_of(record, split_patch(FilePart.whole(stream)))
+
+
+def outline_of(record: RunRecord, files: list[FilePatch]) -> Report:
     flagged_order = {flag.path: position for position, flag in enumerate(record.flagged_files)}
-    files.sort(key=lambda file: flagged_order.get(file.path, len(record.flagged_files)))
+    files = sorted(files, key=lambda file: flagged_order.get(file.path, len(record.flagged_files)))
     parts = {
         "Proof": _proof(record),
         "Flagged files": _flagged(record),

@@ -7,7 +7,7 @@ Others' text goes only into code spans and fences. There it cannot be markup, an
 import re
 from collections.abc import Iterator
 
-from runner.review.patches import shown_path
+from runner.review.patches import FilePatch, shown_path
 from runner.review.report.outline import (
     Block,
     Cell,
@@ -21,12 +21,11 @@ from runner.review.report.outline import (
     Table,
     Timeline,
     code,
-    excerpt,
     own,
     quoted,
     took,
 )
-from runner.text import printable
+from runner.text import excerpt, printable
 
 BODY_LIMIT = 65_536
 """The longest description that GitHub takes, in characters."""
@@ -90,16 +89,25 @@ def _diff(diff: Diff, room: int) -> Iterator[str]:
     yield _table(Table(rows, ("File", "Lines", "")))
     shown = []
     for file in diff.files:
-        if len(file.lines) > room:
-            continue
-        text = printable("\n".join(excerpt(line, 1000) for _, line in file.lines))
-        if (size := len(text) + 1 + 2 * _longest_ticks(text)) <= room:
+        text = _patch_within(file, room)
+        if text is not None and (size := len(text) + 1 + 2 * _longest_ticks(text)) <= room:
             shown.append(text)
             room -= size
     if shown:
         yield "<details><summary>The patch</summary>\n\n" + _fenced("\n".join(shown), "diff") + "\n\n</details>"
     if len(shown) < len(diff.files):
         yield f"**{len(diff.files) - len(shown)} of {len(diff.files)} files are not shown:** `{diff.whole}`"
+
+
+def _patch_within(file: FilePatch, room: int) -> str | None:
+    """``None`` as soon as it is plain that it does not fit."""
+    lines = []
+    for _, line in file.lines(1000):
+        room -= max(len(line), 1)
+        if room < 0:
+            return None
+        lines.append(line)
+    return printable("\n".join(lines))
 
 
 def _table(table: Table) -> str:

@@ -112,7 +112,3 @@ class Report:
 
 def took(seconds: float) -> str:
     return f"{seconds * 1000:.0f}ms" if seconds < 1 else format_duration(seconds)
-
-
-def excerpt(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[:limit]}… [{len(text) - limit:,} more characters]"

@@ -1,7 +1,7 @@
 """The report as one HTML page, with no script and nothing to fetch."""
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from runner.review.patches import FilePatch, numbered, shown_path
@@ -15,26 +15,39 @@ from runner.review.report.outline import (
     Report,
     Table,
     Timeline,
-    excerpt,
     took,
 )
-from runner.text import one_line, printable
+from runner.text import excerpt, one_line, printable
 
 # A second guard behind the escaping: even markup that got through could neither run nor load anything.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
 _DIFF_LINES = 20_000
 _MOST_FILES = 2000
 _OPEN_UP_TO = 400
+_BOTTOM = """
+</main>
+<footer>Sandboxed worked out this verdict on the host. What the agent says is only a claim.</footer>
+</body>
+</html>
+"""
 
 
-def as_html(report: Report) -> str:
+def as_html(report: Report) -> Iterator[str]:
+    yield _top(report)
+    for number, section in enumerate(report.sections):
+        if number:
+            yield "\n"
+        yield f"<section><h2>{_text(section.title)}</h2><div>"
+        for block in section.blocks:
+            yield from _block(block)
+        yield "</div></section>"
+    yield _BOTTOM
+
+
+def _top(report: Report) -> str:
     title = one_line(report.title)
     facts = "".join(f"<div><dt>{_text(label)}</dt><dd>{_cell(cell)}</dd></div>" for label, cell in report.facts)
-    tasks = "".join(map(_block, report.tasks))
-    sections = "\n".join(
-        f"<section><h2>{_text(section.title)}</h2><div>{''.join(map(_block, section.blocks))}</div></section>"
-        for section in report.sections
-    )
+    tasks = "".join(piece for task in report.tasks for piece in _block(task))
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -52,11 +65,6 @@ def as_html(report: Report) -> str:
 <dl>{facts}</dl>{tasks}
 </header>
 <main>
-{sections}
-</main>
-<footer>Sandboxed worked out this verdict on the host. What the agent says is only a claim.</footer>
-</body>
-</html>
 """
 
 
@@ -71,53 +79,59 @@ def _cell(cell: Cell) -> str:
     )
 
 
-def _block(block: Block) -> str:
+def _block(block: Block) -> Iterator[str]:
     match block:
         case Table(rows, header):
             head = "<tr>" + "".join(f"<th>{_text(title)}</th>" for title in header) + "</tr>" if header else ""
             body = "".join("<tr>" + "".join(f"<td>{_cell(cell)}</td>" for cell in row) + "</tr>" for row in rows)
-            return f'<table class="rows">{head}{body}</table>'
+            yield f'<table class="rows">{head}{body}</table>'
         case Note(cell):
-            return f"<p>{_cell(cell)}</p>"
+            yield f"<p>{_cell(cell)}</p>"
         case Passage(label, text):
             quote = _text(excerpt(text, 20_000))
-            return f"<figure><figcaption>{_text(label)}</figcaption><blockquote>{quote}</blockquote></figure>"
+            yield f"<figure><figcaption>{_text(label)}</figcaption><blockquote>{quote}</blockquote></figure>"
         case Command(headline, output, passed):
-            return _details(_cell(headline), f"<pre>{_text(output or 'No output.')}</pre>", opened=not passed)
+            yield from _details(_cell(headline), [f"<pre>{_text(output or 'No output.')}</pre>"], opened=not passed)
         case Diff():
-            return "\n".join(_diff(block))
+            yield from _diff(block)
         case Timeline():
             bars = "".join(
                 f"<span>{_text(name)}</span><span class=dim>{took(seconds)}</span>"
                 f'<div><i style="left:{start:.2%};width:{length:.2%}"></i></div>'
                 for name, seconds, start, length in block.shares()
             )
-            return f'<div class="timeline">{bars}</div>'
+            yield f'<div class="timeline">{bars}</div>'
 
 
-def _details(summary: str, body: str, *, opened: bool) -> str:
-    return f"<details{' open' if opened else ''}><summary>{summary}</summary>{body}</details>"
+def _details(summary: str, body: Iterable[str], *, opened: bool) -> Iterator[str]:
+    yield f"<details{' open' if opened else ''}><summary>{summary}</summary>"
+    yield from body
+    yield "</details>"
 
 
 def _diff(diff: Diff) -> Iterator[str]:
     room = _DIFF_LINES
     whole = f"<code>{_text(diff.whole)}</code>"
-    for file in diff.files[:_MOST_FILES]:
+    for number, file in enumerate(diff.files[:_MOST_FILES]):
+        if number:
+            yield "\n"
         remarks = "".join(f'<span class="tag">{_text(remark)}</span>' for remark in file.remarks)
         counts = f'<span class="counts"><ins>+{file.added}</ins> <del>-{file.removed}</del></span>'
         summary = f"<code>{_text(file.name)}</code>{remarks}{counts}"
-        if len(file.lines) > room:
-            yield _details(summary, f'<p class="warn">Too long for this page: {whole}</p>', opened=True)
+        if (count := file.count_lines()) > room:
+            yield from _details(summary, [f'<p class="warn">Too long for this page: {whole}</p>'], opened=True)
             continue
-        room -= len(file.lines)
-        yield _details(summary, _lines(file), opened=0 < file.added + file.removed <= _OPEN_UP_TO)
+        room -= count
+        yield from _details(summary, _lines(file), opened=0 < file.added + file.removed <= _OPEN_UP_TO)
     if more := len(diff.files[_MOST_FILES:]):
-        yield f'<p class="warn">And {more} more files: {whole}</p>'
+        yield f'\n<p class="warn">And {more} more files: {whole}</p>'
 
 
-def _lines(file: FilePatch) -> str:
-    rows = "".join(
-        f'<tr class="{kind}"><td>{old or ""}</td><td>{new or ""}</td><td>{_text(excerpt(text, 2000))}</td></tr>\n'
-        for kind, old, new, text in numbered(file.lines)
-    )
-    return f'<table class="patch">{rows}</table>' if rows else '<p class="dim">No lines to show.</p>'
+def _lines(file: FilePatch) -> Iterator[str]:
+    if not file.count_lines(with_header=False):
+        yield '<p class="dim">No lines to show.</p>'
+        return
+    yield '<table class="patch">'
+    for kind, old, new, text in numbered(file.lines(2000)):
+        yield f'<tr class="{kind}"><td>{old or ""}</td><td>{new or ""}</td><td>{_text(text)}</td></tr>\n'
+    yield "</table>"

@@ -14,12 +14,11 @@ from runner.review.report.outline import (
     Report,
     Table,
     Timeline,
-    excerpt,
     own,
     took,
 )
 from runner.store.failure_lines import failure_lines
-from runner.text import printable
+from runner.text import excerpt, printable
 
 Line = list[tuple[str, str]]
 
@@ -94,11 +93,10 @@ def _diff(diff: Diff) -> Iterator[Line]:
             ("header", f"  {file.name}"),
             ("dim", "  " + ", ".join([f"+{file.added} -{file.removed}", *file.remarks])),
         ]
-        lines = [line for line in file.lines if line.kind != "header"]
-        if len(lines) > room:
+        if (count := file.count_lines(with_header=False)) > room:
             cut += 1
             continue
-        room -= len(lines)
-        yield from ([("", "    "), (kind, excerpt(text, 300))] for kind, text in lines)
+        room -= count
+        yield from ([("", "    "), line] for line in file.lines(300) if line.kind != "header")
     if cut := cut + len(diff.files[_DIFF_LINES:]):
         yield [("warn", f"  {cut} of {len(diff.files)} files are not shown in full: {diff.whole}")]
