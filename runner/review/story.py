@@ -63,19 +63,21 @@ def tell(logs: Iterator[tuple[LogName, bytes]], record: RunRecord, agent: Agent,
     for name, lines in logs:
         if not lines and not name.number:  # only a command is worth a heading before it has said anything
             continue
-        if name.kind == agent.name and not (full or record.outcome is Outcome.AGENT_FAILED):
+        is_narrative = name.kind == agent.name and agent.traits.prints_plain_text
+        if name.kind == agent.name and not (full or is_narrative or record.outcome is Outcome.AGENT_FAILED):
             continue  # its own diagnostics, which hold errors also when all is well
         if name != current:
             yield from map(_indented, excerpts[current].rest() if current else ())
-            yield f"== {_heading(name, record, agent)}"
+            heading = _heading(name, record, agent)
+            yield f"== {heading[:1].upper()}{heading[1:]}"
             current = name
         excerpt = excerpts.setdefault(name, _Excerpt())
         if name.holds_events:
             yield from (_indented(text) for line in _split(lines) for text in _describe_line(line, agent, full))
-        elif not full:
+        elif not (full or is_narrative):
             yield from map(_indented, excerpt.take(lines))
         elif lines:
-            yield _in_full(lines)
+            yield _every_line(lines, None if full else _WIDTH)
     yield from map(_indented, excerpts[current].rest() if current else ())
 
 
@@ -91,6 +93,8 @@ def _heading(name: LogName, record: RunRecord, agent: Agent) -> str:
         is_known = run not in ("base-tests", "new-tests") or step == "setup" or len(commands) == 1
         command = commands[name.number - 1 : name.number] if is_known else []
         return ": ".join([f"{'Set-up' if step == 'setup' else 'Check'}{where}", *map(one_line, command)])
+    if name.kind == agent.name and agent.traits.prints_plain_text:
+        return f"Output of {agent.title}{where}"
     titles = {"events": agent.title, "subagents": f"{agent.title}'s sub-agents"}
     return titles.get(name.kind, f"{agent.title}'s own log") + where
 
@@ -103,10 +107,10 @@ def _split(lines: bytes) -> list[bytes]:
     return lines.split(b"\n")[:-1]
 
 
-def _in_full(lines: bytes) -> str:
+def _every_line(lines: bytes, width: int | None = None) -> str:
     """Indented, and without the last line feed."""
-    text = without_colour(lines[:-1].decode(errors="replace"))
-    return "  " + "\n  ".join(map(str.rstrip, text.split("\n")))
+    texts = map(str.rstrip, without_colour(lines[:-1].decode(errors="replace")).split("\n"))
+    return "  " + "\n  ".join([text[:width] for text in texts] if width else texts)
 
 
 def _shown(line: bytes) -> str:
@@ -128,7 +132,7 @@ def _describe(event: events.AgentEvent | None, full: bool) -> Iterator[str]:
                 excerpt = _Excerpt()
                 yield from (f"  {line}" for line in (*excerpt.take(lines), *excerpt.rest()))
             elif lines:
-                yield from _in_full(lines).split("\n")
+                yield from _every_line(lines).split("\n")
             if exit_code:
                 yield f"  (exit {exit_code})"
         case events.FilesChanged(changes):

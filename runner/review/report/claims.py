@@ -26,12 +26,18 @@ def claims(record: RunRecord) -> Iterator[Block]:
     handoff = record.handoff
     if not handoff:
         if record.attempts:
-            yield Note(own("The agent gave no valid handoff.", "warn"))
+            yield _no_handoff(record)
         return
     yield Passage("The agent's summary", handoff.summary)
     yield Table(list(_rows(record, handoff)), ("", "The agent says", "The host saw"))
     if handoff.open_items:
         yield Passage("Left open by the agent", "\n".join(f"- {item}" for item in handoff.open_items))
+
+
+def _no_handoff(record: RunRecord) -> Note:
+    if registry.load(record.agent).traits.needs_handoff or record.outcome is Outcome.HANDOFF_INVALID:
+        return Note(own("The agent gave no valid handoff.", "warn"))
+    return Note(own("The agent command gave no handoff, which it need not.", "dim"))
 
 
 def _rows(record: RunRecord, handoff: Handoff) -> Iterator[list[Cell]]:
@@ -97,6 +103,8 @@ def _check_seen(claim: ClaimedCheck, record: RunRecord, judgement: Judgement, lo
     if ran := next((check for check in record.checks if is_same_command(claim.command, check.command)), None):
         ending = "stopped at its deadline" if ran.timed_out else f"exit {ran.exit_code}"
         return own(f"{ending} in a fresh sandbox", "good" if ran.exit_code == claim.exit_code else "bad")
+    if registry.load(record.agent).traits.prints_plain_text:  # its log names no commands
+        return own("not run again")
     if claim.command in judgement.unseen_checks:
         return own("not in the agent's log", "bad")
     match next((event for event in reversed(logged) if is_same_command(claim.command, event.command)), None):

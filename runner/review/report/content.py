@@ -256,7 +256,7 @@ def _timeline(record: RunRecord) -> Iterator[Block]:
 
 
 def _tokens(record: RunRecord) -> Iterator[Block]:
-    if record.attempts:
+    if record.attempts and not registry.load(record.agent).traits.prints_plain_text:
         usage = record.usage
         tokens = (usage.input_tokens, usage.cached_input_tokens, usage.output_tokens, usage.reasoning_output_tokens)
         model = code(record.model) if record.model else own(f"{registry.load(record.agent).title}'s default")
