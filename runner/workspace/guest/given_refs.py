@@ -1,12 +1,13 @@
 """The user's branches and tags that a guest finds in its git directory."""
 
+import contextlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from runner.files import remove_tree
 from runner.guest_tree import GuestTree
-from runner.workspace.git import Git
+from runner.workspace.git import Git, GitError, lines
 from runner.workspace.private_git import write_git_dir, write_refs
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.source import branch_name
@@ -16,6 +17,7 @@ MERGE_BASE = "refs/merge-base"
 # Names that say nothing of what the user is working on.
 _MAIN_LINES = ("main", "master", "trunk", "develop")
 _USUAL_PLACES = ("refs/heads", "refs/remotes/origin", "refs/remotes/upstream")
+_REFLOGS_AT_ONCE = 500  # for each entry, git looks at every reflog that it walks
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,20 @@ def users_refs(workspace: Workspace) -> Refs:
 def refs_for_cache_key(workspace: Workspace) -> dict[str, str]:
     """Without the results that `--branch` named, or each such run would outdate what the one before it stored."""
     tips = users_refs(workspace).tips
-    options = ("--walk-reflogs", "--branches", "--no-show-signature", "--format=%gD %gs", "--grep-reflog=^runner: ")
-    entries = (row.partition("@{0} ") for row in (workspace.git.attempt("log", *options) or "").split("\n"))
-    results = {f"refs/heads/{branch_name(name)}" for name, _, subject in entries if RESULT_ENTRY.match(subject)}
+    results = _result_branches(workspace.git, [name for name in tips if name.startswith("refs/heads/")])
     return {name: tip for name, tip in tips.items() if name not in results}
+
+
+def _result_branches(git: Git, branches: list[str]) -> set[str]:
+    """Those that were last moved by a run."""
+    walk = ("log", "--walk-reflogs", "--ignore-missing", "--stdin", "--grep-reflog=^runner: ")
+    rows = []
+    for first in range(0, len(branches), _REFLOGS_AT_ONCE):
+        some = lines(branches[first : first + _REFLOGS_AT_ONCE])
+        with contextlib.suppress(GitError):
+            rows += git.text(*walk, "--no-show-signature", "--format=%gD %gs", stdin=some).split("\n")
+    entries = (row.partition("@{0} ") for row in rows)
+    return {name for name, _, subject in entries if RESULT_ENTRY.match(subject)}
 
 
 def refs_within(workspace: Workspace, commit: str, against: str | None, scratch: Path) -> Refs:

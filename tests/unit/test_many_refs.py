@@ -1,10 +1,11 @@
-"""Which refs hold a commit. Git's own, slow answer is the measure."""
+"""Questions about many refs. For those that hold a commit, git's own, slow answer is the measure."""
 
 import random
 
 import pytest
 
 from runner.workspace.git import Git, GitError
+from runner.workspace.guest import given_refs
 from runner.workspace.user_repo.holders import is_held, refs_holding
 from runner.workspace.user_repo.provenance import why_foreign
 from runner.workspace.user_repo.repository import Repository
@@ -64,3 +65,15 @@ def test_a_strangers_branch_with_a_wide_space_in_its_name_vouches_for_nothing(gi
     (commit,) = tangle(git, 1)
     git.run("update-ref", "refs/remotes/stranger/fix\u00a0it", commit)
     assert "was not there" in why_foreign(Repository.find(git.cwd), commit, commit, {"origin"})
+
+
+def test_results_are_found_in_every_batch_of_reflogs(git, monkeypatch):
+    monkeypatch.setattr(given_refs, "_REFLOGS_AT_ONCE", 2)
+    first, second = tangle(git, 2)
+    for name in ("a", "b", "c", "moved"):
+        git.run("update-ref", "--create-reflog", "-m", "runner: result of 1", f"refs/heads/{name}", first)
+    git.run("update-ref", "-m", "commit: Go on", "refs/heads/moved", second)
+    git.run("branch", "no-reflog", first)
+    git.run("tag", "a", second)
+    branches = [f"refs/heads/{name}" for name in ("a", "b", "deleted", "gone", "moved", "no-reflog", "c")]
+    assert given_refs._result_branches(git, branches) == {"refs/heads/a", "refs/heads/b", "refs/heads/c"}
