@@ -36,6 +36,8 @@ def _explained(model: type[BaseModel], error: ValidationError, where: Where) -> 
     for detail in error.errors():
         key = str(detail["loc"][0])
         name = _as_written(model, key, where)
+        if key == "agents":  # with the table and the key in it
+            name = name.replace(key, ".".join(map(str, detail["loc"])), 1)
         if detail["type"] == "extra_forbidden":
             messages.append(f"{name} is not a setting")
             fixes.append(_fix_for_unknown(model, key, detail["input"]))

@@ -42,7 +42,7 @@ def in_messages(request: dict[str, Any]) -> str | None:
     def is_local(tool: dict[str, Any]) -> bool:
         return tool.get("type") in _LOCAL_IN_MESSAGES
 
-    parts = _objects_in([request.get("system"), request.get("messages")])
+    parts = _objects_in([request.get("system"), request.get("messages")], local_call="tool_use")
     return (
         _among_keys(request, "mcp_servers", "container")
         or _among_tools(request.get("tools"), is_local)
@@ -82,14 +82,14 @@ def _in_messages_part(part: dict[str, Any]) -> str | None:
     return _FETCH if part.get("type") == "url" else None
 
 
-def _objects_in(value: Any) -> Iterator[dict[str, Any]]:
-    """Every object below ``value``, apart from tools' own descriptions, and the arguments of a local call."""
+def _objects_in(value: Any, local_call: str | None = None) -> Iterator[dict[str, Any]]:
+    """Every object below ``value``, apart from tools' own descriptions, and the arguments in a ``local_call``."""
     if isinstance(value, dict):
         yield value
-        skipped = ("tools", "input") if value.get("type") == "tool_use" else ("tools",)
+        skipped = ("tools", "input") if local_call and value.get("type") == local_call else ("tools",)
         value = [item for key, item in value.items() if key not in skipped]
     for item in value if isinstance(value, list) else ():
-        yield from _objects_in(item)
+        yield from _objects_in(item, local_call)
 
 
 def _first(found: Iterable[str | None]) -> str | None:
