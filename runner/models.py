@@ -15,11 +15,11 @@ ProofLevel = Literal["proven", "no_regression", "tests_changed", "none"]
 
 
 def _redacted(text: str, info: SerializationInfo) -> str:
-    return str(info.context.redact_text(text)) if info.context else text
+    return text if info.context is None else str(info.context.redact_text(text))
 
 
 def _named_safely(name: str, info: SerializationInfo) -> str:
-    return str(info.context.safe_name(name)) if info.context else name
+    return name if info.context is None else str(info.context.safe_name(name))
 
 
 # A model is dumped with the run's `Secrets` as its context. A plain `str` is state, and is never changed.
