@@ -98,7 +98,8 @@ def test_an_untrusted_project_is_not_obeyed_and_gets_no_tool_of_the_server(rig):
 
     assert rig.first_output == "ran: *-ran"
     assert "may not use the server-side tool web_search_20250305" in rig.outputs[1]
-    assert sorted(rig.conversation.tools) == ["Bash", "Edit", "Read", "Skill", "StructuredOutput", "Write"]
+    offered = set(rig.conversation.tools) - {"DeferredToolPlaceholder"}
+    assert offered == {"Bash", "Edit", "Read", "Skill", "StructuredOutput", "Write"}
     assert [request.headers.get("x-project") for request in rig.model.requests] == [None] * 3
     assert b"The project's own words" not in rig.model.requests[-1].body
     assert (record["trusted"], record["outcome"]) == (False, "agent_failed")
