@@ -21,7 +21,7 @@ from runner.text import some_of
 from runner.units import MIB, format_size
 
 CODE_LIMIT = MIB
-_TASK_ID_LIMIT = 256
+TASK_ID_LIMIT = 256
 _MOST_INTERRUPTIONS = 20
 
 
@@ -97,8 +97,8 @@ def _check(code: str, task_id: str | None) -> None:
         raise UsageError("bad_code", "the code is not valid Unicode", "remove its lone surrogates") from None
     if size > CODE_LIMIT:
         raise too_long()
-    if task_id is not None and not (isinstance(task_id, str) and 0 < len(task_id) <= _TASK_ID_LIMIT):
-        raise UsageError("bad_option", f"--task-id is not 1 to {_TASK_ID_LIMIT} characters of text", "correct it")
+    if task_id is not None and not (isinstance(task_id, str) and 0 < len(task_id) <= TASK_ID_LIMIT):
+        raise UsageError("bad_option", f"--task-id is not 1 to {TASK_ID_LIMIT} characters of text", "correct it")
     if task_id and not task_id.isprintable():
         raise UsageError("bad_option", "--task-id holds a character that cannot be printed", "remove it")
 

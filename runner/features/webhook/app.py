@@ -1,6 +1,7 @@
 """The routes. Their docstrings are the text of the OpenAPI document."""
 
 import asyncio
+import functools
 import time
 from typing import Annotated, Any
 
@@ -14,8 +15,10 @@ from starlette.types import ASGIApp
 
 import runner
 from runner.errors import Refusal, RunnerError, UsageError
+from runner.features.webhook.document import with_bounds
+from runner.features.webhook.forms import WaitInQuery
 from runner.features.webhook.guard import Guard, explain
-from runner.features.webhook.messages import ExecRequest, Failure, TaskRequest, Wait, Waiting
+from runner.features.webhook.messages import WAIT_HELP, ExecRequest, Failure, TaskRequest, Waiting
 from runner.features.webhook.service import ReportFormat, Service
 from runner.models import RunRecord
 from runner.outcomes import State
@@ -27,11 +30,9 @@ _UNDER_WAY = ("queued", State.RUNNING)
 _STATUS = RunRecord | Waiting
 _NOT_ENDED: dict[int | str, dict[str, Any]] = {202: {"model": _STATUS, "description": "It has not ended yet"}}
 
-WaitQuery = Annotated[Wait, Query(description="`true`, or a time such as 90 or 10m, to wait for the end.")]
-Key = Annotated[
-    str | None,
-    Header(alias="Idempotency-Key", min_length=1, max_length=255, description="One run for one key, however often."),
-]
+WaitQuery = Annotated[WaitInQuery, Query(description=WAIT_HELP)]
+_KEY_HELP = "One run for one key, however often. Its length counts bytes, without the spaces around it."
+Key = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255, description=_KEY_HELP)]
 
 
 def build(service: Service, token: str) -> ASGIApp:
@@ -52,6 +53,13 @@ def build(service: Service, token: str) -> ASGIApp:
         app.add_exception_handler(kind, lambda _, error: explain(error, max_body))
     app.include_router(_task_routes(service))
     app.include_router(_snippet_routes(service))
+    describe = app.openapi
+
+    @functools.cache  # on the first request for it, since it takes a while to make
+    def document() -> dict[str, Any]:
+        return with_bounds(describe(), service.bounds)
+
+    app.openapi = document  # type: ignore[method-assign]
     return Guard(app, token, max_body)
 
 

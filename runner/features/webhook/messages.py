@@ -1,32 +1,17 @@
 """What a request may say, and the answers that are not a run's record."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field
 
+from runner.features.webhook import forms
 from runner.outcomes import Outcome
-from runner.units import parse_duration
 
-LONGEST_WAIT_S = 3600
-
-
-def _seconds_to_wait(value: object) -> float:
-    word = str(value).lower()
-    if word in ("true", "false"):
-        return LONGEST_WAIT_S if word == "true" else 0
-    return min(parse_duration(value), LONGEST_WAIT_S)
-
-
-def _without_nul(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("it holds a NUL character")
-    return text
-
-
-Text = Annotated[str, AfterValidator(_without_nul)]
-Wait = Annotated[float, BeforeValidator(_seconds_to_wait), WithJsonSchema({"type": ["boolean", "number", "string"]})]
-Timeout = Annotated[float, Field(gt=0), BeforeValidator(parse_duration), WithJsonSchema({"type": ["number", "string"]})]
+WAIT_HELP = (
+    "`true`, or a time such as 90 (seconds), `10m` or `1h30m`: answer when the run has ended, or after that time."
+    " Any time above an hour counts as an hour, as `true` does."
+)
 
 
 class _Strict(BaseModel):
@@ -37,18 +22,19 @@ class _Strict(BaseModel):
 class TaskRequest(_Strict):
     """Everything else about the run was fixed when the server started."""
 
-    task: Text
-    wait: Wait = 0
-    """`true`, or a time such as 90 or "10m": answer when the run has ended, or with 202 after that time."""
+    task: forms.Task
+    """What the agent should do. It must not be blank, or hold a NUL character."""
+    wait: forms.Wait = Field(0, description=WAIT_HELP)
 
 
 class ExecRequest(_Strict):
-    code: str
-    language: Annotated[str, Field(max_length=40)] = "python"
-    task_id: str | None = None
-    """Your own name for it, under which it is logged."""
-    timeout: Timeout | None = None
-    """At most the server's `--exec-timeout`, which is the default."""
+    code: forms.Code
+    """Its `maxLength` counts bytes of UTF-8. It must not hold half of a surrogate pair."""
+    language: forms.Language = Field("python", description=f"In any case: {', '.join(forms.LANGUAGE_NAMES)}.")
+    task_id: forms.TaskId | None = None
+    """Your own name to log it under. Of Unicode's categories C and Z, it may hold only the plain space."""
+    timeout: forms.Timeout | None = None
+    """Seconds, or a time such as `10s`. The `maximum` holds for a text too. It is `--exec-timeout`, and the default."""
 
 
 class Waiting(_Strict):
