@@ -22,7 +22,10 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         # IPv4 first, where a name such as localhost has both.
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM), key=lambda found: found[0])
-        return socket.create_server(address, family=family, backlog=_BACKLOG)
+        listener = socket.create_server(address, family=family, backlog=_BACKLOG)
+        # Connections inherit it. Without it, an answer's body waits 40 ms for the client to acknowledge its head.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except (OSError, UnicodeError) as error:
         message = f"cannot listen on {join_authority(host, port)}: {_cause(error)}"
         raise Refusal("cannot_listen", message, "choose another --host or --port") from None
