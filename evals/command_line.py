@@ -167,8 +167,14 @@ def _typed(context: Any) -> dict[str, Any]:
         if value is False:
             given[max(parameter.secondary_opts, key=len)] = True
         elif value not in (None, (), []):
-            given[max(parameter.opts, key=len)] = value
+            given[max(parameter.opts, key=len)] = _alone_if_single(parameter.name, value)
     return given
+
+
+def _alone_if_single(key: str, value: Any) -> Any:
+    """`start` takes a value for each candidate of some single settings. Values that differ all stay."""
+    is_single = key in Settings.model_fields and Settings.model_fields[key].default != []
+    return value[0] if is_single and isinstance(value, tuple | list) and len(set(value)) == 1 else value
 
 
 def _check_settings(given: dict[str, Any]) -> None:

@@ -39,7 +39,7 @@ _FAULTS_OF_FLAGS = {
 }
 _JUDGED_BY_VALUE = {"auth", "ro", "allow_host", "setup_allow_host", "proof", "allow_test_changes"}
 _GRANT_NOTHING = {
-    *("allow_empty", "max_requests", "lock_wait", "reuse_setup", "candidates"),
+    *("allow_empty", "max_requests", "lock_wait", "reuse_setup"),
     *("require", "region", "backend", "posture", "codex_version", "notify_format"),
 }
 _WIDENING = {
