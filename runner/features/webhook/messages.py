@@ -10,7 +10,7 @@ from runner.outcomes import Outcome
 
 WAIT_HELP = (
     "`true`, or a time such as 90 (seconds), `10m` or `1h30m`: answer when the run has ended, or after that time."
-    " Any time above an hour counts as an hour, as `true` does."
+    " Any time above an hour counts as an hour, as `true` does. Digits of any script are read."
 )
 
 
