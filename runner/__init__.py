@@ -1,4 +1,4 @@
-"""Hand a coding task to Codex in a disposable sandbox, and get back a branch, a verdict and the evidence.
+"""Hand a coding task to an agent in a disposable sandbox, and get back a branch, a verdict and the evidence.
 
 The names in ``__all__`` are the public API. Every submodule is private.
 """
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from runner.process import Cancellation
     from runner.progress import Event
     from runner.review.apply import Applied
+    from runner.runs.candidates.comparison import Comparison
     from runner.runs.clean import Cleaned
     from runner.snippets.log import executions
     from runner.snippets.result import Execution
@@ -24,6 +25,7 @@ __all__ = [
     "Applied",
     "Cancellation",
     "Cleaned",
+    "Comparison",
     "Event",
     "Execution",
     "Outcome",
@@ -44,6 +46,7 @@ _MODULES = {
     "Applied": "runner.review.apply",
     "Cancellation": "runner.process",
     "Cleaned": "runner.runs.clean",
+    "Comparison": "runner.runs.candidates.comparison",
     "Event": "runner.progress",
     "Execution": "runner.snippets.result",
     "Outcome": "runner.outcomes",

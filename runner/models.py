@@ -271,6 +271,15 @@ class AuthRecord(Model):
         return self.changed and not self.reconciled
 
 
+class Group(Model):
+    """The runs that one `start --candidates` made."""
+
+    id: str
+    """It stands for the winner, wherever a run's id is taken."""
+    members: list[str]
+    """The ids of all, in the order in which they were dealt."""
+
+
 class RunRecord(Model):
     """What happened in one run. It holds no credential."""
 
@@ -300,6 +309,8 @@ class RunRecord(Model):
     first_task: FreeText | None = None
     """For a follow-up: the task that began the work."""
     continued_from: str | None = None
+    group: Group | None = None
+    """For one of several candidates."""
     onto: FreeText | None = None
     """The ref onto which this run brought the work. `base_commit` is its commit."""
     conflicts: list[Conflict] = []
@@ -325,6 +336,8 @@ class RunRecord(Model):
     worktree: str | None = None
     result_commit: str | None = None
     changed_files: list[GuestName] = []
+    changed_lines: int | None = None
+    """Added and removed. Only a candidate has the count, for its ranking."""
     flagged_files: list[FlaggedFile] = []
     setup_changed_files: list[GuestName] = []
     """Changed by set-up alone, and so left out of the result."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-EventKind = Literal["opened", "phase", "waiting", "command", "warning"]
+EventKind = Literal["opened", "phase", "waiting", "command", "warning", "ended"]
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,7 @@ class Event:
 
     ``opened``: preflight passed and the run exists. ``phase``: ``text`` names the phase that begins.
     ``waiting``: it says what for. ``command``: the guest starts this command. ``warning``: it joins the record.
+    ``ended``: one of several candidates has, and ``text`` is its outcome.
     ``text`` can come from the guest, so treat it as data.
     """
 

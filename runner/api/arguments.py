@@ -1,6 +1,6 @@
 """Checking what Python callers pass, where the command line's parser would have."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from runner.config.declaration import Command
@@ -9,7 +9,7 @@ from runner.config.settings import Settings, keys_for
 from runner.errors import UsageError
 
 _Value = TypeVar("_Value")
-_OF_SUBMIT_ALONE = ("base", "branch", "include_dirty", "workspace", "scratch", "trusted", "untrusted")
+_OF_SUBMIT_ALONE = ("base", "branch", "include_dirty", "workspace", "scratch", "trusted", "untrusted", "candidates")
 
 
 def settings_for(command: Command, options: Mapping[str, object]) -> dict[str, Any]:
@@ -19,6 +19,17 @@ def settings_for(command: Command, options: Mapping[str, object]) -> dict[str, A
         if key in _OF_SUBMIT_ALONE or (key in Settings.model_fields and key not in allowed):
             raise UsageError("bad_option", f"`{key}` does not apply to {command}", "leave it out")
     return dict(options)
+
+
+def entries_for(
+    candidates: int | Sequence[Mapping[str, Any]] | None, options: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    """Each candidate's own settings. An ordinary run is one candidate, with none."""
+    if candidates is None:
+        return [{}]
+    from runner.runs.candidates.lineup import from_python
+
+    return from_python(candidates, options)
 
 
 def parsed(name: str, parse: Callable[[object], _Value], value: object) -> _Value:

@@ -19,6 +19,7 @@ from runner.units import parse_duration
 if TYPE_CHECKING:
     from runner.api.runner import Runner
     from runner.review.apply import Applied
+    from runner.runs.candidates.comparison import Comparison
 
 
 class RunHandle:
@@ -52,7 +53,7 @@ class RunHandle:
         """
         from runner.runs import supervisor
 
-        if record := supervisor.wait(self._paths, _seconds(timeout), may_recover=recover):
+        if record := supervisor.wait(self._paths, seconds_in(timeout), may_recover=recover):
             return record
         raise self._gone()
 
@@ -71,7 +72,7 @@ class RunHandle:
         """Have the run save its work and end, and `wait` for that. A run that has ended stays as it is."""
         from runner.runs import supervisor
 
-        seconds = _seconds(timeout)
+        seconds = seconds_in(timeout)
         supervisor.stop(self._paths)
         stopped = Cancellation()  # so that a recovery runs no checks
         stopped.cancel()
@@ -83,13 +84,22 @@ class RunHandle:
         """The patch from the run's base to its result."""
         from runner.review.diff import diff_text
 
-        return diff_text(self.record)
+        return diff_text(self._record_to_show())
 
     def report(self, format: Literal["text", "markdown", "html"] = "text") -> str:
         """The verdict, the claims, the checks and the diff, laid out for review."""
         from runner.review.report import render
 
-        return render(self.record, format)
+        return render(self._record_to_show(), format)
+
+    def compare(self) -> "Comparison":
+        """The run among the other candidates for its task."""
+        from runner.runs.candidates.comparison import compare
+
+        if group := self.record.group:
+            return compare(self._runner.home, group)
+        fix = f"runner show {self.id}; or start several runs of one task with --candidates N"
+        raise UsageError("no_candidates", f"run {self.id} is not one of several candidates", fix)
 
     def follow_up(
         self,
@@ -162,11 +172,14 @@ class RunHandle:
             cancellation=cancellation,
         )
 
+    def _record_to_show(self) -> RunRecord:
+        return self.record
+
     def _gone(self) -> UsageError:
         return UsageError("no_such_run", f"run {self.id} has been removed", "runner ls --all")
 
 
-def _seconds(timeout: float | str | None) -> float:
+def seconds_in(timeout: float | str | None) -> float:
     if timeout is None:
         return math.inf
     return timeout if isinstance(timeout, int | float) else parsed("timeout", parse_duration, timeout)

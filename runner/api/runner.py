@@ -2,20 +2,21 @@
 
 import builtins
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
-from runner.api.arguments import parsed, settings_for
+from runner.api.arguments import entries_for, parsed, settings_for
 from runner.api.handle import RunHandle
 from runner.config.keywords import Options, StrPath
 from runner.config.task import checked_task
 from runner.errors import Refusal, RunnerError, UsageError
-from runner.models import RunRecord
+from runner.models import Group, RunRecord
 from runner.preflight.request import Request
-from runner.process import Cancellation
-from runner.progress import Listener
-from runner.runs.last import find_run
+from runner.process import Cancellation, cancelled_by_signals
+from runner.progress import Event, Listener
+from runner.runs.last import find_run, find_run_or_group
 from runner.runs.listing import belongs_to
 from runner.store.home import Home, RunPaths
 from runner.store.records import is_live, load_record, read_all, read_record
@@ -25,6 +26,8 @@ from runner.workspace.user_repo.find_repo import find_repo
 if TYPE_CHECKING:
     from runner.preflight.plan import Plan
     from runner.preflight.project import Ask
+    from runner.runs.candidates.comparison import Comparison
+    from runner.runs.candidates.lineup import Entry
     from runner.runs.clean import Cleaned
 
 
@@ -58,10 +61,13 @@ class Runner:
         scratch: bool = False,
         trusted: bool = False,
         untrusted: bool = False,
+        candidates: int | Sequence[Options] | None = None,
         **options: Unpack[Options],
     ) -> RunHandle:
-        """Start a task, and return once preflight has passed. The run has its own process, and outlives yours."""
+        """Start a task, and return once preflight has passed. The run has its own process, and outlives yours.
 
+        ``candidates`` is a number of runs, or each one's agent and model. The handle then stands for the winner.
+        """
         request = Request(
             checked_task(task),
             self._repo,
@@ -74,7 +80,8 @@ class Runner:
             trusted=trusted,
             untrusted=untrusted,
         )
-        return self.launch(self.plan(request), detached=True)
+        plans = self.plan_candidates(request, entries_for(candidates, options))
+        return self.launch_group(plans, detached=True) if plans[0].group else self.launch(plans[0], detached=True)
 
     def prepare(self, *, base: str | None = None, trusted: bool = False, **options: Unpack[Options]) -> RunRecord:
         """Run the set-up once, so that later runs start from its result, and wait for it."""
@@ -91,11 +98,21 @@ class Runner:
         return self._run_to_end(self.request_to_verify(run_id, settings_for("verify", options), trusted=trusted))
 
     def handle(self, run_id: str) -> RunHandle:
-        """A run by its id, a unique start of it, or `last`. If its repository has moved to here, it is followed."""
-        return RunHandle(self, self.find(run_id))
+        """A run by its id, a unique start of it, or `last`. If its repository has moved to here, it is followed.
+
+        For the id of a group of candidates, and for `last` after one, the handle stands for the winner.
+        """
+        found = find_run_or_group(self._home, run_id, self._repo)
+        if isinstance(found, RunPaths):
+            self.follow_moves([found])
+            return RunHandle(self, found)
+        from runner.api.group_handle import GroupHandle
+
+        self.follow_moves(map(self._home.run, found.members))
+        return GroupHandle(self, found)
 
     def get(self, run_id: str) -> RunRecord:
-        return self.handle(run_id).record
+        return RunHandle(self, self.find(run_id)).record
 
     def list(self, *, everywhere: bool = False) -> builtins.list[RunRecord]:
         """This repository's runs, newest first. Those that cannot be read are left out."""
@@ -125,7 +142,7 @@ class Runner:
         if error := next((result for result in results if isinstance(result, RunnerError)), None):
             raise error
         records = [result for result in results if isinstance(result, RunRecord)]
-        return records if run_id is None else next(iter(records), None)
+        return records if run_id is None else next(reversed(records), None)
 
     def clean(
         self,
@@ -138,8 +155,8 @@ class Runner:
         force: bool = False,
         dry_run: bool = False,
     ) -> "Cleaned":
-        """Remove one finished run's worktree, or those of every run in the state folder, and the caches."""
-        from runner.runs.clean import CleanOptions, clean
+        """Remove the worktree of one finished run or those of a group, or else every run's, and the caches."""
+        from runner.runs.clean import Cleaned, CleanOptions, clean
 
         options = CleanOptions(
             dry_run=dry_run,
@@ -149,6 +166,15 @@ class Runner:
             branches=branches,
             force=force,
         )
+        # `last` is the winner alone, as it is for `apply`.
+        found = None if run_id in (None, "last") else find_run_or_group(self._home, str(run_id), self._repo)
+        if isinstance(found, Group):
+            members = [paths for paths in map(self._home.run, found.members) if paths.evidence.exists()]
+            if not dry_run:
+                self.follow_moves(members)
+            parts = [clean(self._home, member, options) for member in members]
+            removed = [removal for part in parts for removal in part.removed]
+            return Cleaned(dry_run=dry_run, removed=removed, refused=[it for part in parts for it in part.refused])
         only = None if run_id is None else find_run(self._home, run_id, self._repo)
         if not dry_run:
             self.follow_moves([only] if only else map(self._home.run, self._home.run_ids()))
@@ -190,7 +216,7 @@ class Runner:
 
         if run_id is None:
             return Request.to_verify_checkout(self._repo, flags, trusted=trusted)
-        return verify_again(self._home, self._repo, self.get(run_id), flags, trusted)
+        return verify_again(self._home, self._repo, self.handle(run_id).record, flags, trusted)
 
     def plan(self, request: Request, *, ask: "Ask | None" = None, may_install: bool = True) -> "Plan":
         from runner.preflight.planner import plan
@@ -210,6 +236,52 @@ class Runner:
         from runner.runs import supervisor
 
         return supervisor.execute_plan(self._home, plan, listener, cancellation)
+
+    def plan_candidates(
+        self, request: Request, entries: Sequence["Entry"], *, ask: "Ask | None" = None, may_install: bool = True
+    ) -> builtins.list["Plan"]:
+        """One candidate is an ordinary run, in no group."""
+        if len(entries) == 1:
+            return [self.plan(replace(request, flags=request.flags | entries[0]), ask=ask, may_install=may_install)]
+        from runner.runs.candidates.planning import plan_group
+
+        return plan_group(request, entries, self._home, ask=ask, may_install=may_install)
+
+    def launch_group(
+        self, plans: Sequence["Plan"], listener: Listener | None = None, *, detached: bool = False
+    ) -> RunHandle:
+        """Each in a process of its own. ``listener`` is warned of any that could not be opened."""
+        from runner.api.group_handle import GroupHandle
+        from runner.runs import supervisor
+        from runner.runs.candidates.planning import with_one_snapshot
+
+        group = plans[0].group
+        assert group
+        for error in supervisor.launch_together(self._home, with_one_snapshot(plans), detached=detached):
+            if listener:
+                listener(Event(group.id, "warning", f"a candidate did not start: {error}"))
+        return GroupHandle(self, group)
+
+    def execute_group(
+        self, plans: Sequence["Plan"], listener: Listener | None = None, cancellation: Cancellation | None = None
+    ) -> "Comparison":
+        """Launch them, and follow them to their end. Without a ``cancellation``, signals cancel them all."""
+        from runner.runs.candidates import control
+
+        if cancellation is None:
+            with cancelled_by_signals(cancellation := Cancellation()):
+                return self.execute_group(plans, listener, cancellation)
+        handle = self.launch_group(plans, listener)
+        assert plans[0].group
+        try:
+            for event in control.follow(self._home, plans[0].group, cancellation):
+                if listener:
+                    with contextlib.suppress(Exception):  # such as a terminal that has closed
+                        listener(event)
+        except KeyboardInterrupt:  # the caller has no handle to stop them by
+            handle.stop()
+            raise
+        return handle.compare()
 
     def _run_to_end(self, request: Request) -> RunRecord:
         from concurrent.futures import ThreadPoolExecutor

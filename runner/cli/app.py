@@ -30,8 +30,8 @@ _GROUPS = {
         "doctor": _Command("doctor", "Check everything that a run needs."),
     },
     "Run a task": {
-        "start": _Command("start", "Give Codex a task, and get back a checked branch."),
-        "continue": _Command("follow_up", "Give Codex another task on top of a result."),
+        "start": _Command("start", "Give an agent a task, and get back a checked branch."),
+        "continue": _Command("follow_up", "Give the agent another task on top of a result."),
         "check": _Command("check", "Run checks on a stranger's code, with no login."),
         "verify": _Command("verify", "Run the checks on your checkout, or again on a result."),
         "prepare": _Command("prepare", "Run the set-up once, and try the checks."),
@@ -45,6 +45,7 @@ _GROUPS = {
         "stop": _Command("control", "Stop a run, and save its work."),
     },
     "Review a result": {
+        "compare": _Command("candidates", "Rank the candidates for one task, side by side."),
         "diff": _Command("diff", "Print a result's changes."),
         "report": _Command("report", "Write a review, as text, Markdown or HTML."),
         "apply": _Command("apply", "Commit a result on your branch."),
@@ -84,7 +85,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Hand a coding task to Codex in a disposable sandbox. Get back a branch, a verdict and the evidence.
+    """Hand a coding task to an agent in a disposable sandbox. Get back a branch, a verdict and the evidence.
 
     New here? `runner demo` needs no account.
     """

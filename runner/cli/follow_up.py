@@ -28,12 +28,12 @@ def continue_(
     dry_run: options.DryRun = False,
     as_json: AsJson = False,
 ) -> int:
-    """Start a new run from a run's result and Codex thread.
+    """Start a new run from a run's result and conversation.
 
     The flags of that run hold again, unless you type others.
     """
     runner = Runner()
-    record = runner.get(run)
+    record = runner.handle(run).record
     needs_task = ref is None or task is not None or task_file is not None
     text = read_task(task, task_file) if needs_task else ""
     request = follow_up(runner.home, runner.repo, record, text, flags, branch, trusted)

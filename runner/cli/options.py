@@ -28,7 +28,7 @@ def option(*names: str, metavar: str | None = None, help: str, group: HelpGroup 
 _source = functools.partial(option, group=HelpGroup.SOURCE)
 _login = functools.partial(option, group=HelpGroup.LOGIN)
 
-Task = Annotated[str | None, typer.Argument(metavar="TASK", help="What Codex should do.", show_default=False)]
+Task = Annotated[str | None, typer.Argument(metavar="TASK", help="What the agent should do.", show_default=False)]
 TaskFile = Annotated[str | None, option(metavar="FILE", help="Read the task from a file; - is standard input.")]
 Worktree = Annotated[bool, _source("--worktree", help="Work in a new worktree and branch. This is the default.")]
 Base = Annotated[str | None, _source(metavar="REF", help="The commit to start from. Default: HEAD.")]
@@ -40,16 +40,27 @@ Trusted = Annotated[bool, _login("--trusted", help="Trust this code with your lo
 Untrusted = Annotated[
     bool, _login("--untrusted", help="Treat the code as a stranger's: it gets no login, variable or configured mount.")
 ]
+Candidates = Annotated[
+    int | None,
+    option(
+        metavar="N",
+        help="Make N runs side by side, and print the best. Repeat --agent, --agent-command or --model to vary them."
+        " With several agents, write --model AGENT=NAME.",
+    ),
+]
 Detach = Annotated[bool, option("--detach", help="Run in the background, and print the run's id.")]
 DryRun = Annotated[bool, option("--dry-run", help="Print the settings that would be used, and run nothing.")]
 
 
-def with_settings(name: Command) -> _Decorator:
-    """Give a command the flags that are declared for it. It receives those that were typed as ``flags``."""
-    return with_flags(Settings, keys_for(name))
+def with_settings(name: Command, *, every_value_of: Collection[str] = ()) -> _Decorator:
+    """Give a command the flags that are declared for it. It receives those that were typed as ``flags``.
+
+    Of a flag that is repeated the last value counts, but the keys in ``every_value_of`` come as lists.
+    """
+    return with_flags(Settings, keys_for(name), every_value_of)
 
 
-def with_flags(model: type[BaseModel], keys: Collection[str]) -> _Decorator:
+def with_flags(model: type[BaseModel], keys: Collection[str], every_value_of: Collection[str] = ()) -> _Decorator:
     def decorate(command: Callable[..., int]) -> Callable[..., int]:
         @functools.wraps(command)
         def wrapper(**values: Any) -> int:
@@ -58,7 +69,7 @@ def with_flags(model: type[BaseModel], keys: Collection[str]) -> _Decorator:
 
         own = [p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(command).parameters.values()]
         # In the help, the settings stand where the command has its `flags`.
-        settings = [_parameter(model, key) for key in keys]
+        settings = [_parameter(model, key, as_list=key in every_value_of) for key in keys]
         parameters = [each for p in own for each in (settings if p.name == "flags" else [p])]
         wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -67,7 +78,7 @@ def with_flags(model: type[BaseModel], keys: Collection[str]) -> _Decorator:
     return decorate
 
 
-def _parameter(model: type[BaseModel], key: str) -> inspect.Parameter:
+def _parameter(model: type[BaseModel], key: str, *, as_list: bool) -> inspect.Parameter:
     """Every value is taken as text, since the model judges it."""
     declared = declarations_of(model)[key]
     default = model.model_fields[key].default
@@ -83,7 +94,8 @@ def _parameter(model: type[BaseModel], key: str) -> inspect.Parameter:
         ]
     else:
         text = declared.help if default is None else f"{declared.help} Default: {_shown(default, declared.metavar)}."
-        annotation = Annotated[str | None, option(flag, metavar=declared.metavar, help=text, group=declared.group)]
+        described = option(flag, metavar=declared.metavar, help=text, group=declared.group)
+        annotation = Annotated[list[str] | None, described] if as_list else Annotated[str | None, described]
     return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 

@@ -75,10 +75,10 @@ def say_rows(rows: Iterable[tuple[str, str]], *, err: bool = False) -> None:
         previous = label
 
 
-def say_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def say_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, err: bool = False) -> None:
     first, *lines = table(header, rows)
-    say(lead=first)
-    say("\n".join(lines))
+    say(lead=first, err=err)
+    say("\n".join(lines), err=err)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:

@@ -92,7 +92,7 @@ def _recover_snippet(home: Home, name: str, *, redact: bool, abandon: bool, as_j
 def _report_all(records: list[RunRecord], *, one: bool, as_json: bool) -> None:
     if as_json:
         documents = [record.model_dump(mode="json") for record in records]
-        say_json(next(iter(documents), None) if one else documents)
+        say_json(next(reversed(documents), None) if one else documents)
         return
     for record in records:
         show_result(record, as_json=False)

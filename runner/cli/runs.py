@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from pathlib import Path
@@ -80,9 +80,17 @@ def _list(home: Home, is_here: Callable[[Document], bool], outcomes: list[Outcom
     found = list(read_all(home))
     records = [it for it in found if isinstance(it, dict) and (not outcomes or it["outcome"] in outcomes)]
     here = sorted(filter(is_here, records), key=lambda record: str(record["created_at"]), reverse=True)
-    shown = here[:limit]
+    shown = _with_groups_together(here)[:limit]
     problems = [it for it in found if isinstance(it, RunnerError)]
     return _Listing(outcomes, shown, len(here) - len(shown), len(records) - len(here), problems)
+
+
+def _with_groups_together(records: list[Document]) -> list[Document]:
+    """Each group stands where its newest member did, in the order of the candidates' numbers."""
+    together: dict[str, list[Document]] = {}
+    for record in records:
+        together.setdefault((record.get("group") or record)["id"], []).append(record)
+    return [record for members in together.values() for record in sorted(members, key=lambda it: str(it["id"]))]
 
 
 def _with_taken(home: Home, record: Document) -> Document:
@@ -106,10 +114,34 @@ def _lines(home: Home, listing: _Listing) -> list[str]:
 
 def _table(home: Home, records: list[Document]) -> list[str]:
     rows = [_row(home, record) for record in records]
-    header, *_ = table(_HEADER, [[*row, ""] for row in rows])
+    names = list(_HEADER)
+    if any(record.get("group") for record in records):
+        names.insert(1, "GROUP")
+        for row, cell in zip(rows, _group_cells(home, records), strict=True):
+            row.insert(1, cell)
+    header, *_ = table(names, [[*row, ""] for row in rows])
     room = max(shutil.get_terminal_size().columns - header.index(_HEADER[-1]) - 1, _NARROWEST_TITLE)
     titles = (one_line(record.get("title") or record["task"], room) for record in records)
-    return table(_HEADER, [[*row, title] for row, title in zip(rows, titles, strict=True)])
+    return table(names, [[*row, title] for row, title in zip(rows, titles, strict=True)])
+
+
+def _group_cells(home: Home, records: list[Document]) -> Iterator[str]:
+    """Such as `k3f9 2/3 winner`. The end of a group's id is enough to name it."""
+    from runner.models import Group
+    from runner.runs.candidates.comparison import compare
+
+    winners: dict[str, str | None] = {}
+    for record in records:
+        if not record.get("group"):
+            yield ""
+            continue
+        group = Group(**record["group"])
+        if group.id not in winners:
+            winners[group.id] = None
+            with contextlib.suppress(RunnerError):
+                winners[group.id] = compare(home, group).winner
+        cell = f"{group.id.rpartition('-')[2]} {group.members.index(record['id']) + 1}/{len(group.members)}"
+        yield f"{cell} winner" if winners[group.id] == record["id"] else cell
 
 
 def _row(home: Home, record: Document) -> list[str]:

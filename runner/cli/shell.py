@@ -87,7 +87,8 @@ def shell(
         message = "--base, --include-dirty and --untrusted do not apply to a run, which has its own code and trust"
         raise UsageError("bad_option", message, "leave out the option, or the ID")
     else:
-        plan = runner.plan(request.on_run(runner.home, runner.repo, runner.get(run_id), flags, trusted=trusted))
+        record = runner.handle(run_id).record
+        plan = runner.plan(request.on_run(runner.home, runner.repo, record, flags, trusted=trusted))
     refuse_taken(wanted, plan.settings.setup_allow_host if no_setup else plan.settings.allow_host)
 
     with contextlib.closing(_Console(plan, shows_setup=no_setup)) as console:

@@ -14,11 +14,12 @@ from runner.models import RunRecord
 from runner.outcomes import State
 from runner.preflight.plan import Plan
 from runner.preflight.request import Request
+from runner.runs.candidates import lineup
 from runner.store.records import read_record
 from runner.text import one_line
 
 
-@options.with_settings("start")
+@options.with_settings("start", every_value_of=lineup.KEYS)
 def start(
     flags: options.Flags,
     task: options.Task = None,
@@ -31,6 +32,7 @@ def start(
     scratch: options.Scratch = False,
     trusted: options.Trusted = False,
     untrusted: options.Untrusted = False,
+    candidates: options.Candidates = None,
     detached: options.Detach = False,
     dry_run: options.DryRun = False,
     as_json: AsJson = False,
@@ -38,11 +40,14 @@ def start(
     """Have the agent do one task in a sandbox, and check the result.
 
     \b
-    Example:
+    Examples:
       runner start --worktree "fix the flaky date test" --verify "pytest -q"
+      runner start "fix the flaky date test" --candidates 4 --agent codex --agent claude
     """
     if worktree and (workspace or scratch):
         raise UsageError("bad_option", "--worktree, --workspace and --scratch exclude each other", "choose one")
+    repeated = {key: flags.pop(key) for key in lineup.KEYS if key in flags}
+    entries = [lineup.last_of(repeated)] if candidates is None else lineup.deal(candidates, repeated)
     runner = Runner()
     request = Request(
         read_task(task, task_file),
@@ -56,8 +61,18 @@ def start(
         trusted=trusted,
         untrusted=untrusted,
     )
-    plan = runner.plan(request, ask=None if dry_run else ask_for_trust, may_install=not dry_run)
-    return run_plan(runner, plan, detached=detached, dry_run=dry_run, as_json=as_json)
+    plans = runner.plan_candidates(request, entries, ask=None if dry_run else ask_for_trust, may_install=not dry_run)
+    if not plans[0].group:
+        return run_plan(runner, plans[0], detached=detached, dry_run=dry_run, as_json=as_json)
+    from runner.cli import start_candidates
+
+    if dry_run:
+        _show_plan(start_candidates.shown(plans), as_json=as_json)
+    elif detached:
+        start_candidates.detach_group(runner, plans, as_json=as_json)
+    else:
+        return start_candidates.run_group(runner, plans, as_json=as_json)
+    return 0
 
 
 def run_plan(runner: Runner, plan: Plan, *, detached: bool, as_json: bool, dry_run: bool = False) -> int:
@@ -103,4 +118,9 @@ def _show_plan(plan: dict[str, Any], *, as_json: bool) -> None:
     say_rows([("task", one_line(plan["task"])), ("trusted", "yes" if plan["trusted"] else "no")])
     for section in ("workspace", "settings", "limits", "versions"):
         say_rows((section, f"{key} = {value}") for key, value in plan[section].items() if value not in (None, []))
+    say_rows(("candidates", _own_settings(candidate["settings"])) for candidate in plan.get("candidates", ()))
     say_rows(("warnings", warning) for warning in plan["warnings"])
+
+
+def _own_settings(settings: dict[str, Any]) -> str:
+    return one_line(", ".join(f"{key} = {settings[key]}" for key in lineup.KEYS if settings[key]), 400)

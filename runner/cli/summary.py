@@ -55,6 +55,8 @@ def exit_code_of(record: Document) -> int:
 def _rows(record: Document) -> Iterator[tuple[str, str]]:
     took = record["timings"].get("total")
     yield "run", f"{record['id']}, {record['state']}" + (f" after {format_duration(took)}" if took else "")
+    if group := record.get("group"):
+        yield "group", _place_in(group, record)
     if (title := record.get("title")) and title != subject_of(record["task"]):
         yield "title", one_line(title)
     yield "task", one_line(record["task"], 100)
@@ -94,6 +96,13 @@ def _rows(record: Document) -> Iterator[tuple[str, str]]:
     if kept_dir := record.get("kept_dir"):
         yield "kept", one_line(kept_dir, 4096)
     yield "evidence", one_line(record["run_dir"], 4096)
+
+
+def _place_in(group: Document, record: Document) -> str:
+    members = group["members"]
+    if record["id"] not in members:  # it stands for the group
+        return f"{len(members)} candidates, and no winner until all have ended"
+    return f"candidate {members.index(record['id']) + 1} of {len(members)}: runner compare {group['id']}"
 
 
 def _proof(proof: Document) -> Iterator[tuple[str, str]]:

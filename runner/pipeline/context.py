@@ -181,7 +181,7 @@ class Context:
         if self._interrupted:
             return Halt(Outcome.CANCELLED, "interrupted by the calling program", signal.SIGINT)
         if os.path.exists(self.paths.stop_request):
-            return Halt(Outcome.CANCELLED, "stopped by `runner stop`", signal.SIGTERM)
+            return _cause_of_stop(self.paths.stop_request)
         return None
 
     def halt_if_cancelled(self) -> None:
@@ -220,3 +220,12 @@ class Context:
         if not self.secrets.may_be_in_json(json.dumps(plain)):
             return plain
         return model.model_dump(mode="json", context=self.secrets)
+
+
+def _cause_of_stop(request: Path) -> Halt:
+    """The request is empty, unless it passes on a signal that the run's starter got."""
+    try:
+        passed_on = signal.Signals(int(request.read_bytes()))
+    except (OSError, ValueError):
+        return Halt(Outcome.CANCELLED, "stopped by `runner stop`", signal.SIGTERM)
+    return Halt(Outcome.CANCELLED, f"stopped by {passed_on.name}", passed_on.value)

@@ -170,6 +170,7 @@ class CurrentRun:
         description = built.description
         attempt = self.state.attempt
         self.record.changed_files = description.changed_files
+        self.record.changed_lines = description.changed_lines
         self.record.setup_changed_files = description.setup_changed_files
         self.record.flagged_files = description.flagged_files
         self.record.bundled_refs = built.other_work.bundled_refs or self.record.bundled_refs

@@ -15,9 +15,10 @@ def chosen(request: Request, layers: Layers, *, trusted: bool) -> str:
     return agent_chosen_by(layers.values["flag"]) or request.agent or layers.agent(trusted=trusted)
 
 
-def with_its_login_mode(settings: Settings, layers: Layers) -> Settings:
+def with_its_login_mode(settings: Settings, layers: Layers, *, prefers_lease: bool = False) -> Settings:
     if "auth" not in settings.model_fields_set:
-        settings = settings.model_copy(update={"auth": registry.load(settings.agent).traits.auth_modes[0]})
+        modes = registry.load(settings.agent).traits.auth_modes
+        settings = settings.model_copy(update={"auth": "lease" if prefers_lease and "lease" in modes else modes[0]})
     # A configured limit holds for every agent that has the broker, and is no mistake where another has not.
     if settings.auth != "broker" and layers.origin("max_requests") != "flag" and layers.names_another_agent():
         return settings.model_copy(update={"max_requests": None})

@@ -36,7 +36,7 @@ def merged_settings(request: Request, layers: Layers, level: TrustLevel) -> Sett
         settings = settings.model_copy(update={"hidden_tests": None})
     if request.kind != "task":
         return settings.model_copy(update={"auth": "none", "backend_auth": False, "max_requests": None})
-    settings = agent_choice.with_its_login_mode(settings, layers)
+    settings = agent_choice.with_its_login_mode(settings, layers, prefers_lease=request.prefers_lease)
     if level is not TrustLevel.FULL and settings.auth == "broker" and not settings.max_requests:
         return settings.model_copy(update={"max_requests": UNTRUSTED_MAX_REQUESTS})
     return settings

@@ -9,7 +9,7 @@ from runner.agents import registry
 from runner.agents.protocol import Agent, Installation
 from runner.config.settings import Settings, only_for
 from runner.credentials.modes import MODES, LoginMode
-from runner.models import Kind, StoredModel
+from runner.models import Group, Kind, StoredModel
 from runner.preflight.request import ParentRun, SavedFlags
 from runner.preflight.setup_secrets import SetupSecrets
 from runner.sandbox.protocol import BackendInfo, Limits, Mount
@@ -58,6 +58,7 @@ class Plan(StoredModel):
     versions: dict[str, str]
     warnings: list[str]
     run_id: str | None = None
+    group: Group | None = None
     becomes_last: bool = True
     started_from: Path | None = None
     """The git directory of the caller's repository, for a run that has no worktree of it."""

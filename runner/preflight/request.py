@@ -151,6 +151,8 @@ class Request:
     """Where in the checkout the agent starts. Default: where ``cwd`` is."""
     run_id: str | None = None
     """For a queue, which must write the id down before the run opens."""
+    prefers_lease: bool = False
+    """For runs that are to work side by side. It counts only where the user has chosen no login mode."""
     becomes_last: bool = True
     """False for a run that is only a step of another command, which `last` should not come to mean."""
     against: str | Comparison = Comparison.NONE

@@ -1,6 +1,7 @@
 """The process in which a run, or its recovery, outlives whoever asked for it. The supervisor starts it.
 
 It reads its job on stdin. It answers on stdout as soon as it owns the run, and then lets go of all three streams.
+For a job of several runs it divides, and each part answers with a line of its own.
 """
 
 import contextlib
@@ -8,6 +9,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from runner.errors import RunnerError
 from runner.pipeline.current_run import CurrentRun
@@ -20,8 +22,21 @@ from runner.sandbox.systemd import Place
 from runner.store.home import Home
 
 
-class _Caller:
+class _Barrier:
+    """Holds the processes that are forked after its making until each has reached it, or has died."""
+
     def __init__(self) -> None:
+        self._reading, self._writing = os.pipe()
+
+    def wait(self) -> None:
+        os.close(self._writing)
+        os.read(self._reading, 1)
+        os.close(self._reading)
+
+
+class _Caller:
+    def __init__(self, all_open: _Barrier) -> None:
+        self._all_open = all_open
         self._is_answered = False
 
     def on_event(self, event: Event) -> None:
@@ -32,13 +47,14 @@ class _Caller:
             run.context.publish_record()
         with contextlib.suppress(OSError):  # the caller may have died
             self.answer({"id": run.context.id})
+        self._all_open.wait()
 
     def answer(self, answer: dict[str, object]) -> None:
         if self._is_answered:
             return
         self._is_answered = True
         try:
-            os.write(1, json.dumps(answer).encode())
+            os.write(1, json.dumps(answer).encode() + b"\n")
         finally:
             nothing = os.open(os.devnull, os.O_RDWR)
             for descriptor in (0, 1, 2):
@@ -48,10 +64,16 @@ class _Caller:
 def _main() -> None:
     home = Home(Path(sys.argv[1]))
     job = json.load(sys.stdin.buffer)
-    if os.fork():  # so that the caller has no child to reap, however long it lives
-        os._exit(0)
+    all_open = _Barrier()
+    for part in job.get("together", [job]):
+        if not os.fork():
+            _work(home, part, _Caller(all_open))
+            return
+    os._exit(0)  # so that the caller has no child to reap, however long it lives
+
+
+def _work(home: Home, job: dict[str, Any], caller: _Caller) -> None:
     logout_warning = outlive_logout(Place.find())
-    caller = _Caller()
     try:
         with cancelled_by_signals(cancellation := Cancellation()):
             if "plan" in job:

@@ -57,10 +57,14 @@ class EventReader:
         """Those not yet given, until no process owns the run."""
         while True:
             was_live = is_live(self._paths)
-            yield from filter(None, map(self._event_in, self._new_lines()))
+            yield from self.new_events()
             if not was_live:
                 return
             time.sleep(TICK_S)
+
+    def new_events(self) -> Iterator[Event]:
+        """Those not yet given, without waiting for more."""
+        return filter(None, map(self._event_in, self._new_lines()))
 
     def _new_lines(self) -> list[bytes]:
         for folder in (self._paths.spool, self._paths.evidence):

@@ -152,6 +152,7 @@ def _first_record(paths: RunPaths, plan: Plan) -> RunRecord:
         title=parent.title if parent else "",
         summary=parent.summary if parent else "",
         first_task=(parent.first_task or parent.task) if parent else None,
+        group=plan.group,
         continued_from=parent.id if parent else None,
         onto=storable(parent.onto.ref) if parent and parent.onto else None,
         setup_commands=list(map(storable, settings.setup)),

@@ -16,6 +16,7 @@ from runner.process import Cancellation, ProcessIdentity
 from runner.progress import Listener
 from runner.runs.abandon import abandon
 from runner.runs.abandon_damaged import abandon_damaged
+from runner.runs.candidates.notification import announce_winner
 from runner.runs.ownership import discard_unopened, load, locked, sign
 from runner.store.home import RunPaths
 from runner.store.journal import Journal
@@ -52,7 +53,9 @@ def recover(
             _redact(run)
         _distrust_unsynced_work(run)
         _reopen(run)
-        return abandon(run, last_reason) if way_out == "abandon" or run.state.abandoned else finish(run)
+        record = abandon(run, last_reason) if way_out == "abandon" or run.state.abandoned else finish(run)
+        announce_winner(run)
+        return record
 
 
 def _distrust_unsynced_work(run: CurrentRun) -> None:

@@ -9,7 +9,7 @@ import math
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from runner.credentials.account_lock import AccountLock
@@ -25,6 +25,7 @@ from runner.process import Cancellation, cancelled_by_signals, spawn, wait_until
 from runner.progress import Listener
 from runner.runs import events, ownership
 from runner.runs import recover as recovery
+from runner.runs.candidates.notification import announce_winner
 from runner.runs.control import request_stop
 from runner.store.home import Home, RunPaths
 from runner.store.records import is_live, load_record
@@ -64,7 +65,9 @@ def execute_plan(
     with open_run(home, plan, listener, cancellation) as run:
         run.record.queued_behind = ahead
         on_open(run)
-        return execute(run)
+        record = execute(run)
+        announce_winner(run)
+        return record
 
 
 def launch(home: Home, plan: Plan, *, detached: bool = False) -> RunPaths:
@@ -72,15 +75,26 @@ def launch(home: Home, plan: Plan, *, detached: bool = False) -> RunPaths:
 
     Nobody watches a ``detached`` run, so it waits out the runs ahead of it, and warns if a logout would end it.
     """
-    if detached and "lock_wait" not in plan.settings.model_fields_set:
-        plan = plan.model_copy(update={"waits_out": None})
     try:
-        return home.run(_start_process(home, {"plan": plan.model_dump(mode="json"), "detached": detached}))
+        return home.run(_start_process(home, _job_for(plan, detached=detached)))
     except RunnerError:
         # A queue that was killed can leave a process behind that opens the run after all.
         if plan.run_id and exists(home.run(plan.run_id)):
             return home.run(plan.run_id)
         raise
+
+
+def launch_together(home: Home, plans: Sequence[Plan], *, detached: bool = False) -> list[RunnerError]:
+    """`launch` each. Return the errors of those that could not be opened, and raise one if none could.
+
+    One process takes all the plans and then divides, so a kill of this one leaves all started, or none. No run goes
+    on before all are open, so none can take itself for the last to end while another is still to begin.
+    """
+    answers = _ask_process(home, {"together": [_job_for(plan, detached=detached) for plan in plans]})
+    errors = [RunnerError(**answer["error"]) for answer in answers if "error" in answer]
+    if len(errors) == len(answers):
+        raise errors[0]
+    return errors
 
 
 def exists(paths: RunPaths) -> bool:
@@ -100,12 +114,12 @@ def has_begun(paths: RunPaths) -> bool:
     return True
 
 
-def stop(paths: RunPaths) -> None:
-    """Ask the run to save its work and end, and return at once."""
+def stop(paths: RunPaths, signal_number: int | None = None) -> None:
+    """Ask the run to save its work and end, and return at once. It ends as if it had got that signal itself."""
     try:
-        request_stop(paths)
+        request_stop(paths, signal_number)
     except Refusal:  # it was interrupted, and its recovery has just begun
-        request_stop(paths)
+        request_stop(paths, signal_number)
 
 
 def wait(
@@ -114,13 +128,15 @@ def wait(
     *,
     may_recover: bool = True,
     cancellation: Cancellation | None = None,
+    passes_signal_on: bool = False,
     give_up: Callable[[], object] = lambda: False,
     on_recovery: Callable[[], object] = lambda: None,
 ) -> RunRecord | None:
     """The record once the run has ended, or as it stands after ``timeout`` or ``give_up``.
 
     A run whose process has died is recovered, once, and in a process of its own, so that this call can always be
-    left. ``cancellation`` stops the run. ``None`` stands for a run that died before it began, and is gone.
+    left. ``cancellation`` stops the run: as `runner stop` does, or with ``passes_signal_on`` as its signal would.
+    ``None`` stands for a run that died before it began, and is gone.
     """
     deadline = time.monotonic() + timeout
 
@@ -129,8 +145,8 @@ def wait(
 
     def wait_for_owner() -> bool:
         wait_until(lambda: not is_live(paths) or give_up() or is_cancelled(), deadline - time.monotonic())
-        if is_cancelled() and is_live(paths):
-            stop(paths)
+        if cancellation and is_cancelled() and is_live(paths):
+            stop(paths, cancellation.signal_number if passes_signal_on else None)
             wait_until(lambda: not is_live(paths) or give_up(), deadline - time.monotonic())
         return not (is_live(paths) or give_up())
 
@@ -202,8 +218,22 @@ def require_free_login(home: Home, plan: Plan) -> None:
             raise Refusal("login_in_use", f"the login is held by {request.describe()}", fix)
 
 
+def _job_for(plan: Plan, *, detached: bool) -> dict[str, Any]:
+    if detached and "lock_wait" not in plan.settings.model_fields_set:
+        plan = plan.model_copy(update={"waits_out": None})
+    return {"plan": plan.model_dump(mode="json"), "detached": detached}
+
+
 def _start_process(home: Home, job: dict[str, Any]) -> str:
-    """Hand ``job`` to `detached`, and return the run's id once that process owns the run."""
+    """Return the run's id once the new process owns the run."""
+    (answer,) = _ask_process(home, job)
+    if "error" in answer:
+        raise RunnerError(**answer["error"])
+    return str(answer["id"])
+
+
+def _ask_process(home: Home, job: dict[str, Any]) -> list[dict[str, Any]]:
+    """Hand ``job`` to `detached`, and return an answer for each run."""
     # -P and the root folder keep a package named `runner` in the user's project from being imported.
     child = spawn([sys.executable, "-P", "-m", "runner.runs.detached", home.root], cwd="/")
     try:
@@ -213,7 +243,4 @@ def _start_process(home: Home, job: dict[str, Any]) -> str:
         raise RunnerError("not_started", message, "runner ls shows whether it starts after all") from None
     if not out:
         raise RunnerError("not_started", f"the run did not start: {one_line(err[-300:].decode(errors='replace'), 300)}")
-    answer = json.loads(out)
-    if "error" in answer:
-        raise RunnerError(**answer["error"])
-    return str(answer["id"])
+    return list(map(json.loads, out.splitlines()))

@@ -14,6 +14,7 @@ from runner.errors import UsageError
 from runner.text import some_of
 
 _RUN_ID = re.compile(r"\d{4}-\d{4}-[a-z0-9]{4,}")
+_MEMBER_ID = re.compile(r"\d{4}-\d{4}-[a-z0-9]{4}[1-9]$")
 _ID_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
 _KINDS_OF_STATE = ("runs", "trust", "locks", "snippets", "batches", "serve", "applies", "worker")
 # A queue takes many ids in one minute, long before their runs exist on disk.
@@ -74,9 +75,16 @@ class Home:
         while True:
             suffix = "".join(_ID_LETTERS[byte % len(_ID_LETTERS)] for byte in os.urandom(4))
             paths = self.run(f"{time.strftime('%m%d-%H%M')}-{suffix}")
-            if paths.id not in _handed_out and not paths.evidence.exists():
+            if paths.id not in _handed_out and not (paths.evidence.exists() or (self.runs / f"{paths.id}1").exists()):
                 _handed_out.add(paths.id)
                 return paths
+
+    def new_group(self, size: int) -> tuple[str, list[str]]:
+        """Fresh ids for a group of candidates and for its members, each of which adds its number to the group's."""
+        group_id = self.new_run().id
+        while group_id[-1].isdigit():  # it would be mistaken for a member's
+            group_id = self.new_run().id
+        return group_id, [f"{group_id}{number}" for number in range(1, size + 1)]
 
     def run_ids(self) -> list[str]:
         return _ids_in(self.runs)
@@ -104,6 +112,14 @@ class Home:
         if not matches:
             raise UsageError("no_such_run", f"no run's id starts or ends with {name!r}", "runner ls --all")
         return self.run(matches[0])
+
+    def find_members(self, name: str) -> list["RunPaths"]:
+        """Those that are left of the one group with this id, start of an id or end of one. Otherwise none."""
+        run_ids = self.run_ids() if name else []
+        matches = [run_id for run_id in run_ids if run_id.startswith(name) and run_id != name]
+        matches = matches or [run_id for run_id in run_ids if run_id[:-1].endswith(name) and _MEMBER_ID.match(run_id)]
+        is_one_group = len({run_id[:-1] for run_id in matches}) == 1 and all(map(_MEMBER_ID.match, matches))
+        return list(map(self.run, matches)) if is_one_group else []
 
     def _last(self) -> "RunPaths":
         link = self.root / "last"

@@ -22,6 +22,8 @@ class Source(Model):
     branch: str | None = None
     """As typed. Otherwise one is made from the task."""
     include_dirty: bool = False
+    snapshot: str | None = None
+    """Of the uncommitted work, where it was taken before the run, so that several runs have the same."""
     uncommitted: list[str] = []
     included: dict[str, Path] = {}
     """Untracked files that `.worktreeinclude` names, each with the real path that preflight judged."""

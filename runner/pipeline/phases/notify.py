@@ -26,10 +26,17 @@ _SLACK_EXCERPT = 550
 
 
 def announce(context: Context, record: RunRecord) -> None:
-    """Never raises, and never changes the verdict."""
+    """A group of candidates posts once, when its winner is known."""
+    if not context.plan.group:
+        post(context, record)
+
+
+def post(context: Context, record: RunRecord) -> None:
+    """Never raises, and never changes the verdict. The record may be another candidate's, which keeps the receipt."""
     url = context.settings.notify
+    paths = context.paths.home.run(record.id)
     verdict = {"state": record.state, "outcome": record.outcome}
-    if not url or receipt_of(context.paths) == verdict | {"problem": None}:  # `recover` can reach one verdict twice
+    if not url or receipt_of(paths) == verdict | {"problem": None}:  # `recover` can reach one verdict twice
         return
     try:
         problem = deliver(url, message_for(url, context.settings.notify_format, record))
@@ -38,7 +45,7 @@ def announce(context: Context, record: RunRecord) -> None:
     if problem:
         context.emit("warning", f"the notification was not delivered: {problem}")
     with contextlib.suppress(OSError):
-        write_atomically(context.paths.evidence / _RECEIPT_FILE, json.dumps(verdict | {"problem": problem}).encode())
+        write_atomically(paths.evidence / _RECEIPT_FILE, json.dumps(verdict | {"problem": problem}).encode())
 
 
 def receipt_of(paths: RunPaths) -> dict[str, str | None]:
@@ -62,6 +69,7 @@ def _for_slack(record: RunRecord) -> dict[str, Any]:
     lines = {
         "Title": record.title != record.task and record.title,
         "Task": record.task,
+        "Best of": record.group and f"{len(record.group.members)} candidates: runner compare {record.group.id}",
         "Why": record.reason,
         "Proof": record.checks and record.proof.level,
         "The agent says": record.handoff and record.handoff.summary,

@@ -93,6 +93,8 @@ def base_commit(workspace: Workspace) -> str:
     source = workspace.source
     if source.base_commit is None:
         return _keep_as_base(workspace, workspace.git.text("mktree"), "Start from nothing")
+    if source.snapshot:
+        return source.snapshot
     if not (source.include_dirty and source.uncommitted and source.root):
         return source.base_commit
     try:

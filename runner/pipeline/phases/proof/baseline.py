@@ -67,18 +67,31 @@ class Baseline:
         return self._steering
 
     def _find(self, aside: Aside, checkout: Checkout, *, may_reuse: bool) -> Trial:
+        with stored_baselines.place_of_group(aside) as shared:
+            if shared and (stored := stored_baselines.load(shared)):
+                return self._reuse(aside, stored)
+            trial = self._find_alone(aside, checkout, may_reuse=may_reuse)
+            if shared:  # whatever it shows, so that all candidates are measured against the same
+                stored_baselines.write(aside, shared, trial)
+            return trial
+
+    def _find_alone(self, aside: Aside, checkout: Checkout, *, may_reuse: bool) -> Trial:
         place = stored_baselines.place_for(aside, checkout, self.steering(checkout).reach)
         if place and may_reuse and (stored := stored_baselines.load(place)):
-            for check in stored.checks:
-                aside.log(check.record.log).write_text(f"{check.output}\n", encoding="utf-8")
-            self.was_reused = True
-            return stored
+            return self._reuse(aside, stored)
         subject = verify.Subject(checkout.base, aside.settings.verify, "base-setup", "base-check", gives_verdict=False)
         trial = verify.check_aside(aside, self._sandboxes, checkout, subject)
         if place:
             stored_baselines.save(aside, place, trial)
         self._report_unstartable(trial)
         return trial
+
+    def _reuse(self, aside: Aside, stored: Trial) -> Trial:
+        for check in stored.checks:
+            aside.log(check.record.log).write_text(f"{check.output}\n", encoding="utf-8")
+        self.was_reused = True
+        self._report_unstartable(stored)
+        return stored
 
     def _report_unstartable(self, trial: Trial) -> None:
         context = self._context

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import time
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,9 +13,11 @@ from runner.guest_tree import GuestTree
 from runner.pipeline.context import Context
 from runner.pipeline.phases import environment, services
 from runner.pipeline.phases.workspace import Checkout
+from runner.process import TICK_S
 from runner.proof.reach import Reach
 from runner.proof.trial import Trial
 from runner.sandbox.time_zone import host_time_zone
+from runner.store.liveness import HeldLock
 from runner.workspace.guest.given_refs import refs_for_cache_key
 from runner.workspace.setup_cache.setup_inputs import CommitFiles
 
@@ -31,6 +34,25 @@ def place_for(context: Context, checkout: Checkout, reach: Reach) -> Path | None
     return context.paths.home.cache / "baselines" / digest.hexdigest()[:32]
 
 
+@contextlib.contextmanager
+def place_of_group(context: Context) -> Iterator[Path | None]:
+    """Where candidates share their baseline, which no other run reads. They have it in turn, so only one runs it."""
+    if not context.plan.group:
+        yield None
+        return
+    place = context.paths.home.cache / "baselines" / f"group-{context.plan.group.id}"
+    lock = None
+    while not lock:
+        context.halt_if_cancelled()
+        private_folder(place)
+        with contextlib.suppress(FileNotFoundError):  # `clean` has just removed it
+            lock = HeldLock.take(place, TICK_S)
+    try:
+        yield place
+    finally:
+        lock.release()
+
+
 def load(place: Path) -> Trial | None:
     with contextlib.suppress(OSError, ValueError):
         if _is_fresh(place):
@@ -43,8 +65,14 @@ def save(context: Context, place: Path, trial: Trial) -> None:
     if trial.problem or any(it.record.timed_out or it.hit_limit or it.cannot_start for it in trial.checks):
         return
     with contextlib.suppress(OSError):
+        remove_tree(place)
+    write(context, place, trial)
+
+
+def write(context: Context, place: Path, trial: Trial) -> None:
+    with contextlib.suppress(OSError):
         for old in private_folder(place.parent).iterdir():
-            if old == place or not _is_fresh(old):
+            if not _is_fresh(old):
                 remove_tree(old)
         # Under the run's own name, since other runs may be storing the same one.
         file = private_folder(place) / f"{context.id}.json"

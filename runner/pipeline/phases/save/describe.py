@@ -24,6 +24,7 @@ _PATCH_LIMIT = 64 * MIB
 @dataclass(frozen=True)
 class Description:
     changed_files: list[str]
+    changed_lines: int | None
     setup_changed_files: list[str]
     flagged_files: list[FlaggedFile]
     unsaved: list[str]
@@ -63,6 +64,7 @@ def describe(
     _write_patch(context, checkout.base, built.commit)
     return Description(
         changed_files=[storable(path) for path in changed],
+        changed_lines=_count_lines(context, checkout.base, built.commit) if context.plan.group else None,
         setup_changed_files=[storable(path) for path in left_out],
         flagged_files=in_reading_order(flagged),
         unsaved=list(unsaved),
@@ -82,6 +84,10 @@ def _flags(context: Context, base: str, commit: str, changed: Mapping[str, Chang
     return flag_changes(
         changed, context.settings.protect, context.plan.source.hooks_path, lambda path: counts().get(path)
     )
+
+
+def _count_lines(context: Context, base: str, commit: str) -> int:
+    return sum(lines.added + lines.removed for lines in result.changed_lines(context.workspace, base, commit).values())
 
 
 def _nested_histories(context: Context, snapshot: Snapshot, changed: Mapping[str, Change]) -> dict[str, str]:
