@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from runner.agents import registry
 from runner.config.settings import DECLARATIONS, Settings, keys_for
 from runner.config.validation import validated
 from runner.errors import Refusal, RunnerError
@@ -100,7 +101,11 @@ def onto(request: Request, record: RunRecord, ref: str) -> Request:
 
 
 def _is_handed_off(record: RunRecord) -> bool:
-    return bool(record.handoff and record.handoff.status == "done" and record.outcome is not Outcome.HANDOFF_INVALID)
+    if record.handoff:
+        return record.handoff.status == "done" and record.outcome is not Outcome.HANDOFF_INVALID
+    # An agent that needs no handoff says that it is done by its exit code, and only then is its work checked.
+    was_judged = record.outcome in (Outcome.VERIFIED, Outcome.UNVERIFIED, Outcome.CHECKS_FAILED)
+    return was_judged and not registry.load(record.agent).traits.needs_handoff
 
 
 def _has_resolved_conflicts(record: RunRecord) -> bool:

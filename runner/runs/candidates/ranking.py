@@ -95,7 +95,7 @@ def _by_outcome(record: RunRecord) -> _Score:
         return _Score((0, was_caught, _PASSES.index(outcome)), f"{outcome} with {words}" if words else outcome)
     # Or the one that did nothing would win among equal failures, by its small diff.
     is_empty = not record.changed_files
-    words = "no work" if is_empty else words
+    words = "no saved work" if is_empty else words
     return _Score((1, _FAILURES.index(outcome), is_empty, was_caught), f"{outcome} with {words}" if words else outcome)
 
 
