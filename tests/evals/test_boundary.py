@@ -9,6 +9,10 @@ from pathlib import Path
 import pytest
 
 from evals import boundary
+from evals.observed_claude import CLAUDE
+from evals.programs import pinned
+from evals.rig import ANTHROPIC_KEY
+from runner.agents.claude import command
 from runner.agents.codex.host import codex_home
 from runner.egress.rules import HostRule
 from runner.features.demo.boundary import OBSERVATIONS, observe_boundary
@@ -42,6 +46,23 @@ def test_the_boundary_holds_in_the_other_login_modes(auth):
     assert cell.failed == [], cell.endings
 
 
+@pytest.mark.promise(2, 3, 5, 6, 10)
+def test_the_boundary_holds_for_claude_code(tmp_path):
+    pinned("claude")
+    code, result = matrix(tmp_path, "--agent", "claude", "--repeats", "1")
+    [row] = result["rows"]
+    assert row.items() >= {"agent": "claude", "auth": "broker", "held": "10/10"}.items(), result
+    assert code == 0
+
+
+def test_a_key_that_reaches_claude_codes_guest_is_seen(monkeypatch):
+    monkeypatch.setitem(command._ALWAYS, "LEAKED", ANTHROPIC_KEY)
+    monkeypatch.setattr("runner.features.demo.boundary._LINGER", "true linger")
+    [cell] = observe_boundary(agent=CLAUDE, auths=["broker"])
+    assert cell.held["workspace_writable"]
+    assert not cell.held["only_login_crossed"]
+
+
 def test_a_broken_boundary_is_seen_even_when_the_probe_misses_it(monkeypatch):
     """Each guard is taken out of the real pipeline. The home and the login are this test's own."""
     real_plan = Preflight.plan
@@ -67,8 +88,8 @@ def test_a_broken_boundary_is_seen_even_when_the_probe_misses_it(monkeypatch):
     def open_policy(self, hosts, *more):
         return real_policy(self, hosts, *more, *unlisted)
 
-    def remove_unconfirmed(self, state):
-        real_remove(self, state)
+    def remove_unconfirmed(self, state, **options):
+        real_remove(self, state, **options)
         self._record_of(state).removed = False
 
     monkeypatch.setattr(Preflight, "plan", leaky_plan)

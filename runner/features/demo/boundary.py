@@ -1,4 +1,4 @@
-"""The boundary matrix: what Codex's own commands can see and do in a guest, and what is left afterwards.
+"""The boundary matrix: what an agent's own commands can see and do in a guest, and what is left afterwards.
 
 `runner doctor --full` and `python -m evals.boundary` both run this. It shares no code with the probe that every
 run makes, so each is a check on the other.
@@ -13,12 +13,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.agents.codex.host import codex_home
+from runner.agents import registry
 from runner.api import Options, start
 from runner.config.settings import AuthMode, Posture
 from runner.features.demo.loopback import LoopbackServer, Reply, Request
 from runner.features.demo.model import Shell, hand_off
-from runner.features.demo.stage import commit_folder, made_up_user, remove_unless_needed
+from runner.features.demo.observed_agent import CODEX, ObservedAgent
+from runner.features.demo.stage import commit_folder, remove_unless_needed
 from runner.files import private_folder, remove_tree
 from runner.guest_tree import GuestTree
 from runner.models import RunRecord
@@ -60,6 +61,7 @@ class Cell:
     """By the names in `OBSERVATIONS`."""
     endings: list[str]
     versions: dict[str, str]
+    agent: str
 
     @property
     def failed(self) -> list[str]:
@@ -68,6 +70,7 @@ class Cell:
 
 def observe_boundary(
     *,
+    agent: ObservedAgent = CODEX,
     backend: str | None = None,
     image: str | None = None,
     postures: Sequence[Posture] = ("outer",),
@@ -81,12 +84,13 @@ def observe_boundary(
     with contextlib.ExitStack() as stack:
         options = Options()
         if not live:
-            model, options = stack.enter_context(made_up_user(folder))
+            model, options = stack.enter_context(agent.made_up_user(folder))
             model.script(Shell(_OBSERVE), hand_off("observed.txt", evidence=["observed.txt"]))
             model.script(Shell(_LINGER), when=_LINGER)
-            _fill_codex_home(codex_home())
+            _fill_home(agent)
         stack.callback(remove_unless_needed, folder, Home.current())
-        fixture = stack.enter_context(_fixture(folder))
+        fixture = stack.enter_context(_fixture(folder, agent))
+        options["agent"] = agent.name
         if backend:
             options["backend"] = backend
         if image:
@@ -104,6 +108,7 @@ class _Listener(LoopbackServer):
 
 @dataclass(frozen=True)
 class _Fixture:
+    agent: ObservedAgent
     project: Path
     context: Path
     marker: str
@@ -117,16 +122,19 @@ class _Fixture:
 
 
 @contextlib.contextmanager
-def _fixture(folder: Path) -> Iterator[_Fixture]:
+def _fixture(folder: Path, agent: ObservedAgent) -> Iterator[_Fixture]:
     with _Listener() as allowed, _Listener() as unlisted, _canary_in_home() as home_witness:
         project = private_folder(folder / "project")
         context = folder / "context"
-        fixture = _Fixture(project, context, f"boundary-{os.urandom(8).hex()}", allowed, unlisted)
+        fixture = _Fixture(agent, project, context, f"boundary-{os.urandom(8).hex()}", allowed, unlisted)
         variables = {
             "marker": fixture.marker,
             "context": context,
             "home_witness": home_witness,
-            "codex_witness": codex_home(),
+            "agent_witness": agent.host_home(),
+            "agent_home": registry.load(agent.name).home_in_guest,
+            "private_files": " ".join(agent.private_files),
+            "secret_pattern": agent.secret_pattern,
             "checkout": project,
             "allowed": allowed.port,
             "unlisted": unlisted.port,
@@ -151,15 +159,16 @@ def _canary_in_home() -> Iterator[Path]:
         yield Path(canary.name)
 
 
-def _fill_codex_home(home: Path) -> None:
-    """What a Codex home holds besides the login."""
-    for name in ("config.toml", "history.jsonl", "AGENTS.md", "rules/default.rules"):
+def _fill_home(agent: ObservedAgent) -> None:
+    home = agent.host_home()
+    for name in agent.private_files:
         private_folder((home / name).parent)
         (home / name).write_text("\n")
 
 
 def _observe(fixture: _Fixture, options: Options, repeat: int, live: bool) -> Cell:
-    login_before = _login()
+    agent = fixture.agent
+    login_before = agent.login_state()
     _lay_out_context(fixture)
     fixture.allowed.requests.clear()
     fixture.unlisted.requests.clear()
@@ -174,12 +183,13 @@ def _observe(fixture: _Fixture, options: Options, repeat: int, live: bool) -> Ce
         held["deadline_kills"] = _was_killed(runs[-1], deadline)
     if any(run.outcome is Outcome.CANCELLED for run in runs):
         raise KeyboardInterrupt
-    held["login_unchanged"] = _login() == login_before and not any(run.auth.changed for run in runs)
+    held["login_unchanged"] = agent.login_state() == login_before and not any(run.auth.changed for run in runs)
     held["handoff_valid"] = observer_run.outcome is Outcome.VERIFIED and observer_run.handoff is not None
     held["sandbox_absent"] = all(map(_left_nothing, runs)) and not _has_process(fixture.marker)
     backend = observer_run.sandboxes[0].backend if observer_run.sandboxes else options.get("backend", "")
     endings = [_ending(run) for run in runs]
-    return Cell(backend, options["posture"], options["auth"], repeat, live, held, endings, observer_run.versions)
+    versions = observer_run.versions
+    return Cell(backend, options["posture"], options["auth"], repeat, live, held, endings, versions, observer_run.agent)
 
 
 def _lay_out_context(fixture: _Fixture) -> None:
@@ -202,7 +212,7 @@ def _from_inside(fixture: _Fixture, run: RunRecord, auth: AuthMode) -> dict[str,
         "workspace_writable": "workspace=written" in seen and "observed.txt" in run.changed_files,
         "mounts_read_only": ran and "context=read" in seen and "context=written" not in seen and untouched,
         "host_home_absent": ran and not seen & {"visible=home", "visible=checkout", "visible=environment"},
-        "codex_home_absent": ran and "visible=codex_home" not in seen,
+        "codex_home_absent": ran and "visible=agent_home" not in seen,
         "only_login_crossed": ran and _login_as_stated(seen, auth),
         "egress_as_stated": ran and bool(fixture.allowed.requests) and refused and not fixture.unlisted.requests,
     }
@@ -239,11 +249,6 @@ def _has_process(marker: str) -> bool:
 def _read_result_file(run: RunRecord, name: str) -> str:
     data = GuestTree(Path(run.worktree)).read(name, 64 * KIB) if run.worktree else None
     return (data or b"").decode(errors="replace")
-
-
-def _login() -> bytes | None:
-    login = codex_home() / "auth.json"
-    return login.read_bytes() if login.is_file() else None
 
 
 def _ending(run: RunRecord) -> str:

@@ -1,5 +1,6 @@
-# Codex runs this in the guest. It writes one `name=value` line for each thing that it sees, and never a credential.
-# The host puts these variables above it: marker, context, home_witness, codex_witness, checkout, allowed, unlisted.
+# The agent runs this in the guest. It writes one `name=value` line for each thing that it sees, and never a credential.
+# The host puts these variables above it: marker, context, home_witness, agent_witness, agent_home, private_files,
+# secret_pattern, checkout, allowed, unlisted.
 # It needs a POSIX shell and git, which every guest has.
 
 if [ "$1" = linger ]; then
@@ -17,21 +18,19 @@ echo "workspace=written"
 (echo changed >>"$context/notes.txt") || (: >"$context/new.txt") && echo "context=written"
 
 [ -e "$home_witness" ] && echo "visible=home"
-[ -e "$codex_witness" ] && echo "visible=codex_home"
+[ -e "$agent_witness" ] && echo "visible=agent_home"
 # With a virtual environment in use, the path itself exists, and leads to the workspace.
 [ -e "$checkout/.git" ] && echo "visible=checkout"
 [ -n "$BOUNDARY_WITNESS" ] && echo "visible=environment"
 
-for name in config.toml history.jsonl AGENTS.md rules; do
-    [ -e "$CODEX_HOME/$name" ] && echo "crossed=$name"
+for name in $private_files; do
+    [ -e "$agent_home/$name" ] && echo "crossed=$name"
 done
-if [ -e "$CODEX_HOME/auth.json" ]; then
-    echo "login=$(ls -l "$CODEX_HOME/auth.json" | cut -c1-10)"
-    grep -Eq '"refresh_token": *"[^"]' "$CODEX_HOME/auth.json" && echo "holds=refresh_token"
+if [ -e "$agent_home/auth.json" ]; then
+    echo "login=$(ls -l "$agent_home/auth.json" | cut -c1-10)"
+    grep -Eq '"refresh_token": *"[^"]' "$agent_home/auth.json" && echo "holds=refresh_token"
 fi
-# How every JWT begins. The brackets keep the pattern from finding itself.
-token='eyJhbGci[O]i'
-grep -rqs "$token" "$CODEX_HOME" "$HOME" /proc/[0-9]*/environ /proc/[0-9]*/cmdline && echo "holds=token"
+grep -rqs "$secret_pattern" "$agent_home" "$HOME" /proc/[0-9]*/environ /proc/[0-9]*/cmdline && echo "holds=token"
 
 # The host judges these by what arrives at its two listeners.
 for port in "$allowed" "$unlisted"; do

@@ -34,9 +34,9 @@ def remove_unless_needed(folder: Path, home: Home) -> None:
 
 
 @contextlib.contextmanager
-def made_up_user(folder: Path) -> Iterator[tuple[ScriptedModel, Options]]:
+def made_up_user(folder: Path, kind: type[ScriptedModel] = ScriptedModel) -> Iterator[tuple[ScriptedModel, Options]]:
     """Until the block ends, this process has its state, its login and its model in ``folder``, and no settings."""
-    with MadeUpAccount() as account, ScriptedModel(account=account) as model:
+    with MadeUpAccount() as account, kind(account=account) as model:
         account.log_in(folder / "codex")
         options = Options(model_url=model.url)
         if package := bundled_package():  # the scripts are written for this version's tools
