@@ -1,0 +1,154 @@
+"""`--agent-command`, with plain scripts."""
+
+import json
+from pathlib import Path
+
+import pytest
+from pydantic import ValidationError
+
+from evals.aftermath import leftovers
+from evals.rig import ANTHROPIC_KEY
+from runner.errors import Refusal
+from runner.features.mcp.tools import TOOLS
+from runner.features.webhook.messages import TaskRequest
+from runner.preflight.planner import examine
+from runner.preflight.request import Request
+from runner.store.home import Home
+
+KEYS = {"OPENAI_API_KEY": "sk-made-up-5be0c2a7f91d4e38", "ANTHROPIC_API_KEY": ANTHROPIC_KEY}
+
+
+def run(rig, command, *args, task="Say two", **options):
+    return rig.start(args=("--agent-command", command, *args), task=task, **options)
+
+
+def evidence(record, name):
+    return Path(record["run_dir"], name).read_text()
+
+
+@pytest.mark.promise(2, 7)
+def test_a_codemod_is_verified_without_a_handoff_and_can_be_continued(rig):
+    rig.login.unlink()
+    codemod = 'cmp - "$RUNNER_PROMPT_FILE" && env && seq 1000 1040 && expr 2000 + 1 >&2 && sed -i s/one/two/ a.txt'
+    record = run(rig, f'{codemod} && cat "$RUNNER_PROMPT_FILE"', "--verify", "grep two a.txt", env=KEYS)
+    assert record["outcome"] == "verified"
+    assert record["handoff"] is None
+    assert record["warnings"] == []
+    assert record["auth"]["mode"] == "none"
+    assert record["network"]["allowed"] == []
+    assert record["branch"].startswith("runner/say-two-")
+    assert rig.git("log", "-1", "--format=%s", record["branch"]) == "Say two"
+    printed = evidence(record, "command.log")
+    assert printed.endswith(evidence(record, "prompt.md"))
+    assert "_API_KEY" not in printed
+    assert "_BASE_URL" not in printed
+    assert {"1020", "2001"} <= set(rig.runner("logs", "last").out.split())
+    report = rig.runner("report", "last").out
+    assert "no valid handoff" not in report
+    assert "Tokens" not in report
+
+    again = rig.runner("continue", "last", "--json", "Say it again").json
+    assert again["outcome"] == "no_change"
+    assert again["warnings"] == []
+    assert "The last task: Say two\n\n# Task\nSay it again" in evidence(again, "command.log")
+    assert list(leftovers(rig)) == []
+
+
+REPAIRED = """
+hand_off() {
+    printf '{"run_id": "%s", "status": "done", "title": "Write two", "summary": "%s", "changed_files": ["%s"],
+        "checks": [{"command": "make lint", "exit_code": 0}], "evidence": [], "open_items": []}' \\
+        "$RUNNER_RUN_ID" "$1" "$2" >"$RUNNER_HANDOFF_FILE"
+}
+case $(cat) in
+*"unchanged: src/app.py"*) hand_off "It is right, says $MY_TOKEN." a.txt ;;
+*"file is a link"*) hand_off "I wrote two." src/app.py ;;
+*) echo two >a.txt; ln -s /etc/passwd "$RUNNER_HANDOFF_FILE" ;;
+esac
+"""
+
+
+@pytest.mark.promise(7, 8)
+def test_a_bad_handoff_file_is_repaired_by_a_command_that_is_told_the_whole_story(rig):
+    record = run(rig, REPAIRED, "--attempts", "3", "--env", "MY_TOKEN", env={"MY_TOKEN": "made-up-token-value"})
+    assert [attempt["outcome"] for attempt in record["attempts"]] == ["handoff_invalid"] * 2 + ["unverified"]
+    assert record["title"] == "Write two"
+    assert record["summary"] == "It is right, says [REDACTED]."
+    assert "[REDACTED]" in evidence(record, "attempt-3-events.jsonl")
+    assert record["warnings"] == []
+    assert "I wrote two.\n\n# Task\nSay two\n\n# What to mend" in evidence(record, "attempt-3-prompt.md")
+    assert "not in the agent's log" not in rig.runner("report", "last").out
+
+
+def test_a_program_outside_the_sandbox_fails_with_the_flag_that_grants_it(rig):
+    program = rig.folder / "codemod"
+    program.write_text("#!/bin/sh\n")
+    program.chmod(0o755)
+    record = run(rig, f"echo kept > a.txt; {program}", "--attempts", "2")
+    assert [attempt["outcome"] for attempt in record["attempts"]] == ["agent_failed"]
+    assert "exited with 127" in record["reason"]
+    assert record["reason"].endswith(f"add --ro {program}")
+    assert rig.git("show", f"{record['branch']}:a.txt") == "kept"
+
+
+@pytest.mark.promise(5)
+def test_output_holds_off_the_idle_deadline_and_silence_does_not(rig):
+    command = "while ((SECONDS < 5)); do printf .; sleep 0.1; done; touch talked; sleep 600"
+    record = run(rig, command, "--idle-timeout", "3")
+    assert record["reason"].startswith("idle deadline")
+    assert record["changed_files"] == ["talked"]
+
+
+@pytest.mark.promise(3)
+def test_an_untrusted_command_speaks_to_the_broker_with_the_runs_key_and_only_in_its_own_api(rig):
+    ask = """
+    ask() { curl -so /dev/null -w '%{http_code} ' -H "x-api-key: $ANTHROPIC_API_KEY" -d "$2" $ANTHROPIC_BASE_URL$1; }
+    ask /v1/messages '{"model": "m", "messages": []}'
+    ask /v1/messages '{"model": "m", "messages": [], "tools": [{"type": "web_search_20250305", "name": "web_search"}]}'
+    ask /v1/chat/completions '{"model": "m", "messages": []}'
+    """
+    model = ("--auth", "broker", "--agent-api", "anthropic", "--model-url", rig.model.anthropic_url)
+    record = rig.runner("start", "--untrusted", "--json", "--agent-command", ask, *model, "Ask", env=KEYS).json
+    allowed, *refused = evidence(record, "command.log").split()
+    assert allowed == "200"
+    assert [status[0] for status in refused] == ["4", "4"]
+    [request] = rig.model.requests
+    assert request.headers["x-api-key"] == ANTHROPIC_KEY
+
+
+def test_nothing_of_codexs_applies_to_a_command(rig, monkeypatch):
+    for name, value in rig.env.items():
+        monkeypatch.setenv(name, value)
+    rig.state.mkdir()
+    (rig.state / "config.toml").write_text("model = 'for-codex'\nauth = 'lease'")
+
+    def plan(**flags):
+        request = Request("Task", rig.repo, {"agent_command": "true", **flags}, trusted=True)
+        return examine(request, Home.at(rig.state), may_install=False).plan()
+
+    settings = plan().settings
+    assert settings.auth == "none"
+    assert settings.model is None
+    assert settings.model_url is None
+    with pytest.raises(Refusal, match="OPENAI_API_KEY is not set"):
+        plan(auth="broker")
+
+
+def test_only_the_user_can_give_a_command(rig):
+    def settings():
+        return rig.runner("start", "--dry-run", "--json", "--auth", "none", "Task").json["settings"]
+
+    rig.commit({"runner.toml": "agent_command = 'true'"})
+    untrusted = settings()
+    assert untrusted["agent"] == "codex"
+    assert not untrusted.get("agent_command")
+    rig.runner("trust")
+    assert settings()["agent_command"] == "true"
+    rig.commit({"runner.toml": "agent_command = 'false'"})
+    assert rig.runner("delegate", "--json", "Task").json["error"]["code"] == "trust_lapsed"
+
+    assert "No such option" in rig.runner("delegate", "--agent-command", "true", "Task").err
+    for message in (TaskRequest, *TOOLS.values()):
+        with pytest.raises(ValidationError) as refused:
+            message.model_validate_json(json.dumps({"task": "Task", "agent_command": "true"}))
+        assert ("extra_forbidden", ("agent_command",)) in [(e["type"], e["loc"]) for e in refused.value.errors()]
