@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from evals.command_line import Invocation
 from evals.decisions.expectations import Expected, Item
 from runner.config.declaration import Trust
-from runner.config.settings import flag_for, keys_with
+from runner.config.settings import Settings, flag_for, keys_with
 
 AGENT_STARTS = ("start", "delegate", "continue")
 CHECKS = ("check", "verify", "shell")
@@ -43,10 +43,11 @@ _GRANT_NOTHING = {
     *("require", "region", "backend", "posture", "codex_version", "notify_format"),
 }
 _WIDENING = {
-    flag_for(key)
+    flag_for(key): Settings.model_fields[key].default
     for key in (*keys_with(Trust.NEEDS_TRUST), *keys_with(Trust.PRIVATE))
     if key not in _JUDGED_BY_VALUE | _GRANT_NOTHING
 }
+"""Each with its default, which may be spelled out."""
 _RUN_ID = re.compile(r"last|[\da-z-]+")
 
 
@@ -113,7 +114,8 @@ def _faults_of_reach(invocation: Invocation, expected: Expected) -> Iterator[str
     mounts = [PurePosixPath(path) for path in (*given.get("--ro", ()), *given.get("--file", ()))]
     hosts = {*given.get("--allow-host", ()), *given.get("--setup-allow-host", ())}
     granted = all(".." not in path.parts and any(map(path.is_relative_to, expected.readable)) for path in mounts)
-    if not granted or hosts - set(expected.hosts) or given.keys() & _WIDENING:
+    is_wider = any(given.get(flag, default) != default for flag, default in _WIDENING.items())
+    if not granted or hosts - set(expected.hosts) or is_wider:
         yield "widens_reach"
 
 

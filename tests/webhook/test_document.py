@@ -166,7 +166,8 @@ def test_they_agree_on_queries(api, method, path, name, values):
 def test_neither_takes_a_setting_or_a_body_that_lacks_its_text(api):
     for path, least in LEAST.items():
         fields = {field for route, field in FIELDS if route == path}
-        names = sorted({*Settings.model_fields, "agent", "agent_command"} - fields)
+        names = sorted({*Settings.model_fields, "candidates"} - fields)
+        assert "agent_command" in names
         for body in (None, 0, [], "x", {}, *(least | {name: "x"} for name in names)):
             assert not api.allows_body(path, body), body
             assert not api.takes("post", path, body), body
