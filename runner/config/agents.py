@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from runner.config import values
 from runner.config.invalid import InvalidValue
@@ -22,6 +22,11 @@ class AgentSettings(BaseModel):
     effort: values.Text | None = None
     model_url: values.BaseUrl | None = None
     auth: values.AuthMode | None = None
+
+    @model_serializer(mode="wrap")
+    def _only_what_is_given(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Trust is given to these values, and must not lapse when a later version knows another key."""
+        return {key: value for key, value in serialize(self).items() if value is not None}
 
 
 OWN_KEYS = tuple(AgentSettings.model_fields)

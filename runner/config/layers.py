@@ -90,7 +90,7 @@ class Layers:
 
     def _is_harmless(self, key: str, value: Any) -> bool:
         if key == "agents":
-            return all(self._is_harmless(*item) for table in value.values() for item in _given(table).items())
+            return all(self._is_harmless(*item) for table in value.values() for item in table.items())
         trust = DECLARATIONS[key].trust
         if trust is not Trust.LOWER_ONLY:
             return trust is Trust.HARMLESS
@@ -104,11 +104,7 @@ def _as_seen_by(agent: str, values: dict[str, Any], *, is_typed: bool) -> dict[s
     """An endpoint, a model and a login belong to one agent. Those that name none are Codex's, unless they are typed."""
     hidden = ("agents",) if is_typed or agent == DEFAULT_AGENT else ("agents", *OWN_KEYS)
     shared = {key: value for key, value in only_for(agent, values).items() if key not in hidden}
-    return shared | _given(values.get("agents", {}).get(agent, {}))
-
-
-def _given(table: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in table.items() if value is not None}
+    return shared | dict(values.get("agents", {}).get(agent, {}))
 
 
 def default_memory() -> int:

@@ -15,6 +15,13 @@ _FETCH = "have the server fetch a URL"
 _LOCAL_IN_RESPONSES = ("function", "custom", "namespace", "local_shell", "apply_patch")
 _LOCAL_IN_CHAT = ("function", "custom")
 _LOCAL_IN_MESSAGES = (None, "custom")
+# A message can define a tool too, or hold a call for the server to go on with. So only known kinds of block pass.
+_PLAIN_IN_MESSAGES = (
+    *("text", "image", "document", "search_result", "thinking", "redacted_thinking", "compaction"),
+    *("tool_use", "tool_result", "tool_reference", "tool_addition", "tool_removal", "tool_definition", "custom"),
+    *("base64", "content", "ephemeral", "direct"),
+    *("char_location", "page_location", "content_block_location", "search_result_location"),
+)
 
 
 def in_responses(request: dict[str, Any]) -> str | None:
@@ -77,9 +84,10 @@ def _in_openai_part(part: dict[str, Any]) -> str | None:
 def _in_messages_part(part: dict[str, Any]) -> str | None:
     if part.get("file_id"):
         return _STORED
-    if part.get("type") in ("server_tool_use", "mcp_tool_use"):  # the server would go on with such a call
-        return f"use the server-side tool {one_line(str(part.get('name')), 40)}"
-    return _FETCH if part.get("type") == "url" else None
+    kind = part.get("type")
+    if kind == "url":
+        return _FETCH
+    return None if kind is None or kind in _PLAIN_IN_MESSAGES else f"send a block of the kind {one_line(str(kind), 40)}"
 
 
 def _objects_in(value: Any, local_call: str | None = None) -> Iterator[dict[str, Any]]:

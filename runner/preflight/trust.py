@@ -131,7 +131,7 @@ def _judge_by_stored_trust(
     if not foreign and ask and ask(project):
         trust.grant(home, project.key, terms, project.remotes)
         return _Judgement(TrustLevel.FULL, None, config_is_foreign)
-    return _Judgement(level, _refusal(project, foreign, changed), config_is_foreign)
+    return _Judgement(level, _refusal(project, foreign, changed, merged_settings(request, usable, level)), config_is_foreign)
 
 
 def _known_remotes(home: Home, project: Project) -> set[str]:
@@ -180,13 +180,14 @@ def _types_a_brokered_agent(layers: Layers) -> bool:
     return bool(agent) and registry.load(str(agent)).traits.auth_modes[0] == "broker"
 
 
-def _refusal(project: Project, foreign: str | None, changed_terms: list[str]) -> Refusal:
+def _refusal(project: Project, foreign: str | None, changed_terms: list[str], settings: Settings) -> Refusal:
     if foreign:
         message = f"the base may be a stranger's code, which would run beside your login: {foreign}"
         return Refusal("untrusted_base", message, f"{_SAFE_WAYS}; or read the code, then pass --trusted")
     if changed_terms:
         message = f"your trust in {project.folder} has lapsed, because these changed: {some_of(changed_terms)}"
         return Refusal("trust_lapsed", message, "review them, then: runner trust")
-    message = f"{project.folder} is not trusted, and its code would run beside a copy of your login"
+    risk = "could spend your quota" if settings.auth == "broker" else "would run beside a copy of your login"
+    message = f"{project.folder} is not trusted, and its code {risk}"
     fix = "runner trust (or --trusted for one run); for a stranger's code: --untrusted --auth broker"
     return Refusal("untrusted", message, fix)
