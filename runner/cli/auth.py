@@ -20,7 +20,9 @@ from runner.store.home import Home
 from runner.store.locks import LockRequest
 from runner.units import format_duration
 
-auth = typer.Typer(help="Look at your login, refresh it, or decide on a copy that changed.", rich_markup_mode=None)
+auth = typer.Typer(
+    help="Look at your Codex login, refresh it, or decide on a copy that changed.", rich_markup_mode=None
+)
 
 
 @auth.command()

@@ -40,7 +40,7 @@ def trust(
 def ask_for_trust(project: Project) -> bool:
     if not (is_terminal(sys.stdin) and is_terminal(sys.stderr)):
         return False
-    say(f"The code in {project.folder} and its dependencies will run beside a copy of your Codex login.", err=True)
+    say(f"The code in {project.folder} and its dependencies will run beside your agent's login.", err=True)
     say_rows(_term_rows(project.shown_terms(Home.current())), err=True)
     return confirm("Trust it from now on?")
 

@@ -13,7 +13,9 @@ from runner.errors import UsageError
 
 Where = Path | Literal["flag", "environment"]
 # Flags of `runner start` that are decided for each run, and so are no settings.
-_FLAGS_ONLY = frozenset({"trusted", "untrusted", "worktree", "workspace", "scratch", "branch", "base", "include_dirty"})
+_FLAGS_ONLY = frozenset(
+    {"trusted", "untrusted", "worktree", "workspace", "scratch", "branch", "base", "include_dirty", "candidates"}
+)
 
 
 def validated(model: type[BaseModel], values: Mapping[str, Any], where: Where, folder: Path) -> dict[str, Any]:

@@ -107,6 +107,8 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
     if found_agent and found_agent.version:
         versions[agent.name] = found_agent.version
     typed = trust.layers.values["flag"]
+    if request.kind == "task":
+        source = source.with_fallback_author(agent.title, f"{agent.name}@example.com")
     made = Plan(
         kind=request.kind,
         task=request.task,

@@ -131,7 +131,9 @@ def _judge_by_stored_trust(
     if not foreign and ask and ask(project):
         trust.grant(home, project.key, terms, project.remotes)
         return _Judgement(TrustLevel.FULL, None, config_is_foreign)
-    return _Judgement(level, _refusal(project, foreign, changed, merged_settings(request, usable, level)), config_is_foreign)
+    return _Judgement(
+        level, _refusal(project, foreign, changed, merged_settings(request, usable, level)), config_is_foreign
+    )
 
 
 def _known_remotes(home: Home, project: Project) -> set[str]:

@@ -76,6 +76,13 @@ class Source(Model):
         """Whether it is a branch with the name that a run gives its result, or a pushed copy of one."""
         return branch_name(ref).startswith(self.branch_prefix)
 
+    def with_fallback_author(self, name: str, email: str) -> "Source":
+        """For a user whose git config names none."""
+        fallback = {"user_name": name, "user_email": email}
+        return self.model_copy(
+            update={key: value for key, value in fallback.items() if key not in self.model_fields_set}
+        )
+
     @property
     def identity(self) -> dict[str, str]:
         details = {"NAME": self.user_name, "EMAIL": self.user_email}
