@@ -5,6 +5,7 @@ import os
 from runner.config.layers import REPOSITORY_FILE
 from runner.workspace.git import Git
 from runner.workspace.source import Source, branch_name
+from runner.workspace.user_repo.holders import refs_holding
 from runner.workspace.user_repo.provenance import RESULT_ENTRY
 from runner.workspace.user_repo.repository import Repository
 
@@ -13,13 +14,13 @@ def is_users_own(source: Source, commit: str) -> bool:
     """Whether a tag has the commit, or a branch that is neither a run's, nor a pushed copy of one."""
     assert source.git_dir
     git = Git.at(source.git_dir).with_user_config()
-    listing = ("for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes")
-    holders: list[str] = []
-    for how in ("points-at", "contains"):  # the first is quick in any repository, and most often enough
-        holders = git.text(*listing, f"--{how}={commit}").split()
-        if not all(_is_run_branch(git, source, ref) for ref in holders):
-            return True
-    if git.text("for-each-ref", "--count=1", f"--contains={commit}", "refs/tags"):
+    branches = ("refs/heads", "refs/remotes")
+    # This is quick in any repository, and most often enough.
+    at_commit = git.text("for-each-ref", "--format=%(refname)", f"--points-at={commit}", *branches).split("\n")
+    if not all(_is_run_branch(git, source, ref) for ref in at_commit if ref):
+        return True
+    holders = refs_holding(git, commit, *branches, "refs/tags")
+    if any(ref.startswith("refs/tags/") or not _is_run_branch(git, source, ref) for ref in holders):
         return True
     if holders or not source.root:
         return False
