@@ -1,12 +1,14 @@
 """The peak memory of `diff` and `report` on a 76 MB diff, beside that on a small one."""
 
 from functools import partial
+from pathlib import Path
 
 from evals.bench.timing import MACHINE
 from evals.bench.usage import Usage, median_usages, usage_of
 from evals.report import publish
-from evals.rig import rigged
+from evals.rig import record_of, rigged
 from runner.features.demo.model import Shell, hand_off
+from runner.units import MIB
 
 _SMALL = "a small diff"
 _LINES = "seq -f '%074.0f' 1000000"
@@ -30,6 +32,7 @@ _COMMANDS = (
     "report --format html --json",
 )
 _TARGET = 2
+_SLOWEST_RUN_S = 900
 
 
 def _row(figure: str, large: Usage, small: Usage) -> dict[str, object]:
@@ -52,8 +55,10 @@ def main() -> None:
     with rigged() as rig:
         subjects = {}
         for name, work in _WORK.items():
-            record = rig.start(Shell(work), hand_off(), args=("--verify", "true"))
-            assert record["changed_files"], record["reason"]
+            rig.model.script(Shell(work), hand_off())
+            record = record_of(rig.spawn("start", "--trusted", "--json", "Write"), timeout=_SLOWEST_RUN_S)
+            size = Path(record["run_dir"], "result.patch").stat().st_size
+            assert name == _SMALL or size > 50 * MIB, f"{name} left a patch of {size} bytes: {record['reason']}"
             for command in _COMMANDS:
                 subjects[f"{command}: {name}"] = partial(usage_of, rig, *command.split(), record["id"])
         used = median_usages(dict(sorted(subjects.items())), rounds=3)
