@@ -11,7 +11,7 @@ from typing import NoReturn
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Imports make many objects and little garbage. Searching them, then and again at exit, takes a tenth of a run.
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every installed package
     if isinstance(sys.stdout, io.TextIOWrapper):

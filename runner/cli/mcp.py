@@ -1,16 +1,20 @@
 """`runner mcp`."""
 
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from runner.api import Runner
 from runner.cli.options import seconds
 from runner.cli.output import is_terminal, say
 from runner.errors import Refusal, UsageError
+from runner.features.skill.delegation import plan_delegation
 from runner.features.skill.rule import refuse_if_editable
+from runner.store.records import Document
 from runner.workspace.user_repo.find_repo import find_repo
 
 _REPO = "The checkout to work in. Default: the current folder."
@@ -41,7 +45,12 @@ def mcp(
     from runner.features.mcp.server import serve
 
     # A client starts its servers in every folder, and may not start at all if one of them fails.
-    serve(Commands(folder, longest_wait), before_call=lambda: require_usable(folder))
+    serve(Commands(folder, longest_wait, partial(_delegate, folder)), before_call=lambda: require_usable(folder))
+
+
+def _delegate(folder: Path, **options: Any) -> Document:
+    runner = Runner(repo=folder)
+    return runner.launch(plan_delegation(runner, **options), detached=True).record.model_dump(mode="json")
 
 
 def require_usable(folder: Path) -> None:

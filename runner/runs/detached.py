@@ -1,25 +1,32 @@
-"""The process in which a run, or its recovery, outlives whoever asked for it. The supervisor starts it.
+"""The process in which a run, or its recovery, outlives whoever asked for it. It is a fork of `warm_parent`.
 
 It reads its job on stdin. It answers on stdout as soon as it owns the run, and then lets go of all three streams.
 For a job of several runs it divides, and each part answers with a line of its own.
 """
 
 import contextlib
+import gc
 import json
 import os
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from runner.agents import registry
 from runner.errors import RunnerError
+from runner.models import RunRecord
 from runner.pipeline.current_run import CurrentRun
+from runner.pipeline.state import RunState
 from runner.preflight.plan import Plan
 from runner.process import Cancellation, cancelled_by_signals
 from runner.progress import Event
-from runner.runs import supervisor
+from runner.runs import supervisor, warm_parent
 from runner.runs.logout import outlive_logout
 from runner.sandbox.systemd import Place
 from runner.store.home import Home
+
+_IMPORTED_LATE = ("ctypes", "filelock", "git", "jsonschema", "psutil", "urllib.request")
 
 
 class _Barrier:
@@ -56,20 +63,31 @@ class _Caller:
         try:
             os.write(1, json.dumps(answer).encode() + b"\n")
         finally:
-            nothing = os.open(os.devnull, os.O_RDWR)
-            for descriptor in (0, 1, 2):
-                os.dup2(nothing, descriptor)
+            warm_parent.let_go_of_streams()
 
 
 def _main() -> None:
-    home = Home(Path(sys.argv[1]))
+    _warm_up()
+    warm_parent.fork_for_each_job()
     job = json.load(sys.stdin.buffer)
+    home = Home(Path(job["home"]))
     all_open = _Barrier()
     for part in job.get("together", [job]):
         if not os.fork():
             _work(home, part, _Caller(all_open))
             return
-    os._exit(0)  # so that the caller has no child to reap, however long it lives
+    os._exit(0)
+
+
+def _warm_up() -> None:
+    """What every run would otherwise do for itself."""
+    for name in _IMPORTED_LATE:
+        with contextlib.suppress(ImportError):  # as GitPython's is where git is gone, which the run then reports
+            import_module(name)
+    registry.load()
+    for model in (Plan, RunRecord, RunState):
+        model.model_rebuild()
+    gc.freeze()  # so that no collection reads, and thereby copies, the pages that all runs share
 
 
 def _work(home: Home, job: dict[str, Any], caller: _Caller) -> None:

@@ -6,8 +6,6 @@ The library, the command line, batches, the webhook and Ray's workers all do the
 import contextlib
 import json
 import math
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -21,9 +19,9 @@ from runner.pipeline.queueing import runs_ahead
 from runner.pipeline.run import execute
 from runner.preflight.login import check_login
 from runner.preflight.plan import Plan
-from runner.process import Cancellation, cancelled_by_signals, spawn, wait_until
+from runner.process import Cancellation, cancelled_by_signals, wait_until
 from runner.progress import Listener
-from runner.runs import events, ownership
+from runner.runs import events, ownership, warm_parent
 from runner.runs import recover as recovery
 from runner.runs.candidates.notification import announce_winner
 from runner.runs.control import request_stop
@@ -234,11 +232,9 @@ def _start_process(home: Home, job: dict[str, Any]) -> str:
 
 def _ask_process(home: Home, job: dict[str, Any]) -> list[dict[str, Any]]:
     """Hand ``job`` to `detached`, and return an answer for each run."""
-    # -P and the root folder keep a package named `runner` in the user's project from being imported.
-    child = spawn([sys.executable, "-P", "-m", "runner.runs.detached", home.root], cwd="/")
     try:
-        out, err = child.communicate(json.dumps(job).encode(), timeout=_ANSWER_S)
-    except subprocess.TimeoutExpired:
+        out, err = warm_parent.ask(json.dumps({"home": str(home.root), **job}).encode(), _ANSWER_S)
+    except TimeoutError:
         message = f"the run's process gave no answer in {format_duration(_ANSWER_S)}"
         raise RunnerError("not_started", message, "runner ls shows whether it starts after all") from None
     if not out:

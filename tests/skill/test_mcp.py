@@ -126,7 +126,7 @@ def test_the_sdks_client_delegates_reads_and_follows_up(rig, trust):
         assert (first["outcome"], first["task"], first["auth"]["mode"]) == ("verified", task, "lease"), first["reason"]
         assert first["truncated"] == {"summary": 36_000, "handoff.summary": 36_000}
         whole = rig.runner("show", first["id"], "--json").json
-        assert {key for key in whole if whole[key] != first[key]} == {"handoff", "sandboxes"}
+        assert {key for key in whole if whole[key] != first[key]} == {"handoff", "sandboxes", "summary"}
 
         pages = [assistant.call("diff", id=first["id"])]
         while offset := pages[-1]["next_offset"]:

@@ -1,13 +1,15 @@
 """Running the `runner` command for a tool.
 
 A tool can therefore do nothing that its command would refuse, and a call that is cancelled ends with its process.
+Only `delegate` works in this process, with the command's own code, so that its runs start from a warm parent.
 """
 
 import json
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ import anyio
 from runner.errors import Refusal, RunnerError
 from runner.runs.listing import belongs_to
 from runner.store.home import Home
-from runner.store.records import read_record
+from runner.store.records import Document, read_record
 from runner.text import one_line
 
 # -P keeps a package named `runner` in the checkout from being imported.
@@ -43,6 +45,11 @@ class Commands:
 
     folder: Path
     longest_wait_s: float
+    start_delegated: Callable[..., Document]
+    """Takes the options of `runner delegate`, and returns the new run's record."""
+
+    async def delegate(self, **options: object) -> Document:
+        return await anyio.to_thread.run_sync(partial(self.start_delegated, **options))
 
     async def run_id(self, name: str) -> str:
         """The whole id, so that a command cannot take it for another run, or for an option."""

@@ -63,10 +63,9 @@ class _Start(Tool):
         None, description="Gives the guest less of the login, so that runs work side by side and do not take turns."
     )
 
-    async def _start(self, commands: Commands, *words: str) -> Document:
-        options = [*_options(task_file=self.task_file, auth=self.auth), *(f"--verify={each}" for each in self.verify)]
-        task = [] if self.task is None else ["--", self.task]
-        return _shown((await commands.json("delegate", *words, *options, *task)).value)
+    async def _start(self, commands: Commands, **start: object) -> Document:
+        options = {"task": self.task, "task_file": self.task_file, "checks": self.verify, "auth": self.auth}
+        return _shown(await commands.delegate(**options, **start))
 
 
 class Delegate(_Start):
@@ -80,8 +79,7 @@ class Delegate(_Start):
     include_dirty: bool = Field(False, description="Start from a snapshot of the uncommitted work.")
 
     async def call(self, commands: Commands) -> Document:
-        dirty = ["--include-dirty"] if self.include_dirty else []
-        return await self._start(commands, *_options(base=self.base), *dirty)
+        return await self._start(commands, base=self.base, include_dirty=self.include_dirty)
 
 
 class FollowUp(_Start):
@@ -94,7 +92,7 @@ class FollowUp(_Start):
     id: _RunId
 
     async def call(self, commands: Commands) -> Document:
-        return await self._start(commands, f"--continue={await commands.run_id(self.id)}")
+        return await self._start(commands, base=None, include_dirty=False, continued=await commands.run_id(self.id))
 
 
 class Wait(Tool):
@@ -139,7 +137,7 @@ class List(Tool):
     offset: int = Field(0, ge=0, description="How many runs to skip.")
 
     async def call(self, commands: Commands) -> Document:
-        printed = await commands.json("ls", *_options(outcome=self.outcome and self.outcome.value))
+        printed = await commands.json("ls", *([f"--outcome={self.outcome.value}"] if self.outcome else []))
         runs = [bounded(_summary(record) | {"taken": record["taken"]}, RESULT_LIMIT // 4) for record in printed.value]
         return with_page({"warnings": printed.warnings}, "runs", runs, self.offset)
 
@@ -195,11 +193,6 @@ TOOLS: dict[str, type[Tool]] = {
     "diff": Diff,
     "logs": Logs,
 }
-
-
-def _options(**values: str | None) -> list[str]:
-    """Each is joined to its value, which could otherwise pass for an option."""
-    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]
 
 
 def _shown(record: Document) -> Document:

@@ -1,0 +1,50 @@
+"""The process from which a caller's runs are forked."""
+
+import contextlib
+import sys
+
+import psutil
+
+from runner.process import ProcessIdentity, wait_until
+
+
+def parents(rig):
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if "runner.runs.detached" in process.cmdline() and process.environ().get("HOME") == str(rig.home):
+                found.append(process)
+    return found
+
+
+def only_parent(rig):
+    """A run's process ends a moment after its record says so."""
+    assert wait_until(lambda: len(parents(rig)) == 1, 30)
+    return parents(rig)[0]
+
+
+def test_it_serves_each_run_until_it_is_killed_or_the_environment_changes(rig, library, monkeypatch):
+    def run():
+        assert library.submit("Edit", agent_command="echo two > a.txt", trusted=True).wait().changed_files == ["a.txt"]
+        return only_parent(rig)
+
+    first = run()
+    assert run() == first
+    assert first.children() == []
+    first.kill()
+    assert wait_until(lambda: not ProcessIdentity.of(first.pid), 30)
+    second = run()
+    monkeypatch.setenv("CHANGED", "yes")
+    third = run()
+    assert third != second
+    assert third.environ()["CHANGED"] == "yes"
+
+
+def test_it_ends_with_its_caller_and_the_run_goes_on(rig):
+    program = "import runner; runner.Runner().submit('Edit', agent_command='touch begun; sleep 600', trusted=True)"
+    assert rig.run(sys.executable, "-c", program).code == 0
+    rig.wait_for_file("begun")
+    run = only_parent(rig)
+    assert rig.runner("stop", "last", "--json").json["changed_files"] == ["begun"]
+    assert wait_until(lambda: not ProcessIdentity.of(run.pid), 30)
+    assert parents(rig) == []
