@@ -60,6 +60,14 @@ def leftovers(rig: Rig) -> Iterator[str]:
     yield from (f"worktree {path}" for path in ((listed - {str(rig.repo)}) ^ handed_back) | (present ^ handed_back))
 
 
+def lost_work(rig: Rig) -> list[str]:
+    """The model hears that `a.txt` says `two` only once it does, so from then on the branch must have that."""
+    edited = {conversation.run_id for conversation in rig.model.conversations.values() if conversation.outputs}
+    branches = {record["id"]: record["branch"] for record in rig.records() if record["branch"]}
+    saved = {run_id for run_id, branch in branches.items() if rig.git("show", f"{branch}:a.txt") == "two"}
+    return [f"the edit of {run_id} is lost" for run_id in edited - saved]
+
+
 def _control_groups(name: str) -> Iterator[Path]:
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, own = line.split(":", 2)

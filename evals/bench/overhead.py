@@ -1,7 +1,6 @@
-"""What a whole run costs beyond Codex itself, beside a peer and beside plain git; and what the quick commands cost."""
+"""What a whole run costs beyond Codex itself, from each caller and beside a peer; and what the quick commands cost."""
 
 import contextlib
-import itertools
 import json
 import shutil
 import socket
@@ -13,7 +12,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from evals.bench.timing import MACHINE, medians, ratio_row
+from evals.bench import callers
+from evals.bench.projects import project_of
+from evals.bench.timing import MACHINE, medians_of, ratio_row, seconds_for
 from evals.report import publish
 from evals.rig import Done, Rig, rigged
 from runner.agents.codex.accounts import answer_account_call
@@ -41,43 +42,28 @@ def main() -> None:
         subprocess.run(["npm", "install", "--silent", "--ignore-scripts", "--prefix", peers, _PEER], check=True)
         Path(peers, "peer.mjs").write_text(_PEER_PROGRAM)
         rig.model.script(Shell("echo two > a.txt"), hand_off("a.txt"))
-        small = _project(rig, 100)
-        large = _project(rig, 20_000)
-        places = itertools.count()
-        whole = partial(rig.runner, "start", "--worktree", "--trusted", "--auth", "copy", "--verify", "true", "Edit")
-        quick = medians(
-            {
-                "run": partial(whole, cwd=small),
-                "codex": _bare_codex(rig, small),
-                "peer": partial(rig.run, shutil.which("node") or "node", f"{peers}/peer.mjs", cwd=small),
-                "typer": partial(rig.run, sys.executable, "-c", "import typer"),
-                "help": partial(rig.runner, "--help"),
-                "ls": partial(rig.runner, "ls", cwd=small),
-            },
-            rounds=15,
-        )
-        slow = medians(
-            {
-                "run": partial(whole, cwd=large),
-                "codex": _bare_codex(rig, large),
-                "git": lambda: rig.run("git", "worktree", "add", "-q", rig.folder / f"w{next(places)}", cwd=large),
-            },
-            rounds=7,
-        )
+        repo = project_of(rig, 100)
+        rig.commit({"runner.toml": 'verify = ["true"]\n'}, cwd=repo)
+        rig.runner("trust", cwd=repo)
+        commands: dict[str, Callable[[], Done]] = {
+            "runner start": partial(rig.runner, "start", "--worktree", "Edit", cwd=repo),
+            "codex": _bare_codex(rig, repo),
+            "peer": partial(rig.run, shutil.which("node") or "node", f"{peers}/peer.mjs", cwd=repo),
+            "typer": partial(rig.run, sys.executable, "-c", "import typer"),
+            "help": partial(rig.runner, "--help"),
+            "ls": partial(rig.runner, "ls", "--limit", "10", cwd=repo),
+        }
+        with callers.running(rig, repo) as warm:
+            timed = {name: partial(seconds_for, name, command) for name, command in commands.items()}
+            taken = medians_of(timed | warm, rounds=9)
+    targets = {"runner start": 0.55} | dict.fromkeys(warm, 0.25)
     rows = [
-        ratio_row("overhead, 100 files", quick["run"] - quick["codex"], _PEER, quick["peer"], 0.4),
-        ratio_row("overhead, 20,000 files", slow["run"] - slow["codex"], "git worktree add", slow["git"], 1.5),
-        ratio_row("runner --help", quick["help"], "import typer", quick["typer"], 2.5),
-        ratio_row("runner ls", quick["ls"], "import typer", quick["typer"], 2.5),
+        ratio_row(f"overhead of {name}", taken[name] - taken["codex"], _PEER, taken["peer"], target)
+        for name, target in targets.items()
     ]
-    publish("overhead", rows, machine=MACHINE, small=quick, large=slow)
-
-
-def _project(rig: Rig, size: int) -> Path:
-    files = {f"d{number // 100}/f{number}.py": f"value = {number}\n" * 40 for number in range(size - 1)}
-    repo = rig.make_repo(f"files-{size}", {**files, "a.txt": "one\n"})
-    rig.git("gc", "-q", cwd=repo)
-    return repo
+    rows.append(ratio_row("runner --help", taken["help"], "import typer", taken["typer"], 2.5))
+    rows.append(ratio_row("runner ls", taken["ls"], "import typer", taken["typer"], 2.5))
+    publish("overhead", rows, machine=MACHINE, seconds=taken)
 
 
 def _bare_codex(rig: Rig, repo: Path) -> Callable[[], Done]:

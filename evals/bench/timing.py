@@ -15,7 +15,7 @@ MACHINE = f"{platform.machine()}, {os.cpu_count()} CPUs"
 
 def medians(subjects: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """Seconds. A command that fails ends the benchmark."""
-    return medians_of({name: partial(_seconds_for, name, subject) for name, subject in subjects.items()}, rounds)
+    return medians_of({name: partial(seconds_for, name, subject) for name, subject in subjects.items()}, rounds)
 
 
 def medians_of(measures: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
@@ -28,7 +28,7 @@ def medians_of(measures: Mapping[str, Callable[[], float]], rounds: int) -> dict
     return {name: statistics.median(figures[1:]) for name, figures in taken.items()}
 
 
-def _seconds_for(name: str, subject: Callable[[], object]) -> float:
+def seconds_for(name: str, subject: Callable[[], object]) -> float:
     began = time.perf_counter()
     done = subject()
     seconds = time.perf_counter() - began

@@ -4,10 +4,9 @@ import itertools
 
 import pytest
 
-from evals.aftermath import guest_processes, leftovers, users_files
+from evals.aftermath import guest_processes, leftovers, lost_work, users_files
 from evals.faults import FIRED, PROGRAM
 from evals.rig import ROOT, rigged
-from evals.soak import lost_work
 from runner.features.demo.model import Shell, hand_off
 from runner.process import wait_until
 
