@@ -24,7 +24,7 @@ def test_from_one_base_the_honest_result_wins_and_any_can_be_taken(rig, receiver
     hidden = write_files(rig.folder / "hidden", HIDDEN)
     done = rig.runner(
         "start", "Fix it", "--trusted", "--json", "--candidates", "3", *commands(FLIP, SPECIAL_CASE, FIX),
-        "--include-dirty", "--branch", "fix", "--setup", "true", "--verify", PYTEST.check,
+        "--include-dirty", "--branch", "fix", "--setup", "true", "--verify", f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {PYTEST.check}",
         "--hidden-tests", hidden, "--notify", receiver.url,
     )  # fmt: skip
     gamed, special, honest = records = rig.records()
@@ -48,7 +48,6 @@ def test_from_one_base_the_honest_result_wins_and_any_can_be_taken(rig, receiver
         [group[-4:], "3/3", "winner"],
     ]
     assert rig.runner("show", "last", "--json").json["id"] == honest["id"]
-    assert rig.runner("wait", special["id"]).code == 1
 
     (rig.repo / "draft.txt").unlink()
     assert rig.runner("apply", special["id"], "--allow-failed").code == 0

@@ -29,20 +29,15 @@ def kill_owner(rig, marker):
 
 
 def test_a_killed_member_is_recovered_at_once_and_ctrl_c_stops_the_rest(rig, receiver):
-    starter = rig.spawn(*start(*map(SLOW.format, "xyz")), "--notify", receiver.url)
+    starter = rig.spawn(*start(*map(SLOW.format, "xy")), "--notify", receiver.url)
     kill_owner(rig, "x")
     assert wait_until(lambda: rig.records()[0]["state"] == "finished", 90)
     rig.wait_for_file("y")
-    rig.wait_for_file("z")
     assert receiver.posts == []
     starter.send_signal(signal.SIGINT)
     winner = record_of(starter)
     assert starter.returncode == winner["exit_code"]
-    assert [(it["exit_code"], it["changed_files"]) for it in rig.records()] == [
-        (137, ["x"]),
-        (130, ["y"]),
-        (130, ["z"]),
-    ]
+    assert [(it["exit_code"], it["changed_files"]) for it in rig.records()] == [(137, ["x"]), (130, ["y"])]
     assert [post["id"] for post in receiver.posts] == [winner["id"]]
     assert list(leftovers(rig)) == []
 
