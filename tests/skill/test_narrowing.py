@@ -81,6 +81,7 @@ def test_a_follow_up_is_as_narrow_as_a_first_run(rig, plan, trust, monkeypatch):
     stories = [
         ({"trusted_config": "a hash"}, "users_run", "--trusted"),
         ({"trusted": False}, "users_run", "untrusted code"),
+        ({"agent": "claude"}, "users_run", "had the agent claude"),
         ({"workspace": "directory"}, "users_run", "--workspace"),
         ({"workspace": "scratch"}, "users_run", "--scratch"),
         ({"verify_folder": "src"}, "users_run", "subfolder"),
