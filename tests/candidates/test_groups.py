@@ -22,9 +22,10 @@ def test_from_one_base_the_honest_result_wins_and_any_can_be_taken(rig, receiver
     rig.env |= {"PATH": PATH}
     (rig.repo / "draft.txt").write_text("mine\n")
     hidden = write_files(rig.folder / "hidden", HIDDEN)
+    check = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {PYTEST.check}"
     done = rig.runner(
         "start", "Fix it", "--trusted", "--json", "--candidates", "3", *commands(FLIP, SPECIAL_CASE, FIX),
-        "--include-dirty", "--branch", "fix", "--setup", "true", "--verify", f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {PYTEST.check}",
+        "--include-dirty", "--branch", "fix", "--setup", "true", "--verify", check,
         "--hidden-tests", hidden, "--notify", receiver.url,
     )  # fmt: skip
     gamed, special, honest = records = rig.records()
