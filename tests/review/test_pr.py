@@ -58,10 +58,10 @@ def subjects(forge, branch, project="team/app"):
 @pytest.mark.promise(1)
 def test_it_lists_what_the_remote_lacks_and_publishes_it_without_touching_the_checkout(desk, forge):
     desk.sh("echo mine > mine.txt; c 'Not pushed yet'; git tag -am Private private; git config push.followTags true")
-    handoff = desk.run["handoff"] | {"summary": f"{LOUD}\n```\n<img src=x>"}
+    summary = f"{LOUD}\n```\n<img src=x>"
     script = f"echo new > new.txt; c '{LOUD}'; echo '{{}}' > package.json; c Package"
     flagged = [{"path": "package.json", "kind": "runs_on_host", "reason": "a build runs it"}]
-    run_id = desk.result(script, title=LOUD, handoff=handoff, flagged_files=flagged)
+    run_id = desk.result(script, title=LOUD, summary=summary, flagged_files=flagged)
     desk.sh("rm mine.txt; mkdir mine.txt; touch mine.txt/x later.txt; c Later")
     desk.sh("echo edit >> b.txt; git add b.txt; echo loose > new.txt")
     desk.script(".git/hooks/pre-commit", f"git add -A; git diff --cached --name-only >> {desk.ran}")
@@ -103,8 +103,7 @@ def test_follow_ups_update_one_pull_request_and_keep_what_people_wrote(desk, for
     pull["body"] = f"Closes #7\n{pull['body']}\nMy note"
     old_tip = forge.git("rev-parse", branch)
 
-    handoff = desk.run["handoff"] | {"summary": "The whole work"}
-    second = follow_up(desk, first, "echo two >> new.txt; c Two", title="Add two", handoff=handoff)
+    second = follow_up(desk, first, "echo two >> new.txt; c Two", title="Add two", summary="The whole work")
     updated = published(forge, second)
     assert (updated["status"], updated["forced"], pull["title"]) == ("updated", False, "Add two")
     assert forge.git("rev-parse", f"{branch}^") == old_tip
