@@ -10,6 +10,7 @@ _LINE_BREAKS = "\u2028\u2029"
 _BIDI = "\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\u206a-\u206f"
 _NOT_UTF8 = "\ud800-\udfff"
 _UNPRINTABLE = re.compile(f"[{_CONTROLS}{_LINE_BREAKS}{_BIDI}{_NOT_UTF8}]")
+_PLAIN_ASCII = bytes(code for code in range(128) if not _UNPRINTABLE.match(chr(code)))
 _SUBJECT_LENGTH = 72
 _SURROGATE = re.compile(f"[{_NOT_UTF8}]")
 
@@ -20,7 +21,7 @@ def _escaped(match: re.Match[str]) -> str:
 
 def printable(text: str) -> str:
     """Spell out whatever a terminal would obey. Line feeds and tabs stay."""
-    if text.replace("\n", " ").replace("\t", " ").isprintable():  # stricter than the pattern, and quicker
+    if text.isascii() and not text.encode().translate(None, _PLAIN_ASCII):  # many times quicker than the pattern
         return text
     return _UNPRINTABLE.sub(_escaped, text.replace("\r\n", "\n"))
 

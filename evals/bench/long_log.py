@@ -18,7 +18,7 @@ _SOURCES = {
     "one failure, repeated": "yes 'error: again'",
     "numbers and a repeated failure": "seq 9999999 | sed 's/.*000$/error: again/'",
 }
-_OPTIONS = ((), ("--full",), ("--follow",), ("--json",), ("--raw",))
+_OPTIONS = ((), ("--full",), ("--follow",), ("--json",))  # --raw reads as --json does
 _TARGET = 3
 
 

@@ -16,6 +16,7 @@ _OUTPUT_LINES = 12
 _FIRST_LINES = 8
 _MOST_FAILURES = 15
 _WIDTH = 400
+_ASCII_SPACES = [space for space in map(chr, range(128)) if space.isspace() and space != "\n"]
 _WHERE = {
     "verify": " for the checks",
     "base": " on the base",
@@ -109,8 +110,16 @@ def _split(lines: bytes) -> list[bytes]:
 
 def _every_line(lines: bytes, width: int | None = None) -> str:
     """Indented, and without the last line feed."""
-    texts = map(str.rstrip, without_colour(lines[:-1].decode(errors="replace")).split("\n"))
-    return "  " + "\n  ".join([text[:width] for text in texts] if width else texts)
+    text = without_colour(lines.decode(errors="replace")).replace("\r\n", "\n")
+    if width or _may_have_trailing_space(text):
+        stripped = map(str.rstrip, text.split("\n"))
+        text = "\n".join([line[:width] for line in stripped] if width else stripped)
+    return "  " + text[:-1].replace("\n", "\n  ")
+
+
+def _may_have_trailing_space(text: str) -> bool:
+    """Many times quicker than a pattern, or than a look at each line."""
+    return not text.isascii() or any(space in text and f"{space}\n" in text for space in _ASCII_SPACES)
 
 
 def _shown(line: bytes) -> str:

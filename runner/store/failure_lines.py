@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 from runner.store.logs import tail_of
@@ -20,24 +21,26 @@ _FAILURE = re.compile(
     """,
     re.VERBOSE,
 )
-# Each line that `_FAILURE` matches holds one of these, and none crosses a line's end. Since each begins with a plain
-# character, they are many times quicker to look for.
+# Each line that `_FAILURE` matches holds one of these, and none crosses a line's end. A search is quick only if it can
+# pass over most characters, so each begins with a rare one, and looks behind for the rest of its word.
 _CLUE = re.compile(
     r"""
-    E[ ][ ] | FAIL | ERROR(?<![^\n\[]ERROR) | \.\.\.[ ]*ERROR | not[ ]ok | ✕ | ✖ | ✗ | \u00d7 | ● | \*Failed | panic
-    | Error(?::|[^\S\n]) | Exception(?::|[^\S\n]) | xpected: | Received: | actual: | left: | right:
-    | error(?:[\[:]|[ ]TS) | :\d+(?:[^\S\n]+error|:[ ][A-Z]+\d) | CMake[ ]Error | fatal:
-    | not[ ]found | No[ ]such[ ]file | Permission[ ]denied
+    E (?: [ ][ ] | RROR(?<![^\n\[]ERROR) | (?:rror|xception)(?::|[^\S\n]) ) | FAIL | \*Failed | \.\.\.[ ]*ERROR
+    | ✕ | ✖ | ✗ | \u00d7 | ● | CMake[ ]Error | No[ ]such[ ]file | Permission[ ]denied
+    | : (?: (?<=xpected:) | (?<=Received:) | (?<=actual:) | (?<=left:) | (?<=right:) | (?<=error:) | (?<=fatal:)
+          | (?<=panic:) | \d+(?:[^\S\n]+error|:[ ][A-Z]+\d) )
+    | k (?: (?<=not[ ]ok) | (?<=panick) ) | f(?<=not[ ]f)ound | \[(?<=error\[) | TS(?<=error[ ]TS)
     """,
     re.VERBOSE,
 )
 _SIFTED_AT_ONCE = 64 * KIB
+_MANY_CLUES = 100
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LONGEST = 400
 
 
 def without_colour(line: str) -> str:
-    return _COLOUR.sub("", line)
+    return _COLOUR.sub("", line) if "\x1b" in line else line
 
 
 def names_a_failure(line: str) -> bool:
@@ -49,22 +52,25 @@ def suspect_lines(output: bytes) -> Iterator[bytes]:
     stream = io.BytesIO(output)
     seen = set()
     while part := stream.read(_SIFTED_AT_ONCE) + stream.readline():
-        if not _CLUE.search(_plain(part)):
-            continue
-        lines = list(dict.fromkeys(part.split(b"\n")))
-        text = _plain(b"\n".join(lines))
-        number = position = 0
-        for clue in _CLUE.finditer(text):
-            number += text.count("\n", position, clue.start())
-            position = clue.start()
+        numbers = list(islice(_lines_with_clues(part), _MANY_CLUES))
+        if len(numbers) == _MANY_CLUES:  # most often one line, over and over
+            part = b"\n".join(dict.fromkeys(part.split(b"\n")))
+            numbers = list(_lines_with_clues(part))
+        lines = part.split(b"\n") if numbers else []
+        for number in numbers:
             if lines[number] not in seen:
                 seen.add(lines[number])
                 yield lines[number]
 
 
-def _plain(output: bytes) -> str:
-    """A line loses its colour when it is shown, and once more when it is judged."""
-    return without_colour(without_colour(output.decode(errors="replace")))
+def _lines_with_clues(output: bytes) -> Iterator[int]:
+    """Their numbers, from 0, once for each clue."""
+    text = without_colour(without_colour(output.decode(errors="replace")))  # as to show a line, and then to judge it
+    number = position = 0
+    for clue in _CLUE.finditer(text):
+        number += text.count("\n", position, clue.start())
+        position = clue.start()
+        yield number
 
 
 def failure_lines(lines: Iterable[str], limit: int) -> list[str]:

@@ -67,8 +67,8 @@ def test_each_rule_has_a_clue(rule, data):
     assert list(suspect_lines(f"before:1\n{line}\nafter".encode())) == [line.encode()]
 
 
-@given(st.lists(st.sampled_from(WORDS), max_size=40).map(b"".join), st.integers(1, 30))
-def test_sifting_loses_no_failure_wherever_a_part_ends(output, size):
-    with mock.patch.object(failures, "_SIFTED_AT_ONCE", size):
+@given(st.lists(st.sampled_from(WORDS), max_size=40).map(b"".join), st.integers(1, 30), st.integers(1, 3))
+def test_sifting_loses_no_failure_wherever_a_part_ends(output, size, many):
+    with mock.patch.multiple(failures, _SIFTED_AT_ONCE=size, _MANY_CLUES=many):
         sifted = list(filter(is_failure, suspect_lines(output)))
     assert sifted == list(filter(is_failure, dict.fromkeys(output.split(b"\n"))))
