@@ -197,7 +197,7 @@ class Traits:
     """Its work shows only as text on standard error, and its events name no commands."""
     keeps_conversation: bool = True
     must_exit: bool = False
-    """Whether a turn that has completed still fails, unless the agent then exits by itself."""
+    """Whether a turn that has completed still fails, unless the runner then sees the agent exit by itself."""
 
 
 class Agent(Protocol):

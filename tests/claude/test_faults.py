@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from evals.rig import ANTHROPIC_KEY
+from evals.faults import PROGRAM
+from evals.rig import ANTHROPIC_KEY, ROOT
 
 HANDOFF = {"run_id": "%s", "status": "done", "summary": "Done.", "changed_files": ["a.txt"]}
 HANDOFF |= {"checks": [], "evidence": [], "open_items": []}
@@ -19,7 +20,7 @@ def prints(event):
     return f"printf '{json.dumps(event)}\\n' $id"
 
 
-def run_with(rig, script, *args):
+def stand_in(rig, script):
     program = rig.folder / "claude"
     program.write_text(
         '#!/bin/sh\n[ "$1" = --version ] && exec echo "2.1.358 (Claude Code)"\n'
@@ -27,8 +28,12 @@ def run_with(rig, script, *args):
         f"echo two > a.txt\n{script}\n"
     )
     program.chmod(0o755)
-    choice = ("--agent", "claude", "--claude", program, "--model-url", rig.model.anthropic_url)
-    return rig.start(args=(*choice, *args), env={"ANTHROPIC_API_KEY": ANTHROPIC_KEY})
+    rig.env["ANTHROPIC_API_KEY"] = ANTHROPIC_KEY
+    return ("--agent", "claude", "--claude", program, "--model-url", rig.model.anthropic_url)
+
+
+def run_with(rig, script, *args):
+    return rig.start(args=(*stand_in(rig, script), *args))
 
 
 @pytest.mark.promise(7)
@@ -45,6 +50,16 @@ def test_a_valid_handoff_is_not_enough(rig, script, args, reason):
     record = run_with(rig, script, *args)
     assert (record["outcome"], record["changed_files"]) == ("agent_failed", ["a.txt"])
     assert reason in record["reason"]
+
+
+@pytest.mark.promise(7, 9)
+def test_a_kill_does_not_turn_a_bad_exit_code_into_a_success(rig):
+    start = ("start", "--trusted", *stand_in(rig, f"{prints(RESULT)}; exit 3"), "Edit")
+    rig.run(*PROGRAM, "before", "agent.ended", *start, env={"PYTHONPATH": str(ROOT)})
+    record = rig.runner("recover", "last", "--json").json
+    assert record["outcome"] == "cancelled"
+    assert "before it had Claude Code's exit code" in record["reason"]
+    assert rig.git("show", f"{record['branch']}:a.txt") == "two"
 
 
 @pytest.mark.promise(3)

@@ -2,7 +2,7 @@
 
 import signal
 
-from runner.agents.events import Turn, TurnFailed
+from runner.agents.events import Turn, TurnCompleted, TurnFailed
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.context import Context
 from runner.pipeline.guests.missing import what_it_lacked
@@ -31,7 +31,10 @@ def judge(context: Context, guest: Guest, folder: str, watch: Watch, result: Res
 
 
 def judge_unseen(context: Context, turn: Turn) -> Halt | None:
-    """From the stored events alone."""
+    """From the stored events alone, which hold no exit code."""
+    if isinstance(turn.ending, TurnCompleted) and context.agent.traits.must_exit:
+        reason = f"the runner was killed before it had {context.agent.title}'s exit code"
+        return Halt(Outcome.CANCELLED, reason, signal.SIGKILL)
     killed = Halt(Outcome.CANCELLED, "the runner was killed before the agent finished", signal.SIGKILL)
     return _judge_policy(context, turn) or (_judge_ending(context, turn) if turn.ending else killed)
 
