@@ -5,6 +5,7 @@ from runner.agents.protocol import Agent
 from runner.config.agents import DEFAULT_AGENT, OWN_KEYS, agent_chosen_by
 from runner.config.layers import Layers
 from runner.config.settings import DECLARATIONS, Settings, flag_for
+from runner.config.validation import variable_for
 from runner.errors import UsageError
 from runner.preflight.request import Request
 
@@ -42,14 +43,21 @@ def refuse_what_it_lacks(agent: Agent, settings: Settings, layers: Layers) -> No
 
 def warnings_about_codex_keys(agent: Agent, settings: Settings, layers: Layers) -> list[str]:
     """Whoever writes an agent and a model side by side may well mean them to go together."""
-    beside = {
-        key
-        for origin, values in layers.values.items()
-        if origin != "flag" and agent_chosen_by(values) == agent.name
-        for key in OWN_KEYS
-        if key in values and not getattr(settings, key)
-    }
-    if agent.name == DEFAULT_AGENT or not beside:
+    if agent.name == DEFAULT_AGENT:
         return []
-    fix = f"set it in [agents.{agent.name}], or as RUNNER_{agent.name.upper()}_{min(beside).upper()}"
-    return [f"your configured {' and '.join(sorted(beside))} is for Codex alone; for {agent.title}, {fix}"]
+    tables = [values.get("agents", {}).get(agent.name, {}) for values in layers.values.values()]
+    its_own = {key for given in (layers.values["flag"], *tables) for key in given}
+    beside = {
+        key: values[key]
+        for values in layers.values.values()
+        if agent_chosen_by(values) == agent.name
+        for key in OWN_KEYS
+        if key in values and key not in its_own and values[key] != getattr(settings, key)
+    }
+    if beside.get("auth") not in agent.traits.auth_modes:  # such a mode can only be meant for Codex
+        beside.pop("auth", None)
+    return [
+        f"your configured {key} is for Codex alone; for {agent.title}, "
+        f"set it in [agents.{agent.name}], or as {variable_for(f'{agent.name}_{key}')}"
+        for key in beside
+    ]

@@ -54,7 +54,21 @@ def test_what_was_configured_for_codex_reaches_no_other_agent(choose, monkeypatc
     assert way_of(choose(user=FOR_CODEX)) == ("codex", "gpt", "minimal", "https://variable.example.com/v1", "lease")
 
     assert way_of(choose(user=f'agent = "claude"\n{FOR_CODEX}')) == ("claude", None, None, None, "broker")
-    assert "[agents.claude]" in choose.warnings[0]
+
+
+def test_a_key_of_codex_beside_another_agent_draws_a_warning(choose):
+    def warned(config, flags=None):
+        choose(flags, user=config)
+        return [warning.split()[2] for warning in choose.warnings if "is for Codex alone" in warning]
+
+    (Path.home() / ".claude").mkdir()
+    (Path.home() / ".claude/settings.json").write_text('{"model": "opus"}')
+    beside = 'agent = "claude"\nmodel = "sonnet"\n'
+    assert warned(beside) == ["model"]
+    assert choose.warnings[0].endswith("set it in [agents.claude], or as RUNNER_CLAUDE_MODEL")
+    assert warned(beside, {"model": "typed"}) == warned(f'{beside}[agents.claude]\nmodel = "own"') == []
+    assert warned('agent = "claude"\nauth = "none"') == warned('agent_command = "true"\nauth = "broker"') == ["auth"]
+    assert warned('agent = "claude"\nauth = "lease"') == warned('agent = "claude"\nauth = "broker"') == []
 
 
 def test_each_agent_has_a_table_and_variables_of_its_own(choose, monkeypatch):
