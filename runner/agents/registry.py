@@ -37,8 +37,10 @@ def reserved_variables() -> set[str]:
     return {name for host in _hosts() for name in host.RESERVED_VARIABLES}
 
 
-def skill_folders() -> list[Path]:
-    return [folder for host in _hosts() for folder in host.skill_folders()]
+def skill_folders(name: str) -> list[Path]:
+    """That agent's own come first. The others let a skill go along when a follow-up or a candidate has another."""
+    hosts = (_host(name), *_hosts())
+    return list(dict.fromkeys(folder for host in hosts for folder in host.skill_folders()))
 
 
 def bundled_tools() -> Path | None:
@@ -47,4 +49,8 @@ def bundled_tools() -> Path | None:
 
 
 def _hosts() -> Iterator[ModuleType]:
-    return (import_module(f"{package}.host") for package in _PACKAGES.values())
+    return map(_host, _PACKAGES)
+
+
+def _host(name: str) -> ModuleType:
+    return import_module(f"{_PACKAGES[name]}.host")

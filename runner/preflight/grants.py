@@ -84,8 +84,8 @@ def read_only_mount(path: str, home: Home) -> Mount:
     return Mount(source=source, target=path)
 
 
-def skill_mount(name: str, home: Home) -> Mount:
-    places = [Path(name)] if "/" in name else [folder / name for folder in registry.skill_folders()]
+def skill_mount(name: str, agent: str, home: Home) -> Mount:
+    places = [Path(name)] if "/" in name else [folder / name for folder in registry.skill_folders(agent)]
     folder = next((place for place in places if os.path.isfile(place / "SKILL.md")), None)
     if folder is None:
         message = f"--skill {name}: there is no SKILL.md in {' or '.join(map(str, places))}"

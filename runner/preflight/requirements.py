@@ -59,7 +59,8 @@ def check_grants(findings: Findings, settings: Settings, home: Home) -> Granted:
         return findings.check("mount", partial(grants.read_only_mount, path, home), lambda _: f"{path}, read-only")
 
     def skill(name: str) -> Mount | None:
-        return findings.check("skill", partial(grants.skill_mount, name, home), lambda _: f"{name}, read-only")
+        find = partial(grants.skill_mount, name, settings.agent, home)
+        return findings.check("skill", find, lambda _: f"{name}, read-only")
 
     def instructions(path: str) -> str | None:
         return findings.check("instructions", partial(grants.instructions, path, home), lambda _: path)

@@ -143,6 +143,19 @@ def test_what_does_not_fit_is_refused(choose, given, complaint):
         choose(user=given) if isinstance(given, str) else choose({"agent": "claude"} | given)
 
 
+def test_a_skill_is_the_agents_own_and_single_files_can_still_be_shared(tmp_path):
+    own = {"codex": Path.home() / ".agents/skills/tidy", "claude": Path.home() / ".claude/skills/tidy"}
+    for folder in own.values():
+        folder.mkdir(parents=True)
+        (folder / "SKILL.md").touch()
+    home = Home(tmp_path / "state")
+    assert {agent: grants.skill_mount("tidy", agent, home).source for agent in own} == own
+    notes = Path.home() / ".claude/CLAUDE.md"
+    notes.write_text("Be brief.")
+    assert grants.instructions(str(notes), home) == "Be brief."
+    assert grants.read_only_mount(str(notes), home).source == notes
+
+
 def test_codex_may_still_be_passed_anthropics_variables(choose):
     assert choose({"env": ["ANTHROPIC_API_KEY=made-up"]}).env == ["ANTHROPIC_API_KEY=made-up"]
     assert grants.variable("ANTHROPIC_API_KEY=made-up").value == "made-up"
