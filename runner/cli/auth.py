@@ -14,7 +14,8 @@ from runner.cli.output import AsJson, RunId, run_named, say, say_json, say_rows
 from runner.config.layers import Layers
 from runner.credentials import refresh as refreshing
 from runner.credentials.account_lock import AccountLock
-from runner.errors import Refusal, UsageError
+from runner.errors import Refusal, RunnerError, UsageError
+from runner.preflight.project import Project
 from runner.runs import reconcile as reconciling
 from runner.store.home import Home
 from runner.store.locks import LockRequest
@@ -27,7 +28,9 @@ auth = typer.Typer(
 
 @auth.command()
 def status(as_json: AsJson = False) -> None:
-    """Show the login's account, expiry and lock, and no token."""
+    """Show the Codex login's account, expiry and lock, and no token."""
+    if (agent := _configured_agent()) != registry.DEFAULT:
+        say(f"note: this is about Codex's login, which your agent ({agent}) does not use; try: runner doctor", err=True)
     _show_status(Home.current(), as_json=as_json)
 
 
@@ -74,6 +77,14 @@ def refresh(flags: options.Flags, as_json: AsJson = False) -> int:
     say(" the file holds a new token", lead="refreshed:", colour="green", err=as_json)
     _show_status(home, as_json=as_json)
     return 0
+
+
+def _configured_agent() -> str:
+    """For a note, which no broken config may keep from the status."""
+    try:
+        return Project.at(Path.cwd()).layers(Home.current()).agent(trusted=True)
+    except (RunnerError, OSError):
+        return registry.DEFAULT
 
 
 def _show_status(home: Home, *, as_json: bool) -> None:

@@ -9,6 +9,7 @@ from runner.api import Runner
 from runner.cli import options
 from runner.cli.live import progress
 from runner.cli.output import AsJson, say, say_json, say_rows
+from runner.config.agents import DEFAULT_AGENT
 from runner.config.settings import Settings
 from runner.errors import Refusal, RunnerError
 from runner.preflight.findings import Finding
@@ -16,8 +17,9 @@ from runner.preflight.planner import examine
 from runner.preflight.request import Request
 from runner.store.home import Home
 
-_FULL = "Also test the boundary with two real runs, which use a scripted model and a made-up login."
+_FULL = "Also test the boundary with two real runs of Codex, which use a scripted model and a made-up login."
 _LIVE = "Also make one small run with your real login, and print a summary for a bug report. It spends a few tokens."
+_ONLY_WITH_CODEX = "--full tests the sandbox with Codex in it, and not with your agent; --live runs yours"
 
 
 @options.with_settings("doctor")
@@ -35,11 +37,14 @@ def doctor(
     request = Request("", Path.cwd(), flags, base, workspace=workspace, scratch=scratch, trusted=trusted)
     preflight = examine(request, Home.current(), may_install=False)
     findings = list(preflight.findings)
+    warnings = list(preflight.warnings)
     if not as_json:
         _say_findings(findings)
     # The boundary needs neither a login nor a repository, so only these two can stand in its way.
     if full and not any(found.problem for found in findings if found.name in ("git", "sandbox")):
         say("Testing the boundary. The model is scripted, and the login is made up.", err=True)
+        if preflight.settings.agent != DEFAULT_AGENT:
+            warnings.append(_ONLY_WITH_CODEX)
         observed = _boundary_findings(preflight.settings)
         findings += observed
         if not as_json:
@@ -58,9 +63,9 @@ def doctor(
             for found in findings
         ]
         error = {"error": Refusal.of(problems).as_json()} if problems else {}
-        say_json({"ok": not error, "checks": checks, "warnings": preflight.warnings, "live": summary, **error})
+        say_json({"ok": not error, "checks": checks, "warnings": warnings, "live": summary, **error})
     else:
-        for warning in preflight.warnings:
+        for warning in warnings:
             say(f" {warning}", lead="note", colour="yellow")
         if summary:
             say("\nFor a bug report. It holds no secret:")

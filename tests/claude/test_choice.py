@@ -197,3 +197,9 @@ def test_only_an_api_key_is_taken_and_only_to_where_the_user_expects(choose, tmp
     assert preflight({"model_url": "https://gateway.example.com"}).account
     assert choose({"agent": "claude"}).model == "opus"
     assert choose().model is None
+
+
+def test_auth_status_says_whose_login_it_shows(rig):
+    rig.commit({"runner.toml": 'agent = "claude"\n'})
+    rig.login.unlink()
+    assert "Codex's login, which your agent (claude) does not use" in rig.runner("auth", "status").err
