@@ -57,7 +57,7 @@ class Settings(BaseModel):
         "Each agent's own model, effort, model_url and auth. It has no flag.", Trust.NEEDS_TRUST, commands=(),
     ).as_field({})
     model: Text | None = setting(
-        None, "The model. Default: the agent's own, or for Codex the one in your Codex config.",
+        None, "The model. Default: the one in your own Codex or Claude Code settings.",
         trust=Trust.HARMLESS, group=HelpGroup.MAIN,
     )
     effort: Text | None = setting(
