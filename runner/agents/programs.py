@@ -1,4 +1,4 @@
-"""Looking at an agent's program on the host: what is behind its name, and where it can run."""
+"""An agent's program on the host: what is behind its name, where it can run, and how npm fetches it."""
 
 import os
 import platform
@@ -35,6 +35,12 @@ def behind_shim(launcher: Path, name: str) -> Path:
             if os.path.isfile(answer):
                 return Path(answer)
     return launcher
+
+
+def npm_install(package: str, target: Path) -> list[str | Path]:
+    """The command. `--force` lets in a build for another system than this one."""
+    options = ["--ignore-scripts", "--force", "--no-audit", "--no-fund", "--no-save", "--loglevel=error"]
+    return ["npm", "install", *options, "--prefix", target, package]
 
 
 def head_of(program: Path) -> bytes:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.agents.claude.locate import TESTED_VERSION, host_has_musl, locate, read_version, runs_on
-from runner.agents.programs import NPM_MACHINES, host_machine
+from runner.agents.programs import NPM_MACHINES, host_machine, npm_install
 from runner.config.settings import Settings
 from runner.errors import Refusal
 from runner.files import remove_tree, sync_disks
@@ -87,10 +87,7 @@ def _fetch(build: Build, target: Path) -> Path:
         message = "--claude-version installs with npm, which is not on PATH"
         raise Refusal("no_claude", message, "install Node.js, or name a Claude Code with --claude")
     package = f"@anthropic-ai/claude-code-{build.platform}"
-    # --force lets in a build for another system than this one.
-    options = ["--ignore-scripts", "--force", "--no-audit", "--no-fund", "--no-save", "--loglevel=error"]
-    command: list[str | Path] = ["npm", "install", *options, "--prefix", target, f"{package}@{build.version}"]
-    done = capture(command, timeout=_TIMEOUT_S)
+    done = capture(npm_install(f"{package}@{build.version}", target), timeout=_TIMEOUT_S)
     folder = target / "node_modules" / package
     if done.returncode or not (folder / "claude").is_file():
         said = one_line(" ".join(done.stderr.decode(errors="replace").splitlines()[:2])) or "it has no program"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.agents.codex.host import bundled_package
 from runner.agents.codex.locate import in_package, locate, read_version, runs_in_any_linux
-from runner.agents.programs import NPM_MACHINES, host_machine
+from runner.agents.programs import NPM_MACHINES, host_machine, npm_install
 from runner.agents.protocol import Installation
 from runner.config.settings import Settings
 from runner.errors import Refusal
@@ -90,8 +90,7 @@ def _from_npm(version: str, machine: str, target: Path) -> Path | str:
     if not shutil.which("npm"):
         return "npm is not installed"
     build = f"@openai/codex@{version}-linux-{NPM_MACHINES[machine]}"
-    options = ["--ignore-scripts", "--force", "--no-audit", "--no-fund", "--no-save", "--loglevel=error"]
-    done = capture(["npm", "install", *options, "--prefix", target, build], timeout=_TIMEOUT_S)
+    done = capture(npm_install(build, target), timeout=_TIMEOUT_S)
     found = next(target.glob("node_modules/@openai/codex/vendor/*/bin/codex"), None)
     return found.parent.parent if found and done.returncode == 0 else f"npm could not install {build}"
 
