@@ -9,6 +9,7 @@ from runner.config.settings import Settings
 from runner.credentials.account_lock import AccountLock
 from runner.credentials.modes import MODES, LoginMode
 from runner.credentials.secrets import Secrets
+from runner.credentials.wire_formats import BASE_PATH
 from runner.egress.rules import HostRule
 from runner.errors import Refusal
 from runner.store.home import Home
@@ -35,16 +36,18 @@ def find_login(
     reaches_vendor = mode.uses_login or credentials.model_hosts(None)
     if starts_agent and reaches_vendor and not (settings.model_url or settings.backend_auth):
         _refuse_own_endpoint(credentials)
-    about_search = _warnings_about_search(settings) if starts_agent else []
+    about_options = []
+    if starts_agent:
+        about_options = _warnings_about_search(settings) + _warnings_about_url(settings, credentials)
     if not mode.uses_login:
-        return CheckedLogin("the sandbox gets none", warnings=about_search)
+        return CheckedLogin("the sandbox gets none", warnings=about_options)
     login = mode.read()
     if mode.token_url:
         HostRule.for_url(mode.token_url)
     _refuse_login_in(given, credentials, login)
     if credentials.host_file() is None:
         _refuse_key_in(included, credentials, login)
-    warnings = check_login(mode, login, settings) + about_search
+    warnings = check_login(mode, login, settings) + about_options
     return CheckedLogin(f"{login.label}, account {login.account}", login.account, warnings)
 
 
@@ -74,6 +77,13 @@ def _warnings_about_search(settings: Settings) -> list[str]:
     if not (settings.web_search and option):
         return []
     return [f"--web-search does nothing with {option}: current models are offered the search only by their own host"]
+
+
+def _warnings_about_url(settings: Settings, credentials: Credentials) -> list[str]:
+    """The 404 that follows would be blamed on the model's name."""
+    if "messages" in credentials.wire_formats and (settings.model_url or "").endswith(BASE_PATH):
+        return [f"this API adds {BASE_PATH} to --model-url itself, so you may need to take that off its end"]
+    return []
 
 
 def _refuse_login_in(given: Sequence[str], credentials: Credentials, login: Login) -> None:

@@ -194,7 +194,8 @@ def test_only_an_api_key_is_taken_and_only_to_where_the_user_expects(choose, tmp
     assert "a run ignores ANTHROPIC_BASE_URL," in refusal()
     (folder / "settings.json").write_text(json.dumps({"model": "opus", "env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}))
     assert f"a run ignores CLAUDE_CODE_USE_BEDROCK in {folder}" in refusal()
-    assert preflight({"model_url": "https://gateway.example.com"}).account
+    assert preflight({"model_url": "https://gateway.example.com"}).warnings == []
+    assert "take that off its end" in preflight({"model_url": "https://gateway.example.com/v1/"}).warnings[0]
     assert choose({"agent": "claude"}).model == "opus"
     assert choose().model is None
 
