@@ -9,7 +9,7 @@ import runner
 from runner.agents import registry
 from runner.config.settings import Settings
 from runner.errors import Refusal, RunnerError
-from runner.preflight import inside_codex, requirements, setup_secrets, tools
+from runner.preflight import agent_choice, inside_codex, requirements, setup_secrets, tools
 from runner.preflight.comparison import branch_named
 from runner.preflight.findings import Finding, Findings
 from runner.preflight.login import find_login
@@ -81,7 +81,9 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
         starts_agent=request.kind == "task",
         included=included.items(),
     )
-    login = findings.check("login", look_at_login, lambda it: it.detail)
+    # Where the missing trust would bring another agent, nobody should be sent to get this one's login.
+    agent_may_change = trust.refusal and agent_choice.chosen(request, trust.layers, trusted=True) != agent.name
+    login = None if agent_may_change else findings.check("login", look_at_login, lambda it: it.detail)
     requirements.check_disk(findings, home)
     backend = requirements.check_sandbox(findings, request, settings, source, home)
     merge_base = requirements.check_comparison(findings, request, project, source)

@@ -200,7 +200,10 @@ def test_only_an_api_key_is_taken_and_only_to_where_the_user_expects(choose, tmp
     assert choose().model is None
 
 
-def test_auth_status_says_whose_login_it_shows(rig):
+def test_a_user_of_claude_code_is_not_sent_to_log_in_to_codex(rig):
     rig.commit({"runner.toml": 'agent = "claude"\n'})
     rig.login.unlink()
     assert "Codex's login, which your agent (claude) does not use" in rig.runner("auth", "status").err
+    refused = rig.runner("start", "Task").err
+    assert "runner trust" in refused
+    assert "no_login" not in refused
