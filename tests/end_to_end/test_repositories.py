@@ -94,7 +94,7 @@ def test_git_works_in_the_guest_and_the_diff_holds_only_the_edit(rig, kind):
     assert rig.git("status", "--porcelain", cwd=record["worktree"]) == ""
     assert len(rig.runner("ls", "--json", cwd=folder).json) == 1
     assert rig.runner("ls", "--json", cwd=rig.make_repo("other")).json == []
-    assert rig.runner("clean", "last").code == 0
+    assert rig.runner("clean", "last", cwd=folder).code == 0
 
 
 def test_the_agent_and_typed_checks_start_in_the_matching_subfolder(rig):
