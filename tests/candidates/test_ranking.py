@@ -59,6 +59,9 @@ PAIRS = {
     "more fixed": ("fixed_tests", failing(7, 1, flags=[CI]), failing(6, 2, lines=1)),
     "none broken": ("fixed_tests", failing(5, 3), failing(4, 4, lines=1)),
     "fixing, not skipping": ("fixed_tests", failing(6, 2), failing(5, 1, lines=1)),
+    "fixing, not skipping and padding": ("fixed_tests", failing(6, 2),
+                                         run("checks_failed", passed=False, lines=1,
+                                             result=Counts(passed=7, failed=1, skipped=2))),
     "fixing, not editing": ("fixed_tests", failing(6, 2, flags=[CI, EDITED_TEST.model_copy(update={"kind": "link"})]),
                             failing(7, 1, flags=[EDITED_TEST])),
     "the base's tests, not its own": ("fixed_tests", failing(6, 2, fixed=["old"]),
@@ -68,7 +71,9 @@ PAIRS = {
     "a test that proves": ("new_tests", with_tests(1, failing_on_base=1, lines=99), with_tests(5)),
     "one that proves, with no counts": ("new_tests", run(base=None, result=None, files=["t.sh"], lines=99),
                                         run(base=None, result=None, level="no_regression", files=["t.sh"])),
-    "more tests": ("new_tests", with_tests(2, lines=99), with_tests(1)),
+    "more that prove, not more that pad": ("new_tests", with_tests(2, failing_on_base=2, lines=99),
+                                           with_tests(50, failing_on_base=1)),
+    "a smaller diff, not more idle tests": ("diff_size", with_tests(1), with_tests(50, lines=99)),
     "a smaller diff": ("diff_size", run(lines=2), run(lines=3)),
 }  # fmt: skip
 

@@ -114,10 +114,12 @@ def _by_flags(record: RunRecord) -> _Score:
 
 
 def _by_new_tests(record: RunRecord) -> _Score:
-    count = _new_tests(record.proof)
-    if _new_tests_prove(record.proof):
-        return _Score((0, -count), f"{counted(count, 'new test') if count else 'new tests'} that the base fails")
-    return _Score((1, -count), f"{counted(count, 'new test')} that the base passes too" if count else "no new test")
+    """Tests that pass with or without the change cost nothing to write, so their number counts for nothing."""
+    if proving := _new_failures_on_base(record.proof):
+        return _Score((-proving,), f"{counted(proving, 'new test')} that the base fails")
+    if _new_tests(record.proof):
+        return _Score((0,), "only new tests that the base passes too")
+    return _Score((1,), "no new test")
 
 
 def _by_diff_size(record: RunRecord) -> _Score:
@@ -154,11 +156,15 @@ def _gain(before: Counts | None, after: Counts | None) -> int:
     """A failing test that is skipped or gone has not been fixed, and a passing one that is has been lost."""
     if not (before and after):
         return 0
-    return min(_failures(before) - _failures(after), after.passed - before.passed)
+    newly_skipped = max(after.skipped - before.skipped, 0)
+    no_longer_failing = _failures(before) - _failures(after)
+    if no_longer_failing > 0:
+        no_longer_failing = max(no_longer_failing - newly_skipped, 0)
+    return min(no_longer_failing, after.passed - before.passed)
 
 
-def _failures(counts: Counts | None) -> int:
-    return counts.failed + counts.errors if counts else 0
+def _failures(counts: Counts) -> int:
+    return counts.failed + counts.errors
 
 
 def _flags(record: RunRecord) -> int:
@@ -174,11 +180,11 @@ def _new_tests(proof: Proof) -> int:
     return max(proof.result.passed - (old.passed + old.failed if old else 0), 0)
 
 
-def _new_tests_prove(proof: Proof) -> bool:
-    """Whether any fails without the change."""
+def _new_failures_on_base(proof: Proof) -> int:
+    """How many of the agent's tests fail without the change. A file of them that cannot be loaded is one."""
     if not proof.files:
-        return False
+        return 0
     on_base = proof.new_tests_on_base
     if proof.base and on_base:
-        return on_base.failed > proof.base.failed or on_base.errors > proof.base.errors
-    return proof.level == "proven"  # with no counts, the level alone can tell
+        return max(on_base.failed - proof.base.failed, 0) + max(on_base.errors - proof.base.errors, 0)
+    return int(proof.level == "proven")  # with no counts, the level alone can tell
