@@ -117,7 +117,7 @@ class Home:
         """Those that are left of the one group with this id, start of an id or end of one. Otherwise none."""
         run_ids = self.run_ids() if name else []
         matches = [run_id for run_id in run_ids if run_id.startswith(name) and run_id != name]
-        matches = matches or [run_id for run_id in run_ids if run_id[:-1].endswith(name) and _MEMBER_ID.match(run_id)]
+        matches = matches or [run_id for run_id in run_ids if run_id.endswith(name) or _ends_group_of(run_id, name)]
         is_one_group = len({run_id[:-1] for run_id in matches}) == 1 and all(map(_MEMBER_ID.match, matches))
         return list(map(self.run, matches)) if is_one_group else []
 
@@ -128,6 +128,10 @@ class Home:
         if run_ids := [run_id for run_id in self.run_ids() if not _is_shell(self.run(run_id))]:
             return self.run(max(run_ids, key=lambda run_id: (self.runs / run_id).stat().st_mtime))
         raise UsageError("no_such_run", "there are no runs yet", 'runner start "your task", or runner demo')
+
+
+def _ends_group_of(run_id: str, name: str) -> bool:
+    return bool(_MEMBER_ID.match(run_id)) and run_id[:-1].endswith(name)
 
 
 def _is_shell(paths: "RunPaths") -> bool:
