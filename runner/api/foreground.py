@@ -51,5 +51,5 @@ def start(
     )
     plans = runner.plan_candidates(request, entries_for(candidates, options))
     if plans[0].group:
-        return runner.execute_group(plans, on_event, cancellation).record
+        return runner.execute_group(plans, on_event, cancellation).record_with_warnings
     return runner.execute(plans[0], on_event, cancellation)

@@ -34,7 +34,7 @@ class GroupHandle(RunHandle):
         from runner.runs.candidates import control
 
         control.wait(self._runner.home, self._group, seconds_in(timeout), may_recover=recover)
-        return self.record
+        return self.compare().record_with_warnings
 
     def events(self) -> Iterator[Event]:
         from runner.runs.candidates import control
@@ -45,7 +45,7 @@ class GroupHandle(RunHandle):
         from runner.runs.candidates import control
 
         control.stop(self._runner.home, self._group, seconds_in(timeout), may_recover=recover)
-        return self.record
+        return self.compare().record_with_warnings
 
     def _record_to_show(self) -> RunRecord:
         return self.compare().leading

@@ -118,7 +118,7 @@ class Recovery:
                 records.append(result)
             else:
                 yield result
-        last = compare(home, group).record
+        last = compare(home, group).record_with_warnings
         yield from (record for record in records if record.id != last.id)
         yield last
 

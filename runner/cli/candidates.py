@@ -52,6 +52,9 @@ def warn_of_others(comparison: Comparison, *, err: bool = True) -> None:
     """What the winner's record does not tell."""
     for record in comparison.unsettled:
         say(f"warning: {record.id} ended as {record.outcome}, and needs you: runner diagnose {record.id}", err=err)
+    for record in comparison.unfinished:
+        if record.state is State.INTERRUPTED:
+            say(f"warning: {record.id} was interrupted: runner recover {comparison.id}", err=err)
     if absent := comparison.absent:
         say(f"warning: not ranked, since no record is left or none was begun: {some_of(absent, 9)}", err=err)
 

@@ -29,7 +29,7 @@ def run_group(runner: Runner, plans: Sequence[Plan], *, as_json: bool) -> int:
     say(err=True)
     say_ranking(comparison, err=True)
     say(err=True)
-    return show_result(comparison.record, as_json=as_json)
+    return show_result(comparison.record_with_warnings, as_json=as_json)
 
 
 def detach_group(runner: Runner, plans: Sequence[Plan], *, as_json: bool) -> None:

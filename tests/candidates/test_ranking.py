@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runner.models import AuthRecord, CheckRecord, Counts, FlaggedFile, HiddenTests, Proof, RunRecord
-from runner.outcomes import Outcome
+from runner.outcomes import Outcome, State
+from runner.runs.candidates.comparison import Comparison
 from runner.runs.candidates.ranking import rank
 
 BASE = Counts(passed=5, failed=3)
@@ -94,6 +95,17 @@ def test_each_place_has_its_reason():
         "behind g4: checks_failed, against unverified with a pass only through changed tests",
     ]
     assert [place.decided_by for place in rank(numbered([run()]))] == [None]
+
+
+def test_a_loser_that_needs_a_decision_is_told_of_with_or_without_a_winner():
+    passed, leaked, running = numbered([run(), run("credential_leak"), run(None)])
+    passed.state = State.FINISHED
+    leaked.state = State.PRESERVED
+    ended = Comparison(id="g", winner="g1", places=rank([passed, leaked]), unfinished=[], absent=[])
+    going = Comparison(id="g", winner=None, places=rank([leaked]), unfinished=[running], absent=[])
+    for record in (ended.record_with_warnings, going.record_with_warnings):
+        assert record.warnings == ["candidate g2 ended as credential_leak, and needs you"]
+        assert record.next[0] == "runner diagnose g2"
 
 
 def test_every_outcome_has_a_place_of_its_own():

@@ -37,9 +37,18 @@ class Comparison(Model):
         return self.leading.model_copy(update={"id": self.id, "next": commands})
 
     @property
+    def record_with_warnings(self) -> RunRecord:
+        """`record`, for whoever waited for the group: it also tells of the losers that need a decision."""
+        record = self.record
+        warnings = [f"candidate {other.id} ended as {other.outcome}, and needs you" for other in self.unsettled]
+        commands = [f"runner diagnose {other.id}" for other in self.unsettled]
+        return record.model_copy(update={"warnings": record.warnings + warnings, "next": commands + record.next})
+
+    @property
     def unsettled(self) -> list[RunRecord]:
-        """The losers that have ended but are not closed, which the winner's record would hide."""
-        return [place.record for place in self.places[1:] if place.record.state is not State.FINISHED]
+        """The others that have ended but are not closed, which the leading one's record would hide."""
+        others = [place.record for place in self.places if place.id != self.winner]
+        return [record for record in others if record.state is not State.FINISHED]
 
 
 def compare(home: Home, group: Group) -> Comparison:

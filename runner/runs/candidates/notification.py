@@ -3,10 +3,9 @@
 import contextlib
 
 from runner.errors import RunnerError
-from runner.models import RunRecord
 from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.phases import notify
-from runner.runs.candidates.comparison import Comparison, compare
+from runner.runs.candidates.comparison import compare
 from runner.store.liveness import HeldLock
 
 
@@ -24,14 +23,6 @@ def announce_winner(run: CurrentRun) -> None:
         if lock := HeldLock.take(winner.journal, 2 * notify.DEADLINE_S):
             try:
                 if run.is_recovering or not notify.receipt_of(winner):
-                    notify.post(context, _with_unsettled(comparison))
+                    notify.post(context, comparison.record_with_warnings)
             finally:
                 lock.release()
-
-
-def _with_unsettled(comparison: Comparison) -> RunRecord:
-    """No other message will tell of them."""
-    record = comparison.record
-    warnings = [f"candidate {other.id} ended as {other.outcome}, and needs you" for other in comparison.unsettled]
-    commands = [f"runner diagnose {other.id}" for other in comparison.unsettled]
-    return record.model_copy(update={"warnings": record.warnings + warnings, "next": commands + record.next})
