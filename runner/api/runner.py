@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from runner.preflight.project import Ask
     from runner.runs.candidates.comparison import Comparison
     from runner.runs.candidates.lineup import Entry
-    from runner.runs.clean import Cleaned
+    from runner.runs.clean import Cleaned, CleanOptions
 
 
 class Runner:
@@ -156,7 +156,7 @@ class Runner:
         dry_run: bool = False,
     ) -> "Cleaned":
         """Remove the worktree of one finished run or those of a group, or else every run's, and the caches."""
-        from runner.runs.clean import Cleaned, CleanOptions, clean
+        from runner.runs.clean import CleanOptions, clean
 
         options = CleanOptions(
             dry_run=dry_run,
@@ -169,12 +169,7 @@ class Runner:
         # `last` is the winner alone, as it is for `apply`.
         found = None if run_id in (None, "last") else find_run_or_group(self._home, str(run_id), self._repo)
         if isinstance(found, Group):
-            members = [paths for paths in map(self._home.run, found.members) if paths.evidence.exists()]
-            if not dry_run:
-                self.follow_moves(members)
-            parts = [clean(self._home, member, options) for member in members]
-            removed = [removal for part in parts for removal in part.removed]
-            return Cleaned(dry_run=dry_run, removed=removed, refused=[it for part in parts for it in part.refused])
+            return self._clean_group(found, options)
         only = None if run_id is None else find_run(self._home, run_id, self._repo)
         if not dry_run:
             self.follow_moves([only] if only else map(self._home.run, self._home.run_ids()))
@@ -282,6 +277,19 @@ class Runner:
             handle.stop()
             raise
         return handle.compare()
+
+    def _clean_group(self, group: Group, options: "CleanOptions") -> "Cleaned":
+        from runner.runs.clean import Cleaned, clean
+
+        members = [paths for paths in map(self._home.run, group.members) if paths.evidence.exists()]
+        if not options.dry_run:
+            self.follow_moves(members)
+        cleaned = Cleaned(dry_run=options.dry_run)
+        for member in members:
+            part = clean(self._home, member, options)
+            cleaned.removed += part.removed
+            cleaned.refused += part.refused
+        return cleaned
 
     def _run_to_end(self, request: Request) -> RunRecord:
         from concurrent.futures import ThreadPoolExecutor
