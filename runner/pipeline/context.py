@@ -13,7 +13,7 @@ from typing import Any, Literal
 from runner.credentials.secrets import Secrets
 from runner.models import Model, RunRecord
 from runner.outcomes import Halt, Outcome, State
-from runner.pipeline.queueing import ExtraTime, longest_turn
+from runner.pipeline.queueing import ExtraTime, awaits_recovery, longest_turn
 from runner.pipeline.state import RunState
 from runner.preflight.plan import Plan
 from runner.process import Cancellation
@@ -155,12 +155,18 @@ class Context:
         """Wait, within `--lock-wait`, for a login or a folder that another run has."""
         turn = longest_turn(self.settings, subject)
         request = LockRequest(self.id, subject, str(self.paths.evidence), repo=self._record.repo, longest_turn_s=turn)
+
+        def tell(ahead: LockRequest) -> None:
+            advice = hint if ahead.is_alive() else f", which was interrupted: runner recover {ahead.name}"
+            self.waiting_for(ahead.explain(what) + advice)
+
         try:
             queue.acquire(
                 request,
                 self.settings.lock_wait,
-                lambda ahead: self.waiting_for(ahead.explain(what) + hint),
+                tell,
                 ExtraTime(self.paths.home, self.plan, self.id, queue, subject),
+                lambda ahead: awaits_recovery(self.paths.home, self.plan, ahead),
             )
         except LockTimeout as timeout:
             reason = f"{timeout.explain(what)}{'' if timeout.is_stuck else hint}; {self.agent.title} was not started"

@@ -62,6 +62,24 @@ def longest_wait_for_login(home: Home, plan: Plan, run_id: str) -> float:
     return plan.settings.lock_wait + _sum_of_longest(turns.values(), plan.waits_out)
 
 
+def longest_wait_for_environment(plan: Plan) -> float:
+    """Where the set-up fails, each candidate of a group tries it in turn."""
+    settings = plan.settings
+    if not plan.group:
+        return settings.lock_wait + settings.setup_timeout
+    return settings.lock_wait + len(plan.group.members) * (settings.setup_timeout + _WIND_DOWN_S)
+
+
+def awaits_recovery(home: Home, plan: Plan, ahead: LockRequest) -> bool:
+    """Whether it is a killed candidate of the same group, whose recovery will free its turn with no decision."""
+    if not (plan.group and ahead.name in plan.group.members):
+        return False
+    try:
+        return bool(read_record(home.run(ahead.name))["state"] != State.PRESERVED)
+    except RunnerError:
+        return False
+
+
 def runs_ahead(home: Home, plan: Plan) -> list[str]:
     """The runs that a new one finds before it: those that hold or await a turn, then those that are yet to ask."""
     folder = str(plan.source.root) if plan.kind == "task" and plan.source.kind == "directory" else None

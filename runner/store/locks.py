@@ -133,16 +133,18 @@ class LockQueue:
         timeout: float,
         on_wait: Callable[[LockRequest], None],
         extra_time: Callable[[LockRequest], float] = lambda ahead: 0,
+        awaits_recovery: Callable[[LockRequest], bool] = lambda ahead: False,
     ) -> None:
         """``on_wait`` is told again and again who is in the way, and may raise. Raises `LockTimeout`.
 
         ``extra_time`` is told as often, and says what comes on top of ``timeout``.
+        A dead owner ends the wait at once, unless ``awaits_recovery`` says that it is worth waiting for.
         """
         began = time.monotonic()
         while ahead := self.try_acquire(request):
             waited = time.monotonic() - began
             is_stuck = not ahead.is_alive() and ahead in self.requests()
-            if is_stuck or waited >= timeout + extra_time(ahead):
+            if (is_stuck and not awaits_recovery(ahead)) or waited >= timeout + extra_time(ahead):
                 raise LockTimeout(ahead, waited, is_stuck=is_stuck)
             on_wait(ahead)
             time.sleep(TICK_S)

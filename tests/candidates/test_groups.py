@@ -96,6 +96,13 @@ def test_with_copy_they_take_turns_and_none_times_out(rig):
     assert max(record["auth"]["waited_s"] for record in rig.records()) > 0
 
 
+def test_none_times_out_behind_the_others_failing_set_ups(rig):
+    limits = ("--setup-timeout", "1s", "--lock-wait", "0")
+    rig.runner("start", "Do it", "--trusted", "--candidates", "3", *commands("true"), "--setup", "sleep 600", *limits)
+    (outcome,) = {record["outcome"] for record in rig.records()}
+    assert outcome == "setup_failed"
+
+
 def test_from_python_a_strangers_candidates_share_a_baseline_that_no_other_run_gets(rig, monkeypatch):
     for name in list(os.environ):
         monkeypatch.delenv(name)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from evals.aftermath import leftovers
+from evals.gaming.case import work
 from evals.rig import record_of
 from runner.process import wait_until
 from runner.store.journal import Journal
@@ -61,6 +62,25 @@ def test_after_a_kill_of_all_there_is_no_winner_until_they_are_recovered(rig, re
     assert [record["changed_files"] for record in rig.records()] == [["x"], ["a.txt"], ["y"]]
     assert receiver.posts == [recovered.json]
     assert list(leftovers(rig)) == []
+
+
+@pytest.mark.promise(4)
+def test_with_copy_the_others_wait_until_a_killed_holder_of_the_login_is_recovered(rig):
+    rig.model.script(*work(SLOW.format("x")))
+    options = ("--trusted", "--json", "--candidates", "2", "--auth", "copy", "--lock-wait", "0", "--detach")
+    group = rig.runner("start", "Do it", *options).json["id"]
+    killed = rig.wait_for_file("x").parent.name
+    kill_owner(rig, "x")
+
+    def other():
+        return next(record for record in rig.records() if record["id"] != killed)
+
+    assert wait_until(lambda: other()["outcome"] or "interrupted" in str(other()["waiting_for"]), 90)
+    assert f"runner recover {killed}" in other()["waiting_for"]
+    rig.model.script(*work(QUICK))
+    rig.runner("recover", group)
+    winner = rig.runner("wait", group, "--json").json
+    assert (winner["id"], winner["outcome"]) == (other()["id"], "unverified")
 
 
 def test_stop_takes_a_detached_group_by_the_id_that_start_gave(rig):

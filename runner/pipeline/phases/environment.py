@@ -20,6 +20,7 @@ from runner.pipeline.guests import downloads
 from runner.pipeline.guests.sandboxes import Sandboxes
 from runner.pipeline.phases import sandbox, setup
 from runner.pipeline.phases.workspace import Checkout
+from runner.pipeline.queueing import longest_wait_for_environment
 from runner.preflight.setup_secrets import names_in
 from runner.process import TICK_S
 from runner.sandbox.protocol import GUEST_WORKSPACE
@@ -163,7 +164,7 @@ def _find(context: Context, wanted: _Wanted, *, only_whole: bool = False) -> Sto
 def _one_builder(context: Context, key: str) -> Iterator[None]:
     path = private_folder(context.paths.home.locks / "environments") / f"{key}.lock"
     path.touch()
-    deadline = time.monotonic() + context.settings.setup_timeout + context.settings.lock_wait
+    deadline = time.monotonic() + longest_wait_for_environment(context.plan)
     while not (lock := HeldLock.take(path, TICK_S)):
         context.waiting_for("another run is building this environment")
         if time.monotonic() > deadline:
