@@ -1,12 +1,15 @@
 """`runner compare`, and what other commands print of candidates."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.cli.here import runner_here
 from runner.cli.output import AsJson, RunId, say, say_json, say_rows, say_table
+from runner.errors import Refusal
 from runner.models import RunRecord
 from runner.outcomes import State
+from runner.preflight.request import SavedFlags
 from runner.runs.candidates.comparison import Comparison
 from runner.runs.candidates.ranking import Place
 from runner.text import one_line, some_of
@@ -69,6 +72,15 @@ def _agent(name: str, model: str | None) -> str:
     return one_line(" ".join(filter(None, [name, model])), 40)
 
 
+def _agent_of(record: RunRecord) -> str:
+    """A command that was typed is shown, since "command" would not tell two of them apart."""
+    try:
+        typed = SavedFlags.read(Path(record.run_dir)).flags.get("agent_command")
+    except Refusal:
+        typed = None
+    return _agent(typed or record.agent, record.model)
+
+
 def _row_of_place(place: Place) -> list[str]:
     record = place.record
     proof = record.proof
@@ -76,7 +88,7 @@ def _row_of_place(place: Place) -> list[str]:
     return [
         str(place.place),
         record.id,
-        _agent(record.agent, record.model),
+        _agent_of(record),
         str(record.outcome),
         proof.level if record.checks else "",
         proof.hidden.status if proof.hidden else "",
@@ -90,7 +102,7 @@ def _row_of_place(place: Place) -> list[str]:
 
 
 def _row_of_unfinished(record: RunRecord) -> list[str]:
-    row = ["-", record.id, _agent(record.agent, record.model), f"{record.state} ({record.phase or 'start'})"]
+    row = ["-", record.id, _agent_of(record), f"{record.state} ({record.phase or 'start'})"]
     return row + [""] * (len(_HEADER) - len(row))
 
 

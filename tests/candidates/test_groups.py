@@ -98,7 +98,9 @@ def test_with_copy_they_take_turns_and_none_times_out(rig):
 
 def test_none_times_out_behind_the_others_failing_set_ups(rig):
     limits = ("--setup-timeout", "1s", "--lock-wait", "0")
-    rig.runner("start", "Do it", "--trusted", "--candidates", "3", *commands("true"), "--setup", "sleep 600", *limits)
+    agents = commands("./one.sh", "./two.sh")
+    done = rig.runner("start", "Do it", "--trusted", "--candidates", "3", *agents, "--setup", "sleep 600", *limits)
+    assert done.err.count("./two.sh  setup_failed") == 1
     (outcome,) = {record["outcome"] for record in rig.records()}
     assert outcome == "setup_failed"
 
