@@ -123,4 +123,4 @@ def _show_plan(plan: dict[str, Any], *, as_json: bool) -> None:
 
 
 def _own_settings(settings: dict[str, Any]) -> str:
-    return one_line(", ".join(f"{key} = {settings[key]}" for key in lineup.KEYS if settings[key]), 400)
+    return one_line(", ".join(f"{key} = {settings[key]}" for key in lineup.KEYS if settings.get(key)), 400)

@@ -14,11 +14,9 @@ from runner.preflight.plan import Plan
 def shown(plans: Sequence[Plan]) -> dict[str, Any]:
     """What the plans have in common, and each whole under `candidates`."""
     each = [plan.shown() for plan in plans]
-    shared = {
-        key: value for key, value in each[0]["settings"].items() if all(it["settings"][key] == value for it in each)
-    }
+    first, *others = (it["settings"] for it in each)  # each has only the keys that its agent knows
+    settings = {key: value if all(it.get(key) == value for it in others) else None for key, value in first.items()}
     warnings = list(dict.fromkeys(warning for plan in plans for warning in plan.warnings))
-    settings = dict.fromkeys(each[0]["settings"]) | shared
     return each[0] | {"settings": settings, "warnings": warnings, "candidates": each}
 
 

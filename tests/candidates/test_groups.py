@@ -136,6 +136,10 @@ def test_nothing_is_created_by_a_dry_run_or_where_one_is_refused(rig):
         ("b", "lease"),
         ("a", "lease"),
     ]
+    agents = ("--agent", "codex", *commands("x"))
+    mixed = rig.runner("start", "Do it", "--trusted", "--dry-run", "--candidates", "2", *agents)
+    assert "agent = codex, " in mixed.out
+    assert "agent = command, agent_command = x, " in mixed.out
     assert start("--dry-run").json["settings"]["model"] == "b"
     assert "--workspace" in start("--candidates", "2", "--workspace", ".").json["error"]["message"]
     rig.git("branch", "fix-2")
