@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
 
+from evals.programs import Missing
 from runner.agents.command.agent import AGENT
 from runner.agents.command.events import parse_event
 from runner.agents.event_log import LINE_LIMIT, parse_line
@@ -26,13 +28,26 @@ def invocation(command, endpoint=Endpoint(), **settings):  # noqa: B008
     return AGENT.for_settings(settings).command(request)
 
 
+@pytest.fixture(params=["gnu", "busybox"])
+def tools(request, tmp_path_factory):
+    """A folder with the shell and the utilities that an image may have."""
+    if request.param == "gnu":
+        return "/bin"
+    if not (busybox := shutil.which("busybox")):
+        raise Missing("busybox is not installed: run .ci/programs")
+    folder = tmp_path_factory.mktemp("busybox")
+    subprocess.run([busybox, "--install", "-s", folder], check=True)
+    return str(folder)
+
+
 @pytest.fixture
-def begin(tmp_path):
+def begin(tmp_path, tools):
     def begin(command, *before):
         files = {"RUNNER_PROMPT_FILE": str(tmp_path / "prompt"), "RUNNER_HANDOFF_FILE": str(tmp_path / "handoff")}
-        env = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", **files}
+        env = {"PATH": tools, "LANG": "C.UTF-8", **files}
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        return subprocess.Popen([*before, *invocation(command).argv], cwd=tmp_path, env=env, **streams)
+        _, *arguments = invocation(command).argv
+        return subprocess.Popen([*before, f"{tools}/sh", *arguments], cwd=tmp_path, env=env, **streams)
 
     return begin
 
@@ -46,8 +61,14 @@ def turn_of(process):
     return turn
 
 
+ODD_TEXT = 'a "b" \\ \\n %s $(id) `id` é \u2028 😀\n\t'
+
+
 @pytest.mark.parametrize(
-    "summary", ['a "b" \\ \\n %s $(id) `id` é \u2028 😀\n\t', "\\" * (HANDOFF_LIMIT // 2 - 200)], ids=len
+    ("tools", "summary"),
+    [("gnu", ODD_TEXT), ("busybox", ODD_TEXT), ("gnu", "\\" * (HANDOFF_LIMIT // 2 - 200))],
+    indirect=["tools"],
+    ids=["gnu", "busybox", "longest"],
 )
 def test_a_handoff_arrives_as_it_was_written(begin, tmp_path, summary):
     text = json.dumps(HANDOFF | {"summary": summary}, indent="\t", ensure_ascii=False)
@@ -66,7 +87,7 @@ def test_a_handoff_arrives_as_it_was_written(begin, tmp_path, summary):
         (f"mkdir {FILE}", "is not a regular file"),
         (f"mkfifo {FILE}", "is not a regular file"),
         (f"echo >{FILE}", "is empty"),
-        (f"truncate -s 1T {FILE}", "is larger than 1 MiB"),
+        (f"truncate -s 1099511627776 {FILE}", "is larger than 1 MiB"),
     ],
 )
 def test_a_file_that_cannot_be_a_handoff_is_not_taken_for_none(begin, command, cause):
@@ -97,7 +118,9 @@ def test_a_failure_claims_nothing_whatever_it_prints_or_writes(begin):
 
 def test_a_command_may_tidy_up_at_its_deadline_but_its_exit_then_claims_nothing(begin, tmp_path):
     process = begin(
-        "trap 'sleep 0.2; touch tidied; exit 0' TERM; touch ready; while :; do sleep 0.1; done", "timeout", "60"
+        "trap 'sleep 0.2; touch tidied; exit 0' TERM; touch ready; while :; do sleep 0.1; done",
+        "/usr/bin/timeout",
+        "60",
     )
     assert wait_until((tmp_path / "ready").exists, 30)
     process.terminate()

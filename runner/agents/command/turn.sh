@@ -24,7 +24,7 @@ elif [ -e "$file" ]; then
     [ $(($(head -c $(($2 + 1)) "$file" | wc -c))) -le "$2" ] || refuse too_large
     grep -q '[^[:space:]]' "$file" || refuse empty
     # As a JSON string, and not encoded further, so that redaction can still read it.
-    text=$(head -c "$2" "$file" | tr '\000-\011\013-\037' '[ *]' | sed 's/[\\"]/\\&/g; s/$/\\n/' | tr -d '\n')
+    text=$(head -c "$2" "$file" | tr '\000-\011\013-\037' ' ' | sed 's/[\\"]/\\&/g; s/$/\\n/' | tr -d '\n')
     printf '{"type": "handoff", "text": "%s"}\n' "$text"
 fi
 echo '{"type": "done"}'
