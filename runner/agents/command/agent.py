@@ -40,6 +40,7 @@ class CommandAgent:
         handoff_name="the handoff file",
         prints_plain_text=True,
         keeps_conversation=False,
+        must_exit=True,  # through /proc, the command can write the script's lines, but not its exit code
     )
     home_in_guest = f"{GUEST_SUPPORT}/agent-home"
     home_variable = "RUNNER_AGENT_HOME"

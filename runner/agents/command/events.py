@@ -1,4 +1,4 @@
-"""The lines that `turn.sh` prints. A turn ends only where the command has exited with 0."""
+"""The lines that `turn.sh` prints. It says that a turn has ended only once the command has exited with 0."""
 
 import json
 from collections.abc import Mapping
