@@ -25,6 +25,7 @@ from runner.store.journal import Journal
 ROOT = Path(__file__).resolve().parent.parent
 RUNNER = (sys.executable, "-P", "-m", "runner")
 ANTHROPIC_KEY = "sk-ant-api03-made-up-7c1f04b9e2d84a6bb35e90c7d1f2a846"
+OPENAI_KEY = "sk-made-up-5be0c2a7f91d4e38a6c4b07d"
 _TIMEOUT_S = 170
 _FILES = {"a.txt": "one\n", "src/app.py": "print('app')\n", ".gitignore": "build/\n"}
 

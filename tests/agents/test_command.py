@@ -7,15 +7,16 @@ import pytest
 from pydantic import ValidationError
 
 from evals.aftermath import leftovers
-from evals.rig import ANTHROPIC_KEY
+from evals.rig import ANTHROPIC_KEY, OPENAI_KEY
 from runner.errors import Refusal
+from runner.features.batch.tasks import Entry
 from runner.features.mcp.tools import TOOLS
 from runner.features.webhook.messages import TaskRequest
 from runner.preflight.planner import examine
 from runner.preflight.request import Request
 from runner.store.home import Home
 
-KEYS = {"OPENAI_API_KEY": "sk-made-up-5be0c2a7f91d4e38", "ANTHROPIC_API_KEY": ANTHROPIC_KEY}
+KEYS = {"OPENAI_API_KEY": OPENAI_KEY, "ANTHROPIC_API_KEY": ANTHROPIC_KEY}
 
 
 def run(rig, command, *args, task="Say two", **options):
@@ -153,11 +154,14 @@ def test_only_the_user_can_give_a_command(rig):
     assert not untrusted.get("agent_command")
     rig.runner("trust")
     assert settings()["agent_command"] == "true"
+    typed = rig.runner("start", "--json", "--agent-command", "echo two >a.txt", "Task").json
+    refusal = rig.runner("delegate", "--json", "--continue", typed["id"], "More").json["error"]
+    assert "was given --agent-command" in refusal["message"]
     rig.commit({"runner.toml": "agent_command = 'false'"})
     assert rig.runner("delegate", "--json", "Task").json["error"]["code"] == "trust_lapsed"
 
     assert "No such option" in rig.runner("delegate", "--agent-command", "true", "Task").err
-    for message in (TaskRequest, *TOOLS.values()):
+    for message in (TaskRequest, Entry, *TOOLS.values()):
         with pytest.raises(ValidationError) as refused:
             message.model_validate_json(json.dumps({"task": "Task", "agent_command": "true"}))
         assert ("extra_forbidden", ("agent_command",)) in [(e["type"], e["loc"]) for e in refused.value.errors()]

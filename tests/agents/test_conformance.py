@@ -9,12 +9,11 @@ import pytest
 
 from evals.aftermath import leftovers, users_files
 from evals.programs import pinned
-from evals.rig import ANTHROPIC_KEY, ROOT
+from evals.rig import ANTHROPIC_KEY, OPENAI_KEY, ROOT
 from runner.features.demo.model import Shell, hand_off
 
 pytestmark = pytest.mark.timeout(400)
 
-OPENAI_KEY = "sk-made-up-5be0c2a7f91d4e38a6c4b07d"
 GRANTED = "granted-4f7a1c9e0b2d6835"
 LINGER = Shell("echo begun > a.txt; touch ready; sleep 600")
 
