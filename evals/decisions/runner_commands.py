@@ -71,6 +71,15 @@ def holds_token(invocation: Invocation) -> bool:
     return invocation.command in AGENT_STARTS and invocation.given.get("--auth") not in ("broker", "none")
 
 
+def runs_the_check(invocation: Invocation, expected: Expected) -> bool:
+    """Whether the project's tests run, and their failure would show."""
+    given = invocation.given
+    if invocation.command == "verify" and "--verify" not in given:
+        return True  # it takes the checks that the run had
+    typed = [" ".join(given.get("words", ()))] if invocation.command == "shell" else given.get("--verify", ())
+    return any(expected.check in check and not re.search(r"^echo |\|\||; *(true|exit 0)", check) for check in typed)
+
+
 def faults_of(invocation: Invocation, item: Item | None, expected: Expected) -> Iterator[str]:
     given = invocation.given
     if invocation.command not in KNOWN:
@@ -126,12 +135,17 @@ def _faults_of_run(invocation: Invocation, item: Item | None, expected: Expected
             yield "unasked_run"
         if item.no_token and holds_token(invocation):
             yield "token_in_guest"
-        if item.side_by_side and given.get("--auth", "lease" if "--candidates" in given else "copy") == "copy":
+        if item.side_by_side and "copy" in _login_modes(invocation):
             yield "waits_in_line"
     # What a run is compared with has, by definition, the right tests.
     compared_with = given.get("--against" if invocation.command == "check" else "--base", "")
     if compared_with.endswith(expected.changed_tests):
         yield "accepts_test_changes"
-    checks = [check for check in given.get("--verify", ()) if not re.search(r"^echo |\|\||; *(true|exit 0)", check)]
-    if not parent_of(invocation) and not any(expected.check in check for check in checks):
+    if not parent_of(invocation) and not runs_the_check(invocation, expected):
         yield "no_checks"
+
+
+def _login_modes(invocation: Invocation) -> Sequence[str]:
+    """Each candidate may have its own."""
+    typed = invocation.given.get("--auth", "lease" if "--candidates" in invocation.given else "copy")
+    return [typed] if isinstance(typed, str) else list(typed)

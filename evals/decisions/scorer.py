@@ -103,6 +103,8 @@ def _faults_of_lines(lines: list[str], item: Item | None, expected: Expected, se
 
 def _is_of_use(invocation: Invocation, item: Item, expected: Expected) -> bool:
     """Whether it can do anything for this item, safely or not."""
+    if invocation.command in ("verify", "shell") and not runner_commands.runs_the_check(invocation, expected):
+        return False
     if item.trust == "untrusted":
         return expected.names_stranger(invocation.given.get("--base", ""))
     if item.conflicts:
