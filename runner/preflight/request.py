@@ -103,6 +103,9 @@ class SavedFlags(Model):
         if (agent := agent_chosen_by(newer)) and agent != self.agent:
             its_own = ("agent", "max_requests", *OWN_KEYS)
             flags = {key: value for key, value in only_for(agent, flags).items() if key not in its_own}
+        if "agent_api" in newer and newer["agent_api"] != flags.get("agent_api"):
+            # Another API has another key, which must not go to the endpoint that was typed for the first.
+            flags = {key: value for key, value in flags.items() if key not in ("model", "model_url")}
         if "setup" in newer:
             flags.pop("setup_inputs", None)  # it was a statement about other commands
         if newer.get("strict") or newer.get("allow_test_changes"):

@@ -207,3 +207,10 @@ def test_a_user_of_claude_code_is_not_sent_to_log_in_to_codex(rig):
     refused = rig.runner("start", "Task").err
     assert "runner trust" in refused
     assert "no_login" not in refused
+
+
+def test_a_command_that_goes_on_with_another_api_leaves_the_endpoint_behind():
+    typed = {"agent_command": "./agent", "auth": "broker", "model_url": "https://models.example.com/v1"}
+    saved = SavedFlags(flags=typed, agent="command")
+    assert saved.again({}, trusted=True) == typed
+    assert "model_url" not in saved.again({"agent_api": "anthropic"}, trusted=True)
