@@ -60,6 +60,18 @@ def test_a_commit_that_is_gone_is_an_error(git):
         is_held(git, "1" * 40)
 
 
+def test_damage_under_another_ref_gives_what_git_itself_gives(git):
+    (commit,) = tangle(git, 1)
+    git.run("update-ref", "refs/heads/main", commit)
+    person = "A <a@example.com> 1 +0000"
+    text = f"tree {git.text('mktree')}\nparent {'1' * 40}\nauthor {person}\ncommitter {person}\n\nIts parent is lost\n"
+    orphan = git.text("hash-object", "-w", "-t", "commit", "--stdin", stdin=text.encode())
+    git.run("update-ref", "refs/heads/damaged", orphan)
+    if git.attempt("for-each-ref", "--contains", commit) is None:
+        pytest.skip("this git stops at the damage too")
+    assert refs_holding(git, commit) == ["refs/heads/main"]
+
+
 @pytest.mark.promise(3)
 def test_a_strangers_branch_with_a_wide_space_in_its_name_vouches_for_nothing(git):
     (commit,) = tangle(git, 1)

@@ -7,13 +7,16 @@ Here it is walked once.
 from collections import defaultdict
 from collections.abc import Iterable
 
-from runner.workspace.git import Git, lines
+from runner.workspace.git import Git, GitError, lines
 
 
 def refs_holding(git: Git, commit: str, *namespaces: str) -> list[str]:
     """In the order of their names. ``commit`` is a whole id. Raises `GitError` if the repository lacks it."""
     tips = _peeled(git, _targets(git, namespaces))
-    holding = _with_descendants(git, commit, set(tips.values()))
+    try:
+        holding = _with_descendants(git, commit, set(tips.values()))
+    except GitError:  # damage under any one ref stops that walk, whereas the slow way passes over it
+        return list(_targets(git, [f"--contains={commit}", *namespaces]))
     return [ref for ref, tip in tips.items() if tip in holding]
 
 
@@ -22,8 +25,8 @@ def is_held(git: Git, commit: str, *namespaces: str) -> bool:
     return commit in _targets(git, namespaces).values() or bool(refs_holding(git, commit, *namespaces))
 
 
-def _targets(git: Git, namespaces: Iterable[str]) -> dict[str, str]:
-    listing = git.text("for-each-ref", "--format=%(refname) %(objectname)", *namespaces)
+def _targets(git: Git, filters: Iterable[str]) -> dict[str, str]:
+    listing = git.text("for-each-ref", "--format=%(refname) %(objectname)", *filters)
     return dict(row.split(" ") for row in listing.split("\n") if row)
 
 
