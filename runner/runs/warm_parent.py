@@ -3,6 +3,7 @@
 The caller cannot fork itself, since it has threads. This process holds no state, and ends when its caller does.
 """
 
+import contextlib
 import os
 import resource
 import signal
@@ -10,6 +11,7 @@ import socket
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from typing import Any, NamedTuple
 
 # -P and the root folder keep a package named `runner` in the user's project from being imported.
@@ -32,7 +34,7 @@ class _Parent:
         self._inherited: object = None
 
     def hand_over(self, streams: list[int]) -> None:
-        inherited = (os.geteuid(), dict(os.environ), resource.getrlimit(resource.RLIMIT_NOFILE))
+        inherited = _what_a_child_inherits()
         with self._lock:
             if not (inherited == self._inherited and self._send(streams)):
                 self._start(streams)
@@ -55,7 +57,7 @@ class _Parent:
     def _start(self, streams: list[int]) -> None:
         """What goes wrong in its imports is told on the first job's standard error."""
         self._close()
-        self._channel, theirs = socket.socketpair()
+        self._channel, theirs = _socket_pair()
         with theirs:
             self._send(streams)
             given: dict[str, Any] = {"stdin": theirs, "stdout": subprocess.DEVNULL, "stderr": streams[-1]}
@@ -73,8 +75,8 @@ os.register_at_fork(after_in_child=_PARENT.forget)
 
 def ask(job: bytes, timeout: float) -> Reply:
     """Have a new process read ``job`` on its standard input. Raises `TimeoutError`."""
-    talk, their_talk = socket.socketpair()
-    errors, their_errors = socket.socketpair()
+    talk, their_talk = _socket_pair()
+    errors, their_errors = _socket_pair()
     with talk, errors:
         with their_talk, their_errors:
             _PARENT.hand_over([their_talk.fileno(), their_errors.fileno()])
@@ -118,6 +120,28 @@ def let_go_of_streams() -> None:
     for descriptor in (0, 1, 2):
         os.dup2(nothing, descriptor)
     os.close(nothing)
+
+
+def _what_a_child_inherits() -> object:
+    user = (os.geteuid(), os.getegid(), os.getgroups())
+    limits = [resource.getrlimit(kind) for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC)]
+    return user, limits, dict(os.environ), _umask()
+
+
+def _umask() -> bytes | None:
+    """Where the system tells it. `os.umask` reads it only by changing it, for the caller's other threads too."""
+    with contextlib.suppress(OSError):
+        status = Path("/proc/self/status").read_bytes().splitlines()
+        return next((line for line in status if line.startswith(b"Umask:")), None)
+    return None
+
+
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    """After a caller's `socket.setdefaulttimeout`, a read in the other process would fail and not wait."""
+    pair = socket.socketpair()
+    for end in pair:
+        end.setblocking(True)
+    return pair
 
 
 def _read_all(stream: socket.socket) -> bytes:

@@ -1,11 +1,15 @@
 """The process from which a caller's runs are forked."""
 
 import contextlib
+import os
+import socket
 import sys
 
 import psutil
+import pytest
 
 from runner.process import ProcessIdentity, wait_until
+from runner.runs import warm_parent
 
 
 def parents(rig):
@@ -23,7 +27,10 @@ def only_parent(rig):
     return parents(rig)[0]
 
 
-def test_it_serves_each_run_until_it_is_killed_or_the_environment_changes(rig, library, monkeypatch):
+def test_it_serves_each_run_until_it_is_killed_or_the_environment_changes(rig, library, monkeypatch, request):
+    request.addfinalizer(lambda: socket.setdefaulttimeout(None))
+    socket.setdefaulttimeout(60)  # as a caller may have done for its own connections
+
     def run():
         assert library.submit("Edit", agent_command="echo two > a.txt", trusted=True).wait().changed_files == ["a.txt"]
         return only_parent(rig)
@@ -38,6 +45,16 @@ def test_it_serves_each_run_until_it_is_killed_or_the_environment_changes(rig, l
     third = run()
     assert third != second
     assert third.environ()["CHANGED"] == "yes"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a umask without a change to it")
+def test_a_new_umask_calls_for_a_new_parent():
+    before = warm_parent._what_a_child_inherits()
+    umask = os.umask(0o027)
+    os.umask(umask ^ 0o004)
+    changed = warm_parent._what_a_child_inherits()
+    os.umask(umask)
+    assert changed != before == warm_parent._what_a_child_inherits()
 
 
 def test_it_ends_with_its_caller_and_the_run_goes_on(rig):
