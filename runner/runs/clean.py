@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -40,6 +40,8 @@ _SWEPT: dict[str, Kind] = {
     "cache/*": "cache",
     "batches": "batch_log",
 }
+# A run locks what it uses of these caches, or moves it away. It may need any other for as long as it is open.
+_LOCKED_WHILE_USED = ("environments", "downloads", "baselines", "checkouts", "trash")
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,9 @@ def clean(home: Home, only: RunPaths | None, options: CleanOptions) -> Cleaned:
         except RunnerError as error:
             cleaned.refused.append(Refused(run_id=paths.id, **RunnerError.as_json(error)))
     if not only:
-        cleaned.removed += _clean_caches(home, options)
+        cleaned.removed += _clean_caches(_cache_entries(home), options)
+    elif not cleaned.refused:
+        cleaned.removed += _clean_caches(home.cache.glob(f"trash/[!.]*-{only.id}-*"), options)
     if not only and options.evidence:
         cleaned.removed += _expire("batch_log", finished_logs.of_batches(home), _discard, options)
         cleaned.removed += _expire("snippet_log", finished_logs.of_snippets(home), Path.unlink, options)
@@ -258,21 +262,37 @@ def _sweep(home: Home, only: RunPaths | None) -> Iterator[Removal]:
             yield Removal(kind=kind, name=storable(str(doomed)), bytes=size)
 
 
-def _clean_caches(home: Home, options: CleanOptions) -> Iterator[Removal]:
-    # A run locks the environments and downloads that it uses. It may need anything else for as long as it is open.
-    kinds = ("environments", "downloads", "baselines") if home.open_run_ids() else ("*",)
-    entries = [entry for kind in kinds for entry in home.cache.glob(f"{kind}/[!.]*")]
+def _cache_entries(home: Home) -> list[Path]:
+    kinds = _LOCKED_WHILE_USED if home.open_run_ids() else ("*",)
+    return [entry for kind in kinds for entry in home.cache.glob(f"{kind}/[!.]*")]
+
+
+def _clean_caches(entries: Iterable[Path], options: CleanOptions) -> Iterator[Removal]:
+    """An open run may take or evict any of them meanwhile."""
+    used_at = {}
+    for entry in entries:
+        with contextlib.suppress(FileNotFoundError):
+            used_at[entry] = entry.lstat().st_mtime
     room = options.keep_cache
-    for entry in sorted(entries, key=lambda entry: -entry.lstat().st_mtime):
-        size = size_on_disk(entry)
-        room -= size
-        if (options.keep_cache and room >= 0) or time.time() - entry.lstat().st_mtime < options.older_than_s:
-            continue
-        if lock := HeldLock.take(entry, 0):
-            if not options.dry_run:
-                _discard(entry)
-            lock.release()
-            yield Removal(kind="cache", name=storable(str(entry)), bytes=size)
+    for entry in sorted(used_at, key=used_at.__getitem__, reverse=True):
+        with contextlib.suppress(FileNotFoundError):
+            size = size_on_disk(entry)
+            room -= size
+            if (options.keep_cache and room >= 0) or time.time() - entry.lstat().st_mtime < options.older_than_s:
+                continue
+            if _discard_if_unused(entry, options):
+                yield Removal(kind="cache", name=storable(str(entry)), bytes=size)
+
+
+def _discard_if_unused(entry: Path, options: CleanOptions) -> bool:
+    if not (lock := HeldLock.take(entry, 0)):
+        return False
+    try:
+        if not options.dry_run:
+            _discard(entry)
+    finally:
+        lock.release()
+    return True
 
 
 def _expire(
