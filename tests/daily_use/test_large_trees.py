@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from runner.features.demo.model import Shell, hand_off
+from runner.runs.clean import CleanOptions, clean
+from runner.store.home import Home
 from runner.units import GIB
 
 pytestmark = [
@@ -34,7 +36,7 @@ def run(rig, *args):
     return record
 
 
-def test_the_next_run_starts_from_a_checkout_that_no_guest_has_touched(rig):
+def test_the_next_run_starts_from_a_checkout_that_no_guest_has_touched(rig, monkeypatch):
     rig.commit({**MANY, "gone/old.txt": "old\n"})
     run(rig)
     [spare] = cached(rig, "checkouts")
@@ -54,7 +56,13 @@ def test_the_next_run_starts_from_a_checkout_that_no_guest_has_touched(rig):
     third = run(rig)
     assert Path(third["worktree"], "many/2").read_bytes() == b"x\r\n"
 
-    assert rig.runner("clean").code == 0
+    home = Home(rig.state)
+    clean(home, home.run(second["id"]), CleanOptions())
+    assert len(cached(rig, "trash")) == 1
+    clean(home, home.run(third["id"]), CleanOptions())
+    assert cached(rig, "trash") == []
+    monkeypatch.setattr(Home, "open_run_ids", lambda _: ["another"])
+    clean(home, None, CleanOptions())
     assert cached(rig, "*") == []
 
 
@@ -77,3 +85,13 @@ def test_an_untrusted_run_neither_takes_nor_leaves_files_and_a_token_keeps_them_
     assert rig.runner("start", "--untrusted", "--auth", "broker", *CHECK, "Edit").code == 0
     assert cached(rig, "checkouts") == [spare]
     assert cached(rig, "trash") == []
+
+
+def test_neither_an_agents_result_nor_a_copy_of_an_included_file_is_left(rig):
+    rig.commit({**MANY, ".worktreeinclude": ".env\n", ".gitignore": ".env\nbuild\n"})
+    (rig.repo / ".env").write_text("COLOUR=blue\n")
+    base = rig.git("rev-parse", "HEAD")
+    for command in (("start", "--trusted", *CHECK, "--agent-command", "echo more >> a.txt"), ("continue", "last")):
+        assert rig.runner(*command, "Edit", "--json").json["outcome"] == "verified"
+        assert [(spare / "commit").read_text() for spare in cached(rig, "checkouts")] == [base]
+        assert cached(rig, "trash") == []

@@ -9,10 +9,12 @@ import json
 import shutil
 from pathlib import Path
 
-from runner.files import remove_tree
+from runner.files import private_folder, remove_tree
 from runner.pipeline.context import Context
 from runner.pipeline.guests.downloads import cache_entries
+from runner.preflight.own_commit import is_users_own
 from runner.store.cache_entries import CacheEntries
+from runner.store.liveness import HeldLock
 from runner.units import GIB
 from runner.workspace.worktree.spare_checkout import SpareCheckout
 
@@ -34,13 +36,15 @@ def take_checkout(context: Context) -> SpareCheckout | None:
 
 
 def leave_checkout(context: Context) -> None:
-    commit = context.plan.source.base_commit
+    """Like all that is stored, it is of the user's own commit, and never of an agent's result."""
+    plan = context.plan
+    commit = plan.parent.base_commit if plan.parent else plan.source.base_commit
     if not (commit and _may_leave_files(context)):
         return
     key = _checkout_key(context)
     with contextlib.ExitStack() as held:
         entries = cache_entries(context, "checkouts", held)
-        if entries.named(key):
+        if not _become_only_writer(context, held) or entries.named(key) or not is_users_own(plan.source, commit):
             return
         draft = SpareCheckout(context.paths.private / "spare-next")
         draft.write(context.workspace, commit)
@@ -52,8 +56,7 @@ def leave_checkout(context: Context) -> None:
 def leave_as_trash(context: Context, folder: Path) -> None:
     """Where it may not be left, ``folder`` stays where it is."""
     trash = _trash(context)
-    may_hold_secret = bool(context.plan.setup_secrets.values)
-    if _may_leave_files(context) and not may_hold_secret and len(trash.named()) < _MOST_TRASH:
+    if _may_leave_files(context) and not _may_hold_secret(context) and len(trash.named()) < _MOST_TRASH:
         with contextlib.suppress(OSError):
             trash.put(folder, folder.name)
 
@@ -64,6 +67,22 @@ def empty_trash(context: Context) -> None:
     for entry in trash.named():
         if not context.cancelled():
             trash.remove_if_unused(entry, context.paths.private / _EVICTED)
+
+
+def _become_only_writer(context: Context, held: contextlib.ExitStack) -> bool:
+    """Or each candidate, and each run of a batch, would write a tree of which only one is kept."""
+    repository = hashlib.sha256(bytes(context.workspace.git_dir)).hexdigest()[:16]
+    path = private_folder(context.paths.home.locks / "checkouts") / f"{repository}.lock"
+    path.touch()
+    if lock := HeldLock.take(path, 0):
+        held.callback(lock.release)
+    return bool(lock)
+
+
+def _may_hold_secret(context: Context) -> bool:
+    """The checks get copies of files such as `.env`, and may write down a token or a secret variable."""
+    plan = context.plan
+    return bool(plan.setup_secrets.values or plan.source.included or context.secrets.hidden_values())
 
 
 def _trash(context: Context) -> CacheEntries:

@@ -150,7 +150,8 @@ class Sandboxes:
         owned = self.owned(state)
         if not owned.remove():
             return f"the sandbox {state.name} could not be confirmed as ours and removed"
-        if may_leave_files and state.role == "verify" and self.spares.are_large:
+        # One that has fallen to these from `apart` may hold the hidden tests.
+        if may_leave_files and state.role == "verify" and state in self._planned and self.spares.are_large:
             between_runs.leave_as_trash(self._context, owned.folder)
         remove_tree(owned.folder)
         state.settled = True
