@@ -19,8 +19,8 @@ _LARGE_INDEX = 64 * KIB
 _COMPARED_CONTENT = 16 * MIB
 
 
-def check_out(workspace: Workspace, commit: str, tree: Path, index: Path) -> None:
-    git = workspace.staging.on(tree, index)
+def check_out(workspace: Workspace, commit: str, tree: Path, index: Path, *, through: Git | None = None) -> None:
+    git = (through or workspace.staging).on(tree, index)
     try:
         read_tree(git, commit)
     except GitError:

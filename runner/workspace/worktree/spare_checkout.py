@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.files import private_folder
+from runner.files import private_folder, remove_tree
 from runner.guest_tree import GuestTree
-from runner.workspace.git import GitError
+from runner.workspace.git import Git, GitError
+from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.worktree.checkout import check_out, trust_file_times
@@ -16,7 +17,12 @@ class SpareCheckout:
     folder: Path
 
     def write(self, workspace: Workspace, commit: str) -> None:
-        check_out(workspace, commit, private_folder(self.folder / "tree"), self.folder / "index")
+        tree = private_folder(self.folder / "tree")
+        # Not through the staging repository, whose conversions `retry_unconverted` may turn off meanwhile.
+        git_dir = self.folder / "git"
+        write_git_dir(git_dir, workspace.source, borrows=[workspace.staging_dir / "objects"])
+        check_out(workspace, commit, tree, self.folder / "index", through=Git.at(git_dir))
+        remove_tree(git_dir)
         (self.folder / "commit").write_text(commit)
 
     def move_to(self, workspace: Workspace, tree: Path, index: Path, commit: str) -> bool:
