@@ -83,7 +83,7 @@ def awaits_recovery(home: Home, plan: Plan, ahead: LockRequest) -> bool:
 def runs_ahead(home: Home, plan: Plan) -> list[str]:
     """The runs that a new one finds before it: those that hold or await a turn, then those that are yet to ask."""
     folder = str(plan.source.root) if plan.kind == "task" and plan.source.kind == "directory" else None
-    requests = LockQueue(home.locks / "folders").requests(folder) if folder else []
+    requests = LockQueue(home.folder_locks).requests(folder) if folder else []
     preparing = []
     with contextlib.suppress(RunnerError):  # the run itself reports a login that has gone since preflight
         if plan.account and plan.takes_turns(home):

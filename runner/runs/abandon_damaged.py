@@ -42,7 +42,7 @@ def abandon_damaged(paths: RunPaths) -> RunRecord:
     with contextlib.suppress(OSError, RunnerError):  # `clean` tries again
         unregister(workspace)
         held_commits.release(workspace)
-    for folder in (*paths.home.locks.glob("logins/*"), paths.home.locks / "folders"):
+    for folder in (*paths.home.locks.glob("logins/*"), paths.home.folder_locks):
         LockQueue(folder).leave(paths.id)
     record.state = State.FINISHED
     record.outcome = Outcome.CREDENTIAL_LEAK if is_quarantine else Outcome.RUNNER_FAILED

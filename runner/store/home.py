@@ -56,6 +56,11 @@ class Home:
         return self.root / "locks"
 
     @property
+    def folder_locks(self) -> Path:
+        """The queue for the folders that runs edit in place."""
+        return self.locks / "folders"
+
+    @property
     def trust(self) -> Path:
         return self.root / "trust"
 

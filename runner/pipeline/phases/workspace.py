@@ -44,7 +44,7 @@ class Checkout:
 
 
 def folder_lock(context: Context) -> LockQueue:
-    return LockQueue(context.paths.home.locks / "folders")
+    return LockQueue(context.paths.home.folder_locks)
 
 
 def make(context: Context) -> Checkout:
