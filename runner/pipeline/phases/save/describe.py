@@ -15,6 +15,7 @@ from runner.workspace.saving import result
 from runner.workspace.saving.path_rules import is_at_or_below
 from runner.workspace.saving.risky_changes import flag_changes, flag_filtered, in_reading_order
 from runner.workspace.saving.snapshot import Change, Snapshot, changes
+from runner.workspace.saving.stored_result import PATCH_FILE
 from runner.workspace.user_repo.filters import filters_of
 from runner.workspace.worktree.checkout import submodule_state
 
@@ -124,10 +125,10 @@ def _filters(context: Context, checkout: Checkout, changed: Mapping[str, Change]
 
 
 def _write_patch(context: Context, base: str, commit: str) -> None:
-    with CappedLog(context.log("result.patch"), _PATCH_LIMIT) as patch:
+    with CappedLog(context.log(PATCH_FILE), _PATCH_LIMIT) as patch:
         result.write_patch(context.workspace, base, commit, patch.write)
-    with context.log("result.patch").open("rb") as stream:
+    with context.log(PATCH_FILE).open("rb") as stream:
         if context.secrets.hidden_values().found_in_stream(stream):
             context.warn("the result holds a secret value from --env or .worktreeinclude; take it out before you push")
     if patch.cut:
-        context.warn("result.patch is truncated; the branch holds the whole result")
+        context.warn(f"{PATCH_FILE} is truncated; the branch holds the whole result")
