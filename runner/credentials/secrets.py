@@ -33,6 +33,12 @@ class Secrets:
         self._hidden: list[bytes] = []
 
     @classmethod
+    def of(cls, credentials: Iterable[str]) -> "Secrets":
+        secrets = cls()
+        secrets.add(credentials)
+        return secrets
+
+    @classmethod
     def load(cls, path: Path) -> "Secrets":
         secrets = cls()
         if path.exists():
@@ -103,9 +109,7 @@ class Secrets:
 
     def login_only(self, *, apart_from: Collection[str] = ()) -> "Secrets":
         """The credentials, without the values that the user passed in for the agent."""
-        login = Secrets()
-        login.add(value for value in self._credentials if value not in apart_from)
-        return login
+        return Secrets.of(value for value in self._credentials if value not in apart_from)
 
     def redacted_chunks(self, stream: BinaryIO) -> Iterator[bytes]:
         return self.redacted_live(iter(partial(stream.read, _CHUNK), b""))

@@ -87,16 +87,14 @@ def _warnings_about_url(settings: Settings, credentials: Credentials) -> list[st
 
 
 def _refuse_login_in(given: Sequence[str], credentials: Credentials, login: Login) -> None:
-    secrets = Secrets()
-    secrets.add(credentials.secrets_in(login.raw))
+    secrets = Secrets.of(credentials.secrets_in(login.raw))
     if secrets.found_in("\n".join(given).encode(errors="replace")):
         raise Refusal("credential_in_request", "the task or an option holds part of your login", "take it out")
 
 
 def _refuse_key_in(included: Iterable[tuple[str, Path]], credentials: Credentials, key: Login) -> None:
     """Such a key often comes from the project's own `.env`."""
-    secrets = Secrets()
-    secrets.add(credentials.secrets_in(key.raw))
+    secrets = Secrets.of(credentials.secrets_in(key.raw))
     for name, path in included:
         if secrets.found_in(path.read_bytes()):
             message = f"{name}, from .worktreeinclude, holds {key.label}, which must not enter the sandbox"

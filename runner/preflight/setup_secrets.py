@@ -63,8 +63,7 @@ def find(
 def refuse_if_given_away(secrets: SetupSecrets, given: Sequence[str], included: Mapping[str, Path]) -> None:
     """``given`` is all the text that comes with the request, and ``included`` the files. The agent gets both."""
     for name, value in secrets.values.items():
-        wanted = Secrets()
-        wanted.add(_forms_of(value))
+        wanted = Secrets.of(_forms_of(value))
         if wanted.found_in("\n".join(given).encode(errors="replace")):
             message = f"the task, --env or another option holds the value of {name}, which is for set-up alone"
             raise Refusal("credential_in_request", message, f"take it out; a set-up command can say ${name}")
