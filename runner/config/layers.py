@@ -20,6 +20,9 @@ REPOSITORY_FILE = "runner.toml"
 
 Origin = Literal["user", "repository", "environment", "policy", "flag"]
 
+# Each pair is two answers to one question.
+_ALTERNATIVES = (("codex", "codex_version"), ("claude", "claude_version"), ("strict", "allow_test_changes"))
+
 
 @dataclass(frozen=True)
 class Layers:
@@ -62,14 +65,7 @@ class Layers:
                 dropped |= self.needing_trust().keys()
             usable = {key: value for key, value in values.items() if key not in dropped}
             usable = _as_seen_by(agent, usable, is_typed=origin == "flag")
-            # One choice of the agent's program replaces the other, whichever way it was made.
-            for program in ({"codex", "codex_version"}, {"claude", "claude_version"}):
-                if usable.keys() & program:
-                    merged |= dict.fromkeys(program)
-            if usable.get("strict") or usable.get("allow_test_changes"):  # likewise
-                merged |= {"strict": False, "allow_test_changes": False}
-            if origin == "flag" and usable.get("proof") is False:
-                merged["hidden_tests"] = None
+            merged = without_overruled(merged, usable, is_typed=origin == "flag")
             # Inputs are a statement about certain commands, and say nothing of those that replace them.
             if merged.get("setup") and usable.get("setup", merged["setup"]) != merged["setup"]:
                 merged["setup_inputs"] = []
@@ -98,6 +94,14 @@ class Layers:
         if key == "memory" and limit is None:
             limit = default_memory()
         return limit is None or bool(value <= limit)
+
+
+def without_overruled(weaker: Mapping[str, Any], stronger: Mapping[str, Any], *, is_typed: bool) -> dict[str, Any]:
+    """Without the settings that could not stand beside those of a stronger source."""
+    overruled = {key for pair in _ALTERNATIVES if any(map(stronger.get, pair)) for key in pair}
+    if is_typed and stronger.get("proof") is False:
+        overruled.add("hidden_tests")
+    return {key: value for key, value in weaker.items() if key not in overruled}
 
 
 def _as_seen_by(agent: str, values: dict[str, Any], *, is_typed: bool) -> dict[str, Any]:

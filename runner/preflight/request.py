@@ -10,6 +10,7 @@ from pydantic import Field
 
 from runner.agents import registry
 from runner.config.agents import OWN_KEYS, agent_chosen_by
+from runner.config.layers import without_overruled
 from runner.config.settings import only_for
 from runner.errors import Refusal, UsageError
 from runner.models import Conflict, Handoff, Kind, Model, StoredModel, Usage
@@ -99,7 +100,7 @@ class SavedFlags(Model):
 
     def again(self, newer: dict[str, Any], *, trusted: bool) -> dict[str, Any]:
         """The flags for a later run. The host's own variable never stands in for a value that was typed."""
-        flags = dict(self.flags)
+        flags = without_overruled(self.flags, newer, is_typed=True)
         if (agent := agent_chosen_by(newer)) and agent != self.agent:
             its_own = ("agent", "max_requests", *OWN_KEYS)
             flags = {key: value for key, value in only_for(agent, flags).items() if key not in its_own}
@@ -108,11 +109,6 @@ class SavedFlags(Model):
             flags = {key: value for key, value in flags.items() if key not in ("model", "model_url")}
         if "setup" in newer:
             flags.pop("setup_inputs", None)  # it was a statement about other commands
-        if newer.get("strict") or newer.get("allow_test_changes"):
-            flags.pop("strict", None)
-            flags.pop("allow_test_changes", None)
-        if newer.get("proof") is False:
-            flags.pop("hidden_tests", None)
         if not trusted:
             mirrors = list(filter(is_mirror, flags.get("env", [])))
             kept = {key: value for key, value in flags.items() if key not in ("env", "setup_env", "result_setup_env")}

@@ -114,6 +114,23 @@ def test_a_follow_up_keeps_its_agent_and_another_one_gets_none_of_its_way(choose
     assert of_claude.again({"agent_command": "true"}, trusted=True) == {"agent_command": "true"}
 
 
+@pytest.mark.parametrize(
+    ("earlier", "newer"),
+    [
+        ({"codex": "/opt/codex"}, {"codex_version": "0.169.0"}),
+        ({"codex_version": "0.169.0"}, {"codex": "/opt/codex"}),
+        ({"claude": "/opt/claude"}, {"claude_version": "2.1.358"}),
+        ({"strict": True}, {"allow_test_changes": True}),
+        ({"allow_test_changes": True}, {"strict": True}),
+        ({"hidden_tests": "/opt/hidden"}, {"proof": False}),
+    ],
+)
+def test_a_follow_ups_flag_replaces_the_earlier_one_that_it_could_not_stand_beside(earlier, newer):
+    saved = SavedFlags(flags=earlier | {"timeout": 60})
+    assert saved.again({}, trusted=True) == saved.flags
+    assert saved.again(newer, trusted=True) == newer | {"timeout": 60}
+
+
 def test_a_configured_limit_on_requests_holds_wherever_there_is_a_broker(choose):
     user = 'agent = "claude"\nmax_requests = 5'
     assert choose(user=user).max_requests == 5
