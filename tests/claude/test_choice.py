@@ -9,6 +9,7 @@ import pytest
 from runner.agents import registry
 from runner.config.layers import Layers
 from runner.errors import Refusal, UsageError
+from runner.features.batch.progress import Options as BatchOptions
 from runner.preflight import grants
 from runner.preflight.effective_settings import TrustLevel, effective_settings
 from runner.preflight.login import find_login
@@ -129,6 +130,13 @@ def test_a_follow_ups_flag_replaces_the_earlier_one_that_it_could_not_stand_besi
     saved = SavedFlags(flags=earlier | {"timeout": 60})
     assert saved.again({}, trusted=True) == saved.flags
     assert saved.again(newer, trusted=True) == newer | {"timeout": 60}
+
+
+def test_a_resumed_batch_keeps_an_agents_way_to_its_model_for_that_agent_alone():
+    typed = {"agent": "claude", "model": "opus", "model_url": "https://example.com", "max_requests": 5, "timeout": 60}
+    earlier = BatchOptions(flags=typed)
+    assert BatchOptions(flags={"agent": "claude"}).over(earlier).flags == typed
+    assert BatchOptions(flags={"agent": "codex"}).over(earlier).flags == {"agent": "codex", "timeout": 60}
 
 
 def test_a_configured_limit_on_requests_holds_wherever_there_is_a_broker(choose):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from runner.config.agents import DEFAULT_AGENT, agent_chosen_by
 from runner.errors import Refusal
 from runner.files import private_folder
 from runner.models import Model
@@ -29,8 +30,9 @@ class Options(Model):
 
     def over(self, earlier: "Options") -> "Options":
         typed = self.model_dump(exclude_defaults=True)
-        flags = SavedFlags(flags=earlier.flags, valued=earlier.valued).again(self.flags, trusted=True)
-        return earlier.model_copy(update=typed | {"flags": flags})
+        agent = agent_chosen_by(earlier.flags) or DEFAULT_AGENT
+        saved = SavedFlags(flags=earlier.flags, valued=earlier.valued, agent=agent)
+        return earlier.model_copy(update=typed | {"flags": saved.again(self.flags, trusted=True)})
 
 
 class Latest(Model):
