@@ -66,7 +66,7 @@ _GROUPS = {
         "diagnose": _Command("recovery", "Explain a stuck run, and say what to type next."),
         "recover": _Command("recovery", "Finish an interrupted run."),
         "clean": _Command("clean", "Remove worktrees and caches."),
-        "auth": _Command("auth", "Show, refresh or reconcile your login."),
+        "auth": _Command("auth", "Show, refresh or reconcile your Codex login."),
         "image": _Command("image", "Build an image for the sandbox."),
     },
 }

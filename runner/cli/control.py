@@ -21,7 +21,7 @@ def wait(
     timeout: Annotated[str | None, typer.Option(metavar="TIME", help="Then exit with 5, and leave it running.")] = None,
     as_json: AsJson = False,
 ) -> int:
-    """Wait for a run's end, and exit with its code. For a group of candidates: for all, and the winner's code."""
+    """Wait for a run's end, and exit with its code. With candidates, wait for all, and exit with the winner's."""
     limit = None if timeout is None else seconds("--timeout", timeout)
     handle = _handle(run)
     return _show(handle, handle.wait(limit, recover=False), as_json=as_json)

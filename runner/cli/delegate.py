@@ -28,7 +28,7 @@ def delegate(
     ] = None,
     as_json: AsJson = False,
 ) -> int:
-    """Start a task in a trusted repository and return: the narrow entry for Codex.
+    """Start a task in a trusted repository, and return at once. It is `start` with only the options safe for a model.
 
     Mounts, hosts and variables come from the user's settings and the trusted runner.toml alone.
 

@@ -12,7 +12,7 @@ from runner.cli.trust import ask_for_trust
 from runner.config.task import read_task
 from runner.runs.follow_up import follow_up, onto
 
-_ONTO = "Merge the work onto this commit first. Conflicts go to the agent. With none and no task, only the checks run."
+_ONTO = "Merge the work onto this commit first. Conflicts go to the agent. A clean merge needs no task, and is checked."
 
 
 @options.with_settings("continue")
@@ -30,7 +30,7 @@ def continue_(
 ) -> int:
     """Start a new run from a run's result and conversation.
 
-    The flags of that run hold again, unless you type others.
+    The options of that run hold again, unless you type others.
     """
     runner = Runner()
     record = runner.handle(run).record

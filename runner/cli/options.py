@@ -93,7 +93,9 @@ def _parameter(model: type[BaseModel], key: str, *, as_list: bool) -> inspect.Pa
             list[str] | None, option(flag, metavar=declared.metavar, help=text, group=declared.group)
         ]
     else:
-        text = declared.help if default is None else f"{declared.help} Default: {_shown(default, declared.metavar)}."
+        text = declared.help
+        if default is not None and "Default:" not in text:
+            text += f" Default: {_shown(default, declared.metavar)}."
         described = option(flag, metavar=declared.metavar, help=text, group=declared.group)
         annotation = Annotated[list[str] | None, described] if as_list else Annotated[str | None, described]
     return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

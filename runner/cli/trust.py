@@ -19,7 +19,7 @@ def trust(
     revoke: Annotated[bool, typer.Option("--revoke", help="Take the trust back.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Allow this repository's code to run in a sandbox that holds a copy of your login."""
+    """Allow this repository's code to run in the same sandbox as your agent and its login."""
     if not folder.is_dir():
         raise UsageError("bad_option", f"{folder} is not a folder", "name a repository or a folder")
     git_version()
