@@ -61,7 +61,7 @@ class Settings(BaseModel):
         trust=Trust.HARMLESS, group=HelpGroup.MAIN,
     )
     effort: Text | None = setting(
-        None, "The model's reasoning effort. Default: as for the model.",
+        None, "The model's reasoning effort. Default: the one in your own Codex or Claude Code settings.",
         trust=Trust.HARMLESS, group=HelpGroup.AGENT,
     )
     allow_empty: bool = setting(
@@ -107,7 +107,8 @@ class Settings(BaseModel):
     )
 
     auth: AuthMode = setting(
-        "copy", "How the agent gets your login: copy, lease, broker or none. Only Codex has the first two.",
+        "copy", "How the agent gets your login: copy, lease, broker or none. Only Codex has the first two."
+        " Default: copy for Codex (lease among candidates), broker for Claude Code, none for a command.",
         trust=Trust.NEEDS_TRUST, group=HelpGroup.LOGIN, metavar="MODE",
     )
     max_requests: Annotated[int, Field(ge=1)] | None = setting(
@@ -171,7 +172,7 @@ class Settings(BaseModel):
         trust=Trust.HARMLESS, also=_JUDGE_TESTS, group=HelpGroup.PROOF,
     )
     allow_test_changes: bool = setting(
-        False, "Call such a result verified.",
+        False, "Call a result verified even if it passes only through its changes to the tests.",
         trust=Trust.NEEDS_TRUST, also=_JUDGE_TESTS, group=HelpGroup.PROOF,
     )
     test_report: values.Globs = setting(

@@ -137,6 +137,8 @@ def test_a_resumed_batch_keeps_an_agents_way_to_its_model_for_that_agent_alone()
     earlier = BatchOptions(flags=typed)
     assert BatchOptions(flags={"agent": "claude"}).over(earlier).flags == typed
     assert BatchOptions(flags={"agent": "codex"}).over(earlier).flags == {"agent": "codex", "timeout": 60}
+    with pytest.raises(Refusal, match="another agent's"):
+        BatchOptions(flags={"agent": "codex"}).over(BatchOptions(flags={"model_url": "https://example.com"}))
 
 
 def test_a_configured_limit_on_requests_holds_wherever_there_is_a_broker(choose):

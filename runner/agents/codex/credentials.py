@@ -3,14 +3,16 @@
 import json
 import os
 import re
+import shlex
+import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from runner.agents.codex import endpoints
 from runner.agents.codex.command import quiet_overrides
-from runner.agents.codex.host import codex_home, host_config
-from runner.agents.codex.locate import locate
+from runner.agents.codex.host import bundled_package, codex_home, host_config
+from runner.agents.codex.locate import in_package, locate
 from runner.agents.codex.login import SIGN_IN, CodexLogin
 from runner.agents.event_log import parse_line
 from runner.agents.protocol import LOGIN_LIMIT, Login, OwnEndpoint, WireName
@@ -30,6 +32,14 @@ _REFRESH_MESSAGES = (
     # Unlike account/read, this needs no account check, which can fail after the token has rotated.
     {"id": _REFRESH_ID, "method": "getAuthStatus", "params": {"includeToken": False, "refreshToken": True}},
 )
+
+
+def _first_sign_in() -> str:
+    """Whoever has never used Codex has only the bundled one, which is not on PATH."""
+    package = bundled_package()
+    if shutil.which("codex") or not package:
+        return SIGN_IN
+    return shlex.quote(str(in_package(package).program)) + SIGN_IN.removeprefix("codex")
 
 
 class CodexCredentials:
@@ -64,7 +74,7 @@ class CodexCredentials:
         raise Refusal(
             "no_login",
             f"there is no login at {path}: you are logged out, or Codex keeps it in the keyring",
-            f"{self.sign_in_command}, or pass --auth none with a --model-url that needs no login",
+            f"{_first_sign_in()}, or pass --auth none with a --model-url that needs no login",
         )
 
     def parse(self, raw: bytes) -> Login:

@@ -30,8 +30,12 @@ class Options(Model):
 
     def over(self, earlier: "Options") -> "Options":
         typed = self.model_dump(exclude_defaults=True)
-        agent = agent_chosen_by(earlier.flags) or DEFAULT_AGENT
-        saved = SavedFlags(flags=earlier.flags, valued=earlier.valued, agent=agent)
+        agent = agent_chosen_by(earlier.flags)
+        if not agent and agent_chosen_by(self.flags) and "model_url" in earlier.flags.keys() - self.flags.keys():
+            # The config chose the agent then, so nothing says whose endpoint that is.
+            message = "the batch was started with a --model-url, which may be another agent's"
+            raise Refusal("bad_option", message, "give --model-url again, or resume without choosing an agent")
+        saved = SavedFlags(flags=earlier.flags, valued=earlier.valued, agent=agent or DEFAULT_AGENT)
         return earlier.model_copy(update=typed | {"flags": saved.again(self.flags, trusted=True)})
 
 

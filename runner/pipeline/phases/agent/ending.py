@@ -16,7 +16,7 @@ from runner.units import format_duration
 QUOTE_LIMIT = 500
 MANAGED_POLICY = "managed_policy"
 _NOT_FOUND = 127
-_HOW_TO_GRANT = "to use a program that is not in the sandbox, grant it with --ro PATH, or install it with --setup"
+_HOW_TO_GRANT = "a program that is not in the sandbox must be committed, granted with --ro PATH or installed by --setup"
 
 
 def judge(context: Context, guest: Guest, folder: str, watch: Watch, result: Result) -> Halt | None:
