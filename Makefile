@@ -1,15 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
-BENCH ?= overhead execute batch
+BENCH ?= overhead felt_wait execute batch
 
-.PHONY: demo test bench lint schemas pins
+.PHONY: demo test test-slow bench lint schemas pins
 
 demo: .venv/ready
 	$(BIN)/runner demo
 
 test: .venv/dev
-	$(BIN)/python -m evals.deterministic
+	$(BIN)/python -m evals.deterministic --quick
+
+# All that `make test` leaves out. Tests also wait, for disks and deadlines, so there is one more worker than CPUs.
+test-slow: .venv/dev
+	$(BIN)/pytest -q -m slow -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal
 
 # One benchmark alone: make bench BENCH=proxy
 bench: .venv/dev

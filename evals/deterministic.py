@@ -53,6 +53,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m evals.deterministic", description=__doc__)
     parser.add_argument("--out", type=Path, default=RESULTS, help="Where deterministic.json and deterministic.md go.")
+    parser.add_argument("--quick", action="store_true", help="Leave out the tests that are marked as slow.")
     parser.add_argument("pytest", nargs="*", help="Arguments for pytest, after --. Default: every test, in parallel.")
     given = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as folder:
@@ -60,6 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = [sys.executable, "-m", "pytest", "-q", "-p", "evals.deterministic", f"--junitxml={junit}"]
         workers = (os.cpu_count() or 1) + 1  # tests also wait, for disks and deadlines
         chosen = given.pytest or ["-n", str(workers), "--dist", "worksteal"]
+        if given.quick:
+            chosen += ["-m", "not slow"]
         code = subprocess.run([*command, *chosen], cwd=ROOT, stdout=sys.stderr.fileno(), check=False).returncode
         results = _read(junit) if junit.exists() else []
     holders = {number: [result for result in results if number in result.promises] for number in PROMISES}

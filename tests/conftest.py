@@ -11,6 +11,22 @@ from evals.rig import rigged
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
+# Whole matrices of faults and back ends, and tests that need programs beyond git and Python.
+SLOW = tuple(
+    f"tests/{name}"
+    for name in (
+        *("agents/", "backends/", "batch/", "daily_use/", "guest/", "recovery/", "released/", "services/", "webhook/"),
+        *("review/test_apply_", "review/test_hook_managers", "review/test_pr.py", "unit/test_saving"),
+    )
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(SLOW):
+            item.add_marker("slow")
+
 
 def _skip_without_the_agent():
     try:
