@@ -86,8 +86,8 @@ def supervise(
                 if pipes.get_map():
                     pipes.move(TICK_S)
                 else:
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        child.wait(TICK_S)
+                    # Its exit follows its pipes' end within microseconds, and `Popen.wait` would sleep far longer.
+                    wait_until(lambda: child.poll() is not None, TICK_S)
             has_let_go = pipes.drain()
             return "exited"
     finally:
@@ -304,7 +304,7 @@ class ProcessIdentity:
 def wait_until(condition: Callable[[], object], timeout: float) -> bool:
     """Poll quickly at first, then once a tick."""
     deadline = time.monotonic() + timeout
-    pause = 0.0005
+    pause = 0.0001
     while not condition():
         if time.monotonic() >= deadline:
             return False

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from runner.credentials.secrets import Secrets
+from runner.files import sync_disks
 from runner.models import Model, RunRecord
 from runner.outcomes import Halt, Outcome, State
 from runner.pipeline.queueing import ExtraTime, awaits_recovery, longest_turn
@@ -78,6 +79,7 @@ class Context:
         self._cancellation = cancellation
         self._phase_began: float | None = None
         self._interrupted = False
+        self._are_copies_synced = False
 
     def checkpoint(self, step: str) -> None:
         """Put the state on disk, after the files that it vouches for. Call it before making a thing, and after."""
@@ -96,7 +98,8 @@ class Context:
 
     def sync_files(self, step: str) -> None:
         """All that ``step`` vouches for, whether the runner, git or a guest has written it."""
-        if step in _STEPS_THAT_SYNC_ALL:
+        # With no copy left to spare, one call is quicker than a search of a large tree for the agent's changes.
+        if step in _STEPS_THAT_SYNC_ALL or (step == "agent.ended" and self._are_copies_synced):
             self._syncer.sync_all()
             return
         git_dir = self.workspace.git_dir
@@ -107,6 +110,11 @@ class Context:
             self._syncer.sync_changes(folders, enter=lambda folder: True)
         own = [self.paths.private, self.paths.evidence]
         self._syncer.sync_changes(own, enter=lambda folder: not _THROWAWAY.fullmatch(folder.path))
+
+    def sync_copies(self) -> None:
+        """Those that were made beside the agent, for which the run's last steps would otherwise wait."""
+        sync_disks(self.paths.private)
+        self._are_copies_synced = True
 
     def learn_secrets(self, login_file: bytes) -> bool:
         """Whether it held a new one. `secrets.save` makes them last."""

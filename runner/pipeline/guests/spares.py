@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner.errors import RunnerError
-from runner.files import private_folder, remove_tree, sync_disks
+from runner.files import private_folder, remove_tree
 from runner.guest_tree import GuestTree
 from runner.pipeline.context import Context
 from runner.pipeline.guests import between_runs
@@ -82,7 +82,7 @@ class Spares:
         between_runs.empty_trash(context)
         if has_large_tree and not context.cancelled():
             between_runs.leave_checkout(context)
-        sync_disks(context.paths.private)  # or the run's last steps would wait for all this
+        context.sync_copies()
 
 
 def _beside(work: Callable[[], None]) -> threading.Thread:
