@@ -11,9 +11,9 @@ demo: .venv/ready
 test: .venv/dev
 	$(BIN)/python -m evals.deterministic --quick
 
-# All that `make test` leaves out. Tests also wait, for disks and deadlines, so there is one more worker than CPUs.
+# All that `make test` leaves out. Tests also wait, for disks and deadlines, so there are more workers than CPUs.
 test-slow: .venv/dev
-	$(BIN)/pytest -q -m slow -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal
+	$(BIN)/pytest -q -m slow -n $$(($$(getconf _NPROCESSORS_ONLN) + 2)) --dist worksteal
 
 # One benchmark alone: make bench BENCH=proxy
 bench: .venv/dev

@@ -59,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with tempfile.TemporaryDirectory() as folder:
         junit = Path(folder, "results.xml")
         command = [sys.executable, "-m", "pytest", "-q", "-p", "evals.deterministic", f"--junitxml={junit}"]
-        workers = (os.cpu_count() or 1) + 1  # tests also wait, for disks and deadlines
+        workers = (os.cpu_count() or 1) + 2  # tests also wait, for disks and deadlines
         chosen = given.pytest or ["-n", str(workers), "--dist", "worksteal"]
         if given.quick:
             chosen += ["-m", "not slow"]

@@ -9,8 +9,9 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -48,6 +49,11 @@ class Done:
 
 
 class Rig:
+    execute: Callable[..., "subprocess.CompletedProcess[bytes]"] = staticmethod(
+        partial(subprocess.run, capture_output=True)
+    )
+    """The tests put a quicker way in its place."""
+
     def __init__(self, folder: Path, account: MadeUpAccount, model: ModelForAnyAgent) -> None:
         self.folder = folder
         self.account = account
@@ -104,10 +110,9 @@ class Rig:
     def run(
         self, *argv: Word, cwd: Word | None = None, env: Mapping[str, str] | None = None, stdin: bytes = b""
     ) -> Done:
-        done = subprocess.run(
-            argv, cwd=cwd or self.repo, env={**self.env, **(env or {})}, input=stdin, capture_output=True,
-            timeout=_TIMEOUT_S,
-        )  # fmt: skip
+        done = self.execute(
+            argv, cwd=cwd or self.repo, env={**self.env, **(env or {})}, input=stdin, timeout=_TIMEOUT_S
+        )
         return Done(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
 
     def runner(self, *arguments: Word, **options: Any) -> Done:

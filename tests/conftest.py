@@ -6,7 +6,8 @@ import pytest
 from hypothesis import settings
 
 from evals import disks, engines, programs
-from evals.rig import rigged
+from evals.rig import Rig, rigged
+from tests import forked
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -17,6 +18,7 @@ SLOW = tuple(
     for name in (
         *("agents/", "backends/", "batch/", "daily_use/", "guest/", "recovery/", "released/", "services/", "webhook/"),
         *("review/test_apply_", "review/test_hook_managers", "review/test_pr.py", "unit/test_saving"),
+        *("review/test_from_result_to_merged", "proof/test_cases", "end_to_end/test_setup_", "evals/test_boundary"),
     )
 )
 
@@ -51,6 +53,13 @@ def usual_signals():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, signal.SIG_DFL)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def forked_commands(usual_signals):
+    with contextlib.closing(forked.Parent()) as parent, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Rig, "execute", parent.run)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -209,7 +209,8 @@ def test_every_run_of_the_checks_has_them_and_the_stored_baseline_depends_on_the
 
     again = rig.runner("verify", record["id"], "--json").json
     assert again.get("outcome") == "verified", again
-    assert again["proof"]["baseline_reused"]
+    stored = list(rig.state.glob("cache/baselines/*"))
+    assert again["proof"]["baseline_reused"], (stored, record["proof"], log(record, "base-check-service-1.log"))
 
     prepared = rig.runner("prepare", "--trusted", "--json", *checks, "--service", f"exec {service}", cwd=src).json
     assert [check["passed"] for check in prepared["checks"]] == [True]
