@@ -49,7 +49,7 @@ class Done:
 
 
 class Rig:
-    execute: Callable[..., "subprocess.CompletedProcess[bytes]"] = staticmethod(
+    execute: Callable[..., "subprocess.CompletedProcess[Any]"] = staticmethod(
         partial(subprocess.run, capture_output=True)
     )
     """The tests put a quicker way in its place."""
