@@ -5,6 +5,7 @@ afresh when it is spawned, when it is given a variable that Python reads as it s
 another network.
 """
 
+import atexit
 import contextlib
 import gc
 import json
@@ -126,6 +127,15 @@ def become_command(descriptors):
     return job["argv"]
 
 
+def leave(code):
+    """As Python does, but without freeing each object, which would copy every page that is shared with the parent."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
+
+
 def warm_up():
     import_module("runner.cli.app").build()
     for name in IMPORTED_LATE:
@@ -145,4 +155,9 @@ def models_below(base):
 if __name__ == "__main__":
     warm_up()
     sys.argv = become_command(fork_for_each_command())
-    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    except SystemExit as ending:
+        if not isinstance(ending.code, int):
+            raise
+        leave(ending.code)
