@@ -49,13 +49,14 @@ def opened(home: Home, plan: Plan, listener: Listener | None, cancellation: Canc
             sign(run)
             if plan.variables:
                 run.context.secrets.save(paths.secrets)
+            # Before the first step, since a run that is killed without one is removed whole, drafts and all.
+            write_atomically(
+                paths.evidence / SAVED_FLAGS_FILE, json.dumps(plan.saved_flags.model_dump()).encode(), sync=False
+            )
             run.context.checkpoint("opened")
             for folder in (paths.private.parent, paths.evidence, home.runs):
                 sync_folder(folder)
             run.context.reserve.take()
-            write_atomically(
-                paths.evidence / SAVED_FLAGS_FILE, json.dumps(plan.saved_flags.model_dump()).encode(), sync=False
-            )
             if plan.becomes_last:
                 repositories = filter(None, (plan.source.git_dir, plan.started_from))
                 last.remember(paths, [storable(str(git_dir)) for git_dir in repositories])

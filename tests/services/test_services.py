@@ -18,9 +18,9 @@ SERVE = """#!/usr/bin/python3 -IS
 import os, socket, sys
 listener = socket.create_server(("127.0.0.1", 8000))
 while True:
-    with listener.accept()[0] as client:
+    with listener.accept()[0] as client, os.popen(" ".join(sys.argv[1:])) as printed:
         client.recv(4096)
-        client.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\n" + os.popen(" ".join(sys.argv[1:])).buffer.read())
+        client.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\n" + printed.buffer.read())
 """
 # Its client waits until the exit has been reported, which the parent does before it ends.
 CRASH = """
@@ -209,8 +209,7 @@ def test_every_run_of_the_checks_has_them_and_the_stored_baseline_depends_on_the
 
     again = rig.runner("verify", record["id"], "--json").json
     assert again.get("outcome") == "verified", again
-    stored = list(rig.state.glob("cache/baselines/*"))
-    assert again["proof"]["baseline_reused"], (stored, record["proof"], log(record, "base-check-service-1.log"))
+    assert again["proof"]["baseline_reused"]
 
     prepared = rig.runner("prepare", "--trusted", "--json", *checks, "--service", f"exec {service}", cwd=src).json
     assert [check["passed"] for check in prepared["checks"]] == [True]
