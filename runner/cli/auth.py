@@ -10,7 +10,8 @@ import typer
 from runner.agents import registry
 from runner.agents.protocol import Login
 from runner.cli import options
-from runner.cli.output import AsJson, RunId, run_named, say, say_json, say_rows
+from runner.cli.here import run_named
+from runner.cli.output import AsJson, RunId, say, say_json, say_rows
 from runner.config.layers import Layers
 from runner.credentials import refresh as refreshing
 from runner.credentials.account_lock import AccountLock

@@ -9,7 +9,8 @@ import typer
 
 from runner.agents import registry
 from runner.agents.event_log import parse_line
-from runner.cli.output import AsJson, RunId, run_named, write
+from runner.cli.here import run_named
+from runner.cli.output import AsJson, RunId, write
 from runner.cli.summary import say_verdict
 from runner.review.story import tell
 from runner.runs.logs import LogName, read_logs

@@ -4,16 +4,12 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import Annotated, Any, TextIO
 
 import typer
 
 from runner.errors import Refusal, RunnerError
 from runner.text import printable
-
-if TYPE_CHECKING:
-    from runner.store.home import RunPaths
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout.")]
 
@@ -26,13 +22,6 @@ def complete_run_id(incomplete: str) -> list[str]:
 
 def run_argument(text: str) -> Any:
     return typer.Argument(metavar="ID", help=text, autocompletion=complete_run_id)
-
-
-def run_named(name: str) -> "RunPaths":
-    from runner.runs.last import find_run
-    from runner.store.home import Home
-
-    return find_run(Home.current(), name, Path.cwd())
 
 
 RunId = Annotated[str, run_argument("A run's id, its start or its end, or `last`: this repository's newest.")]

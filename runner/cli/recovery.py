@@ -7,9 +7,9 @@ import typer
 
 from runner.api import Runner
 from runner.api.recovery import Recovery, applies_to_recover
-from runner.cli.here import runner_here
+from runner.cli.here import run_named, runner_here
 from runner.cli.live import progress
-from runner.cli.output import AsJson, print_error, run_argument, run_named, say, say_json, say_rows
+from runner.cli.output import AsJson, print_error, run_argument, say, say_json, say_rows
 from runner.cli.summary import show_result
 from runner.errors import RunnerError, UsageError
 from runner.models import RunRecord

@@ -12,7 +12,8 @@ from typing import Annotated
 
 import typer
 
-from runner.cli.output import AsJson, RunId, is_terminal, run_named, say, say_json, table
+from runner.cli.here import run_named
+from runner.cli.output import AsJson, RunId, is_terminal, say, say_json, table
 from runner.cli.summary import report
 from runner.errors import RunnerError, UsageError
 from runner.outcomes import Outcome, State

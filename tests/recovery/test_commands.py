@@ -261,6 +261,7 @@ def test_a_sandbox_process_that_was_never_recorded_is_found_by_its_mark(rig):
 
 def test_commands_that_name_a_run_work_in_a_folder_that_has_been_removed(rig):
     rig.start(Shell("echo two > a.txt"), hand_off("a.txt"))
-    for command in ("diff last", "report last", "diagnose", "recover last", "recover --all", "clean --dry-run"):
-        in_removed_folder = ("sh", "-c", 'mkdir gone; cd gone; rmdir ../gone; exec "$@"', "sh")
+    in_removed_folder = ("sh", "-c", 'mkdir gone; cd gone; rmdir ../gone; exec "$@"', "sh")
+    on_the_run = [f"{name} last" for name in ("show", "diff", "report", "diagnose", "recover")]
+    for command in (*on_the_run, "recover --all", "clean --dry-run"):
         assert rig.run(*in_removed_folder, *RUNNER, *command.split(), cwd=rig.folder).code == 0, command
