@@ -1,6 +1,5 @@
 """`runner apply`."""
 
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, cast
 
@@ -9,7 +8,7 @@ import typer
 from runner.api import Runner
 from runner.cli import options
 from runner.cli.live import progress
-from runner.cli.output import AsJson, RunId, confirm, is_terminal, say, say_json, say_rows
+from runner.cli.output import AsJson, RunId, can_ask, confirm, say, say_json, say_rows
 from runner.errors import RunnerError
 from runner.outcomes import Outcome
 from runner.process import Cancellation, cancelled_by_signals
@@ -52,7 +51,7 @@ def apply(
             hooks=not no_hooks,
             trusted=trusted,
             settings=cast("Options", flags),
-            interactive=is_terminal(sys.stdin) and is_terminal(sys.stderr),
+            interactive=can_ask(),
             on_event=listener,
             on_output=lambda line: say(f"  {line}", err=True),
             cancellation=cancellation,
@@ -74,8 +73,8 @@ def announce_proof(record: "RunRecord", *, may_ask: bool) -> None:
     colour = "green" if is_verified and proof.level in ("proven", "no_regression") else "yellow"
     lead = "no proof:" if proof.level == "none" else f"{proof.level}:"
     say(f" {one_line('; '.join(filter(None, words)), 700)}", lead=lead, colour=colour, err=True)
-    can_ask = may_ask and is_terminal(sys.stdin) and is_terminal(sys.stderr)
-    if is_doubtful and can_ask and not proof.test_changes_allowed and not confirm("Apply it all the same?"):
+    should_ask = is_doubtful and may_ask and can_ask() and not proof.test_changes_allowed
+    if should_ask and not confirm("Apply it all the same?"):
         raise RunnerError("declined", "nothing was applied", f"runner report {record.id}")
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from runner.cli import options
+from runner.cli.live import redrawn
 from runner.cli.output import AsJson, is_terminal, say, say_json, say_rows, say_table, write
 from runner.errors import RunnerError
 from runner.outcomes import Outcome, State
@@ -124,7 +125,6 @@ def _progress(batch: "Batch") -> Iterator[Callable[["Row"], None]]:
         yield lambda row: say(_line(row), err=True)
         return
     from rich.console import Console
-    from rich.live import Live
     from rich.text import Text
 
     console = Console(stderr=True)
@@ -143,13 +143,8 @@ def _progress(batch: "Batch") -> Iterator[Callable[["Row"], None]]:
             with contextlib.suppress(OSError):  # the terminal has closed
                 console.print(Text(_line(row), "red" if row.exit_code else "green"), soft_wrap=True)
 
-    live = Live(get_renderable=table, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
-    live.start()
-    try:
+    with redrawn(table, console):
         yield on_change
-    finally:
-        with contextlib.suppress(OSError):
-            live.stop()
 
 
 def _phase(home: Home, row: "Row") -> str:

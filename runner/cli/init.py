@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from runner.cli.output import AsJson, say, say_json, say_rows
+from runner.cli.trust import ProjectFolder, project_in
 from runner.config.layers import REPOSITORY_FILE
-from runner.errors import Refusal, UsageError
+from runner.errors import Refusal
 from runner.features.init.personal import add_settings, configured_variables
 from runner.features.init.proposal import Proposal, propose
 from runner.features.init.tools import TOOLS
@@ -17,7 +18,6 @@ from runner.files import write_atomically
 from runner.preflight.project import Project
 from runner.store.home import Home
 from runner.text import storable
-from runner.workspace.git import git_version
 
 _LABELS = {
     "setup": "set-up",
@@ -29,16 +29,13 @@ _LABELS = {
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A repository or a plain folder.")] = Path(),
+    folder: ProjectFolder = Path(),
     force: Annotated[bool, typer.Option("--force", help="Replace a runner.toml that is there.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the file, and write nothing.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a runner.toml with this project's set-up and checks."""
-    if not folder.is_dir():
-        raise UsageError("bad_option", f"{folder} is not a folder", "name a repository or a folder")
-    git_version()
-    project = Project.at(folder.resolve())
+    project = project_in(folder)
     if project.repository and not project.repository.checkout:
         raise Refusal("bad_workspace", f"{project.folder} is a git directory", "change to a checkout")
     path = project.folder / REPOSITORY_FILE

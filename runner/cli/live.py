@@ -3,12 +3,16 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from runner.cli.output import is_terminal, say
 from runner.progress import Event, Listener
 from runner.text import one_line
 from runner.units import format_duration
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
 
 
 @contextlib.contextmanager
@@ -24,7 +28,6 @@ def progress(*, plain: bool = False, labels: Mapping[str, str] | None = None) ->
         yield print_line
         return
     from rich.console import Console
-    from rich.live import Live
     from rich.spinner import Spinner
     from rich.text import Text
 
@@ -51,10 +54,19 @@ def progress(*, plain: bool = False, labels: Mapping[str, str] | None = None) ->
         elif text := words.of(event):
             console.print(Text(text), soft_wrap=True)
 
-    live = Live(get_renderable=line, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
+    with redrawn(line, console):
+        yield on_event
+
+
+@contextlib.contextmanager
+def redrawn(draw: Callable[[], "RenderableType"], console: "Console") -> Iterator[None]:
+    """Keep it up to date below all else that is printed, and wipe it when the block ends."""
+    from rich.live import Live
+
+    live = Live(get_renderable=draw, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
     live.start()
     try:
-        yield on_event
+        yield
     finally:
         with contextlib.suppress(OSError):  # the terminal has closed
             live.stop()

@@ -31,6 +31,11 @@ def is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty()
 
 
+def can_ask() -> bool:
+    """Whether a question would be seen, and could be answered."""
+    return is_terminal(sys.stdin) and is_terminal(sys.stderr)
+
+
 def say(text: str = "", *, lead: str = "", colour: str | None = None, err: bool = False) -> None:
     """Print ``lead`` in bold or colour, then ``text``."""
     stream = sys.stderr if err else sys.stdout
@@ -86,6 +91,6 @@ def print_error(error: RunnerError, *, as_json: bool) -> None:
 
 def confirm(question: str) -> bool:
     """No, where there is no terminal to ask on."""
-    if not (is_terminal(sys.stdin) and is_terminal(sys.stderr)):
+    if not can_ask():
         return False
     return typer.confirm(printable(question), default=False, err=True)

@@ -1,7 +1,6 @@
 """`runner pr`."""
 
 import functools
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from runner.api import Runner
 from runner.cli.apply import announce_proof
 from runner.cli.options import option
-from runner.cli.output import AsJson, RunId, confirm, is_terminal, say, say_json, say_rows
+from runner.cli.output import AsJson, RunId, can_ask, confirm, say, say_json, say_rows
 from runner.config.help_groups import HelpGroup
 from runner.errors import RunnerError, UsageError
 from runner.process import Cancellation, cancelled_by_signals
@@ -72,7 +71,7 @@ def pr(
         allow_failed=allow_failed,
         allow_ci_changes=allow_ci_changes,
         allow_untrusted=allow_untrusted,
-        interactive=is_terminal(sys.stdin) and is_terminal(sys.stderr),
+        interactive=can_ask(),
     )
     runner = Runner()
     record = runner.handle(run).record

@@ -1,29 +1,27 @@
 """`runner trust`, and the question that `start` asks in its place."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from runner.cli.output import AsJson, confirm, is_terminal, say, say_json, say_rows
+from runner.cli.output import AsJson, can_ask, confirm, say, say_json, say_rows
 from runner.errors import UsageError
 from runner.preflight.project import Project
 from runner.store.home import Home
 from runner.workspace.git import git_version
 
+ProjectFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A repository or a plain folder.")]
+
 
 def trust(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A repository or a plain folder.")] = Path(),
+    folder: ProjectFolder = Path(),
     revoke: Annotated[bool, typer.Option("--revoke", help="Take the trust back.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Allow this repository's code to run in the same sandbox as your agent and its login."""
-    if not folder.is_dir():
-        raise UsageError("bad_option", f"{folder} is not a folder", "name a repository or a folder")
-    git_version()
-    project = Project.at(folder.resolve())
+    project = project_in(folder)
     home = Home.current()
     if revoke:
         project.revoke(home)
@@ -37,8 +35,15 @@ def trust(
     say_rows(_term_rows(terms))
 
 
+def project_in(folder: Path) -> Project:
+    if not folder.is_dir():
+        raise UsageError("bad_option", f"{folder} is not a folder", "name a repository or a folder")
+    git_version()
+    return Project.at(folder.resolve())
+
+
 def ask_for_trust(project: Project) -> bool:
-    if not (is_terminal(sys.stdin) and is_terminal(sys.stderr)):
+    if not can_ask():
         return False
     say(f"The code in {project.folder} and its dependencies will run beside your agent's login.", err=True)
     say_rows(_term_rows(project.shown_terms(Home.current())), err=True)
