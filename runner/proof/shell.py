@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 UNKNOWN = "$_"
@@ -35,6 +35,16 @@ def commands_in(script: str) -> Iterator[ShellCommand]:
 
 def expand(word: str, variables: dict[str, str]) -> str:
     return _VARIABLE.sub(lambda found: variables.get(found[1] or found[3], found[2] or UNKNOWN), word)
+
+
+def values_of(words: Sequence[str], *options: str) -> list[str]:
+    """What these options are given, as `--name value` or `--name=value`."""
+    values = []
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        option, has_value, value = word.partition("=")
+        if option in options:
+            values.append(value if has_value else following)
+    return values
 
 
 def _split(script: str) -> Iterator[ShellCommand]:

@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -12,7 +12,7 @@ from runner.proof import makefile, programs
 from runner.proof.check_scripts import Script
 from runner.proof.files import Files, joined
 from runner.proof.reach import Reach
-from runner.proof.shell import UNKNOWN, commands_in, expand
+from runner.proof.shell import UNKNOWN, commands_in, expand, values_of
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _FOLDER_OPTIONS = ("-C", "--directory", "--prefix", "--dir", "--cwd")
@@ -173,7 +173,7 @@ class _Walk:
         for name in programs.TASK_FILES.get(program, ()):
             self._mentioned_in(self._base.text(self._path(name, place)), place)
         if program in programs.TEST_RUNNERS | programs.LINTERS:
-            for value in _values_of(programs.config_options(program), arguments):
+            for value in values_of(arguments, *programs.config_options(program)):
                 module = f"{value.replace('.', '/')}.py"
                 self.reach.configs.update(self._path(name, place) for name in (value, module, f"{value}.js"))
         if program in programs.TEST_RUNNERS and not any("doctest" in word for word in arguments):
@@ -186,17 +186,17 @@ class _Walk:
         self.reach.tests.update(self._path(name, place) for name in names)
 
     def _with_folder_option(self, arguments: Sequence[str], place: _Place) -> _Place:
-        folder = next(_values_of(_FOLDER_OPTIONS, arguments), None)
+        folder = next(iter(values_of(arguments, *_FOLDER_OPTIONS)), None)
         return place.moved_to(self._path(folder, place)) if folder else place
 
     def _make(self, arguments: Sequence[str], place: _Place) -> None:
         here = place.folders[0]
-        named = [joined(here, name) for name in _values_of(("-f", "--file"), arguments)]
+        named = [joined(here, name) for name in values_of(arguments, "-f", "--file")]
         paths = named or [joined(here, name) for name in makefile.NAMES]
         first = next((path for path in paths if path in self._base), paths[-1])
         self.reach.configs.update(paths[: paths.index(first)])  # make would take one of these in its place
         parts = self._with_included(first, place)
-        values = {*_values_of((*_FOLDER_OPTIONS, "-f", "--file", "-j"), arguments)}
+        values = set(values_of(arguments, *_FOLDER_OPTIONS, "-f", "--file", "-j"))
         goals = [word for word in arguments if not re.match(r"-|\w+=", word) and word not in values]
         whole = self._makefile_of(parts)
         rules = whole.rules_for(goals)
@@ -227,7 +227,7 @@ class _Walk:
         return makefile.Makefile("\n".join(map(self._base.text, parts)))
 
     def _package_manager(self, program: str, arguments: Sequence[str], place: _Place) -> None:
-        folders = set(_values_of(_FOLDER_OPTIONS, arguments))
+        folders = set(values_of(arguments, *_FOLDER_OPTIONS))
         names = [word for word in arguments if not word.startswith("-") and word not in ("run", "run-script", *folders)]
         if names[:1] in (["exec"], ["x"], ["dlx"]):
             self._command(self._unwrapped(arguments[arguments.index(names[0]) + 1 :], place), place)
@@ -306,13 +306,6 @@ class _Walk:
 
 def _expanded(word: str, variables: dict[str, str]) -> list[str]:
     return expand(word, variables).split() if word.startswith("$") else [expand(word, variables)]
-
-
-def _values_of(options: Sequence[str], arguments: Sequence[str]) -> Iterator[str]:
-    for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
-        option, has_value, value = word.partition("=")
-        if option in options:
-            yield value if has_value else following
 
 
 def _scripts_in(manifest: str) -> dict[str, str]:

@@ -111,12 +111,6 @@ class Ci:
         return "\n".join(line for recipe in recipes for line in recipe.split("\n") if not re.search(r"\bcd\b", line))
 
 
-def values_of(words: Sequence[str], *options: str) -> list[str]:
-    """What these options are given, as `--name value` or `--name=value`."""
-    pairs = zip(words, [*words[1:], ""], strict=False)
-    return [word.partition("=")[2] or following for word, following in pairs if word.partition("=")[0] in options]
-
-
 def _after_options(words: tuple[str, ...]) -> tuple[str, ...]:
     while words and re.match(r"[-\d]", words[0]):
         words = words[2:] if words[0] in _TAKE_A_VALUE else words[1:]

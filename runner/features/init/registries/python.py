@@ -44,8 +44,7 @@ def uv(hosts: Hosts, project: Project) -> None:
 
 def _users_uv_indexes(hosts: Hosts) -> tuple[list[str], list[str]]:
     """The default one, if they have chosen one, and the others."""
-    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    files = [Path(os.environ.get("UV_CONFIG_FILE") or config_home / "uv/uv.toml"), Path("/etc/uv/uv.toml")]
+    files = [Path(os.environ.get("UV_CONFIG_FILE") or _config_home() / "uv/uv.toml"), Path("/etc/uv/uv.toml")]
     configs = [hosts.tree.toml(path) for path in files]
     extra = [url for name in ("UV_INDEX", "UV_EXTRA_INDEX_URL") for url in os.environ.get(name, "").split()]
     for config in configs:
@@ -90,8 +89,7 @@ def pdm(hosts: Hosts, project: Project) -> None:
     if any(source.get("name") == "pypi" for source in _tables(config, "source")):
         return
     _add_default(hosts)
-    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    users = hosts.tree.toml(Path(os.environ.get("PDM_CONFIG_FILE") or config_home / "pdm/config.toml"))
+    users = hosts.tree.toml(Path(os.environ.get("PDM_CONFIG_FILE") or _config_home() / "pdm/config.toml"))
     chosen = list(strings([os.environ.get("PDM_PYPI_URL") or None, table(users, "pypi").get("url")]))
     hosts.add_mirror("PDM_PYPI_URL", chosen[:1], "your PDM config")
 
@@ -140,6 +138,10 @@ def _add_default(hosts: Hosts) -> None:
     if not (urls := _pip_defaults(hosts)):
         hosts.unknown("pip")
     hosts.add(urls, "pip's default")
+
+
+def _config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
 
 def _tables(config: dict[str, Any], key: str) -> list[dict[str, Any]]:

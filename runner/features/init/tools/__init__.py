@@ -12,6 +12,7 @@ from runner.features.init.packages import LayoutUnknown
 from runner.features.init.project import Project
 from runner.features.init.tools import cargo, cmake, go, jvm, make, node, python
 from runner.features.init.tree import Folder, Tree
+from runner.proof import makefile
 from runner.text import some_of
 
 
@@ -52,7 +53,7 @@ TOOLS = {
         Tool("maven", "jvm", _has("pom.xml"), jvm.maven, registries.jvm.maven, programs=jvm.MAVEN),
         Tool("gradle", "jvm", _has(*jvm.GRADLE_FILES), jvm.gradle, registries.jvm.gradle, programs=jvm.GRADLE),
         Tool("cmake", "c", _has("CMakeLists.txt"), cmake.propose, registries.cmake.add_hosts),
-        Tool("make", "any", _has(*make.NAMES), make.propose),
+        Tool("make", "any", _has(*makefile.NAMES), make.propose),
     )
 }  # fmt: skip
 

@@ -2,9 +2,10 @@
 
 import shlex
 
-from runner.features.init.ci import Ci, values_of
+from runner.features.init.ci import Ci
 from runner.features.init.project import Project
 from runner.features.init.tree import Folder, Tree, table
+from runner.proof.shell import values_of
 
 
 def propose(tree: Tree, folder: Folder, ci: Ci) -> Project | None:

@@ -8,9 +8,10 @@ import os
 import re
 import shlex
 
-from runner.features.init.ci import Ci, values_of
+from runner.features.init.ci import Ci
 from runner.features.init.project import Project
 from runner.features.init.tree import Folder, Tree
+from runner.proof.shell import values_of
 
 MAVEN = ("mvn", "mvnw")
 GRADLE = ("gradle", "gradlew")

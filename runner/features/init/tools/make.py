@@ -5,7 +5,7 @@ import re
 from runner.features.init.ci import Ci
 from runner.features.init.project import Project
 from runner.features.init.tree import Folder, Tree
-from runner.proof.makefile import NAMES as NAMES
+from runner.proof.makefile import NAMES
 
 _TESTS = ("test", "tests", "check")
 _CHECK = re.compile(r"lint|(unit[-_]?)?tests?([-_](all|unit))?|check")

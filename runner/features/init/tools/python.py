@@ -3,12 +3,11 @@
 import re
 import shlex
 from collections.abc import Sequence
-from typing import Any
 
 from runner.features.init.ci import Ci
 from runner.features.init.project import Project
 from runner.features.init.tools.python_checks import Checks, find_checks
-from runner.features.init.tools.python_needs import Needs, Part
+from runner.features.init.tools.python_needs import Needs, Part, manifest_in
 from runner.features.init.tree import ROOT, Folder, Tree, table
 from runner.features.init.workspaces import is_uv_member
 
@@ -25,7 +24,7 @@ _CALLS_SETUP = re.compile(r"(?ms)^\s*(from|import)\s+(setuptools|distutils|skbui
 
 
 def is_uv(tree: Tree, folder: Folder, ci: Ci) -> bool:
-    manifest = _manifest(tree, folder)
+    manifest = manifest_in(tree, folder)
     is_configured = "uv" in table(manifest, "tool") or tree.has(folder, "uv.toml")
     in_ci = "project" in manifest and {("uv", "sync"), ("uv", "run")} & {step.words[:2] for step in ci.steps(folder)}
     is_unlocked = manifest and not tree.has(folder, "poetry.lock", "pdm.lock")
@@ -33,19 +32,19 @@ def is_uv(tree: Tree, folder: Folder, ci: Ci) -> bool:
 
 
 def is_poetry(tree: Tree, folder: Folder, ci: Ci) -> bool:
-    manifest = _manifest(tree, folder)
+    manifest = manifest_in(tree, folder)
     return bool(manifest and (tree.has(folder, "poetry.lock") or "poetry" in table(manifest, "tool")))
 
 
 def is_pdm(tree: Tree, folder: Folder, ci: Ci) -> bool:
     """The other keys of `[tool.pdm]` are for its build back end, which any installer can use."""
-    manifest = _manifest(tree, folder)
+    manifest = manifest_in(tree, folder)
     is_configured = table(manifest, "tool", "pdm").keys() - {"build", "version"}
     return bool(manifest and (tree.has(folder, "pdm.lock") or is_configured))
 
 
 def is_pip(tree: Tree, folder: Folder, ci: Ci) -> bool:
-    if tree.has(folder, "uv.lock", "poetry.lock", "pdm.lock") or "poetry" in table(_manifest(tree, folder), "tool"):
+    if tree.has(folder, "uv.lock", "poetry.lock", "pdm.lock") or "poetry" in table(manifest_in(tree, folder), "tool"):
         # pip reads neither those lock files nor Poetry's groups.
         return any("-r" in step.command for step in ci.steps(folder, "pip"))
     return _is_package(tree, folder) or bool(tree.has(folder, *_REQUIREMENTS))
@@ -127,12 +126,8 @@ def without_manifest(tree: Tree, ci: Ci, others: Sequence[Project]) -> Project |
     return Project("python", ROOT, verify=_verify("python3 -B", checks)) if checks.modules else None
 
 
-def _manifest(tree: Tree, folder: Folder) -> dict[str, Any]:
-    return tree.toml(folder / "pyproject.toml") if tree.has(folder, "pyproject.toml") else {}
-
-
 def _is_package(tree: Tree, folder: Folder) -> bool:
-    if _manifest(tree, folder).keys() & {"project", "build-system"}:
+    if manifest_in(tree, folder).keys() & {"project", "build-system"}:
         return True
     is_module = folder != ROOT and tree.has(folder, "__init__.py")
     return bool(tree.has(folder, "setup.py") and not is_module and _CALLS_SETUP.search(tree.text(folder / "setup.py")))

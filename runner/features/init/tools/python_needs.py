@@ -7,10 +7,11 @@ import posixpath
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from runner.features.init.ci import Step, values_of
+from runner.features.init.ci import Step
 from runner.features.init.tree import Folder, Tree, items, strings, table
+from runner.proof.shell import values_of
 
 _REQUIREMENTS = re.compile(
     r"requirements(?:[-_./]([\w-]+))?\.txt|([\w-]+)[-_]requirements\.txt|(tests?)/requirements\.txt"
@@ -36,7 +37,7 @@ class Needs:
     def __init__(self, tree: Tree, folder: Folder) -> None:
         self._tree = tree
         self._folder = folder
-        self.manifest = tree.toml(folder / "pyproject.toml") if tree.has(folder, "pyproject.toml") else {}
+        self.manifest = manifest_in(tree, folder)
         self._offered: dict[Part, list[object]] = {}
         self.chosen: list[Part] = []
         self.loose: list[str] = []
@@ -168,6 +169,10 @@ class Needs:
                     for key, value in zip(node.value.keys, node.value.values, strict=True):
                         extras |= dict.fromkeys(_literals(key) if key else [], _literals(value))
         return extras
+
+
+def manifest_in(tree: Tree, folder: Folder) -> dict[str, Any]:
+    return tree.toml(folder / "pyproject.toml") if tree.has(folder, "pyproject.toml") else {}
 
 
 def read_ini(tree: Tree, path: Folder) -> dict[str, dict[str, str]]:
