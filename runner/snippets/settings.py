@@ -156,14 +156,14 @@ class SnippetSettings(NamedTuple):
     image: str | None
 
 
-def resolve(options: Options, home: Home | None = None) -> SnippetSettings:
+def resolve(options: Options, home: Home) -> SnippetSettings:
     if unknown := sorted(options.keys() - SnippetOptions.model_fields.keys()):
         fix = f"the options are: {', '.join(SnippetOptions.model_fields)}"
         raise UsageError("bad_option", f"there is no option named {unknown[0]!r}", fix)
     typed = validated(
         SnippetOptions, {key: value for key, value in options.items() if value is not None}, "flag", Path()
     )
-    configured = _configured((home or Home.current()).config_file)
+    configured = _configured(home.config_file)
     policy = policy_settings((configured | typed).get("policy"))
     given = configured | policy | typed
     chosen = SnippetOptions().model_copy(

@@ -19,8 +19,8 @@ from runner.review.apply.journal import ApplyJournal, Stage
 from runner.text import one_line, some_of
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.trial_merge import index_entries
+from runner.workspace.worktree.checkout import GITLINK
 
-GITLINK = "160000"
 OLD_INDEX = "old-index"
 _GIT_EXIT_S = 10
 

@@ -43,7 +43,7 @@ def as_markdown(report: Report) -> str:
 
 def section_as_markdown(section: Section) -> str:
     """For a shorter text that is made of a report's parts."""
-    return "\n\n".join([f"### {section.title}", *(part for block in section.blocks for part in _block(block, 0))])
+    return "\n\n".join(_section(section, 0))
 
 
 def _document(report: Report, diff_room: int, limit: int | None = None) -> str:
@@ -54,12 +54,16 @@ def _document(report: Report, diff_room: int, limit: int | None = None) -> str:
         *(part for passage in (Passage("Title", report.title), *report.tasks) for part in _block(passage, 0)),
     ]
     for section in report.sections:
-        parts += [f"### {section.title}", *(part for block in section.blocks for part in _block(block, diff_room))]
+        parts += _section(section, diff_room)
     if limit:
         # Whole blocks go, the largest first: a cut through a fence would turn what follows into markup.
         while sum(len(part) + 2 for part in parts) > limit and len(largest := max(parts, key=len)) > _MARGIN // 10:
             parts[parts.index(largest)] = f"Left out for its length: `runner report {report.run_id}`"
     return "\n\n".join(parts) + "\n"
+
+
+def _section(section: Section, diff_room: int) -> list[str]:
+    return [f"### {section.title}", *(part for block in section.blocks for part in _block(block, diff_room))]
 
 
 def _block(block: Block, diff_room: int) -> Iterator[str]:
@@ -111,9 +115,9 @@ def _patch_within(file: FilePatch, room: int) -> str | None:
 
 
 def _table(table: Table) -> str:
-    rows = [[_cell(cell).replace("|", "\\|") for cell in row] for row in table.rows]
     if not table.header:
         return "\n".join("- " + ": ".join(_cell(cell) for cell in row) for row in table.rows)
+    rows = [[_cell(cell).replace("|", "\\|") for cell in row] for row in table.rows]
     return "\n".join(f"| {' | '.join(row)} |" for row in (table.header, ["---"] * len(table.header), *rows))
 
 
