@@ -8,11 +8,11 @@ from pathlib import Path
 
 from runner.api import start
 from runner.features.demo.model import Shell, hand_off
-from runner.features.demo.stage import commit_folder, made_up_user
-from runner.files import remove_tree
+from runner.features.demo.stage import commit_folder, made_up_user, remove_unless_needed
 from runner.models import RunRecord
 from runner.progress import Listener
 from runner.shipped import shipped
+from runner.store.home import Home
 from runner.workspace.git import git_version
 
 TASK = "Fix the failing leap year test"
@@ -37,7 +37,7 @@ _HANDOFF = hand_off(
 
 @contextlib.contextmanager
 def demo_run(listener: Listener | None, *, keep: bool, backend: str | None = None) -> Iterator[tuple[RunRecord, Path]]:
-    """Yield the record, and the folder that holds everything until the block ends."""
+    """Yield the record, and the folder that holds everything until the block ends. An open run keeps it."""
     git_version()
     folder = Path(tempfile.mkdtemp(prefix="runner-demo-")).resolve()
     try:
@@ -54,4 +54,4 @@ def demo_run(listener: Listener | None, *, keep: bool, backend: str | None = Non
         yield record, folder
     finally:
         if not keep:
-            remove_tree(folder)
+            remove_unless_needed(folder, Home.at(folder / "state"))
