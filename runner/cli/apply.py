@@ -29,7 +29,7 @@ def apply(
     ] = None,
     allow_failed: Annotated[bool, typer.Option("--allow-failed", help="Take the result of a run that failed.")] = False,
     no_hooks: Annotated[bool, typer.Option("--no-hooks", help="Run none of your git hooks.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask about a result that changes tests.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask about a tests_changed result.")] = False,
     as_json: AsJson = False,
     verify: Annotated[
         bool, typer.Option("--verify", help="Check the merged tree in a sandbox first. The options below are for that.")

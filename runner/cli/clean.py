@@ -17,7 +17,7 @@ def clean(
     keep_cache: Annotated[str, typer.Option(metavar="SIZE", help="Keep this much of the newest caches.")] = "0",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would go, and remove nothing.")] = False,
     evidence: Annotated[
-        bool, typer.Option("--evidence", help="Remove records and logs too, of batches as well.")
+        bool, typer.Option("--evidence", help="Remove records and logs too, also of batches and snippets.")
     ] = False,
     branches: Annotated[bool, typer.Option("--branches", help="Delete merged or applied result branches too.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Give up edits and commits that are on no branch.")] = False,

@@ -48,7 +48,7 @@ def recover(
     run: OptionalId = None,
     everywhere: Annotated[bool, typer.Option("--all", help="Recover the runs of every repository.")] = False,
     redact: Annotated[bool, typer.Option("--redact", help="Save leaked work with the login taken out.")] = False,
-    abandon: Annotated[bool, typer.Option("--abandon", help="Give up on a leaked or ambiguous run.")] = False,
+    abandon: Annotated[bool, typer.Option("--abandon", help="Close a run that cannot be finished.")] = False,
     as_json: AsJson = False,
 ) -> int:
     """Finish an interrupted run: save its work, judge it, tear it down."""
