@@ -72,7 +72,7 @@ def empty_trash(context: Context) -> None:
 def _become_only_writer(context: Context, held: contextlib.ExitStack) -> bool:
     """Or each candidate, and each run of a batch, would write a tree of which only one is kept."""
     repository = hashlib.sha256(bytes(context.workspace.git_dir)).hexdigest()[:16]
-    path = private_folder(context.paths.home.locks / "checkouts") / f"{repository}.lock"
+    path = private_folder(context.paths.home.locks / "spare-checkouts") / f"{repository}.lock"
     path.touch()
     if lock := HeldLock.take(path, 0):
         held.callback(lock.release)
