@@ -1,11 +1,17 @@
 """Entries of the cache, `cache/KIND/NAME`. Each appears whole, never changes, and is locked while a run uses it."""
 
 import contextlib
+import hashlib
 import os
 from pathlib import Path
 
 from runner.files import private_folder, remove_tree, sync_disks, sync_folder
 from runner.store.liveness import HeldLock
+
+
+def key_of(git_dir: Path | None) -> str:
+    """How the names of a repository's entries begin."""
+    return hashlib.sha256(os.fsencode(str(git_dir))).hexdigest()[:12]
 
 
 class CacheEntries:

@@ -234,5 +234,8 @@ def test_what_cannot_travel_is_refused(rig, options, words):
     assert words in done.err
 
 
-def test_a_worker_stores_the_environment_of_the_users_own_base(send):
+def test_a_worker_stores_the_environment_of_the_users_own_base_until_the_batch_ends(send):
     assert send(*EDIT, setup=["mkdir build"])["environment"] is not None
+    [stored] = worker.worker_home().cache.glob("environments/*")
+    worker.forget("copy")
+    assert not stored.exists()

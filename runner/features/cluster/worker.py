@@ -18,6 +18,7 @@ from runner.preflight.plan import Plan
 from runner.process import Cancellation
 from runner.progress import Event
 from runner.runs import clean, supervisor
+from runner.store.cache_entries import key_of
 from runner.store.home import Home, RunPaths
 from runner.store.records import read_all
 from runner.workspace.git import Git, git_version, lines
@@ -59,11 +60,13 @@ def stop(run_id: str) -> None:
 
 
 def forget(repository: str) -> None:
-    """Remove a batch's copy of the repository, unless a run that stayed on this node needs it."""
+    """Remove a batch's copy of the repository and its caches, unless a run that stayed on this node needs them."""
     home = worker_home()
     git_dir = bundle.repository_on_node(home, repository)
     if not any(isinstance(record, dict) and record["repo"] == str(git_dir) for record in read_all(home)):
-        remove_tree(git_dir)
+        # The next batch's copy has another name, so none of these would be used or evicted again.
+        for folder in (git_dir, *home.cache.glob(f"*/{key_of(git_dir)}-*")):
+            remove_tree(folder)
 
 
 def _for_this_node(order: Order, paths: RunPaths) -> Plan:

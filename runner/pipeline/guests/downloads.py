@@ -1,7 +1,5 @@
 """The package managers' download caches, which make a repeated set-up quick."""
 
-import hashlib
-import os
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,7 +7,7 @@ from pathlib import Path
 from runner.files import private_folder
 from runner.guest_tree import GuestTree
 from runner.pipeline.context import Context
-from runner.store.cache_entries import CacheEntries
+from runner.store.cache_entries import CacheEntries, key_of
 from runner.workspace.setup_cache.downloads import take_downloads
 
 
@@ -26,8 +24,7 @@ def may_write_cache(context: Context) -> bool:
 
 
 def cache_entries(context: Context, kind: str, held: ExitStack | None = None) -> CacheEntries:
-    repository = hashlib.sha256(os.fsencode(str(context.plan.source.git_dir))).hexdigest()[:12]
-    return CacheEntries(context.paths.home.cache / kind, repository, held or context.held)
+    return CacheEntries(context.paths.home.cache / kind, key_of(context.plan.source.git_dir), held or context.held)
 
 
 def newest(context: Context, held: ExitStack) -> Path | None:
