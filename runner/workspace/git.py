@@ -185,6 +185,11 @@ class Git:
         """The parts of a command's ``-z`` output."""
         return os.fsdecode(self.run(*arguments, stdin=stdin)).split("\0")[:-1]
 
+    def refs(self, *filters: str) -> dict[str, str]:
+        """The object that each ref names. ``filters`` are the patterns and options of `for-each-ref`."""
+        listing = self.text("for-each-ref", "--format=%(refname) %(objectname)", *filters)
+        return dict(row.split(" ") for row in listing.split("\n") if row)
+
     def _start(self, arguments: Iterable[str | Path], stdin: bytes | Path) -> Any:
         from git.cmd import Git as Wrapper  # late: the import is slow, and fails where git is missing
         from git.exc import GitCommandNotFound

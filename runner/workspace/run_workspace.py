@@ -34,6 +34,11 @@ class Workspace:
         return self.source.git_dir if self.source.kind == "worktree" and self.source.git_dir else self.paths.repository
 
     @property
+    def pack_options(self) -> list[str]:
+        """For `pack-objects`, which in a partial clone must pass over what was never fetched."""
+        return ["--missing=allow-any"] if self.source.partial else []
+
+    @property
     def git(self) -> Git:
         return Git.at(self.git_dir).with_user_config().with_env(self.source.identity)
 

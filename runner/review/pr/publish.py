@@ -22,7 +22,7 @@ from runner.text import storable
 from runner.workspace.git import GitError
 from runner.workspace.trial_merge import is_ancestor
 from runner.workspace.user_repo.filters import filter_names
-from runner.workspace.user_repo.provenance import RESULT_ENTRY, UNTRUSTED_MARK
+from runner.workspace.user_repo.provenance import RESULT_ENTRY, result_entry
 
 _BODY_FILE = "pull-request.md"
 
@@ -195,7 +195,7 @@ class Publisher:
         last_move = git.attempt("log", "-1", "--walk-reflogs", "--no-show-signature", "--format=%gs", ref, "--") or ""
         is_ours = not current or RESULT_ENTRY.match(last_move) or is_ancestor(git, current, commit)
         if is_ours and not git.text("for-each-ref", "--format=%(worktreepath)", ref).strip():
-            reason = f"{'runner: result' if self.record.trusted else UNTRUSTED_MARK} of {self.record.id}"
+            reason = result_entry(self.record.id, trusted=self.record.trusted)
             with contextlib.suppress(GitError):
                 self.committer.git.run("update-ref", "--create-reflog", "-m", reason, ref, commit, current or "")
                 return

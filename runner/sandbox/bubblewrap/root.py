@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from runner.egress.guest_variables import GUEST_HOSTNAME
 from runner.files import private_folder
 from runner.guest_tree import GuestTree
-from runner.sandbox.bubblewrap.toolchains import SYSTEM_ROOTS, Toolchains
-from runner.sandbox.bubblewrap.toolchains import system_mounts as system_mounts
+from runner.sandbox.bubblewrap.toolchains import SYSTEM_ROOTS, Toolchains, system_mounts
 from runner.sandbox.protocol import GUEST_HOME, Mount, Spec
 
 if TYPE_CHECKING:

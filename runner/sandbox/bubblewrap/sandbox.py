@@ -25,10 +25,10 @@ from runner.sandbox.bubblewrap.root import (
     checkout_links,
     copied_in,
     mount_arguments,
-    system_mounts,
     tool_mounts,
     write_etc,
 )
+from runner.sandbox.bubblewrap.toolchains import system_mounts
 from runner.sandbox.mounts import refuse_links, write_secret
 from runner.sandbox.protocol import (
     GUEST_HOME,

@@ -73,17 +73,15 @@ def give_private_git(
 
 def add_unshared_objects(workspace: Workspace, git_dir: Path, commit: str, base: str) -> None:
     """For a commit of the staging repository, which the history that a trusted guest borrows does not hold."""
-    lenient = ["--missing=allow-any"] if workspace.source.partial else []
-    options = ("--quiet", "--revs", "--local", *lenient)
+    options = ("--quiet", "--revs", "--local", *workspace.pack_options)
     workspace.staging.run("pack-objects", *options, git_dir / "objects/pack/pack", stdin=lines([commit, f"^{base}"]))
 
 
 def _pack_reachable(workspace: Workspace, tips: list[str], git_dir: Path) -> Path:
     """Only what these reach: not the user's other branches, and not their stashes."""
     folder = git_dir.with_name(f"{git_dir.name}.objects")
-    lenient = ["--missing=allow-any"] if workspace.source.partial else []
     prefix = private_folder(folder / "pack") / "pack"
-    workspace.staging.run("pack-objects", "--quiet", "--revs", *lenient, prefix, stdin=lines(tips))
+    workspace.staging.run("pack-objects", "--quiet", "--revs", *workspace.pack_options, prefix, stdin=lines(tips))
     return folder
 
 

@@ -45,8 +45,7 @@ def copy_objects_and_refs(workspace: Workspace) -> Git:
 def read_refs(workspace: Workspace, copy: Git, base: str, branch: str) -> GuestRefs:
     """Nothing here has been checked yet. Raises `GitError`."""
     guest = workspace.guest_git_files
-    listing = copy.text("for-each-ref", "--format=%(refname) %(objectname)")
-    refs = dict(row.split(" ") for row in listing.split("\n") if row)
+    refs = copy.refs()
     head_text = _text(guest, "HEAD")
     head_ref = head_text.removeprefix("ref: ")
     head = head_text if _OBJECT_ID.fullmatch(head_text) else refs.get(head_ref, refs.get(f"refs/heads/{branch}", base))

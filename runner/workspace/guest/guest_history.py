@@ -83,7 +83,7 @@ def transfer(workspace: Workspace, source: Git, destination: Git, tips: list[str
     assert destination.git_dir
     folder = workspace.paths.private / "transfer"
     partial = workspace.source.partial
-    pack = write_pack(source, [*tips, f"^{base}"], folder, *(["--missing=allow-any"] if partial else []))
+    pack = write_pack(source, [*tips, f"^{base}"], folder, *workspace.pack_options)
     try:
         name = destination.text("index-pack", "--fsck-objects" if partial else "--strict", pack)
     except GitError:

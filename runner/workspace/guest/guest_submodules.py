@@ -10,7 +10,7 @@ from runner.files import private_folder
 from runner.guest_tree import GuestTree
 from runner.sandbox.protocol import GUEST_SUPPORT, Mount
 from runner.units import MIB
-from runner.workspace.git import Git, lines
+from runner.workspace.git import Git, GitError, lines
 from runner.workspace.private_git import GUEST_GIT, copy_index, history_mounts, write_git_dir, write_refs
 from runner.workspace.saving.path_rules import PATH_MAX
 from runner.workspace.worktree.submodules import Submodule, filled_submodules
@@ -91,8 +91,10 @@ def _is_safe(name: str) -> bool:
 
 def _tags(submodule: Submodule) -> dict[str, str]:
     git = Git.at(Path(submodule.users_git_dir)).with_user_config()
-    listing = git.attempt("for-each-ref", "--format=%(refname) %(objectname)", "refs/tags") or ""
-    return dict(row.split(" ") for row in listing.split("\n") if row)
+    try:
+        return git.refs("refs/tags")
+    except GitError:
+        return {}
 
 
 def _copy_one_commit(submodule: Submodule, git_dir: Path) -> None:

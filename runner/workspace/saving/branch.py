@@ -7,15 +7,15 @@ from runner.workspace.git import GitError
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.fsck import write_pack
 from runner.workspace.saving.result import branch_tip
-from runner.workspace.user_repo.provenance import UNTRUSTED_MARK
+from runner.workspace.user_repo.provenance import UNTRUSTED_MARK, result_entry
 from runner.workspace.worktree.status import is_checked_out
 
 
 def deliver(workspace: Workspace, commit: str, base: str) -> None:
     """What the guest added has passed fsck by now. Here it would also judge the base's own files, and for good."""
     if commit != base:
-        lenient = ["--missing=allow-any"] if workspace.source.partial else []
-        pack = write_pack(workspace.staging, [commit, f"^{base}"], workspace.paths.private / "transfer", *lenient)
+        folder = workspace.paths.private / "transfer"
+        pack = write_pack(workspace.staging, [commit, f"^{base}"], folder, *workspace.pack_options)
         workspace.git.run("index-pack", "--stdin", stdin=pack)
         remove_tree(pack.parent)
 
@@ -58,7 +58,7 @@ def _names(workspace: Workspace, name: str, commit: str) -> tuple[str, str]:
 
 
 def _update(workspace: Workspace, branch: str, commit: str, expected: str, trusted: bool) -> None:
-    message = f"{'runner: result' if trusted else UNTRUSTED_MARK} of {workspace.paths.id}"
+    message = result_entry(workspace.paths.id, trusted=trusted)
     workspace.git.run("update-ref", "--create-reflog", "-m", message, f"refs/heads/{branch}", commit, expected)
 
 

@@ -12,22 +12,17 @@ from runner.workspace.git import Git, GitError, lines
 
 def refs_holding(git: Git, commit: str, *namespaces: str) -> list[str]:
     """In the order of their names. ``commit`` is a whole id. Raises `GitError` if the repository lacks it."""
-    tips = _peeled(git, _targets(git, namespaces))
+    tips = _peeled(git, git.refs(*namespaces))
     try:
         holding = _with_descendants(git, commit, set(tips.values()))
     except GitError:  # damage under any one ref stops that walk, whereas the slow way passes over it
-        return list(_targets(git, [f"--contains={commit}", *namespaces]))
+        return list(git.refs(f"--contains={commit}", *namespaces))
     return [ref for ref, tip in tips.items() if tip in holding]
 
 
 def is_held(git: Git, commit: str, *namespaces: str) -> bool:
     """Most often a ref is at the commit itself, and then no history is read."""
-    return commit in _targets(git, namespaces).values() or bool(refs_holding(git, commit, *namespaces))
-
-
-def _targets(git: Git, filters: Iterable[str]) -> dict[str, str]:
-    listing = git.text("for-each-ref", "--format=%(refname) %(objectname)", *filters)
-    return dict(row.split(" ") for row in listing.split("\n") if row)
+    return commit in git.refs(*namespaces).values() or bool(refs_holding(git, commit, *namespaces))
 
 
 def _peeled(git: Git, targets: dict[str, str]) -> dict[str, str]:

@@ -17,6 +17,11 @@ _FETCHED_INTO = re.compile(r"fetch .*\b(pull|merge-requests|pull-requests|change
 _FETCHED_REQUEST = re.compile(r"'(refs/)?(pull|merge-requests|pull-requests|changes)/\d+")
 
 
+def result_entry(run_id: str, *, trusted: bool) -> str:
+    """For the reflog of a branch that takes this run's work."""
+    return f"{'runner: result' if trusted else UNTRUSTED_MARK} of {run_id}"
+
+
 def why_foreign(repository: Repository, base: str | None, commit: str, known_remotes: Set[str]) -> str | None:
     """Why the base looks like somebody else's work, or ``None``."""
     name = re.split(r"[~^]|@\{", base or "HEAD")[0] or "HEAD"

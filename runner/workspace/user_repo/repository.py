@@ -73,8 +73,7 @@ class Repository:
 
     @cached_property
     def refs(self) -> dict[str, str]:
-        listing = self.git.text("for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/tags")
-        return dict(line.split(" ") for line in listing.split("\n") if line)
+        return self.git.refs("refs/heads", "refs/tags")
 
     def commit_of(self, ref: str) -> str | None:
         commit = self.git.attempt("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
