@@ -21,6 +21,8 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _FICLONE = 0x40049409
 
+FileFilter = Callable[["os.DirEntry[str]"], bool]
+
 
 class Entry(NamedTuple):
     path: str
@@ -83,9 +85,14 @@ class GuestTree:
     def entries(self, folder: str = ".") -> Iterator[Entry]:
         return self.walk(folder, enter=lambda _: False)
 
-    def walk(self, folder: str = ".", *, enter: Callable[[Entry], bool] = lambda _: True) -> Iterator[Entry]:
-        """Every entry below ``folder``, parents first. A folder that cannot be opened is listed, but not entered."""
-        return (entry for _, entry, is_leaving in self._traverse(folder, enter) if not is_leaving)
+    def walk(
+        self, folder: str = ".", *, enter: Callable[[Entry], bool] = lambda _: True, only: FileFilter | None = None
+    ) -> Iterator[Entry]:
+        """Every entry below ``folder``, parents first. A folder that cannot be opened is listed, but not entered.
+
+        ``only`` chooses among those that are not folders, far sooner than the caller could.
+        """
+        return (entry for _, entry, is_leaving in self._traverse(folder, enter, only) if not is_leaving)
 
     def located(
         self, folder: str = ".", *, enter: Callable[[Entry], bool] = lambda _: True
@@ -206,7 +213,15 @@ class GuestTree:
                 elif not entry.is_folder:
                     os.unlink(entry.name, dir_fd=folder)
 
-    def _traverse(self, top: str, enter: Callable[[Entry], bool]) -> Iterator[tuple[int, Entry, bool]]:
+    def remove_files(self, path: str) -> None:
+        """All but the folders that lie right in this one."""
+        for folder, entry in self.located(path, enter=lambda _: False):
+            if not entry.is_folder:
+                os.unlink(entry.name, dir_fd=folder)
+
+    def _traverse(
+        self, top: str, enter: Callable[[Entry], bool], only: FileFilter | None = None
+    ) -> Iterator[tuple[int, Entry, bool]]:
         """Each entry with its parent's descriptor. A folder comes once more, marked, after all that is in it."""
         try:
             cursor = _Cursor(self._open_folder(_parts(top)))
@@ -214,7 +229,7 @@ class GuestTree:
             return
         with cursor:
             here = "".join(f"{part}/" for part in _parts(top))
-            levels = [_listing(cursor.descriptor)]
+            levels = [_listing(cursor.descriptor, only)]
             entered: list[os.stat_result] = []
             while levels[-1] or entered:
                 if not levels[-1]:
@@ -235,7 +250,7 @@ class GuestTree:
                     yield cursor.descriptor, entry, True
                     continue
                 cursor.descend(inner)
-                levels.append(_listing(inner))
+                levels.append(_listing(inner, only))
                 entered.append(details)
                 here = f"{entry.path}/"
 
@@ -338,14 +353,21 @@ def _parts(path: str) -> list[str]:
     return parts
 
 
-def _listing(folder: int) -> list[tuple[str, os.stat_result]]:
+def changed_since(moment_ns: int) -> FileFilter:
+    """By the change time, which no guest can set."""
+    return lambda file: file.stat(follow_symlinks=False).st_ctime_ns >= moment_ns
+
+
+def _listing(folder: int, only: FileFilter | None) -> list[tuple[str, os.stat_result]]:
     found = []
-    for name in sorted(os.listdir(folder), reverse=True):
-        try:
-            found.append((name, os.lstat(name, dir_fd=folder)))
-        except OSError:  # a running guest has just removed it
-            continue
-    return found
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            try:
+                if not only or entry.is_dir(follow_symlinks=False) or only(entry):
+                    found.append((entry.name, entry.stat(follow_symlinks=False)))
+            except OSError:  # a running guest has just removed it
+                continue
+    return sorted(found, reverse=True)
 
 
 def _grant(folder: int | None, name: str, bits: int, *, only_folders: bool = False) -> None:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from runner.credentials.secrets import Secrets
-from runner.files import sync_disks
 from runner.models import Model, RunRecord
 from runner.outcomes import Halt, Outcome, State
 from runner.pipeline.queueing import ExtraTime, awaits_recovery, longest_turn
@@ -69,7 +68,7 @@ class Context:
         """What is let go when this process is done with the run."""
         # A worktree is on the state folder's disk, and a guest can close it to us.
         tree = self.workspace.tree if self.workspace.in_place else self.workspace.tree.parent
-        self._syncer = Syncer(paths.private, [self.workspace.git_dir, tree])
+        self.syncer = Syncer(paths.private, [self.workspace.git_dir, tree])
         self.writing = threading.RLock()
         """Held while the state is written out, and while another thread changes its part of it."""
         self._record = record
@@ -79,7 +78,6 @@ class Context:
         self._cancellation = cancellation
         self._phase_began: float | None = None
         self._interrupted = False
-        self._are_copies_synced = False
 
     def checkpoint(self, step: str) -> None:
         """Put the state on disk, after the files that it vouches for. Call it before making a thing, and after."""
@@ -99,22 +97,17 @@ class Context:
     def sync_files(self, step: str) -> None:
         """All that ``step`` vouches for, whether the runner, git or a guest has written it."""
         # With no copy left to spare, one call is quicker than a search of a large tree for the agent's changes.
-        if step in _STEPS_THAT_SYNC_ALL or (step == "agent.ended" and self._are_copies_synced):
-            self._syncer.sync_all()
+        if step in _STEPS_THAT_SYNC_ALL or (step == "agent.ended" and self.syncer.are_copies_synced):
+            self.syncer.sync_all()
             return
         git_dir = self.workspace.git_dir
         if step == "agent.ended":
-            self._syncer.sync_changes([self.workspace.tree], enter=lambda folder: True)
+            self.syncer.sync_changes([self.workspace.tree], enter=lambda folder: True)
         elif step == "result.saved":
             folders = [git_dir / name for name in ("objects/pack", "refs", "logs/refs", "reftable")]
-            self._syncer.sync_changes(folders, enter=lambda folder: True)
+            self.syncer.sync_changes(folders, enter=lambda folder: True)
         own = [self.paths.private, self.paths.evidence]
-        self._syncer.sync_changes(own, enter=lambda folder: not _THROWAWAY.fullmatch(folder.path))
-
-    def sync_copies(self) -> None:
-        """Those that were made beside the agent, for which the run's last steps would otherwise wait."""
-        sync_disks(self.paths.private)
-        self._are_copies_synced = True
+        self.syncer.sync_changes(own, enter=lambda folder: not _THROWAWAY.fullmatch(folder.path))
 
     def learn_secrets(self, login_file: bytes) -> bool:
         """Whether it held a new one. `secrets.save` makes them last."""

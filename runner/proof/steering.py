@@ -43,6 +43,10 @@ class Steering:
         self.reach = Reach.of_all(self.reaches)
         self._configs = programs.config_pattern(self.reach.programs, runs_code=self.reach.runs_code)
 
+    def look_ahead(self) -> None:
+        """Read now what `changes_in` will need of the base, which takes long in a large tree."""
+        _ = self.base.folders, self._loaded_by_configs
+
     def changes_in(self, result: Files, changed: Collection[str]) -> TestChanges:
         found = TestChanges()
         for path in changed:

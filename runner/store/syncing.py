@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.files import sync_disks, sync_folder
-from runner.guest_tree import Entry, GuestTree
+from runner.guest_tree import Entry, GuestTree, changed_since
 
 # Beyond this, one call for the whole file system is quicker.
 _MOST_FILES = 300
@@ -43,6 +43,7 @@ class _Moment:
 class Syncer:
     def __init__(self, own_folder: Path, others: Iterable[Path] = ()) -> None:
         """Together, the folders cover each file system that the run writes to."""
+        self.are_copies_synced = False
         self._own_folder = own_folder
         self._disks = [own_folder, *others]
         self._synced_at: _Moment | None = None
@@ -57,6 +58,11 @@ class Syncer:
         self._synced_at = began
         self._folders_synced_at = {}
 
+    def sync_copies(self) -> None:
+        """From the thread that has made them, so that the run's last steps need not wait for the disk."""
+        sync_disks(self._own_folder)
+        self.are_copies_synced = True
+
     def sync_changes(self, folders: Iterable[Path], *, enter: Callable[[Entry], bool]) -> None:
         """What has changed in these folders since they were last synced. Where that cannot be told, everything.
 
@@ -70,14 +76,14 @@ class Syncer:
             self.sync_all()
 
     def _sync_changed(self, folder: Path, enter: Callable[[Entry], bool]) -> bool:
-        """Whether it could be done. No guest can set a file's change time."""
+        """Whether it could be done."""
         since = self._folders_synced_at.get(folder, self._synced_at)
         if not since or not since.holds_for(folder):
             return False
         began = _Moment.now_in(self._own_folder)
         tree = GuestTree(folder.resolve())
         changed = []
-        for entry in tree.walk(enter=enter):
+        for entry in tree.walk(enter=enter, only=changed_since(since.stamp_ns)):
             if entry.is_folder and entry.stat.st_mode & _LISTABLE != _LISTABLE and enter(entry):
                 return False
             if entry.stat.st_ctime_ns >= since.stamp_ns and (entry.is_file or entry.is_folder):

@@ -9,7 +9,7 @@ import json
 import shutil
 from pathlib import Path
 
-from runner.files import private_folder, remove_tree
+from runner.files import private_folder, remove_large_tree, remove_tree
 from runner.pipeline.context import Context
 from runner.pipeline.guests.downloads import cache_entries
 from runner.preflight.own_commit import is_users_own
@@ -23,6 +23,7 @@ _MOST_TRASH = 4
 # In the run's private folder, where a kill leaves them to recovery.
 _TAKEN = "spare-taken"
 _EVICTED = "spare-evicted"
+_TRASH = "spare-trash"
 
 
 def take_checkout(context: Context) -> SpareCheckout | None:
@@ -65,8 +66,8 @@ def empty_trash(context: Context) -> None:
     remove_tree(context.paths.private / _TAKEN)  # which is whole if it could not serve
     trash = _trash(context)
     for entry in trash.named():
-        if not context.cancelled():
-            trash.remove_if_unused(entry, context.paths.private / _EVICTED)
+        if not context.cancelled() and trash.take(entry, context.paths.private / _TRASH):
+            remove_large_tree(context.paths.private / _TRASH)
 
 
 def _become_only_writer(context: Context, held: contextlib.ExitStack) -> bool:

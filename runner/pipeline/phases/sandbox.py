@@ -66,8 +66,8 @@ def start_on_commit(
     tree = _workspace_mount(context, private_folder(folder / "workspace"))
     index = folder / "index"
     git = context.workspace.staging.on(tree.source, index)
-    sandboxes.spares.move_checkout(tree.source, index, commit)
-    check_out(context.workspace, commit, tree.source, index)
+    spare = sandboxes.spares.move_checkout(tree.source, index, commit)
+    check_out(context.workspace, commit, tree.source, index, holds=spare)
     if checkout.submodules:
         fill_submodules(git, context.plan.source.root)
     mounts = _give_git(context, tree, index, folder / "git", checkout.branch, commit, environment)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from runner.credentials.secrets import REDACTED, Secrets
-from runner.guest_tree import Entry, GuestTree
+from runner.guest_tree import Entry, GuestTree, changed_since
 from runner.workspace.saving.snapshot import FILE_LIMIT
 
 # File times come from a coarser clock than the one that we read.
@@ -20,8 +20,9 @@ def files_with_secrets(
     files: GuestTree, since: float, secrets: Secrets, *, enter: Callable[[Entry], bool] = lambda folder: True
 ) -> Iterator[Entry]:
     """Files, links and folders written ``since`` the login crossed whose name or content holds it."""
-    entries = files.walk(enter=enter) if secrets else ()
-    for entry in (entry for entry in entries if entry.stat.st_ctime >= since - _CLOCK_SLACK_S):
+    since_ns = int((since - _CLOCK_SLACK_S) * 10**9)
+    entries = files.walk(enter=enter, only=changed_since(since_ns)) if secrets else ()
+    for entry in (entry for entry in entries if entry.stat.st_ctime_ns >= since_ns):
         with contextlib.suppress(OSError):
             if _holds_secret(files, entry, secrets):
                 yield entry

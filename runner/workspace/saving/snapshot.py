@@ -186,7 +186,7 @@ def _start_index(git: Git, base_index: Path | None, found: FileScan, owned: bool
 
 def _forget_times(git: Git, paths: Collection[str]) -> None:
     """Have git read these files, whatever their times say."""
-    if paths and (entries := {path: entry for path, entry in _index_entries(git).items() if path in paths}):
+    if paths and (entries := _entries_at(_index_rows(git), paths)):
         git.run("update-index", "-z", "--index-info", stdin=index_info(entries))
 
 
@@ -234,13 +234,10 @@ def _add(
     # Names that mean .git on another system would make the whole result unsafe to check out there.
     arguments = ("-c", "core.protectHFS=true", "update-index", "--add", "--replace", "-z", "--stdin")
     git.run(*arguments, stdin=nul_joined(candidates))
-    index = _index_entries(git)
+    index = _index_rows(git)
     # Git passes over a name that it refuses, and still reports success.
-    added = {
-        path: index[path]
-        for path, entry in candidates.items()
-        if path in index and (index[path].mode == LINK) == entry.is_link
-    }
+    taken = _entries_at(index, candidates)
+    added = {path: entry for path, entry in taken.items() if (entry.mode == LINK) == candidates[path].is_link}
     new = {path: entry for path, entry in added.items() if entry != before.get(path)}
     refused = refused_entries(git, new) if check else {}
     if restored := {path: before[path] for path in refused if path in before}:
@@ -262,9 +259,14 @@ def _remove(git: Git, paths: Collection[str]) -> None:
         git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(paths))
 
 
-def _index_entries(git: Git) -> dict[str, TreeEntry]:
+def _index_rows(git: Git) -> dict[str, str]:
+    """Each path with its mode, id and stage. They are parsed only where needed, since a tree can have many."""
     rows = (row.partition("\t") for row in git.fields("ls-files", "--stage", "-z"))
-    return {path: TreeEntry(*details.split()[:2]) for details, _, path in rows}
+    return {path: details for details, _, path in rows}
+
+
+def _entries_at(rows: Mapping[str, str], paths: Iterable[str]) -> dict[str, TreeEntry]:
+    return {path: TreeEntry(*rows[path].split()[:2]) for path in paths if path in rows}
 
 
 def _parse_changes(fields: list[str]) -> dict[str, Change]:

@@ -19,10 +19,14 @@ _LARGE_INDEX = 64 * KIB
 _COMPARED_CONTENT = 16 * MIB
 
 
-def check_out(workspace: Workspace, commit: str, tree: Path, index: Path, *, through: Git | None = None) -> None:
+def check_out(
+    workspace: Workspace, commit: str, tree: Path, index: Path, *, through: Git | None = None, holds: str | None = None
+) -> None:
+    """Where ``tree`` is known to hold another commit untouched, git looks only at the files that differ."""
     git = (through or workspace.staging).on(tree, index)
+    commits = [holds, commit] if holds else [commit]
     try:
-        read_tree(git, commit)
+        read_tree(git, *commits)
     except GitError:
         if not workspace.source.partial:
             raise
@@ -61,9 +65,9 @@ def retry_unconverted(git: Git, action: Callable[[], Result]) -> Result:
         overrides.unlink(missing_ok=True)
 
 
-def read_tree(git: Git, commit: str) -> None:
+def read_tree(git: Git, *commits: str) -> None:
     parallel = ("-c", "checkout.workers=0", "-c", "checkout.thresholdForParallelism=500")
-    git.run(*parallel, "read-tree", "--reset", "-u", commit)
+    git.run(*parallel, "read-tree", "--reset", "-u", *commits)
 
 
 def fetch_missing(workspace: Workspace, commit: str) -> None:

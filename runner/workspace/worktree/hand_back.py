@@ -137,7 +137,8 @@ def _rename_dot_gits(workspace: Workspace, kept_whole: dict[str, str]) -> None:
     """Give each another name, so that no shell prompt or editor takes a kept folder for a repository."""
     files = workspace.files
     pointer = own_dot_git(files) if _has_our_pointer(workspace) else None
-    dot_gits = [entry.path for entry in files.walk() if is_dot_git(entry.name) and entry.path != pointer]
+    entries = files.walk(only=lambda file: is_dot_git(file.name))
+    dot_gits = [entry.path for entry in entries if is_dot_git(entry.name) and entry.path != pointer]
     leaving = {*kept_whole, *dot_gits}
     for path in reversed(dot_gits):  # the innermost first
         folder, name = os.path.split(path)

@@ -25,10 +25,14 @@ class SpareCheckout:
         remove_tree(git_dir)
         (self.folder / "commit").write_text(commit)
 
+    @property
+    def commit(self) -> str:
+        return (self.folder / "commit").read_text()
+
     def move_to(self, workspace: Workspace, tree: Path, index: Path, commit: str) -> bool:
         """Whether it could serve. `check_out` then has only the files that differ to write."""
         try:
-            changed = changes(workspace.staging, (self.folder / "commit").read_text(), commit)
+            changed = changes(workspace.staging, self.commit, commit)
         except (OSError, GitError):  # `git gc` may have taken its commit
             return False
         # New attributes would change how files that stay the same are written out.

@@ -1,10 +1,7 @@
 """The checks on the base, run while the agent works."""
 
-import contextlib
-import contextvars
-import threading
-
 from runner.pipeline.aside import Aside
+from runner.pipeline.background import Background
 from runner.pipeline.context import Context
 from runner.pipeline.guests.sandboxes import Sandboxes
 from runner.pipeline.phases import verify
@@ -21,43 +18,42 @@ class Baseline:
 
     def __init__(self, context: Context, sandboxes: Sandboxes) -> None:
         self.was_reused = False
+        self.background = Background(Exception)  # `wait` tries again, where a failure has an owner
         self._context = context
         self._sandboxes = sandboxes
         self._trial: Trial | None = None
         self._steering: Steering | None = None
         self._aside: Aside | None = None
-        self._thread: threading.Thread | None = None
 
     def begin(self, checkout: Checkout) -> None:
         """Not where the checks may reach a host, since they and the agent could then disturb each other there."""
         settings = self._context.settings
-        if self._thread or settings.allow_host or not (settings.verify and settings.proof):
+        if self._aside or settings.allow_host or not (settings.verify and settings.proof):
             return
         aside = self._aside = Aside(self._context)
 
-        def find_quietly() -> None:
-            with contextlib.suppress(Exception):  # `wait` tries again, where a failure has an owner
-                self._trial = self._find(aside, checkout, may_reuse=True)
+        def find_ahead() -> None:
+            self._trial = self._find(aside, checkout, may_reuse=True)
+            self.steering(checkout).look_ahead()
 
-        self._thread = threading.Thread(target=contextvars.copy_context().run, args=(find_quietly,))
-        self._thread.start()
+        self.background.begin(find_ahead)
 
     def wait(self, checkout: Checkout, *, may_reuse: bool = True) -> Trial:
         """Raises `Halt` only if the run is cancelled."""
         context = self._context
         if self._trial is None:
             context.enter("baseline")
-        while self._thread and self._thread.is_alive():
-            self._thread.join(TICK_S)
+        while not self.background.wait(TICK_S):
+            pass
         if self._trial is None:
             self._trial = self._find(Aside(context), checkout, may_reuse=may_reuse)
         return self._trial
 
     def end(self) -> None:
         """Before the run is closed, so that no other thread writes to it."""
-        if self._aside and self._thread:
+        if self._aside:
             self._aside.abandoned.set()
-            self._thread.join()
+            self.background.wait()
 
     def steering(self, checkout: Checkout) -> Steering:
         context = self._context

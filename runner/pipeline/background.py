@@ -1,0 +1,33 @@
+"""Work that is done ahead, in a thread, while the agent thinks."""
+
+import contextlib
+import contextvars
+import threading
+from collections.abc import Callable
+
+
+class Background:
+    def __init__(self, *ignored: type[Exception]) -> None:
+        """``ignored`` are the failures that whoever needs the work will meet again, and report."""
+        self._ignored = ignored
+        self._thread: threading.Thread | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return self._thread is not None
+
+    def begin(self, work: Callable[[], object]) -> None:
+        def quietly() -> None:
+            with contextlib.suppress(*self._ignored):
+                work()
+
+        thread = threading.Thread(target=contextvars.copy_context().run, args=(quietly,))
+        thread.start()
+        self._thread = thread
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether nothing is under way any more."""
+        if not (thread := self._thread):
+            return True
+        thread.join(timeout)
+        return not thread.is_alive()
