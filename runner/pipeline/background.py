@@ -11,13 +11,18 @@ class Background:
         """``ignored`` are the failures that whoever needs the work will meet again, and report."""
         self._ignored = ignored
         self._thread: threading.Thread | None = None
+        self._is_needed = threading.Event()
 
     @property
     def has_begun(self) -> bool:
         return self._thread is not None
 
-    def begin(self, work: Callable[[], object]) -> None:
+    def begin(self, work: Callable[[], object], delay: float) -> None:
+        """After ``delay`` seconds, or as soon as somebody waits for it."""
+        self._is_needed.clear()
+
         def quietly() -> None:
+            self._is_needed.wait(delay)
             with contextlib.suppress(*self._ignored):
                 work()
 
@@ -29,5 +34,6 @@ class Background:
         """Whether nothing is under way any more."""
         if not (thread := self._thread):
             return True
+        self._is_needed.set()
         thread.join(timeout)
         return not thread.is_alive()

@@ -175,9 +175,9 @@ def _let_agent_work(
 
     def on_start() -> None:
         run.begin_turn()
-        run.baseline.begin(run.checkout)
         for_checks = stored.environment if stored and stored.can_serve_checks else None
         run.sandboxes.spares.begin(run.checkout.start, for_checks, run.baseline.background)
+        run.baseline.begin(run.checkout)
 
     after_agent.take_turn(run, agent.work(context, guest, opening, held_login, run.record.auth, seconds, on_start))
 

@@ -20,6 +20,8 @@ from runner.workspace.worktree.spare_checkout import SpareCheckout
 _IGNORED = (OSError, RunnerError)
 # Syncing would write out a quick baseline's files too, which are many times slower to remove after that.
 _WAIT_FOR_BASELINE_S = 3
+# An agent needs the CPUs and the disk until it has asked the model, and hardly at all while it waits for the answer.
+_AGENT_START_S = 1
 
 
 class Spares:
@@ -41,13 +43,18 @@ class Spares:
         has_large_tree = is_large(self._context.workspace.base_index)
         self.are_large = has_large_tree or bool(environment and environment.manifest.large_folders)
         if has_checks and has_large_tree and not self._writing.has_begun:
-            self._writing.begin(lambda: self._write(commit))
+            self._writing.begin(lambda: self._write(commit), self.delay)
         self._copying.wait()
         if has_checks and environment and not self._copied:
-            self._copying.begin(lambda: self._copy(environment))
+            self._copying.begin(lambda: self._copy(environment), self.delay)
         if self.are_large and not self._emptying.has_begun:
-            self._emptying.begin(lambda: between_runs.empty_trash(self._context))
-            self._leaving.begin(lambda: self._leave_for_other_runs(has_large_tree, baseline))
+            self._emptying.begin(lambda: between_runs.empty_trash(self._context), self.delay)
+            self._leaving.begin(lambda: self._leave_for_other_runs(has_large_tree, baseline), self.delay)
+
+    @property
+    def delay(self) -> float:
+        """How long any work on the checks' files should hold off, once the turn has begun."""
+        return _AGENT_START_S if self.are_large else 0
 
     def move_checkout(self, tree: Path, index: Path, commit: str) -> str | None:
         """The commit that ``tree`` holds now, if the spare could serve for this one."""

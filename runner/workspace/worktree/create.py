@@ -73,7 +73,7 @@ def create(workspace: Workspace, spare: SpareCheckout | None = None) -> Created:
         spare.move_to(workspace, workspace.tree, workspace.base_index, base)
     check_out(workspace, base, workspace.tree, workspace.base_index)
     git = workspace.staging.on(workspace.tree, workspace.base_index)
-    submodules = fill_submodules(git, source.root)
+    submodules = fill_submodules(git, source.root) if submodules_of(workspace, base) else {}
     return Created(base, list(submodules), _what_is_absent(workspace, submodules))
 
 

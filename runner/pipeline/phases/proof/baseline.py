@@ -36,7 +36,7 @@ class Baseline:
             self._trial = self._find(aside, checkout, may_reuse=True)
             self.steering(checkout).look_ahead()
 
-        self.background.begin(find_ahead)
+        self.background.begin(find_ahead, self._sandboxes.spares.delay)
 
     def wait(self, checkout: Checkout, *, may_reuse: bool = True) -> Trial:
         """Raises `Halt` only if the run is cancelled."""
