@@ -29,7 +29,7 @@ READ_AT_START = re.compile(r"LANG\w*|LC_\w+|PYTHON\w+|LD_\w+|PYDANTIC\w+")
 VARIABLES = {"LANG": "C.UTF-8", "PYTHONPATH": str(ROOT)}
 PATH = "/usr/bin:/bin"
 IMPORTED_LATE = (
-    *("ctypes", "filelock", "git", "jsonschema", "pathspec", "psutil", "tomlkit", "urllib.request", "webencodings"),
+    *("ctypes", "filelock", "git", "pathspec", "psutil", "tomlkit", "urllib.request", "webencodings"),
     *("runner.agents.codex.agent", "runner.preflight.planner", "runner.runs.supervisor", "runner.sandbox.bubblewrap"),
     *("runner.review.apply.flow", "runner.review.apply.recovery", "runner.runs.follow_up"),
 )
@@ -138,7 +138,7 @@ def leave(code):
 
 def warm_up():
     import_module("runner.cli.app").build()
-    for name in IMPORTED_LATE:
+    for name in (*IMPORTED_LATE, *import_module("runner.pipeline.run").IMPORTED_LATE):
         import_module(name)
     for model in (
         import_module("runner.config.settings").Settings,

@@ -1,14 +1,13 @@
-"""The steps between the agent's turn and the verdict. Each calls its phase only if the journal shows it undone."""
+"""The steps between the agent's turn and the checks. Each calls its phase only if the journal shows it undone."""
 
 import contextlib
 import signal
 
 from runner.agents.handoff import InvalidHandoff, parse_handoff
-from runner.models import Handoff, Proof
+from runner.models import Handoff
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.current_run import CurrentRun
-from runner.pipeline.phases import agent, audit, handoff, onto, proof, save, verify
-from runner.proof.trial import Trial
+from runner.pipeline.phases import agent, audit, handoff, onto, save
 from runner.text import subject_of
 from runner.workspace.saving.message import commit_message, with_trailer
 from runner.workspace.saving.risky_changes import in_reading_order
@@ -102,30 +101,6 @@ def judge_handoff(run: CurrentRun) -> None:
     context.checkpoint("handoff.judged")
 
 
-def run_checks(run: CurrentRun) -> None:
-    context = run.context
-    record = run.record
-    attempt = run.state.attempt
-    # Another machine has run the checks of a bad handoff already.
-    has_only_bad_handoff = attempt.cause and attempt.cause.outcome is Outcome.HANDOFF_INVALID and not run.state.remote
-    if (attempt.cause and not has_only_bad_handoff) or attempt.checked or context.plan.kind == "prepare":
-        return
-    if context.settings.verify and not _remote_checks_stand(run):
-        try:
-            _check(run)
-        finally:
-            run.state.unconfirmed = run.sandboxes.stop_all()
-    run.fail(handoff.disproved_claim(context, attempt.doubted_checks, record.checks))
-    run.fail(verify.failure_of(record.checks, record.flagged_files, context.settings.verify_timeout))
-    run.fail(proof.failure_of(record.proof, strict=context.settings.strict))
-    if attempt.cause and attempt.cause.outcome is Outcome.CHECKS_FAILED:
-        record.proof = proof.after_failure(record.proof, attempt.cause.reason)
-    if record.attempts:
-        record.attempts[-1].checks = record.checks
-    attempt.checked = True
-    context.checkpoint("verify.ended")
-
-
 def _read_unseen_ending(run: CurrentRun) -> None:
     attempt = run.state.attempt
     if run.context.plan.kind != "task":
@@ -171,41 +146,3 @@ def _build(run: CurrentRun, message: str) -> str | None:
     run.record.worktree = None
     run.context.checkpoint("result.quarantined")
     return None
-
-
-def _remote_checks_stand(run: CurrentRun) -> bool:
-    """Another machine's checks count only if they are this run's, and all passed on this very commit."""
-    record = run.record
-    if not run.state.remote or run.state.remote.commit != record.result_commit or run.state.hidden_tests:
-        return False
-    commands = [check.command for check in record.checks]
-    return commands == run.context.settings.verify and all(check.passed for check in record.checks)
-
-
-def _check(run: CurrentRun) -> None:
-    context = run.context
-    record = run.record
-    assert record.result_commit
-    ran = verify.check_result(context, run.sandboxes, run.checkout, record.result_commit)
-    # An interrupted try may have left its own.
-    record.setup = [old for old in record.setup if not old.log.startswith(context.log_name("verify-setup"))] + ran.setup
-    if environment := record.environment or ran.environment:
-        record.environment = environment.model_copy(update={"reused_for_checks": ran.environment is not None})
-    record.checks = ran.checks
-    rewritten = ran.trial.rewritten
-    record.flagged_files = verify.flag_rewritten(context, rewritten, record.changed_files, record.flagged_files)
-    record.proof = Proof()
-    if ran.halt:
-        run.fail(ran.halt)
-    else:
-        _prove(run, record.result_commit, ran.trial)
-
-
-def _prove(run: CurrentRun, commit: str, result: Trial) -> None:
-    context = run.context
-    try:
-        run.state.attempt.unstartable = proof.compare_failures(context, run.checkout, run.baseline, result)
-        run.record.proof = proof.prove(context, run.sandboxes, run.checkout, run.baseline, commit, result)
-    except Halt as halt:
-        if result.passed:  # checks that have failed need nothing more to say so
-            run.fail(halt)

@@ -5,6 +5,11 @@ import contextvars
 import threading
 from collections.abc import Callable
 
+LAUNCH_S = 0.05
+"""Until the agent's sandbox has started, which needs the interpreter at every step."""
+FIRST_REQUEST_S = 1
+"""Until the agent has asked the model. It needs the CPUs and the disk before that, and hardly at all while it waits."""
+
 
 class Background:
     def __init__(self, *ignored: type[Exception]) -> None:

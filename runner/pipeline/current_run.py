@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from runner.errors import describe
 from runner.models import Attempt, Proof, RunRecord, Usage, now
 from runner.outcomes import Halt, Outcome, State
+from runner.pipeline.baseline import Baseline
 from runner.pipeline.context import Context
 from runner.pipeline.guests.network import Network
 from runner.pipeline.guests.sandboxes import Sandboxes
 from runner.pipeline.phases import verdict
 from runner.pipeline.phases.agent import TurnResult
 from runner.pipeline.phases.handoff import SavedWork
-from runner.pipeline.phases.proof.baseline import Baseline
 from runner.pipeline.phases.save import BuiltResult
 from runner.pipeline.phases.workspace import Checkout
 from runner.pipeline.state import Cause, RunState

@@ -7,8 +7,11 @@ The baseline runs beside `agent`. A repair goes from `proof` back to `sandbox`. 
 only what the journal shows undone, so recovery is `finish` and nothing else.
 """
 
+from importlib import import_module
+
 from runner.models import Proof, RunRecord
 from runner.pipeline import after_agent, close_run
+from runner.pipeline.background import LAUNCH_S, Background
 from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.guests.sandboxes import Guest
 from runner.pipeline.phases import (
@@ -30,6 +33,9 @@ from runner.pipeline.phases.services.trial import try_services
 from runner.pipeline.queueing import longest_wait_for_login
 from runner.pipeline.state import AttemptState
 from runner.text import storable
+
+IMPORTED_LATE = ("runner.pipeline.phases.proof.base", "runner.pipeline.checking", "jsonschema")
+"""These are slow to load, and no step before the agent's needs them."""
 
 
 def execute(run: CurrentRun, session: shell.Session | None = None) -> RunRecord:
@@ -178,18 +184,26 @@ def _let_agent_work(
         for_checks = stored.environment if stored and stored.can_serve_checks else None
         run.sandboxes.spares.begin(run.checkout.start, for_checks, run.baseline.background)
         run.baseline.begin(run.checkout)
+        Background(ImportError).begin(_import_the_rest, LAUNCH_S)
 
     after_agent.take_turn(run, agent.work(context, guest, opening, held_login, run.record.auth, seconds, on_start))
 
 
+def _import_the_rest() -> None:
+    for module in IMPORTED_LATE:
+        import_module(module)
+
+
 def _save_and_check(run: CurrentRun) -> None:
+    from runner.pipeline import checking
+
     run.state.unconfirmed = run.sandboxes.stop_all()
     if not run.state.unconfirmed:
         after_agent.account_for_login(run)
         after_agent.save_work(run)
     if not run.needs_decision:
         after_agent.judge_handoff(run)
-        after_agent.run_checks(run)
+        checking.run_checks(run)
 
 
 def _close_or_leave_open(run: CurrentRun) -> RunRecord:

@@ -17,6 +17,7 @@ from runner.agents import registry
 from runner.errors import RunnerError
 from runner.models import RunRecord
 from runner.pipeline.current_run import CurrentRun
+from runner.pipeline.run import IMPORTED_LATE
 from runner.pipeline.state import RunState
 from runner.preflight.plan import Plan
 from runner.process import Cancellation, cancelled_by_signals
@@ -26,7 +27,7 @@ from runner.runs.logout import outlive_logout
 from runner.sandbox.systemd import Place
 from runner.store.home import Home
 
-_IMPORTED_LATE = ("ctypes", "filelock", "git", "jsonschema", "psutil", "urllib.request")
+_ALSO_LATE = ("ctypes", "filelock", "git", "psutil", "urllib.request")
 
 
 class _Barrier:
@@ -81,7 +82,7 @@ def _main() -> None:
 
 def _warm_up() -> None:
     """What every run would otherwise do for itself."""
-    for name in _IMPORTED_LATE:
+    for name in (*IMPORTED_LATE, *_ALSO_LATE):
         with contextlib.suppress(ImportError):  # as GitPython's is where git is gone, which the run then reports
             import_module(name)
     registry.load()

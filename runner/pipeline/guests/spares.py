@@ -9,7 +9,7 @@ from pathlib import Path
 from runner.errors import RunnerError
 from runner.files import private_folder, remove_tree
 from runner.guest_tree import GuestTree
-from runner.pipeline.background import Background
+from runner.pipeline.background import FIRST_REQUEST_S, LAUNCH_S, Background
 from runner.pipeline.context import Context
 from runner.pipeline.guests import between_runs
 from runner.workspace.setup_cache.environments import Environment
@@ -20,8 +20,6 @@ from runner.workspace.worktree.spare_checkout import SpareCheckout
 _IGNORED = (OSError, RunnerError)
 # Syncing would write out a quick baseline's files too, which are many times slower to remove after that.
 _WAIT_FOR_BASELINE_S = 3
-# An agent needs the CPUs and the disk until it has asked the model, and hardly at all while it waits for the answer.
-_AGENT_START_S = 1
 
 
 class Spares:
@@ -54,7 +52,7 @@ class Spares:
     @property
     def delay(self) -> float:
         """How long any work on the checks' files should hold off, once the turn has begun."""
-        return _AGENT_START_S if self.are_large else 0
+        return FIRST_REQUEST_S if self.are_large else LAUNCH_S
 
     def move_checkout(self, tree: Path, index: Path, commit: str) -> str | None:
         """The commit that ``tree`` holds now, if the spare could serve for this one."""

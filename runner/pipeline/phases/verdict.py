@@ -4,9 +4,10 @@ import shlex
 
 from runner.models import RunRecord
 from runner.outcomes import Outcome, State
-from runner.pipeline.phases.proof import NOT_SEEN
 from runner.pipeline.state import Cause, Obstacle, RunState
 from runner.text import counted, one_line, some_of, storable
+
+NOT_SEEN = "the hidden tests were not seen to run"
 
 
 def needs_decision(record: RunRecord, state: RunState) -> Cause | None:

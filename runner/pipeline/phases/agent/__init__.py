@@ -2,10 +2,8 @@
 
 import contextlib
 import json
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
-from importlib import import_module
 
 from runner.agents.event_log import EVENTS_LOG, EventLog, read_events
 from runner.agents.events import CommandRun, Turn
@@ -55,8 +53,6 @@ def work(
     ``on_start`` is called once the way to the model is open. A failure before that is no attempt.
     """
     context.enter("agent")
-    # The phase after this one needs it, and it is slow to load.
-    threading.Thread(target=import_module, args=("jsonschema",)).start()
     plan = context.plan
     requests_left = auth.max_requests and auth.max_requests - (auth.requests or 0)
     route = plan.login_mode(context.paths.home).route(login, seconds, max_requests=requests_left, trusted=plan.trusted)

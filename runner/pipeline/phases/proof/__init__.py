@@ -2,11 +2,12 @@
 
 from runner.models import Proof
 from runner.outcomes import Halt, Outcome
+from runner.pipeline.baseline import Baseline
 from runner.pipeline.context import Context
 from runner.pipeline.guests.sandboxes import Sandboxes
 from runner.pipeline.phases.proof import hidden
-from runner.pipeline.phases.proof.baseline import Baseline
 from runner.pipeline.phases.proof.trials import Trials
+from runner.pipeline.phases.verdict import NOT_SEEN
 from runner.pipeline.phases.workspace import Checkout
 from runner.proof.level import Evidence, judge
 from runner.proof.new_programs import new_programs
@@ -15,7 +16,6 @@ from runner.proof.suite import holds_tests
 from runner.proof.summaries import KNOWN_RUNNERS
 from runner.proof.trial import Trial
 
-NOT_SEEN = "the hidden tests were not seen to run"
 REASON_CODES = ("tests_changed", "hidden_tests_failed", "hidden_tests_not_seen")
 
 
@@ -45,16 +45,16 @@ def prove(
         return Proof(reason="--no-proof was given", result=result.counts, check_runs=1)
     if not result.passed and not (_has_base(context) and any(check.has_failed for check in result.checks)):
         return Proof(reason="the checks failed", result=result.counts, check_runs=1)
-    trials = Trials(context, sandboxes, checkout, baseline.steering(checkout), commit, result)
+    trials = Trials(context, sandboxes, checkout, baseline.base.steering(checkout), commit, result)
     if _has_base(context):
         proof = judge(_gather(context, trials, baseline.wait(checkout), result))
-        proof.baseline_reused = baseline.was_reused
+        proof.baseline_reused = baseline.base.was_reused
     else:
         proof = Proof(reason="there is no base to compare with", result=result.counts)
     if checkout.hidden_tests and result.passed:
         proof.hidden = hidden.run(context, trials, checkout.hidden_tests)
     proof.test_changes_allowed = context.settings.allow_test_changes
-    proof.check_runs = 1 + trials.count + int(_has_base(context) and not baseline.was_reused)
+    proof.check_runs = 1 + trials.count + int(_has_base(context) and not baseline.base.was_reused)
     return proof
 
 

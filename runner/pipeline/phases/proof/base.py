@@ -1,59 +1,22 @@
-"""The checks on the base, run while the agent works."""
+"""What the proof knows of the base: what steers its checks, and how they do on it."""
 
 from runner.pipeline.aside import Aside
-from runner.pipeline.background import Background
 from runner.pipeline.context import Context
 from runner.pipeline.guests.sandboxes import Sandboxes
 from runner.pipeline.phases import verify
 from runner.pipeline.phases.proof import stored_baselines
 from runner.pipeline.phases.workspace import Checkout
-from runner.process import TICK_S
 from runner.proof.files import Files
 from runner.proof.steering import Steering
 from runner.proof.trial import Trial
 
 
-class Baseline:
-    """One serves all of a run's attempts. Recovery makes it again."""
-
+class Base:
     def __init__(self, context: Context, sandboxes: Sandboxes) -> None:
         self.was_reused = False
-        self.background = Background(Exception)  # `wait` tries again, where a failure has an owner
         self._context = context
         self._sandboxes = sandboxes
-        self._trial: Trial | None = None
         self._steering: Steering | None = None
-        self._aside: Aside | None = None
-
-    def begin(self, checkout: Checkout) -> None:
-        """Not where the checks may reach a host, since they and the agent could then disturb each other there."""
-        settings = self._context.settings
-        if self._aside or settings.allow_host or not (settings.verify and settings.proof):
-            return
-        aside = self._aside = Aside(self._context)
-
-        def find_ahead() -> None:
-            self._trial = self._find(aside, checkout, may_reuse=True)
-            self.steering(checkout).look_ahead()
-
-        self.background.begin(find_ahead, self._sandboxes.spares.delay)
-
-    def wait(self, checkout: Checkout, *, may_reuse: bool = True) -> Trial:
-        """Raises `Halt` only if the run is cancelled."""
-        context = self._context
-        if self._trial is None:
-            context.enter("baseline")
-        while not self.background.wait(TICK_S):
-            pass
-        if self._trial is None:
-            self._trial = self._find(Aside(context), checkout, may_reuse=may_reuse)
-        return self._trial
-
-    def end(self) -> None:
-        """Before the run is closed, so that no other thread writes to it."""
-        if self._aside:
-            self._aside.abandoned.set()
-            self.background.wait()
 
     def steering(self, checkout: Checkout) -> Steering:
         context = self._context
@@ -62,7 +25,7 @@ class Baseline:
             self._steering = Steering(base, context.settings.verify, context.plan.verify_folder)
         return self._steering
 
-    def _find(self, aside: Aside, checkout: Checkout, *, may_reuse: bool) -> Trial:
+    def trial(self, aside: Aside, checkout: Checkout, *, may_reuse: bool) -> Trial:
         with stored_baselines.place_of_group(aside) as shared:
             if shared and (stored := stored_baselines.load(shared)):
                 return self._reuse(aside, stored)
