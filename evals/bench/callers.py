@@ -19,6 +19,7 @@ from evals.bench.timing import seconds_for
 from evals.rig import RUNNER, Rig
 
 Measure = Callable[[], float]
+CANDIDATES = "two candidates"
 _TOKEN = "made-up-token-0123456789"
 _FURTHER_TASKS = 4
 
@@ -31,6 +32,7 @@ def running(rig: Rig, repo: Path) -> Iterator[dict[str, Measure]]:
         tasks = {
             "runner.start": lambda: runner.start("Edit", repo=repo).outcome,
             "Runner.submit": lambda: library.submit("Edit").wait().outcome,
+            CANDIDATES: lambda: library.submit("Edit", candidates=2).wait().outcome,
             "the webhook": _webhook(rig, repo),
             "MCP": delegate,
         }

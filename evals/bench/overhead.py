@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -45,9 +46,11 @@ def main() -> None:
         repo = project_of(rig, 100)
         rig.commit({"runner.toml": 'verify = ["true"]\n'}, cwd=repo)
         rig.runner("trust", cwd=repo)
+        codex = _bare_codex(rig, repo)
         commands: dict[str, Callable[[], Done]] = {
             "runner start": partial(rig.runner, "start", "--worktree", "Edit", cwd=repo),
-            "codex": _bare_codex(rig, repo),
+            "codex": codex,
+            "two of codex": partial(_twice_at_once, codex),
             "peer": partial(rig.run, shutil.which("node") or "node", f"{peers}/peer.mjs", cwd=repo),
             "typer": partial(rig.run, sys.executable, "-c", "import typer"),
             "help": partial(rig.runner, "--help"),
@@ -57,13 +60,21 @@ def main() -> None:
             timed = {name: partial(seconds_for, name, command) for name, command in commands.items()}
             taken = medians_of(timed | warm, rounds=9)
     targets = {"runner start": 0.55} | dict.fromkeys(warm, 0.25)
+    bare = dict.fromkeys(targets, taken["codex"]) | {callers.CANDIDATES: taken["two of codex"]}
     rows = [
-        ratio_row(f"overhead of {name}", taken[name] - taken["codex"], _PEER, taken["peer"], target)
+        ratio_row(f"overhead of {name}", taken[name] - bare[name], _PEER, taken["peer"], target)
         for name, target in targets.items()
     ]
     rows.append(ratio_row("runner --help", taken["help"], "import typer", taken["typer"], 2.5))
     rows.append(ratio_row("runner ls", taken["ls"], "import typer", taken["typer"], 2.5))
     publish("overhead", rows, machine=MACHINE, seconds=taken)
+
+
+def _twice_at_once(command: Callable[[], Done]) -> Done:
+    """The one that failed, if any."""
+    with ThreadPoolExecutor() as pool:
+        both = [pool.submit(command) for _ in range(2)]
+    return max((each.result() for each in both), key=lambda done: abs(done.code))
 
 
 def _bare_codex(rig: Rig, repo: Path) -> Callable[[], Done]:

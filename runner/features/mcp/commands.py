@@ -1,7 +1,7 @@
 """Running the `runner` command for a tool.
 
 A tool can therefore do nothing that its command would refuse, and a call that is cancelled ends with its process.
-Only `delegate` works in this process, with the command's own code, so that its runs start from a warm parent.
+Only `delegate` and `wait` work in this process, since every task needs them, and would pay for two more starts.
 """
 
 import json
@@ -18,11 +18,12 @@ import anyio
 from runner.errors import Refusal, RunnerError
 from runner.runs.listing import belongs_to
 from runner.store.home import Home
-from runner.store.records import Document, read_record
+from runner.store.records import Document, is_live, load_record, read_record
 from runner.text import one_line
 
 # -P keeps a package named `runner` in the checkout from being imported.
 _RUNNER = (sys.executable, "-P", "-m", "runner")
+_POLL_S = 0.02
 
 
 class CommandError(Exception):
@@ -51,6 +52,15 @@ class Commands:
     async def delegate(self, **options: object) -> Document:
         return await anyio.to_thread.run_sync(partial(self.start_delegated, **options))
 
+    async def wait(self, run_id: str, seconds: float) -> Document:
+        """The record once nobody owns the run, or as it stands after ``seconds``. No thread is held meanwhile."""
+        paths = Home.current().run(run_id)
+        with anyio.move_on_after(seconds):
+            while is_live(paths):
+                await anyio.sleep(_POLL_S)
+        record = await anyio.to_thread.run_sync(load_record, paths)
+        return record.model_dump(mode="json")
+
     async def run_id(self, name: str) -> str:
         """The whole id, so that a command cannot take it for another run, or for an option."""
         return await anyio.to_thread.run_sync(self._find, name)
@@ -61,7 +71,6 @@ class Commands:
             value = json.loads(done.stdout)
         except ValueError:
             raise _failure(command, done) from None
-        # `wait` exits with its run's code, so the code alone does not tell.
         if done.returncode and "error" in value:
             raise CommandError(value)
         lines = done.stderr.decode(errors="replace").splitlines()

@@ -109,7 +109,7 @@ class Wait(Tool):
 
     async def call(self, commands: Commands) -> Document:
         seconds = commands.longest_wait_s if self.timeout is None else min(self.timeout, commands.longest_wait_s)
-        return _shown((await commands.json("wait", f"--timeout={seconds:.3f}", await commands.run_id(self.id))).value)
+        return _shown(await commands.wait(await commands.run_id(self.id), seconds))
 
 
 class Show(Tool):

@@ -25,7 +25,7 @@ from runner.outcomes import State
 from runner.snippets.result import Execution
 from runner.units import format_duration
 
-_POLL_S = 0.05
+_POLL_S = 0.02
 _UNDER_WAY = ("queued", State.RUNNING)
 _STATUS = RunRecord | Waiting
 _NOT_ENDED: dict[int | str, dict[str, Any]] = {202: {"model": _STATUS, "description": "It has not ended yet"}}
