@@ -13,7 +13,7 @@ from evals.report import publish
 from evals.rig import rigged
 from evals.soak import trials
 
-_SHARES = {trials.plain: 5, trials.repair: 2, trials.candidates: 1.5, trials.apply: 1.5}
+_SHARES = {trials.plain: 4, trials.large_tree: 1, trials.repair: 2, trials.candidates: 1.5, trials.apply: 1.5}
 
 
 def _trial(seed: str) -> tuple[str, trials.Aftermath]:

@@ -31,6 +31,16 @@ def plain(rig: Rig, chance: random.Random) -> Aftermath:
     return _kill_run(rig, chance, chance.randrange(1, 24), _START, lost_work)
 
 
+def large_tree(rig: Rig, chance: random.Random) -> Aftermath:
+    """In a run that takes an earlier one's spare checkout, empties its trash, and leaves both for the next."""
+    rig.commit({f"many/{number // 100}/{number}": "x\n" for number in range(1200)})
+    rig.runner(*_START, "--agent-command", "echo two > a.txt")
+    earlier_steps = _steps_in(rig, _RUN_JOURNALS)
+    rig.commit({"many/0/0": "moved\n"})
+    rig.model.script(Shell("sleep 2; echo two > a.txt"), hand_off("a.txt"))
+    return _kill_run(rig, chance, earlier_steps + chance.randrange(1, 24), _START, _lost_in_large_tree)
+
+
 def repair(rig: Rig, chance: random.Random) -> Aftermath:
     """From the first attempt's checks on."""
     rig.model.script(Shell("echo wrong > a.txt"), hand_off("a.txt"), *_MEND)
@@ -85,6 +95,12 @@ def _kill_run(
     return Aftermath(phase, [*_recover(rig, chance), *_changes(rig, before), *lost(rig)])
 
 
+def _lost_in_large_tree(rig: Rig) -> list[str]:
+    """A checkout that was moved into place by halves would show as deletions."""
+    changed = {path for record in rig.records() for path in record["changed_files"]}
+    return [*lost_work(rig), *(f"{path} is changed" for path in changed - {"a.txt"})]
+
+
 def _lost_repair(rig: Rig) -> list[str]:
     """The branch has the newest edit that the model has heard of, or a later one. Only the mended one passes."""
     edits = sum(len(conversation.outputs) for conversation in rig.model.conversations.values())
@@ -105,12 +121,12 @@ def _wait_for_moment(
     mean_delay_s: float = 0.3,
 ) -> None:
     """Counted in steps and not in seconds, so that the kills spread over all phases under any load."""
-
-    def is_due() -> bool:
-        return sum(len(Journal.read(path).steps) for path in rig.folder.glob(journals)) >= steps
-
-    wait_until(lambda: child.poll() is not None or is_due(), _LONGEST_S)
+    wait_until(lambda: child.poll() is not None or _steps_in(rig, journals) >= steps, _LONGEST_S)
     time.sleep(chance.expovariate(1 / mean_delay_s))
+
+
+def _steps_in(rig: Rig, journals: str) -> int:
+    return sum(len(Journal.read(path).steps) for path in rig.folder.glob(journals))
 
 
 def _kill(child: "subprocess.Popen[str]") -> bool:

@@ -28,9 +28,8 @@ def refresh(home: Home, agent: Agent, program: str | None, *, wait_s: float, on_
     private_folder(home.root)
     account_lock = AccountLock(home, login.account)
     name = f"auth-refresh-{os.getpid()}"
-    life = private_folder(account_lock.folder) / f"{name}.alive"
-    life.touch()
-    alive = HeldLock.take(life, 1)
+    life = account_lock.folder / f"{name}.alive"
+    alive = HeldLock.take_file(life, 1)
     assert alive
     try:
         _wait(account_lock, LockRequest(name, SUBJECT, str(life), is_run=False), wait_s, on_wait)

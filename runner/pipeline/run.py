@@ -52,7 +52,7 @@ def execute(run: CurrentRun, session: shell.Session | None = None) -> RunRecord:
                 _open_shell(run, session)
             elif run.context.plan.kind == "prepare":
                 _prepare(run)
-            elif _builds_environment_for_check(run):
+            elif run.context.plan.warm and _environment_would_last(run):
                 _provide_environment(run)
             run.state.work_ended = True
     except BaseException:
@@ -109,10 +109,9 @@ def _provide_environment(run: CurrentRun) -> environment.Stored | None:
     return stored
 
 
-def _builds_environment_for_check(run: CurrentRun) -> bool:
+def _environment_would_last(run: CurrentRun) -> bool:
     """Not for uncommitted work, whose snapshot is another commit each time, unless the inputs are named."""
-    context = run.context
-    return context.plan.warm and (bool(context.settings.setup_inputs) or not run.record.base_is_snapshot)
+    return bool(run.context.settings.setup_inputs) or not run.record.base_is_snapshot
 
 
 def _prepare(run: CurrentRun) -> None:
@@ -133,8 +132,7 @@ def _try_checks(run: CurrentRun) -> None:
 
 
 def _open_shell(run: CurrentRun, session: shell.Session) -> None:
-    is_passing_snapshot = run.record.base_is_snapshot and not run.context.settings.setup_inputs
-    stored = _provide_environment(run) if session.runs_setup and not is_passing_snapshot else None
+    stored = _provide_environment(run) if session.runs_setup and _environment_would_last(run) else None
     found = stored.environment if stored else None
     run.fail(shell.work(run.context, run.sandboxes, run.checkout, found, session, run.record.setup.append))
 

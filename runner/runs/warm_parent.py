@@ -102,8 +102,8 @@ def fork_for_each_job() -> None:
         _, streams, _, _ = socket.recv_fds(channel, 1, 2)
         if not streams:
             os._exit(0)
-        if is_child := not os.fork():
-            talk, errors = streams
+        talk, errors = streams
+        if is_child := _is_new_child(errors):
             for descriptor, stream in enumerate((talk, talk, errors)):
                 os.dup2(stream, descriptor)
         for stream in streams:
@@ -113,6 +113,16 @@ def fork_for_each_job() -> None:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.setsid()
             return
+
+
+def _is_new_child(errors: int) -> bool:
+    """Fork. Where the system allows no more processes, whoever asked is told so, and the next job may fare better."""
+    try:
+        return not os.fork()
+    except OSError as error:
+        with contextlib.suppress(OSError):  # the caller has gone
+            os.write(errors, f"no process could be started for it: {error.strerror}".encode())
+        return False
 
 
 def let_go_of_streams() -> None:

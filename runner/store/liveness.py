@@ -7,6 +7,7 @@ import fcntl
 import os
 from pathlib import Path
 
+from runner.files import private_folder
 from runner.process import wait_until
 
 
@@ -22,6 +23,13 @@ class HeldLock:
             return cls(descriptor)
         os.close(descriptor)
         return None
+
+    @classmethod
+    def take_file(cls, path: Path, timeout: float) -> "HeldLock | None":
+        """As `take`, for a file that exists only to be locked, and is made if need be."""
+        private_folder(path.parent)
+        path.touch()
+        return cls.take(path, timeout)
 
     def release(self) -> None:
         if self.descriptor >= 0:

@@ -51,6 +51,7 @@ def test_the_next_run_starts_from_a_checkout_that_no_guest_has_touched(rig, monk
     assert rig.first_output.split() == ["a.txt", "many", "new.txt", "src", "moved", "x"]
     assert [len(cached(rig, kind)) for kind in ("checkouts", "trash")] == [1, 1]
     assert not trash.exists()
+    assert not list(rig.state.glob("locks/checkouts/*")), "those are the locks that `apply` queues on"
 
     rig.commit({".gitattributes": "many/* eol=crlf\n"})
     third = run(rig)
@@ -64,6 +65,18 @@ def test_the_next_run_starts_from_a_checkout_that_no_guest_has_touched(rig, monk
     monkeypatch.setattr(Home, "open_run_ids", lambda _: ["another"])
     clean(home, None, CleanOptions())
     assert cached(rig, "*") == []
+
+
+def test_the_checks_spare_is_brought_to_the_result_whatever_changes_its_kind(rig):
+    rig.commit({**MANY, "top.txt": "old\n", "was-file": "", "was-folder/inner": "", "gone/old.txt": ""})
+    edit = (
+        "echo new > top.txt; echo y > many/7; chmod +x many/8; rm -r gone was-file was-folder many/9; "
+        "mkdir was-file; echo > was-file/inner; echo > was-folder; ln -s 7 many/9"
+    )
+    check = 'test -z "$(git status --porcelain --ignored)" && grep new top.txt && grep y many/9 && test -x many/8'
+    check += " && test -f was-folder -a -f was-file/inner -a ! -e gone"
+    done = rig.runner("start", "--trusted", "--no-proof", "--verify", check, "--agent-command", edit, "Edit", "--json")
+    assert done.json["outcome"] == "verified", done.json["reason"]
 
 
 def test_no_source_is_older_than_what_another_commits_set_up_built(rig):

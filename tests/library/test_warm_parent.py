@@ -1,9 +1,11 @@
 """The process from which a caller's runs are forked."""
 
 import contextlib
+import errno
 import os
 import socket
 import sys
+from unittest import mock
 
 import psutil
 import pytest
@@ -65,3 +67,11 @@ def test_it_ends_with_its_caller_and_the_run_goes_on(rig):
     assert rig.runner("stop", "last", "--json").json["changed_files"] == ["begun"]
     assert wait_until(lambda: not ProcessIdentity.of(run.pid), 30)
     assert parents(rig) == []
+
+
+def test_a_fork_that_fails_names_its_cause(monkeypatch):
+    monkeypatch.setattr(os, "fork", mock.Mock(side_effect=OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))))
+    errors, their_errors = socket.socketpair()
+    with errors, their_errors:
+        assert not warm_parent._is_new_child(their_errors.fileno())
+        assert os.strerror(errno.EAGAIN) in errors.recv(200).decode()

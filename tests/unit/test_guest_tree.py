@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from runner.files import is_within, remove_tree
-from runner.guest_tree import GuestTree
+from runner.files import is_within, remove_large_tree, remove_tree
+from runner.guest_tree import GuestTree, changed_since
 
 pytestmark = pytest.mark.promise(8)
 
@@ -68,6 +68,28 @@ def test_walking_granting_and_removing_stop_at_links(tree):
     tree.empty("folder-link")
     tree.empty()
     assert os.listdir(tree.root) == []
+
+
+def test_a_filter_spares_no_folder_and_judges_a_link_by_itself(tree, outside):
+    tree.write("folder/old.txt", b"")
+    tree.write("folder/new.txt", b"")
+    named = tree.walk(only=lambda file: file.name in ("new.txt", "mine.txt"))
+    assert [entry.path for entry in named] == ["folder", "folder/new.txt"]
+
+    latest = max(entry.stat.st_ctime_ns for entry in tree.walk())
+    while tree.entry("folder/new.txt").stat.st_ctime_ns <= latest:  # the disk's clock is coarse
+        os.utime(tree.root / "folder/new.txt", (5, 5))
+    os.utime(outside / "mine.txt")
+    assert [entry.path for entry in tree.walk(only=changed_since(latest + 1))] == ["folder", "folder/new.txt"]
+
+
+def test_a_large_tree_is_removed_with_its_closed_and_deep_folders_and_not_through_its_links(tree, outside):
+    for path in ("closed/inner/file", "/".join(["deep"] * 1200)):
+        tree.write(path, b"x")
+    tree.make_link("closed/link", str(outside))
+    (tree.root / "closed").chmod(0)
+    remove_large_tree(tree.root)
+    assert not tree.root.exists()
 
 
 def test_a_fifo_is_not_waited_for(tree):

@@ -9,11 +9,11 @@ import json
 import shutil
 from pathlib import Path
 
-from runner.files import private_folder, remove_large_tree, remove_tree
+from runner.files import remove_large_tree, remove_tree
 from runner.pipeline.context import Context
 from runner.pipeline.guests.downloads import cache_entries
 from runner.preflight.own_commit import is_users_own
-from runner.store.cache_entries import CacheEntries
+from runner.store.cache_entries import CacheEntries, key_of
 from runner.store.liveness import HeldLock
 from runner.units import GIB
 from runner.workspace.worktree.spare_checkout import SpareCheckout
@@ -72,10 +72,8 @@ def empty_trash(context: Context) -> None:
 
 def _become_only_writer(context: Context, held: contextlib.ExitStack) -> bool:
     """Or each candidate, and each run of a batch, would write a tree of which only one is kept."""
-    repository = hashlib.sha256(bytes(context.workspace.git_dir)).hexdigest()[:16]
-    path = private_folder(context.paths.home.locks / "spare-checkouts") / f"{repository}.lock"
-    path.touch()
-    if lock := HeldLock.take(path, 0):
+    path = context.paths.home.locks / "spare-checkouts" / f"{key_of(context.workspace.git_dir)}.lock"
+    if lock := HeldLock.take_file(path, 0):
         held.callback(lock.release)
     return bool(lock)
 

@@ -162,10 +162,9 @@ def _find(context: Context, wanted: _Wanted, *, only_whole: bool = False) -> Sto
 
 @contextlib.contextmanager
 def _one_builder(context: Context, key: str) -> Iterator[None]:
-    path = private_folder(context.paths.home.locks / "environments") / f"{key}.lock"
-    path.touch()
+    path = context.paths.home.locks / "environments" / f"{key}.lock"
     deadline = time.monotonic() + longest_wait_for_environment(context.plan)
-    while not (lock := HeldLock.take(path, TICK_S)):
+    while not (lock := HeldLock.take_file(path, TICK_S)):
         context.waiting_for("another run is building this environment")
         if time.monotonic() > deadline:
             reason = f"another run is still building this environment; {context.agent.title} was not started"
