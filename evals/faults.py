@@ -2,7 +2,7 @@
 
 `before` and `after` kill it with SIGKILL around its Nth journal step, or the step that N names.
 `full` fills the disk at its Nth state write.
-`removal` kills it before its Nth rename or removal.
+`removal` kills it before its Nth rename or removal, and `rename` before the first rename to a path that holds N.
 `cuts` never stops it, and takes an image's path for N: around each step it leaves a copy of that disk beside the image.
 """
 
@@ -68,6 +68,15 @@ def _kill_at_removal(target: int) -> None:
     sys.addaudithook(on_event)
 
 
+def _kill_at_rename(part_of_path: str) -> None:
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "os.rename" and part_of_path in str(arguments[1]):
+            _fire(arguments[1])
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(on_event)
+
+
 def _copy_disk_at_each_step(image: Path) -> None:
     disk = LoopDisk(image, Path(os.environ["RUNNER_HOME"]).parent)
     append = Journal.append
@@ -96,6 +105,8 @@ if __name__ == "__main__":
         _fill_disk_at(int(number))
     elif kind == "removal":
         _kill_at_removal(int(number))
+    elif kind == "rename":
+        _kill_at_rename(number)
     elif kind == "cuts":
         _copy_disk_at_each_step(Path(number))
     else:

@@ -132,3 +132,12 @@ def test_a_clean_that_is_killed_at_any_removal_is_finished_by_the_next(rig):
         assert rig.records()[0]["branch"] is None, fault
         rig.run("sh", "-c", f"rm -rf state repo && tar -xf {saved}", cwd=rig.folder)
     assert number > 15
+
+
+@pytest.mark.parametrize("file", ["typed.json", "cache/baselines"])
+def test_a_kill_leaves_no_draft_of_a_file_that_recovery_does_not_write_again(rig, file):
+    rig.model.script(*SCRIPT)
+    before = users_files(rig)
+    fault = with_fault(rig, "rename", file, *START)
+    assert fault
+    assert_recovers(rig, before, fault)

@@ -74,9 +74,10 @@ def write(context: Context, place: Path, trial: Trial) -> None:
         for old in private_folder(place.parent).iterdir():
             if not _is_fresh(old):
                 remove_tree(old)
+        draft = context.paths.private / "baseline.json"  # where a kill leaves it to recovery
+        write_atomically(draft, trial.model_dump_json(context=context.secrets).encode(), sync=False)
         # Under the run's own name, since other runs may be storing the same one.
-        file = private_folder(place) / f"{context.id}.json"
-        write_atomically(file, trial.model_dump_json(context=context.secrets).encode(), sync=False)
+        draft.replace(private_folder(place) / f"{context.id}.json")
 
 
 def _is_fresh(place: Path) -> bool:
