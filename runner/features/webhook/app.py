@@ -25,7 +25,8 @@ from runner.outcomes import State
 from runner.snippets.result import Execution
 from runner.units import format_duration
 
-_POLL_S = 0.02
+_QUICKEST_POLL_S = 0.02
+_SLOWEST_POLL_S = 0.1
 _UNDER_WAY = ("queued", State.RUNNING)
 _STATUS = RunRecord | Waiting
 _NOT_ENDED: dict[int | str, dict[str, Any]] = {202: {"model": _STATUS, "description": "It has not ended yet"}}
@@ -68,11 +69,12 @@ def _task_routes(service: Service) -> APIRouter:
 
     async def status_after(request: Request, run_id: str, wait: float, *, under_way: int) -> JSONResponse:
         # No thread is held meanwhile, so those who wait keep nobody else out.
-        deadline = time.monotonic() + wait
-        while service.tickets.is_open(run_id) and time.monotonic() < deadline:
+        began = time.monotonic()
+        while service.tickets.is_open(run_id) and (waited := time.monotonic() - began) < wait:
             if service.dispatcher.stopping.is_set() or await request.is_disconnected():
                 break
-            await asyncio.sleep(_POLL_S)
+            # Hundreds may wait for minutes, and only a short wait is felt to the hundredth of a second.
+            await asyncio.sleep(min(max(waited / 100, _QUICKEST_POLL_S), _SLOWEST_POLL_S))
         status = await to_thread.run_sync(service.status, run_id)
         return JSONResponse(status.model_dump(mode="json"), under_way if status.state in _UNDER_WAY else 200)
 
