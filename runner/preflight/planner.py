@@ -115,7 +115,9 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
         kind=request.kind,
         task=request.task,
         parent=request.parent,
-        saved_flags=SavedFlags.of(typed, source.subfolder, trust.trusted_config, request.delegated_checks, agent.name),
+        saved_flags=SavedFlags.of(
+            typed, source.subfolder, trust.trusted_config, request.delegated_checks, agent.name, settings.agent_api
+        ),
         settings=settings,
         source=source.model_copy(update={"subfolder": request.subfolder or source.subfolder, "included": included}),
         trusted=trust.trusted,

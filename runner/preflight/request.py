@@ -68,6 +68,8 @@ class SavedFlags(Model):
     delegated_checks: list[str] = []
     agent: str = registry.DEFAULT
     """The one that the flags were given for."""
+    agent_api: str | None = None
+    """Likewise, whether it was typed or not."""
 
     @classmethod
     def of(
@@ -77,6 +79,7 @@ class SavedFlags(Model):
         trusted_config: str | None,
         delegated_checks: Sequence[str] = (),
         agent: str = registry.DEFAULT,
+        agent_api: str | None = None,
     ) -> "SavedFlags":
         variables = [(entry, "", "") if is_mirror(entry) else entry.partition("=") for entry in flags.get("env", [])]
         kept = {key: value for key, value in flags.items() if key != "notify"}
@@ -89,6 +92,7 @@ class SavedFlags(Model):
             trusted_config=trusted_config,
             delegated_checks=list(delegated_checks),
             agent=agent,
+            agent_api=agent_api,
         )
 
     @classmethod
@@ -104,7 +108,7 @@ class SavedFlags(Model):
         if (agent := agent_chosen_by(newer)) and agent != self.agent:
             its_own = ("agent", "max_requests", *OWN_KEYS)
             flags = {key: value for key, value in only_for(agent, flags).items() if key not in its_own}
-        if "agent_api" in newer and newer["agent_api"] != flags.get("agent_api"):
+        if "agent_api" in newer and newer["agent_api"] != flags.get("agent_api", self.agent_api):
             # Another API has another key, which must not go to the endpoint that was typed for the first.
             flags = {key: value for key, value in flags.items() if key not in ("model", "model_url")}
         if "setup" in newer:

@@ -165,3 +165,13 @@ def test_only_the_user_can_give_a_command(rig):
         with pytest.raises(ValidationError) as refused:
             message.model_validate_json(json.dumps({"task": "Task", "agent_command": "true"}))
         assert ("extra_forbidden", ("agent_command",)) in [(e["type"], e["loc"]) for e in refused.value.errors()]
+
+
+@pytest.mark.promise(3)
+def test_a_follow_up_that_spells_out_the_same_api_keeps_its_endpoint(rig, monkeypatch):
+    """Or another provider's key, and the code, would go to OpenAI."""
+    for name, value in (rig.env | KEYS).items():
+        monkeypatch.setenv(name, value)
+    typed = {"agent_command": "true", "auth": "broker", "model_url": "https://models.example.com/v1"}
+    plan = examine(Request("Task", rig.repo, typed, trusted=True), Home.at(rig.state), may_install=False).plan()
+    assert plan.saved_flags.again({"agent_api": "openai"}, trusted=True) == typed | {"agent_api": "openai"}
