@@ -34,11 +34,17 @@ def plain(rig: Rig, chance: random.Random) -> Aftermath:
 def large_tree(rig: Rig, chance: random.Random) -> Aftermath:
     """In a run that takes an earlier one's spare checkout, empties its trash, and leaves both for the next."""
     rig.commit({f"many/{number // 100}/{number}": "x\n" for number in range(1200)})
-    rig.runner(*_START, "--agent-command", "echo two > a.txt")
+    problems = _run_unharmed(rig)
+    if not (any(rig.state.glob("cache/checkouts/*")) and any(rig.state.glob("cache/trash/*"))):
+        problems.append("no spare checkout or no trash was left, as on a disk with less than 10 GiB free")
     earlier_steps = _steps_in(rig, _RUN_JOURNALS)
     rig.commit({"many/0/0": "moved\n"})
     rig.model.script(Shell("sleep 2; echo two > a.txt"), hand_off("a.txt"))
-    return _kill_run(rig, chance, earlier_steps + chance.randrange(1, 24), _START, _lost_in_large_tree)
+    killed = _kill_run(rig, chance, earlier_steps + chance.randrange(1, 24), _START, lost_work)
+    problems += killed.problems + _run_unharmed(rig)
+    # A checkout that was stored or moved by halves would show as deletions.
+    changed = {path for record in rig.records() for path in record["changed_files"]}
+    return Aftermath(killed.phase, problems + [f"{path} is changed" for path in changed - {"a.txt"}])
 
 
 def repair(rig: Rig, chance: random.Random) -> Aftermath:
@@ -95,10 +101,9 @@ def _kill_run(
     return Aftermath(phase, [*_recover(rig, chance), *_changes(rig, before), *lost(rig)])
 
 
-def _lost_in_large_tree(rig: Rig) -> list[str]:
-    """A checkout that was moved into place by halves would show as deletions."""
-    changed = {path for record in rig.records() for path in record["changed_files"]}
-    return [*lost_work(rig), *(f"{path} is changed" for path in changed - {"a.txt"})]
+def _run_unharmed(rig: Rig) -> list[str]:
+    done = rig.runner(*_START, "--agent-command", "echo two > a.txt")
+    return [f"a run that was not killed exited with {done.code}: {done.out}"] if done.code else []
 
 
 def _lost_repair(rig: Rig) -> list[str]:

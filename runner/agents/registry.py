@@ -9,17 +9,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from runner.config.agents import DEFAULT_AGENT
 from runner.errors import RunnerError
 
 if TYPE_CHECKING:
     from runner.agents.protocol import Agent
     from runner.config.settings import Settings
 
-DEFAULT = "codex"
 _PACKAGES = {"codex": "runner.agents.codex", "claude": "runner.agents.claude", "command": "runner.agents.command"}
 
 
-def load(name: str = DEFAULT, settings: "Settings | None" = None) -> "Agent":
+def load(name: str = DEFAULT_AGENT, settings: "Settings | None" = None) -> "Agent":
     """Without ``settings``, its credentials can tell what is secret, but not where the login is."""
     if name not in _PACKAGES:
         raise RunnerError("unknown_agent", f"this runner has no agent named {name!r}", "upgrade sandboxed-runner")

@@ -12,6 +12,7 @@ from runner.agents.protocol import Login
 from runner.cli import options
 from runner.cli.here import run_named
 from runner.cli.output import AsJson, RunId, say, say_json, say_rows
+from runner.config.agents import DEFAULT_AGENT
 from runner.config.layers import Layers
 from runner.credentials import refresh as refreshing
 from runner.credentials.account_lock import AccountLock
@@ -30,7 +31,7 @@ auth = typer.Typer(
 @auth.command()
 def status(as_json: AsJson = False) -> None:
     """Show the Codex login's account, expiry and lock, and no token."""
-    if (agent := _configured_agent()) != registry.DEFAULT:
+    if (agent := _configured_agent()) != DEFAULT_AGENT:
         say(f"note: this is about Codex's login, which your agent ({agent}) does not use; try: runner doctor", err=True)
     _show_status(Home.current(), as_json=as_json)
 
@@ -67,7 +68,7 @@ def refresh(flags: options.Flags, as_json: AsJson = False) -> int:
     """Have your own Codex refresh the login, under the lock."""
     # No repository has a say in which program is handed the real login.
     home = Home.current()
-    settings = Layers.read(None, flags, Path.cwd(), home.config_file).merge(trusted=False, agent=registry.DEFAULT)
+    settings = Layers.read(None, flags, Path.cwd(), home.config_file).merge(trusted=False, agent=DEFAULT_AGENT)
     refreshing.refresh(
         home,
         registry.load(),
@@ -85,7 +86,7 @@ def _configured_agent() -> str:
     try:
         return Project.at(Path.cwd()).layers(Home.current()).agent(trusted=True)
     except (RunnerError, OSError):
-        return registry.DEFAULT
+        return DEFAULT_AGENT
 
 
 def _show_status(home: Home, *, as_json: bool) -> None:

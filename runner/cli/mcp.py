@@ -1,6 +1,7 @@
 """`runner mcp`."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -48,9 +49,11 @@ def mcp(
     serve(Commands(folder, longest_wait, partial(_delegate, folder)), before_call=lambda: require_usable(folder))
 
 
-def _delegate(folder: Path, **options: Any) -> Document:
+def _delegate(folder: Path, before_launch: Callable[[], None], **options: Any) -> Document:
     runner = Runner(repo=folder)
-    return runner.launch(plan_delegation(runner, **options), detached=True).record.model_dump(mode="json")
+    plan = plan_delegation(runner, **options)
+    before_launch()
+    return runner.launch(plan, detached=True).record.model_dump(mode="json")
 
 
 def require_usable(folder: Path) -> None:

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 
 from runner.agents import registry
 from runner.agents.protocol import Agent, Installation
+from runner.config.agents import DEFAULT_AGENT
 from runner.config.settings import Settings, only_for
 from runner.credentials.modes import MODES, LoginMode
 from runner.models import Group, Kind, StoredModel
@@ -32,7 +33,7 @@ class Plan(StoredModel):
     settings: Settings
     source: Source
     trusted: bool
-    agent: str = registry.DEFAULT
+    agent: str = DEFAULT_AGENT
     installation: Installation | None = Field(alias="codex")
     """Only a task has one."""
     backend: BackendInfo = Field(alias="offer")

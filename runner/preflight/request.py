@@ -8,8 +8,7 @@ from typing import Any
 
 from pydantic import Field
 
-from runner.agents import registry
-from runner.config.agents import OWN_KEYS, agent_chosen_by
+from runner.config.agents import DEFAULT_AGENT, OWN_KEYS, agent_chosen_by
 from runner.config.layers import without_overruled
 from runner.config.settings import only_for
 from runner.errors import Refusal, UsageError
@@ -50,7 +49,7 @@ class ParentRun(StoredModel):
     handoff: Handoff | None = None
     conversation_run: str | None = None
     """The run that stores the conversation, where this one called no model."""
-    conversation_agent: str = registry.DEFAULT
+    conversation_agent: str = DEFAULT_AGENT
     conflicts: list[Conflict] = []
     onto: Onto | None = None
     started_from: Path | None = None
@@ -66,7 +65,7 @@ class SavedFlags(Model):
     trusted_config: str | None = None
     """After `--trusted`: a hash of all that the checkout had a say in. That trust lasts only while it is the same."""
     delegated_checks: list[str] = []
-    agent: str = registry.DEFAULT
+    agent: str = DEFAULT_AGENT
     """The one that the flags were given for."""
     agent_api: str | None = None
     """Likewise, whether it was typed or not."""
@@ -78,7 +77,7 @@ class SavedFlags(Model):
         subfolder: str,
         trusted_config: str | None,
         delegated_checks: Sequence[str] = (),
-        agent: str = registry.DEFAULT,
+        agent: str = DEFAULT_AGENT,
         agent_api: str | None = None,
     ) -> "SavedFlags":
         variables = [(entry, "", "") if is_mirror(entry) else entry.partition("=") for entry in flags.get("env", [])]
@@ -111,6 +110,8 @@ class SavedFlags(Model):
         if "agent_api" in newer and newer["agent_api"] != flags.get("agent_api", self.agent_api):
             # Another API has another key, which must not go to the endpoint that was typed for the first.
             flags = {key: value for key, value in flags.items() if key not in ("model", "model_url")}
+        elif "model_url" in flags and "model_url" not in newer and self.agent == "command" and self.agent_api:
+            flags["agent_api"] = self.agent_api  # for the same reason, whatever the config says by now
         if "setup" in newer:
             flags.pop("setup_inputs", None)  # it was a statement about other commands
         if not trusted:

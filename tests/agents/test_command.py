@@ -168,10 +168,14 @@ def test_only_the_user_can_give_a_command(rig):
 
 
 @pytest.mark.promise(3)
-def test_a_follow_up_that_spells_out_the_same_api_keeps_its_endpoint(rig, monkeypatch):
+def test_a_follow_up_keeps_a_typed_endpoint_together_with_its_api(rig, monkeypatch):
     """Or another provider's key, and the code, would go to OpenAI."""
     for name, value in (rig.env | KEYS).items():
         monkeypatch.setenv(name, value)
     typed = {"agent_command": "true", "auth": "broker", "model_url": "https://models.example.com/v1"}
     plan = examine(Request("Task", rig.repo, typed, trusted=True), Home.at(rig.state), may_install=False).plan()
     assert plan.saved_flags.again({"agent_api": "openai"}, trusted=True) == typed | {"agent_api": "openai"}
+
+    (rig.repo / "runner.toml").write_text('agent_api = "anthropic"\n')
+    later = Request("More", rig.repo, plan.saved_flags.again({}, trusted=True), trusted=True)
+    assert examine(later, Home.at(rig.state), may_install=False).settings.agent_api == "openai"

@@ -8,8 +8,10 @@ import signal
 import subprocess
 import sys
 import tomllib
+from functools import partial
 from pathlib import Path
 
+import anyio
 import pytest
 import tomlkit
 from anyio.from_thread import start_blocking_portal
@@ -19,10 +21,12 @@ from evals.rig import ROOT, RUNNER
 from runner.agents.codex.command import Provider, overrides, quiet_overrides
 from runner.agents.codex.host import bundled_package
 from runner.agents.codex.locate import in_package
+from runner.cli import mcp as mcp_command
 from runner.cli.mcp import require_usable
 from runner.errors import Refusal
 from runner.features.demo.model import Emit, Say, Shell, hand_off
 from runner.features.mcp.bounds import RESULT_LIMIT
+from runner.features.mcp.commands import Commands
 from runner.features.mcp.tools import TOOLS
 
 HIDDEN_WORDS = "words-of-the-hidden-test"
@@ -224,6 +228,26 @@ def test_a_run_outlives_its_server_and_a_wait_holds_nothing_up(rig, trust):
 
     began.with_name("go").touch()
     assert rig.runner("wait", run, "--json").json["outcome"] == "verified"
+
+
+def test_a_delegate_that_is_cancelled_during_preflight_starts_no_run(rig, monkeypatch):
+    planned = []
+
+    async def delegate():
+        with anyio.CancelScope() as call:
+
+            def plan_and_be_cancelled(runner, **options):
+                planned.append(options)
+                anyio.from_thread.run_sync(call.cancel)
+
+            monkeypatch.setattr(mcp_command, "plan_delegation", plan_and_be_cancelled)
+            await Commands(rig.repo, 1, partial(mcp_command._delegate, rig.repo)).delegate(task="Edit")
+        return call.cancelled_caught
+
+    monkeypatch.setenv("RUNNER_HOME", str(rig.state))
+    assert anyio.run(delegate)
+    assert planned == [{"task": "Edit"}]
+    assert rig.records() == []
 
 
 def test_the_real_codex_delegates_with_the_guides_config_and_receives_verified(rig, trust):

@@ -47,10 +47,12 @@ class Commands:
     folder: Path
     longest_wait_s: float
     start_delegated: Callable[..., Document]
-    """Takes the options of `runner delegate`, and returns the new run's record."""
+    """Takes what to call just before the launch, and the options of `runner delegate`. Returns the new run's record."""
 
     async def delegate(self, **options: object) -> Document:
-        return await anyio.to_thread.run_sync(partial(self.start_delegated, **options))
+        """A call that is cancelled during preflight starts no run, since nobody would learn its id."""
+        start = partial(self.start_delegated, anyio.from_thread.check_cancelled, **options)
+        return await anyio.to_thread.run_sync(start)
 
     async def wait(self, run_id: str, seconds: float) -> Document:
         """The record once nobody owns the run, or as it stands after ``seconds``. No thread is held meanwhile."""
