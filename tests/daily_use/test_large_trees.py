@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,16 @@ pytestmark = [
 MANY = {f"many/{number}": "x\n" for number in range(1200)}
 LOOK = Shell("git status --porcelain --ignored; ls; cat a.txt many/1; echo agent > a.txt; mkdir -p build/agent")
 CHECK = ("--no-proof", "--verify", "test ! -e build/agent && mkdir -p build && mkdir build/check")
+FULL_AT_ONE_MOVE = """
+import errno, runpy, sys
+failures = [OSError(errno.ENOSPC, "No space left on device")]
+def on_event(event, arguments):
+    if event == "os.rename" and arguments[0] == "src" and failures:
+        print("the disk was full", file=sys.stderr)
+        raise failures.pop()
+sys.addaudithook(on_event)
+runpy.run_module("runner", run_name="__main__")
+"""
 
 
 def cached(rig, kind):
@@ -77,6 +88,14 @@ def test_the_checks_spare_is_brought_to_the_result_whatever_changes_its_kind(rig
     check += " && test -f was-folder -a -f was-file/inner -a ! -e gone"
     done = rig.runner("start", "--trusted", "--no-proof", "--verify", check, "--agent-command", edit, "Edit", "--json")
     assert done.json["outcome"] == "verified", done.json["reason"]
+
+
+def test_a_spare_that_was_moved_in_part_does_not_serve_the_second_try(rig):
+    rig.commit(MANY)
+    start = ("start", "--trusted", "--no-proof", "--verify", "test ! -e many", "--agent-command", "echo two > a.txt")
+    done = rig.run(sys.executable, "-P", "-c", FULL_AT_ONE_MOVE, *start, "Edit", "--json")
+    assert "the disk was full" in done.err
+    assert done.json["outcome"] == "checks_failed", done.json["reason"]
 
 
 def test_no_source_is_older_than_what_another_commits_set_up_built(rig):

@@ -58,10 +58,11 @@ class Spares:
         """The commit that ``tree`` holds now, if the spare could serve for this one."""
         self._writing.wait()
         spare = self._checkout
-        if not (spare and spare.move_to(self._context.workspace, tree, index, commit)):
-            return None
-        self._checkout = None
-        return spare.commit
+        self._checkout = None  # first, or a move that fails half-way would leave the rest to pass for the whole
+        if spare and spare.move_to(self._context.workspace, tree, index, commit):
+            return spare.commit
+        self._checkout = spare
+        return None
 
     def take_copy(self, environment: Environment, to: Path) -> Environment | None:
         """The finished copy, moved to a free path, if there is one."""
