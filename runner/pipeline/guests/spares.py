@@ -78,11 +78,15 @@ class Spares:
             work.wait()
 
     def _write(self, commit: str) -> None:
+        if self._context.cancelled():
+            return
         spare = SpareCheckout(self._context.paths.private / "spare")
         spare.write(self._context.workspace, commit)
         self._checkout = spare
 
     def _copy(self, environment: Environment) -> None:
+        if self._context.cancelled():
+            return
         try:
             for part in (environment.files.root, environment.home):
                 GuestTree(part).copy(".", GuestTree(private_folder(self._files)), part.name)
@@ -99,4 +103,5 @@ class Spares:
         if has_large_tree and not context.cancelled():
             between_runs.leave_checkout(context)
         self._emptying.wait()
-        context.syncer.sync_copies()
+        if not context.cancelled():
+            context.syncer.sync_copies()
