@@ -117,6 +117,7 @@ def test_fetched_submodules_are_up_to_date_and_commits_in_them_are_kept(rig, lib
     commit = """cd dep; git describe --tags
         git switch -qc side; echo two > lib.txt; git commit -qam Side; git checkout -q v1"""
     steps = (Shell(commit), Shell("echo two > a.txt"), hand_off("a.txt"))
+    rig.git("config", "core.worktree", rig.repo)  # git then takes `.git` for a subfolder, and lists only that
     record = rig.start(*steps, args=("--no-proof", "--verify", quiet))
     assert_verified(record)
     assert rig.first_output == "v1\n"

@@ -55,7 +55,7 @@ def create_git_dirs(workspace: Workspace) -> None:
 
 
 def submodules_of(workspace: Workspace, commit: str) -> list[str]:
-    entries = workspace.git.fields("ls-tree", "-r", "-d", "-z", commit)
+    entries = workspace.git.fields("ls-tree", "--full-tree", "-r", "-d", "-z", commit)
     return [entry.partition("\t")[2] for entry in entries if entry.startswith(GITLINK)]
 
 
