@@ -193,13 +193,13 @@ def _import_the_rest() -> None:
 
 
 def _save_and_check(run: CurrentRun) -> None:
-    from runner.pipeline import checking
-
     run.state.unconfirmed = run.sandboxes.stop_all()
     if not run.state.unconfirmed:
         after_agent.account_for_login(run)
         after_agent.save_work(run)
     if not run.needs_decision:
+        from runner.pipeline import checking  # only now, so that the work is saved even if it cannot be loaded
+
         after_agent.judge_handoff(run)
         checking.run_checks(run)
 
