@@ -98,6 +98,19 @@ def test_a_spare_that_was_moved_in_part_does_not_serve_the_second_try(rig):
     assert done.json["outcome"] == "checks_failed", done.json["reason"]
 
 
+def test_sparse_patterns_get_no_spare_and_changes_outside_them_are_named(rig):
+    rig.commit(MANY)
+    rig.git("sparse-checkout", "set", "--no-cone", "/*", "!/docs/")
+    edit = ("--agent-command", "echo two > a.txt; mkdir docs; echo new > docs/new.txt")
+    record = rig.runner("start", "--trusted", "--verify", "test ! -e docs", *edit, "Edit", "--json").json
+    assert record["changed_files"] == ["a.txt", "docs/new.txt"]
+    assert (
+        "the checks did not see these changes, which lie outside the sparse checkout: docs/new.txt"
+        in record["warnings"]
+    )
+    assert cached(rig, "checkouts") == []
+
+
 def test_no_source_is_older_than_what_another_commits_set_up_built(rig):
     rig.commit(MANY)
     run(rig)

@@ -16,7 +16,7 @@ from runner.preflight.own_commit import is_users_own
 from runner.store.cache_entries import CacheEntries, key_of
 from runner.store.liveness import HeldLock
 from runner.units import GIB
-from runner.workspace.worktree.spare_checkout import SpareCheckout
+from runner.workspace.worktree.spare_checkout import SpareCheckout, can_have_spares
 
 _ROOM_TO_SPARE = 10 * GIB
 _MOST_TRASH = 4
@@ -28,7 +28,7 @@ _TRASH = "spare-trash"
 
 def take_checkout(context: Context) -> SpareCheckout | None:
     """The run's own from now on."""
-    if not _uses_cache(context):
+    if not (_uses_cache(context) and can_have_spares(context.plan.source)):
         return None
     entries = cache_entries(context, "checkouts")
     taken = context.paths.private / _TAKEN

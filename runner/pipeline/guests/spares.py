@@ -14,7 +14,7 @@ from runner.pipeline.context import Context
 from runner.pipeline.guests import between_runs
 from runner.workspace.setup_cache.environments import Environment
 from runner.workspace.worktree.checkout import is_large
-from runner.workspace.worktree.spare_checkout import SpareCheckout
+from runner.workspace.worktree.spare_checkout import SpareCheckout, can_have_spares
 
 # Whoever needs the files then makes them, and reports.
 _IGNORED = (OSError, RunnerError)
@@ -33,12 +33,13 @@ class Spares:
         self._copied: Environment | None = None
         self._emptying = Background(*_IGNORED)
         self._leaving = Background(*_IGNORED)
+        self._is_closing = False
         self._files = context.paths.private / "spare-files"
 
     def begin(self, commit: str, environment: Environment | None, baseline: Background) -> None:
         """At the start of each of the agent's turns. The checks will start from ``environment``."""
         has_checks = bool(self._context.settings.verify)
-        has_large_tree = is_large(self._context.workspace.base_index)
+        has_large_tree = is_large(self._context.workspace.base_index) and can_have_spares(self._context.plan.source)
         self.are_large = has_large_tree or bool(environment and environment.manifest.large_folders)
         if has_checks and has_large_tree and not self._writing.has_begun:
             self._writing.begin(lambda: self._write(commit), self.delay)
@@ -74,18 +75,23 @@ class Spares:
 
     def wait(self) -> None:
         """Before the run's folder is removed."""
+        self._is_closing = True
         for work in (self._copying, self._writing, self._emptying, self._leaving):
             work.wait()
 
+    def _is_too_late(self) -> bool:
+        """Whether no check is left to use a spare."""
+        return self._is_closing or self._context.cancelled()
+
     def _write(self, commit: str) -> None:
-        if self._context.cancelled():
+        if self._is_too_late():
             return
         spare = SpareCheckout(self._context.paths.private / "spare")
         spare.write(self._context.workspace, commit)
         self._checkout = spare
 
     def _copy(self, environment: Environment) -> None:
-        if self._context.cancelled():
+        if self._is_too_late():
             return
         try:
             for part in (environment.files.root, environment.home):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from runner.guest_tree import GuestTree
 from runner.models import CheckRecord, CommandRecord, EnvironmentRecord, FlaggedFile
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.context import Context
@@ -15,6 +16,7 @@ from runner.pipeline.phases.workspace import Checkout
 from runner.proof.trial import Trial
 from runner.text import some_of
 from runner.workspace.saving.risky_changes import in_reading_order
+from runner.workspace.saving.snapshot import changes
 
 _ON_BASE = {True: ", and fails on the base too", False: ", but passes on the base", None: ""}
 
@@ -116,6 +118,8 @@ def _set_up(context: Context, sandboxes: Sandboxes, checkout: Checkout, subject:
     guest = sandbox.start_on_commit(
         context, sandboxes, checkout, commit, "verify", found, is_variant=subject.is_variant
     )
+    if context.plan.source.sparse_patterns:
+        _warn_of_absent_changes(context, guest, checkout.base, commit)
     if subject.probes:
         probe.prove_boundary(context, guest)
         context.enter("verify")
@@ -131,6 +135,13 @@ def _set_up(context: Context, sandboxes: Sandboxes, checkout: Checkout, subject:
         logs=subject.setup_logs,
         where=" before the checks",
     )
+
+
+def _warn_of_absent_changes(context: Context, guest: Guest, base: str, commit: str) -> None:
+    files = GuestTree(guest.workspace.source)
+    changed = changes(context.workspace.staging, base, commit)
+    if absent := [path for path, change in changed.items() if change.status != "D" and not files.exists(path)]:
+        context.warn(f"the checks did not see these changes, which lie outside the sparse checkout: {some_of(absent)}")
 
 
 def _run(context: Context, guest: Guest, subject: Subject, trial: Trial) -> None:

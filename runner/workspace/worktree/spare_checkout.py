@@ -9,7 +9,13 @@ from runner.workspace.git import Git, GitError
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.snapshot import changes
+from runner.workspace.source import Source
 from runner.workspace.worktree.checkout import check_out, trust_file_times
+
+
+def can_have_spares(source: Source) -> bool:
+    """With sparse patterns other than a cone, git does not always bring a checkout to what a new one would hold."""
+    return source.sparse_cone or not source.sparse_patterns
 
 
 @dataclass(frozen=True)
