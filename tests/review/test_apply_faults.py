@@ -105,6 +105,15 @@ def test_the_next_apply_ends_a_kill_after_each_step(case, stage):
     case.assert_applied()
 
 
+def test_a_kill_as_the_run_is_marked_applied_loses_no_mark(case):
+    assert case.faulty("rename", "taken.json").code == -signal.SIGKILL
+    case.recover()
+    case.assert_applied()
+    run = Home(case.desk.rig.state).run(case.run_id)
+    assert [taken.commit for taken in read_taken(run)] == [case.desk.git("rev-parse", "HEAD")]
+    assert list(run.evidence.glob(".*.tmp")) == []
+
+
 def test_a_kill_between_any_two_renames_is_taken_back(case, monkeypatch):
     monkeypatch.chdir(case.desk.repo)
     home = Home(case.desk.rig.state)

@@ -16,7 +16,9 @@ from runner.process import wait_until
 from runner.review.apply.file_swap import FileSwap, folders_above, is_one_file
 from runner.review.apply.index_lock import IndexLock
 from runner.review.apply.journal import ApplyJournal, Stage
-from runner.text import one_line, some_of
+from runner.store.home import Home
+from runner.store.taken import Taken, record_taken
+from runner.text import one_line, some_of, storable
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.trial_merge import index_entries
 from runner.workspace.worktree.checkout import GITLINK
@@ -34,6 +36,7 @@ class Ending:
     left: list[str] = field(default_factory=list)
     """Paths that were not taken back, since the user had changed or committed them."""
     rescued: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def summary(self) -> str:
@@ -59,15 +62,24 @@ class Ending:
         return notes
 
 
-def finalize(journal: ApplyJournal) -> Ending:
+def finalize(journal: ApplyJournal, home: Home) -> Ending:
     try:
-        return _finalize(journal)
+        return _finalize(journal, home)
     except (RunnerError, OSError) as error:
         message = f"the apply of run {journal.state.run_id} could be neither finished nor taken back: {describe(error)}"
         raise RunnerError("half_applied", message, "fix that, then: runner recover") from None
 
 
-def _finalize(journal: ApplyJournal) -> Ending:
+def record_applied(home: Home, run_id: str, branch: str, commit: str) -> list[str]:
+    """Return warnings. The branch has the result by now, so a full disk must not make the apply look failed."""
+    try:
+        record_taken(home.run(run_id), Taken("apply", run_id, commit, storable(branch)))
+    except (RunnerError, OSError) as error:
+        return [f"`runner ls` will not show it as applied: {describe(error)}"]
+    return []
+
+
+def _finalize(journal: ApplyJournal, home: Home) -> Ending:
     state = journal.state
     repository = journal.repository
     ending = Ending(state.branch)
@@ -92,6 +104,8 @@ def _finalize(journal: ApplyJournal) -> Ending:
     IndexLock(journal).release()
     IndexLock(journal, "recover").release()
     sync_disks(repository.git_dir)  # a lock that came back after a power cut would have no journal to explain it
+    if ending.applied:  # while the journal is there to lead a recovery here again
+        ending.warnings = record_applied(home, state.run_id, state.branch, state.new_commit)
     journal.remove()
     if files_were_swapped and not ending.checked_out:
         repository.git.attempt("update-index", "-q", "--refresh")  # git takes a renamed file for an edited one

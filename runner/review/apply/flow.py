@@ -15,10 +15,10 @@ from runner.review.apply.changed_hooks import Cause
 from runner.review.apply.checkout import Checkout, repository_for
 from runner.review.apply.commit_plan import CommitPlan, plan_commits, squashed_message
 from runner.review.apply.commits import Committer
-from runner.review.apply.finalize import Ending, finalize
+from runner.review.apply.finalize import Ending, finalize, record_applied
 from runner.review.apply.journal import ApplyJournal
 from runner.review.apply.locking import check_not_cancelled
-from runner.review.apply.recovery import exclusive_apply, record_applied, work_folder
+from runner.review.apply.recovery import exclusive_apply, work_folder
 from runner.review.apply.result import result_to_take
 from runner.review.apply.update_checkout import update_checkout
 from runner.runs.starting_point import starting_point
@@ -91,7 +91,7 @@ def apply_result(
         with work_folder(home, checkout, record.id) as folder:
             plan = _merge(home, record, result, checkout, folder / "merge", options)
             if not plan.commits:
-                _record(home, applied)
+                applied.warnings += record_applied(home, applied.id, applied.branch, applied.previous_commit)
                 return applied
             checkout.check_ready_for(plan.touched)
             if options.verify:
@@ -101,14 +101,8 @@ def apply_result(
                 checkout.check_ready_for(plan.touched)
             applied.warnings += [*_warnings_about(record, options), *plan.warnings]
             check_not_cancelled(cancellation)
-            _commit(applied, checkout, plan, folder, options, on_line, cancellation)
-            _record(home, applied)
+            _commit(home, applied, checkout, plan, folder, options, on_line, cancellation)
     return applied
-
-
-def _record(home: Home, applied: Applied) -> None:
-    tip = applied.commits[-1] if applied.commits else applied.previous_commit
-    applied.warnings += record_applied(home, applied.id, applied.branch, tip)
 
 
 def _merge(
@@ -127,6 +121,7 @@ def _merge(
 
 
 def _commit(
+    home: Home,
     applied: Applied,
     checkout: Checkout,
     plan: CommitPlan,
@@ -148,7 +143,7 @@ def _commit(
     except (RunnerError, OSError) as error:
         failure = error
     finally:
-        ending = finalize(journal)
+        ending = finalize(journal, home)
     if failure and not ending.applied:
         raise _with_outcome(failure, ending, cancellation)
     applied.commits = commits
@@ -157,7 +152,7 @@ def _commit(
     if ending.checked_out:
         committer.run_post_commit()
     applied.warnings += [_skip_warning(hook, cause) for hook, cause in committer.skipped_hooks.items()]
-    applied.warnings += committer.warnings
+    applied.warnings += committer.warnings + ending.warnings
     applied.warnings += map(storable, ending.notes if ending.checked_out else [ending.summary])
 
 

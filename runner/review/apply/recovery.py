@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.errors import Refusal, RunnerError, describe
+from runner.errors import Refusal
 from runner.files import private_folder, remove_tree, sync_folder, write_atomically
 from runner.process import Cancellation
 from runner.review.apply.checkout import Checkout
@@ -16,8 +16,6 @@ from runner.review.apply.journal import ApplyJournal, remove_journal_folder
 from runner.review.apply.locking import checkout_key, owning, queue_file, queued
 from runner.store.home import Home
 from runner.store.liveness import is_held
-from runner.store.taken import Taken, record_taken
-from runner.text import storable
 from runner.workspace.user_repo.repository import Repository
 
 
@@ -81,22 +79,12 @@ def work_folder(home: Home, checkout: Checkout, run_id: str) -> Iterator[Path]:
             _remove_folder(home, checkout_key(repository))
 
 
-def record_applied(home: Home, run_id: str, branch: str, commit: str) -> list[str]:
-    """Return warnings. The branch has the result by now, so a full disk must not make the apply look failed."""
-    try:
-        record_taken(home.run(run_id), Taken("apply", run_id, commit, storable(branch)))
-    except (RunnerError, OSError) as error:
-        return [f"`runner ls` will not show it as applied: {describe(error)}"]
-    return []
-
-
 def _finalize_earlier(home: Home, repository: Repository) -> str | None:
     said = None
     if journal := ApplyJournal.find(repository):
         state = journal.state
-        ending = finalize(journal)
-        warnings = record_applied(home, state.run_id, state.branch, state.new_commit) if ending.applied else []
-        said = "; ".join([f"the apply of run {state.run_id} was interrupted: {ending.summary}", *warnings])
+        ending = finalize(journal, home)
+        said = "; ".join([f"the apply of run {state.run_id} was interrupted: {ending.summary}", *ending.warnings])
     remove_journal_folder(repository)
     _remove_folder(home, checkout_key(repository))
     return said
