@@ -68,7 +68,7 @@ class SavedFlags(Model):
     agent: str = DEFAULT_AGENT
     """The one that the flags were given for."""
     agent_api: str | None = None
-    """Likewise, whether it was typed or not."""
+    """Likewise, whether it was typed or not. A batch and an earlier version's run have none."""
 
     @classmethod
     def of(
@@ -107,10 +107,16 @@ class SavedFlags(Model):
         if (agent := agent_chosen_by(newer)) and agent != self.agent:
             its_own = ("agent", "max_requests", *OWN_KEYS)
             flags = {key: value for key, value in only_for(agent, flags).items() if key not in its_own}
-        if "agent_api" in newer and newer["agent_api"] != flags.get("agent_api", self.agent_api):
+        earlier_api = flags.get("agent_api", self.agent_api)
+        keeps_endpoint = "model_url" in flags and "model_url" not in newer
+        if "agent_api" in newer and keeps_endpoint and not earlier_api:
+            # To keep the endpoint, or to drop it, could each send a key to a host that it is not for.
+            message = "a --model-url was given earlier, and nothing says for which API"
+            raise Refusal("bad_option", message, "give --model-url again, or leave out --agent-api")
+        if "agent_api" in newer and newer["agent_api"] != earlier_api:
             # Another API has another key, which must not go to the endpoint that was typed for the first.
             flags = {key: value for key, value in flags.items() if key not in ("model", "model_url")}
-        elif "model_url" in flags and "model_url" not in newer and self.agent == "command" and self.agent_api:
+        elif keeps_endpoint and self.agent == "command" and self.agent_api:
             flags["agent_api"] = self.agent_api  # for the same reason, whatever the config says by now
         if "setup" in newer:
             flags.pop("setup_inputs", None)  # it was a statement about other commands

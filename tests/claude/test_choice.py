@@ -238,6 +238,14 @@ def test_a_user_of_claude_code_is_not_sent_to_log_in_to_codex(rig):
 
 def test_a_command_that_goes_on_with_another_api_leaves_the_endpoint_behind():
     typed = {"agent_command": "./agent", "auth": "broker", "model_url": "https://models.example.com/v1"}
-    saved = SavedFlags(flags=typed, agent="command")
-    assert saved.again({}, trusted=True) == typed
+    saved = SavedFlags(flags=typed, agent="command", agent_api="openai")
     assert "model_url" not in saved.again({"agent_api": "anthropic"}, trusted=True)
+
+    of_unknown_api = SavedFlags(flags=typed, agent="command")
+    assert of_unknown_api.again({}, trusted=True) == typed
+    with pytest.raises(Refusal, match="for which API"):
+        of_unknown_api.again({"agent_api": "openai"}, trusted=True)
+    with pytest.raises(Refusal, match="for which API"):
+        BatchOptions(flags={"agent_api": "openai"}).over(BatchOptions(flags=typed))
+    both = {"agent_api": "openai", "model_url": typed["model_url"]}
+    assert BatchOptions(flags=both).over(BatchOptions(flags=typed)).flags == typed | both
