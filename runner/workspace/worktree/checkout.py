@@ -77,10 +77,8 @@ def fetch_missing(workspace: Workspace, commit: str) -> None:
     if source.sparse_patterns and source.sparse_cone:
         patterns = source.sparse_patterns.splitlines()
         folders = [line[1:] for line in patterns if line.endswith("/") and not line.startswith("!")]
-        wanted = [
-            ":(glob)*",
-            *(f":(glob){name}*" if f"!/{name}*/" in patterns else f":(glob){name}**" for name in folders),
-        ]
+        globs = ["*", *(f"{name}*" if f"!/{name}*/" in patterns else f"{name}**" for name in folders)]
+        wanted = [f":(top,glob){glob}" for glob in globs]  # with `core.worktree`, git takes `.git` for a subfolder
     empty = workspace.git.text("hash-object", "-t", "tree", "--stdin")
     workspace.git.run("diff-tree", "-r", "--shortstat", "--no-renames", "--no-textconv", empty, commit, "--", *wanted)
 
