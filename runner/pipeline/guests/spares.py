@@ -39,16 +39,17 @@ class Spares:
     def begin(self, commit: str, environment: Environment | None, baseline: Background) -> None:
         """At the start of each of the agent's turns. The checks will start from ``environment``."""
         has_checks = bool(self._context.settings.verify)
-        has_large_tree = is_large(self._context.workspace.base_index) and can_have_spares(self._context.plan.source)
+        has_large_tree = is_large(self._context.workspace.base_index)
+        wants_checkouts = has_large_tree and can_have_spares(self._context.plan.source)
         self.are_large = has_large_tree or bool(environment and environment.manifest.large_folders)
-        if has_checks and has_large_tree and not self._writing.has_begun:
+        if has_checks and wants_checkouts and not self._writing.has_begun:
             self._writing.begin(lambda: self._write(commit), self.delay)
         self._copying.wait()
         if has_checks and environment and not self._copied:
             self._copying.begin(lambda: self._copy(environment), self.delay)
         if self.are_large and not self._emptying.has_begun:
             self._emptying.begin(lambda: between_runs.empty_trash(self._context), self.delay)
-            self._leaving.begin(lambda: self._leave_for_other_runs(has_large_tree, baseline), self.delay)
+            self._leaving.begin(lambda: self._leave_for_other_runs(wants_checkouts, baseline), self.delay)
 
     @property
     def delay(self) -> float:
@@ -101,12 +102,12 @@ class Spares:
         else:
             self._copied = environment
 
-    def _leave_for_other_runs(self, has_large_tree: bool, baseline: Background) -> None:
+    def _leave_for_other_runs(self, wants_checkout: bool, baseline: Background) -> None:
         context = self._context
         self._writing.wait()
         self._copying.wait()
         baseline.wait(_WAIT_FOR_BASELINE_S)
-        if has_large_tree and not context.cancelled():
+        if wants_checkout and not context.cancelled():
             between_runs.leave_checkout(context)
         self._emptying.wait()
         if not context.cancelled():
