@@ -48,16 +48,20 @@ def test_an_interrupt_at_any_call_leaves_no_folder_process_or_open_entry(state, 
         runner.execute("touch made", "shell", out=tmp_path / "out")
     children = psutil.Process().children(recursive=True)
     assert any(call.startswith("Job.close") for call in calls)
+    reached = set()
     for number, moment in enumerate(dict.fromkeys(calls)):
 
         def interrupt(call, moment=moment):
             if call == moment:
+                reached.add(moment)
                 raise KeyboardInterrupt
 
-        with pytest.raises(KeyboardInterrupt), on_each_call(interrupt):
+        with contextlib.suppress(KeyboardInterrupt), on_each_call(interrupt):
             runner.execute("touch made", "shell", out=tmp_path / f"out-{number}")
+            assert moment not in reached, "the interrupt was swallowed"
         assert not list(state.glob("snippets/open/*")), moment
         assert psutil.Process().children(recursive=True) == children, moment
+    assert len(set(calls) - reached) <= 3  # the polls, which a quick snippet may never see
     assert not groups_of(state)
     assert {record["status"] for record in runner.executions()} == {"success", "error"}
 
