@@ -214,7 +214,7 @@ class GuestTree:
                     os.unlink(entry.name, dir_fd=folder)
 
     def remove_files(self, path: str) -> None:
-        """All but the folders that lie right in this one."""
+        """Remove the files and links that lie right in this folder. Its subfolders stay as they are."""
         for folder, entry in self.located(path, enter=lambda _: False):
             if not entry.is_folder:
                 os.unlink(entry.name, dir_fd=folder)
