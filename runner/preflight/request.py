@@ -68,7 +68,7 @@ class SavedFlags(Model):
     agent: str = DEFAULT_AGENT
     """The one that the flags were given for."""
     agent_api: str | None = None
-    """Likewise, whether it was typed or not. A batch and an earlier version's run have none."""
+    """Likewise, whether it was typed or not. An earlier version's run has none."""
 
     @classmethod
     def of(

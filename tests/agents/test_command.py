@@ -8,13 +8,17 @@ from pydantic import ValidationError
 
 from evals.aftermath import leftovers
 from evals.rig import ANTHROPIC_KEY, OPENAI_KEY
+from runner.api import Runner
 from runner.errors import Refusal
+from runner.features.batch.launch import BatchRequest, Launch
+from runner.features.batch.progress import Options
 from runner.features.batch.tasks import Entry
 from runner.features.mcp.tools import TOOLS
 from runner.features.webhook.messages import TaskRequest
 from runner.preflight.planner import examine
 from runner.preflight.request import Request
 from runner.store.home import Home
+from runner.store.journal import Journal
 
 KEYS = {"OPENAI_API_KEY": OPENAI_KEY, "ANTHROPIC_API_KEY": ANTHROPIC_KEY}
 
@@ -179,3 +183,39 @@ def test_a_follow_up_keeps_a_typed_endpoint_together_with_its_api(rig, monkeypat
     (rig.repo / "runner.toml").write_text('agent_api = "anthropic"\n')
     later = Request("More", rig.repo, plan.saved_flags.again({}, trusted=True), trusted=True)
     assert examine(later, Home.at(rig.state), may_install=False).settings.agent_api == "openai"
+
+
+@pytest.mark.promise(3)
+def test_a_resumed_batch_keeps_a_typed_endpoint_together_with_its_agent_and_api(rig, monkeypatch):
+    for name, value in (rig.env | KEYS).items():
+        monkeypatch.setenv(name, value)
+    config = rig.repo / "runner.toml"
+    command = 'agent_command = "true"\n'
+    config.write_text(command)
+    file = rig.folder / "tasks.jsonl"
+    file.write_text('{"task": "First"}\n')
+    rig.runner("batch", file, "--trusted", "--auth", "broker", "--model-url", rig.model.url, env=KEYS)
+    file.write_text('{"task": "First"}\n{"task": "Second"}\n')
+
+    def resumed(**flags):
+        request = BatchRequest(file, Options(flags=flags), trusted=True, resume=True, dry_run=True)
+        [plan] = Launch(Runner(rig.repo), request, None).plans.values()
+        return plan.agent, plan.settings.agent_api, plan.settings.model_url
+
+    config.write_text(f'{command}agent_api = "anthropic"\n')
+    assert resumed() == ("command", "openai", rig.model.url)
+    assert resumed(agent_api="anthropic") == ("command", "anthropic", None)
+    assert resumed(model_url=rig.model.anthropic_url) == ("command", "anthropic", rig.model.anthropic_url)
+
+    config.write_text(f'{command}agent_api = "anthropic"\nagent = "codex"\n')
+    [evidence] = (rig.state / "runs").iterdir()
+    evidence.rename(rig.folder / "evidence")  # as after `clean --evidence`
+    assert resumed() == ("command", "openai", rig.model.url)
+
+    (rig.folder / "evidence").rename(evidence)
+    [path] = rig.state.glob("batches/*/journal.jsonl")
+    stored = Journal.read(path).written
+    path.unlink()
+    as_earlier = {key: value for key, value in stored["record"].items() if key not in ("agent", "agent_api")}
+    Journal(path).append("options", {"record": as_earlier, "ledger": stored["ledger"]})
+    assert resumed() == ("command", "openai", rig.model.url)

@@ -53,7 +53,7 @@ class Launch:
             rows = self._rows()  # another runner may have had the progress file until now
             if not self._request.resume:
                 self._progress.forget()
-            self._progress.save_options(self.options)
+            self._progress.save_options(self.options.as_used_by(plan.saved_flags for plan in self.plans.values()))
             self._progress.save_tasks([row.task.key for row in rows])
             jobs = min(self.options.jobs or executor.default_jobs, max(len(self.plans), 1))
             yield Batch(self._runner.home, rows, self.plans, self._progress, executor, jobs, StopSignal())

@@ -59,5 +59,8 @@ class Planner:
         # Preflight only searches the words for the login, which it can do for all of them at once.
         words = "\n".join(f"{task.entry.name}\n{task.entry.task}" for task in group)
         base = flags.pop("base", None)
-        request = Request(words, self.runner.repo, flags, base, trusted=self.trusted, untrusted=self.options.untrusted)
+        options = self.options
+        request = Request(
+            words, self.runner.repo, flags, base, trusted=self.trusted, untrusted=options.untrusted, agent=options.agent
+        )
         return examine(request, self.runner.home, ask=ask, may_install=self.may_install)

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,16 +27,34 @@ class Options(Model):
     untrusted: bool = False
     jobs: int | None = None
     ray: str | None = None
+    agent: str | None = None
+    agent_api: str | None = None
+    """What a typed `--model-url` is for, whether these two were typed or not. An earlier version stored neither."""
 
     def over(self, earlier: "Options") -> "Options":
         typed = self.model_dump(exclude_defaults=True)
-        agent = agent_chosen_by(earlier.flags)
+        agent = earlier.agent or agent_chosen_by(earlier.flags)
         if not agent and agent_chosen_by(self.flags) and "model_url" in earlier.flags.keys() - self.flags.keys():
             # The config chose the agent then, so nothing says whose endpoint that is.
             message = "the batch was started with a --model-url, which may be another agent's"
             raise Refusal("bad_option", message, "give --model-url again, or resume without choosing an agent")
-        saved = SavedFlags(flags=earlier.flags, valued=earlier.valued, agent=agent or DEFAULT_AGENT)
-        return earlier.model_copy(update=typed | {"flags": saved.again(self.flags, trusted=True)})
+        saved = SavedFlags(
+            flags=earlier.flags, valued=earlier.valued, agent=agent or DEFAULT_AGENT, agent_api=earlier.agent_api
+        )
+        flags = saved.again(self.flags, trusted=True)
+        if "model_url" in self.flags or "model_url" not in flags:  # no earlier endpoint holds the config back
+            typed |= {"agent": None, "agent_api": None}
+        return earlier.model_copy(update=typed | {"flags": flags})
+
+    def as_used_by(self, runs: Iterable[SavedFlags]) -> "Options":
+        """With the agent and the API for which these runs have its endpoint, where they agree."""
+        if not (url := self.flags.get("model_url")):
+            return self
+        uses = {(run.agent, run.agent_api) for run in runs if run.flags.get("model_url") == url}
+        if len(uses) != 1:
+            return self
+        [(agent, api)] = uses
+        return self.model_copy(update={"agent": agent, "agent_api": api})
 
 
 class Latest(Model):
@@ -59,7 +77,10 @@ class Progress:
     @property
     def options(self) -> Options | None:
         stored = self._journal.written["record"]
-        return Options(**stored) if stored else None
+        if not stored:
+            return None
+        options = Options(**stored)
+        return options if options.agent else options.as_used_by(self._flags_of_runs())
 
     def latest(self, key: str) -> Latest | None:
         stored = self._journal.written["ledger"].get(key)
@@ -99,3 +120,8 @@ class Progress:
     def save_latest(self, key: str, latest: Latest) -> None:
         with self._lock:
             self._journal.append("task", {"ledger": {key: latest.model_dump()}})
+
+    def _flags_of_runs(self) -> Iterator[SavedFlags]:
+        for latest in filter(None, map(self.latest, self._journal.written["ledger"])):
+            with contextlib.suppress(Refusal):  # it never opened, or its evidence was cleaned away
+                yield SavedFlags.read(self._home.run(latest.id).evidence)
