@@ -7,6 +7,7 @@ from runner.config.settings import Settings
 from runner.credentials.account_lock import SUBJECT, AccountLock
 from runner.errors import RunnerError
 from runner.outcomes import State
+from runner.preflight.deadlines import longest_checking, longest_preparation
 from runner.preflight.plan import Plan
 from runner.store.home import Home
 from runner.store.locks import LockQueue, LockRequest
@@ -14,8 +15,6 @@ from runner.store.records import read_record
 
 _WIND_DOWN_S = 120
 """For what has no deadline of its own, such as stopping a guest and saving its work."""
-_TRIALS_OF_A_PROOF = 5
-"""The checks run on the result, on the base, and with the base's, the new and the hidden tests."""
 _BEFORE_THE_AGENT = (None, "workspace", "merge", "environment", "sandbox", "setup", "probe", "services", "login")
 
 
@@ -23,10 +22,8 @@ def longest_turn(settings: Settings, subject: str) -> float:
     """A login is held while the agent works, and its attempts share one deadline. A folder is held to the end."""
     if subject == SUBJECT:
         return settings.timeout + _WIND_DOWN_S
-    setup = settings.setup_timeout * (bool(settings.setup) + bool(settings.services))  # each has that long
-    trial = setup + settings.verify_timeout if settings.verify else 0
-    trials = _TRIALS_OF_A_PROOF if settings.proof else 1
-    return setup + settings.timeout + settings.attempts * (trials * trial + _WIND_DOWN_S)
+    after_turns = settings.attempts * (longest_checking(settings) + _WIND_DOWN_S)
+    return longest_preparation(settings) + settings.timeout + after_turns
 
 
 class ExtraTime:

@@ -12,6 +12,7 @@ from runner.credentials.secrets import Secrets
 from runner.credentials.wire_formats import BASE_PATH
 from runner.egress.rules import HostRule
 from runner.errors import Refusal
+from runner.preflight.deadlines import longest_wait_for_the_model
 from runner.store.home import Home
 
 
@@ -53,7 +54,7 @@ def find_login(
 
 def check_login(mode: LoginMode, login: Login, settings: Settings) -> list[str]:
     """Return warnings, or raise `Refusal`."""
-    warnings = mode.check(login, _longest_wait_for_the_model(settings))
+    warnings = mode.check(login, longest_wait_for_the_model(settings))
     for holder in AccountLock(mode.home, login.account).requests():
         if holder.owner and not holder.is_alive():
             warnings.append(f"run {holder.name} still holds the login: runner diagnose {holder.name}")
@@ -101,10 +102,3 @@ def _refuse_key_in(included: Iterable[tuple[str, Path]], credentials: Credential
             raise Refusal(
                 "credential_in_request", message, "give the agent a key of its own, or take the file off the list"
             )
-
-
-def _longest_wait_for_the_model(settings: Settings) -> float:
-    """From now until the last moment at which the agent could still be at work."""
-    setup = settings.setup_timeout if settings.setup else 0
-    checks = settings.verify_timeout + setup if settings.verify else 0
-    return setup + settings.timeout + (settings.attempts - 1) * checks

@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 
 from runner.agents.codex.credentials import CodexCredentials
-from runner.config.settings import AuthMode
+from runner.config.settings import AuthMode, Settings
 from runner.credentials.account_lock import SUBJECT, AccountLock
 from runner.credentials.modes import MODES, REFRESH_COMMAND, LoginRequest
 from runner.egress.gateway import Gateway
@@ -14,6 +14,7 @@ from runner.egress.rules import HostRule, Policy
 from runner.errors import Refusal
 from runner.features.demo.account import MadeUpAccount, _token
 from runner.outcomes import Halt, Outcome
+from runner.preflight.login import check_login
 from runner.store.home import Home
 from runner.store.liveness import HeldLock
 from runner.store.locks import LockRequest
@@ -235,3 +236,24 @@ def test_with_no_login_none_is_read_and_the_model_alone_is_reached(user):
     user.login_file.unlink()
     assert user.ask("none") is None
     assert user.route("none", None).hosts == [MODEL_HOST]
+
+
+@pytest.mark.parametrize(
+    ("given", "other_deadlines"),
+    [
+        ({"verify": ["true"]}, 0),
+        ({"services": [{"command": "serve"}]}, 1),
+        ({"verify": ["true"], "attempts": 2, "proof": False}, 1),
+        ({"verify": ["true"], "attempts": 2}, 5),
+        ({"verify": ["true"], "attempts": 2, "proof": False, "services": [{"command": "serve"}]}, 4),
+    ],
+)
+def test_a_lease_must_outlast_all_that_can_come_before_the_last_turn_ends(user, given, other_deadlines):
+    """Or preflight would let a run begin that is refused its lease for a later turn."""
+    settings = Settings(timeout=RUN_S, setup_timeout=RUN_S, verify_timeout=RUN_S, **given)
+    needed_s = (1 + other_deadlines) * RUN_S
+    user.log_in(lifetime_s=needed_s + 600)
+    assert check_login(user.mode("lease"), user.login, settings) == []
+    user.log_in(lifetime_s=needed_s)
+    with pytest.raises(Refusal, match="must outlive"):
+        check_login(user.mode("lease"), user.login, settings)
