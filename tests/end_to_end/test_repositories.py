@@ -97,6 +97,17 @@ def test_git_works_in_the_guest_and_the_diff_holds_only_the_edit(rig, kind):
     assert rig.runner("clean", "last", cwd=folder).code == 0
 
 
+def test_a_sparse_partial_clone_with_core_worktree_fetches_its_cone_for_another_base(rig):
+    checkout = sparse_and_partial(rig)
+    rig.git("config", "core.worktree", checkout, cwd=checkout)
+    rig.commit({"src/later.txt": "not fetched yet\n"})
+    rig.git("fetch", "-q", cwd=checkout)
+    copy = ("--base", "origin/main", "--agent-command", "cp src/later.txt a.txt")
+    record = rig.start(args=copy, cwd=checkout)
+    assert record["outcome"] == "unverified", record["reason"]
+    assert rig.git("show", f"{record['branch']}:a.txt", cwd=checkout) == "not fetched yet"
+
+
 def test_the_agent_and_typed_checks_start_in_the_matching_subfolder(rig):
     record = rig.start(*EDIT, args=("--verify", "test -e app.py"), cwd=rig.repo / "src")
     assert record["outcome"] == "verified"

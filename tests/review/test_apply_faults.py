@@ -113,6 +113,12 @@ def test_a_kill_as_the_run_is_marked_applied_loses_no_mark(case):
     assert [taken.commit for taken in read_taken(run)] == [case.desk.git("rev-parse", "HEAD")]
     assert list(run.evidence.glob(".*.tmp")) == []
 
+    # With nothing to commit there is no journal, so the draft falls to the next apply.
+    assert case.faulty("rename", "taken.json").code == -signal.SIGKILL
+    assert [draft.name for draft in run.evidence.glob(".*.tmp")] == [".taken.json.tmp"]
+    assert case.desk.apply(case.run_id).json["commits"] == []
+    assert list(run.evidence.glob(".*.tmp")) == []
+
 
 def test_a_kill_between_any_two_renames_is_taken_back(case, monkeypatch):
     monkeypatch.chdir(case.desk.repo)

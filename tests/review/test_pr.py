@@ -195,8 +195,11 @@ def test_after_a_kill_the_same_command_finishes_it(desk, forge, moment):
     hook.unlink(missing_ok=True)
     [_, branch] = forge.branches()
     tip = forge.git("rev-parse", branch)
+    draft = desk.rig.state / "runs" / run_id / ".taken.json.tmp"  # what a kill at another moment leaves
+    draft.write_text("[")
 
     finished = published(forge, run_id)
+    assert not draft.exists()
     assert (finished["commits"], forge.branches()) == ([], ["main", branch])
     assert [pull["html_url"] for pull in forge.pulls] == [finished["url"]]
     assert desk.git("rev-parse", branch) == forge.git("rev-parse", branch) == tip
