@@ -112,6 +112,8 @@ class CommandRecord(Model):
 class CheckRecord(CommandRecord):
     fails_on_base: bool | None = None
     """For a check that failed: whether it failed before the agent's work too. Null when that is not known."""
+    unseen_files: list[GuestName] = []
+    """The changed files that it could not see, since they lie outside the sparse checkout."""
 
 
 class Counts(Model):

@@ -21,6 +21,7 @@ from runner.pipeline.phases.agent.ending import MANAGED_POLICY
 from runner.pipeline.phases.audit import holds_newer_login
 from runner.pipeline.phases.proof import REASON_CODES
 from runner.pipeline.phases.services.failure import NOT_READY
+from runner.pipeline.phases.verdict import OUTSIDE_SPARSE_CHECKOUT
 from runner.pipeline.phases.workspace import hold_commits
 from runner.pipeline.run import make_workspace
 from runner.pipeline.state import RemoteState
@@ -34,7 +35,7 @@ from runner.workspace.worktree.checkout import check_out
 # What only the other machine saw. Everything else in the record is worked out here.
 _WITNESSED = ("handoff", "environment", "checks", "proof", "attempts", "versions", "usage", "thread_usage", "setup")
 _SEEN_ONLY_THERE = ("not_saved", "submodule", "rewritten_by_setup")
-_REASON_CODES = (*REASON_CODES, MANAGED_POLICY, NOT_READY, LEFT_BEHIND, WITHHELD)
+_REASON_CODES = (*REASON_CODES, MANAGED_POLICY, NOT_READY, LEFT_BEHIND, WITHHELD, OUTSIDE_SPARSE_CHECKOUT)
 _SIGNAL_EXITS = range(129, 193)
 
 

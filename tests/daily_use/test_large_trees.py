@@ -104,10 +104,10 @@ def test_sparse_patterns_get_no_spare_and_changes_outside_them_are_named(rig):
     edit = ("--agent-command", "echo two > a.txt; mkdir docs; echo new > docs/new.txt")
     record = rig.runner("start", "--trusted", "--verify", "test ! -e docs", *edit, "Edit", "--json").json
     assert record["changed_files"] == ["a.txt", "docs/new.txt"]
-    assert (
-        "the checks did not see these changes, which lie outside the sparse checkout: docs/new.txt"
-        in record["warnings"]
-    )
+    assert (record["outcome"], record["reason_code"]) == ("unverified", "outside_sparse_checkout")
+    assert record["checks"][0]["unseen_files"] == ["docs/new.txt"]
+    assert "docs/new.txt" in record["reason"]
+    assert any("docs/new.txt" in warning and "git sparse-checkout" in warning for warning in record["warnings"])
     assert cached(rig, "checkouts") == []
 
 

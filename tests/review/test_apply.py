@@ -256,6 +256,25 @@ def test_a_sparse_linked_worktree_gets_only_its_own_files(desk):
     assert desk.git("rev-parse", "main") == desk.base
 
 
+def test_no_command_vouches_for_changes_outside_a_sparse_checkout(desk):
+    checks = {"verify_commands": ["true"], "verify_folder": "."}
+    script = "git rm -q sub/check.sh; mkdir -p sub in; echo x > sub/new; echo x > in/new; echo x >> a.txt; c All"
+    run_id = desk.result(script, **checks)
+    desk.sh("git sparse-checkout set --cone in")
+
+    error = desk.refused(run_id, "--verify")
+    assert (error["code"], error["exit"], error["files"]) == ("unverified", 1, ["sub/check.sh", "sub/new"])
+
+    again = desk.rig.runner("verify", run_id, "--trusted", "--json").json
+    assert (again["outcome"], again["checks"][0]["unseen_files"]) == ("unverified", ["sub/check.sh", "sub/new"])
+
+    desk.sh("mkdir out; echo x > out/draft; echo x > in.txt")
+    strict = ("--verify", "true", "--strict", "--trusted", "--json")
+    checkout = desk.rig.runner("verify", *strict).json
+    assert (checkout["outcome"], checkout["reason_code"]) == ("checks_failed", "outside_sparse_checkout")
+    assert checkout["checks"][0]["unseen_files"] == ["out/draft"]
+
+
 @pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none"])
 def test_a_shallow_or_partial_clone_takes_a_result(desk, option):
     clone = desk.rig.folder / f"clone{option[:4]}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from runner.models import RunRecord
 from runner.outcomes import Outcome
 from runner.pipeline.context import Context
+from runner.pipeline.phases.verdict import OUTSIDE_SPARSE_CHECKOUT
 from runner.pipeline.state import AttemptState
 from runner.store.failure_lines import failures_and_tail
 from runner.units import KIB
@@ -30,7 +31,7 @@ def feedback_on(context: Context, record: RunRecord, state: AttemptState, second
     cause = state.cause
     if context.cancelled() or not cause or cause.outcome not in _REPAIRABLE:
         return None
-    if cause.code == "hidden_tests_not_seen":  # only the user can mend that
+    if cause.code in ("hidden_tests_not_seen", OUTSIDE_SPARSE_CHECKOUT):  # only the user can mend these
         return None
     failed = [position for position, check in enumerate(attempt.checks) if not check.passed]
     is_protected = any(flag.kind == "protected" for flag in record.flagged_files)

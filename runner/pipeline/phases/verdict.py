@@ -8,6 +8,11 @@ from runner.pipeline.state import Cause, Obstacle, RunState
 from runner.text import counted, one_line, some_of, storable
 
 NOT_SEEN = "the hidden tests were not seen to run"
+OUTSIDE_SPARSE_CHECKOUT = "outside_sparse_checkout"
+
+
+def outside_sparse_checkout(paths: list[str]) -> str:
+    return f"the checks did not see these changes, which lie outside the sparse checkout: {some_of(paths)}"
 
 
 def needs_decision(record: RunRecord, state: RunState) -> Cause | None:
@@ -43,6 +48,9 @@ def decide(record: RunRecord, state: RunState) -> Cause:
     if proof.level == "tests_changed" and not proof.test_changes_allowed:
         return Cause(outcome=Outcome.UNVERIFIED, reason=str(proof.reason), code="tests_changed")
     reason = f"{counted(len(passed), 'check')} passed on the result commit"
+    if unseen := passed[0].unseen_files:
+        reason += f", but {outside_sparse_checkout(unseen)}"
+        return Cause(outcome=Outcome.UNVERIFIED, reason=reason, code=OUTSIDE_SPARSE_CHECKOUT)
     if proof.hidden and proof.hidden.status == "not_seen":
         reason += f", but {NOT_SEEN}"
         return Cause(outcome=Outcome.UNVERIFIED, reason=reason, code="hidden_tests_not_seen")

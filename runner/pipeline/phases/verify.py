@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from runner.guest_tree import GuestTree
 from runner.models import CheckRecord, CommandRecord, EnvironmentRecord, FlaggedFile
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.context import Context
@@ -11,12 +10,12 @@ from runner.pipeline.guests.commands import describe_failure, run_each
 from runner.pipeline.guests.project_programs import project_programs
 from runner.pipeline.guests.reports import Reports, warn_of_missing_reports
 from runner.pipeline.guests.sandboxes import Guest, Sandboxes
-from runner.pipeline.phases import environment, probe, sandbox, services, setup
+from runner.pipeline.phases import environment, probe, sandbox, services, setup, verdict
 from runner.pipeline.phases.workspace import Checkout
 from runner.proof.trial import Trial
-from runner.text import some_of
+from runner.text import some_of, storable
 from runner.workspace.saving.risky_changes import in_reading_order
-from runner.workspace.saving.snapshot import changes
+from runner.workspace.worktree.sparse import HOW_TO_WIDEN, changes_left_out
 
 _ON_BASE = {True: ", and fails on the base too", False: ", but passes on the base", None: ""}
 
@@ -56,6 +55,7 @@ def check_result(context: Context, sandboxes: Sandboxes, checkout: Checkout, com
     ran = _check(context, sandboxes, checkout, subject)
     if not ran.halt:
         warn_of_missing_reports(context, ran.trial.checks)
+        _note_unseen_changes(context, checkout, commit, ran)
     return ran
 
 
@@ -118,8 +118,6 @@ def _set_up(context: Context, sandboxes: Sandboxes, checkout: Checkout, subject:
     guest = sandbox.start_on_commit(
         context, sandboxes, checkout, commit, "verify", found, is_variant=subject.is_variant
     )
-    if context.plan.source.sparse_patterns:
-        _warn_of_absent_changes(context, guest, checkout.base, commit)
     if subject.probes:
         probe.prove_boundary(context, guest)
         context.enter("verify")
@@ -137,11 +135,20 @@ def _set_up(context: Context, sandboxes: Sandboxes, checkout: Checkout, subject:
     )
 
 
-def _warn_of_absent_changes(context: Context, guest: Guest, base: str, commit: str) -> None:
-    files = GuestTree(guest.workspace.source)
-    changed = changes(context.workspace.staging, base, commit)
-    if absent := [path for path, change in changed.items() if change.status != "D" and not files.exists(path)]:
-        context.warn(f"the checks did not see these changes, which lie outside the sparse checkout: {some_of(absent)}")
+def _note_unseen_changes(context: Context, checkout: Checkout, commit: str, ran: CheckRun) -> None:
+    plan = context.plan
+    base = checkout.base
+    if plan.kind == "check" and not plan.merge_base:  # `verify`, whose `checkout.base` is the code itself
+        base = plan.parent.base_commit if plan.parent else plan.source.base_commit or base
+    left_out = changes_left_out(context.workspace.staging, plan.source, base, commit, context.paths.private)
+    if not (unseen := [storable(path) for path in left_out]):
+        return
+    for check in ran.checks:
+        check.unseen_files = unseen
+    context.warn(f"{verdict.outside_sparse_checkout(unseen)}; {HOW_TO_WIDEN}, and run the checks again")
+    if context.settings.strict and ran.trial.passed:
+        reason = f"{verdict.outside_sparse_checkout(unseen)} (--strict)"
+        ran.halt = Halt(Outcome.CHECKS_FAILED, reason, code=verdict.OUTSIDE_SPARSE_CHECKOUT)
 
 
 def _run(context: Context, guest: Guest, subject: Subject, trial: Trial) -> None:

@@ -27,6 +27,8 @@ from runner.text import counted, some_of, storable
 from runner.workspace.git import Git, GitError
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.saving.stored_result import StoredResult
+from runner.workspace.source import Source
+from runner.workspace.worktree.sparse import HOW_TO_WIDEN, changes_left_out
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ def apply_result(
             checkout.check_ready_for(plan.touched)
             if options.verify:
                 check_not_cancelled(cancellation)
+                _refuse_unseen_changes(checkout, plan.merged, folder)
                 applied.check_run = _verify(home, record, checkout, plan.merged, options, listener, cancellation)
                 checkout.check_unmoved()
                 checkout.check_ready_for(plan.touched)
@@ -183,6 +186,17 @@ def _conflict(record: RunRecord, checkout: Checkout, paths: list[str], since: st
     by_agent = shlex.join(["runner", "continue", record.id, "--onto", storable(checkout.branch)])
     fix = f"{by_agent}, and apply that run; or resolve it by hand: {by_hand}"
     return NotApplied("conflict", message, fix, {"files": [storable(path) for path in paths]})
+
+
+def _refuse_unseen_changes(checkout: Checkout, merged: str, folder: Path) -> None:
+    """The checks' checkout is as sparse as the user's."""
+    repository = checkout.repository
+    source = Source.of(repository, kind="worktree")
+    if paths := changes_left_out(repository.git, source, checkout.head, merged, folder):
+        message = f"the checks cannot see these changes, which lie outside the sparse checkout: {some_of(paths)}"
+        details = {"files": [storable(path) for path in paths]}
+        fix = f"{HOW_TO_WIDEN}, or leave out --verify"
+        raise NotApplied(str(Outcome.UNVERIFIED), f"{message}; the checkout is untouched", fix, details)
 
 
 def _verify(
