@@ -48,10 +48,11 @@ def save_work(run: CurrentRun) -> None:
         name = context.plan.source.branch_for(record.title, context.id)
     wanted = record.branch or name
     branch = attempt.built and save.find_branch(context, run.checkout, wanted, attempt.built)
+    built = None
     if not branch:
-        if not (commit := _build(run, _message(run, claims))):
+        if not (built := _build(run, _message(run, claims))):
             return
-        branch = save.make_branch(context, run.checkout, wanted, commit, record.result_commit)
+        branch = save.make_branch(context, run.checkout, wanted, built.commit, record.result_commit)
     if branch != wanted:
         context.warn(f"the branch {wanted} was taken meanwhile, so the result is on {branch}")
     # For a folder that is edited in place, the branch exists only in the runner's own git directory.
@@ -66,7 +67,7 @@ def save_work(run: CurrentRun) -> None:
     state.leak = attempt.leak_in_other_work
     exposed_since = save.exposed_since(context, record, state.exposed_since)
     if not state.leak and not state.redacted and exposed_since:
-        state.leak = save.leak_outside_commits(context, exposed_since)
+        state.leak = save.leak_outside_commits(context, exposed_since, built.files if built else None)
     attempt.saved = True
     context.checkpoint("result.saved")
 
@@ -132,8 +133,8 @@ def _message(run: CurrentRun, claims: Handoff | None) -> str:
     return with_trailer(commit_message(*map(run.context.secrets.redact_text, parts)), record.id)
 
 
-def _build(run: CurrentRun, message: str) -> str | None:
-    """The result commit. Work that holds the login is quarantined instead."""
+def _build(run: CurrentRun, message: str) -> save.BuiltResult | None:
+    """Work that holds the login is quarantined instead."""
     state = run.state
     mounts = [mount for sandbox in run.record.sandboxes if sandbox.role == "agent" for mount in sandbox.mounts]
     built = save.build(
@@ -141,7 +142,7 @@ def _build(run: CurrentRun, message: str) -> str | None:
     )
     if isinstance(built, save.BuiltResult):
         run.take_built(built)
-        return built.commit
+        return built
     state.leak = built.leak
     run.record.worktree = None
     run.context.checkpoint("result.quarantined")

@@ -3,10 +3,14 @@
 With all that it imports, it takes a tenth of a run's start. So `run` loads it while the agent works.
 """
 
+from functools import partial
+
+from runner.meanwhile import meanwhile
 from runner.models import Proof
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.phases import handoff, proof, verify
+from runner.pipeline.phases.proof.trials import Trials
 from runner.proof.trial import Trial
 
 
@@ -47,7 +51,9 @@ def _check(run: CurrentRun) -> None:
     context = run.context
     record = run.record
     assert record.result_commit
-    ran = verify.check_result(context, run.sandboxes, run.checkout, record.result_commit)
+    commit = record.result_commit
+    with meanwhile(partial(proof.plan_trials, context, run.sandboxes, run.checkout, run.baseline, commit)) as trials:
+        ran = verify.check_result(context, run.sandboxes, run.checkout, commit)
     # An interrupted try may have left its own.
     record.setup = [old for old in record.setup if not old.log.startswith(context.log_name("verify-setup"))] + ran.setup
     if environment := record.environment or ran.environment:
@@ -59,14 +65,14 @@ def _check(run: CurrentRun) -> None:
     if ran.halt:
         run.fail(ran.halt)
     else:
-        _prove(run, record.result_commit, ran.trial)
+        _prove(run, trials(), ran.trial)
 
 
-def _prove(run: CurrentRun, commit: str, result: Trial) -> None:
+def _prove(run: CurrentRun, trials: Trials | None, result: Trial) -> None:
     context = run.context
     try:
         run.state.attempt.unstartable = proof.compare_failures(context, run.checkout, run.baseline, result)
-        run.record.proof = proof.prove(context, run.sandboxes, run.checkout, run.baseline, commit, result)
+        run.record.proof = proof.prove(context, run.checkout, run.baseline, trials, result)
     except Halt as halt:
         if result.passed:  # checks that have failed need nothing more to say so
             run.fail(halt)

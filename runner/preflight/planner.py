@@ -1,14 +1,16 @@
 """Preflight: look at everything that a run needs, report every problem at once, and leave nothing behind."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import runner
 from runner.agents import registry
 from runner.config.settings import Settings
 from runner.errors import Refusal, RunnerError
+from runner.meanwhile import meanwhile
 from runner.preflight import agent_choice, inside_codex, requirements, setup_secrets, tools
 from runner.preflight.comparison import branch_named
 from runner.preflight.findings import Finding, Findings
@@ -18,6 +20,7 @@ from runner.preflight.plan import Plan
 from runner.preflight.project import Ask, Project
 from runner.preflight.request import Request, SavedFlags
 from runner.preflight.setup_secrets import SetupSecrets
+from runner.preflight.source import work_left_out
 from runner.preflight.trust import TrustDecision, decide_trust
 from runner.store.home import Home
 from runner.workspace.git import git_version
@@ -44,6 +47,15 @@ class Preflight:
         return self._plan
 
 
+class _Start(NamedTuple):
+    """What preflight knows of where the run starts. Each is ``None`` where it met a problem."""
+
+    git_version: str | None
+    project: Project | None
+    source: Source | None
+    left_out: Callable[[], list[str]]
+
+
 def plan(request: Request, home: Home, *, ask: Ask | None = None, may_install: bool = True) -> Plan:
     """Raises `UsageError` for bad settings, and one `Refusal` for all else that stands in the way."""
     return examine(request, home, ask=ask, may_install=may_install).plan()
@@ -57,6 +69,14 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
 
     git = findings.check("git", git_version, str)
     project, source = requirements.check_repository(findings, request, home) if git else (None, None)
+    with meanwhile(partial(work_left_out, request, project if source else None)) as left_out:  # slow in a large tree
+        return _examine_run(request, home, findings, _Start(git, project, source, left_out), ask, may_install)
+
+
+def _examine_run(
+    request: Request, home: Home, findings: Findings, start: _Start, ask: Ask | None, may_install: bool
+) -> Preflight:
+    git, project, source, left_out = start
     trust = decide_trust(request, project, source, home, ask)
     settings = trust.settings
     agent = registry.load(settings.agent, settings)
@@ -95,6 +115,7 @@ def examine(request: Request, home: Home, *, ask: Ask | None = None, may_install
     if request.kind == "task":
         install = may_install and not findings.problems
         found_agent = requirements.check_agent(findings, agent, settings, backend, home, install=install)
+    source = source and requirements.with_work_left_out(findings, source, left_out)
 
     warnings = [
         *trust.warnings,

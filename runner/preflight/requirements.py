@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -52,6 +52,14 @@ def check_repository(findings: Findings, request: Request, home: Home) -> tuple[
     if (branch := request.branch) and project and project.repository:
         findings.check("branch", partial(project.repository.check_new_branch, branch), lambda _: branch)
     return project, source
+
+
+def with_work_left_out(findings: Findings, source: Source, left_out: Callable[[], list[str]]) -> Source | None:
+    try:
+        return source.model_copy(update={"uncommitted": source.uncommitted or left_out()})
+    except RunnerError as error:
+        findings.append(Finding("uncommitted work", problem=error))
+        return None
 
 
 def check_grants(findings: Findings, settings: Settings, home: Home) -> Granted:

@@ -34,6 +34,15 @@ def find_source(request: Request, project: Project | None, home: Home) -> Source
     return source.model_copy(update={"copied_from": home.run(request.parent.id).repository if request.parent else None})
 
 
+def work_left_out(request: Request, project: Project | None) -> list[str]:
+    """The uncommitted paths that the run will lack, of which the user and the agent are told."""
+    if not (project and project.repository) or request.workspace or request.include_dirty:
+        return []
+    # The names of the user's drafts are no business of a stranger's code, or of a run that goes on elsewhere.
+    is_told = request.kind == "task" and not (request.parent or request.untrusted)
+    return project.repository.uncommitted() if is_told else []
+
+
 def _folder(request: Request, home: Home) -> Path:
     assert request.workspace
     path = Path(os.path.normpath(request.cwd / request.workspace.expanduser()))
@@ -63,13 +72,11 @@ def _worktree(request: Request, repository: Repository, home: Home) -> Source:
     if lies_in(home.root, repository.root):
         fix = "set RUNNER_HOME to a folder outside it"
         raise Refusal("bad_state_folder", f"the runner's state, {home.root}, is in the repository", fix)
-    # The names of the user's drafts are no business of a stranger's code, or of a run that goes on elsewhere.
-    from_checkout = request.include_dirty or (request.kind == "task" and not (request.parent or request.untrusted))
     return Source.of(
         repository,
         kind="worktree",
         base_commit=base,
         branch=request.branch,
         include_dirty=request.include_dirty,
-        uncommitted=repository.uncommitted() if from_checkout else [],
+        uncommitted=repository.uncommitted() if request.include_dirty else [],
     )

@@ -61,6 +61,8 @@ _FORMATS = {
 }
 # cargo and Bun do much else than test, and tape's output often goes through a formatter.
 KNOWN_RUNNERS = frozenset(map(str.lower, _FORMATS)) - {"cargo", "bun", "tape"}
+# Now, while the agent works, and not when somebody waits for the verdict.
+_SUMMARIES = {runner: re.compile(form.summary, re.MULTILINE) for runner, form in _FORMATS.items()}
 _LONGEST_LINE = 400
 _MOST_DIGITS = 9
 
@@ -70,7 +72,7 @@ def counts_in(output: str) -> Counts | None:
     text = "\n".join(line[:_LONGEST_LINE] for line in _COLOURS.sub("", output).split("\n"))
     found = []
     for runner, form in _FORMATS.items():
-        summaries = re.findall(form.summary, text, re.MULTILINE)
+        summaries = _SUMMARIES[runner].findall(text)
         if runner == "ctest" and summaries:
             # It shows the output of failed tests alone, so their own summaries would come and go.
             return _read(form, "\n".join(summaries))

@@ -17,6 +17,8 @@ class FileScan:
     """Whatever is named `.git` in any spelling, but for the tree's own."""
     too_long: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
+    everything: list[Entry] | None = None
+    """All that a walk of the whole tree would find now, unless the scan has stayed out of a folder."""
 
 
 def scan_files(files: GuestTree) -> FileScan:
@@ -28,7 +30,8 @@ def scan_files(files: GuestTree) -> FileScan:
     def enter(folder: Entry) -> bool:
         return len(folder.path) < PATH_MAX and (files.unlock or folder.name != ".git")
 
-    for entry in files.walk(enter=enter):
+    seen = list(files.walk(enter=enter))
+    for entry in seen:
         if skipped and not entry.path.startswith(skipped):
             skipped = None
         if entry.is_special:
@@ -50,6 +53,8 @@ def scan_files(files: GuestTree) -> FileScan:
             found.files[entry.path] = entry
             if files.unlock and not entry.stat.st_mode & stat.S_IRUSR:
                 files.grant(entry.path, stat.S_IRUSR)
+    if all(enter(entry) for entry in seen if entry.is_folder) and not any(entry.is_special for entry in seen):
+        found.everything = seen
     return found
 
 

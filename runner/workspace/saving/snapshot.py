@@ -10,9 +10,11 @@ import os
 import shutil
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from runner.guest_tree import Entry, GuestTree
+from runner.meanwhile import meanwhile
 from runner.units import MIB, format_size
 from runner.workspace.git import Git, GitError, nul_joined
 from runner.workspace.lfs import LfsStore
@@ -35,6 +37,8 @@ class Snapshot:
     """Folders that hold a `.git` of their own."""
     dot_gits: list[str] = field(default_factory=list)
     """The paths of those, as they are spelled."""
+    everything: list[Entry] | None = None
+    """As in `FileScan`."""
 
 
 @dataclass(frozen=True)
@@ -125,10 +129,13 @@ def _find_changes(
     """The files that may have changed, with their entries, and the untracked ones. Deleted ones leave the index."""
     placeholders = _open_nested_repositories(git, nested, submodules)
     options = ("--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=all", "-z")
-    tracked = _parse_changes(git.fields("diff-files", *options))
+    list_untracked = partial(git.fields, "ls-files", "--others", "--exclude-standard", "-z")
+    with meanwhile(list_untracked) as listed:
+        tracked = _parse_changes(git.fields("diff-files", *options))
     deleted = {path for path, change in tracked.items() if change.status == "D"}
-    _remove(git, [path for path in deleted - placeholders if not is_at_or_below(os.path.dirname(path), overlaid)])
-    untracked = git.fields("ls-files", "--others", "--exclude-standard", "-z")
+    gone = [path for path in deleted - placeholders if not is_at_or_below(os.path.dirname(path), overlaid)]
+    _remove(git, gone)
+    untracked = list_untracked() if gone else listed()  # an entry hides what has taken its file's place
     _remove(git, placeholders)
     return {path: change.old for path, change in tracked.items() if path not in deleted}, untracked
 
@@ -145,6 +152,7 @@ def _without_tree(git: Git, files: GuestTree, found: FileScan) -> Snapshot:
         unsaved=dict.fromkeys(found.removed, "a FIFO or a socket, which was removed") | left_out,
         nested=[folder for folder in dict.fromkeys(map(os.path.dirname, dot_gits)) if folder],
         dot_gits=dot_gits,
+        everything=found.everything,
     )
 
 

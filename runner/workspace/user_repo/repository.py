@@ -11,6 +11,8 @@ from runner.errors import Refusal
 from runner.text import one_line
 from runner.workspace.git import Git, GitError
 
+_ASK = ("rev-parse", "--path-format=absolute")
+_FACTS = ("--is-inside-work-tree", "--show-object-format")
 _GIT_DIRS = ("--git-dir", "--git-common-dir")
 _TRUE = ("true", "yes", "on", "1", "")
 
@@ -29,11 +31,10 @@ class Repository:
     def find(cls, folder: Path) -> "Repository":
         git = Git(folder).with_user_config()
         try:
-            facts = git.text("rev-parse", "--is-inside-work-tree", "--show-object-format", "--show-cdup")
+            is_in_work_tree, object_format, *paths = git.text(*_ASK, *_FACTS, *_GIT_DIRS, "--show-cdup").split("\n")
             # Git prints paths unquoted, one to a line, so a path that holds a line feed needs a call to itself.
-            paths = git.text("rev-parse", "--path-format=absolute", *_GIT_DIRS).split("\n")
-            if len(paths) != len(_GIT_DIRS):
-                paths = [git.text("rev-parse", "--path-format=absolute", option) for option in _GIT_DIRS]
+            if is_in_work_tree != "true" or len(paths) != len(_GIT_DIRS) + 1:
+                paths = [git.text(*_ASK, option) for option in (*_GIT_DIRS, "--show-cdup")]
         except GitError as error:
             if "not a git repository" not in error.message:
                 raise Refusal("bad_repository", error.message, "make `git status` work here first") from None
@@ -42,9 +43,9 @@ class Repository:
                 f"{folder} is not in a git repository",
                 "change to one, or pass --workspace DIR to work in place, or --scratch to start empty",
             ) from None
-        is_in_work_tree, object_format, *way_to_root = facts.split("\n")
-        git_dir, common_dir = (Path(path).resolve() for path in paths)
-        checkout = folder.joinpath(*way_to_root).resolve() if is_in_work_tree == "true" else None
+        *git_dirs, way_to_root = paths
+        git_dir, common_dir = (Path(path).resolve() for path in git_dirs)
+        checkout = (folder / way_to_root).resolve() if is_in_work_tree == "true" else None
         subfolder = os.path.relpath(folder.resolve(), checkout) if checkout else "."
         return cls(git_dir, common_dir, checkout, subfolder, object_format)
 

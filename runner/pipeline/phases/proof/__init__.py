@@ -37,15 +37,21 @@ def compare_failures(context: Context, checkout: Checkout, baseline: Baseline, r
     return unstartable
 
 
-def prove(
-    context: Context, sandboxes: Sandboxes, checkout: Checkout, baseline: Baseline, commit: str, result: Trial
-) -> Proof:
-    """Raises `Halt` only if the run is cancelled."""
+def plan_trials(
+    context: Context, sandboxes: Sandboxes, checkout: Checkout, baseline: Baseline, commit: str
+) -> Trials | None:
     if not context.settings.proof:
+        return None
+    return Trials(context, sandboxes, checkout, baseline.base.steering(checkout), commit)
+
+
+def prove(context: Context, checkout: Checkout, baseline: Baseline, trials: Trials | None, result: Trial) -> Proof:
+    """Raises `Halt` only if the run is cancelled."""
+    if not trials:
         return Proof(reason="--no-proof was given", result=result.counts, check_runs=1)
     if not result.passed and not (_has_base(context) and any(check.has_failed for check in result.checks)):
         return Proof(reason="the checks failed", result=result.counts, check_runs=1)
-    trials = Trials(context, sandboxes, checkout, baseline.base.steering(checkout), commit, result)
+    trials.note_result(result)
     if _has_base(context):
         proof = judge(_gather(context, trials, baseline.wait(checkout), result))
         proof.baseline_reused = baseline.base.was_reused

@@ -22,8 +22,9 @@ _ABOUT_COVERAGE = re.compile(r"(?i)(?<![a-z])cov(erage)?(?![a-z])|fail.under")
 
 class Trials:
     def __init__(
-        self, context: Context, sandboxes: Sandboxes, checkout: Checkout, steering: Steering, commit: str, result: Trial
+        self, context: Context, sandboxes: Sandboxes, checkout: Checkout, steering: Steering, commit: str
     ) -> None:
+        """It only reads, so it can be made while the result's own checks run."""
         self.steering = steering
         self.result = Files(context.workspace.staging, commit)
         self._changed = list(changes(context.workspace.staging, checkout.base, commit))
@@ -33,7 +34,11 @@ class Trials:
         self._context = context
         self._sandboxes = sandboxes
         self._checkout = checkout
-        self._by_tree = {self._tree_of(commit): result}
+        self._result_tree = self._tree_of(commit)
+        self._by_tree: dict[str, Trial] = {}
+
+    def note_result(self, trial: Trial) -> None:
+        self._by_tree[self._result_tree] = trial
 
     def on(self, commit: str, name: str, *, gives_verdict: bool = True) -> Trial:
         """All of the checks. ``name`` starts the names of their logs."""

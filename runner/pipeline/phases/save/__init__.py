@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from runner.guest_tree import GuestTree
+from runner.guest_tree import Entry, GuestTree
+from runner.meanwhile import meanwhile
 from runner.models import MountRecord, RunRecord
 from runner.pipeline.context import Context
 from runner.pipeline.phases import evidence
@@ -28,6 +30,8 @@ class BuiltResult:
     commit: str
     description: Description
     other_work: other_work.OtherWork
+    files: list[Entry] | None
+    """Every entry of the guest's tree, if saving has seen them all."""
 
 
 @dataclass(frozen=True)
@@ -64,13 +68,16 @@ def build(
         ],
         message=message,
     )
-    changed = changes(workspace.staging, checkout.base, built.commit)
-    if leak := _leak_in_work(context, checkout, built, changed):
+    with meanwhile(partial(result.holds_secret, workspace, [built.commit], checkout.start, context.secrets)) as leaks:
+        changed = changes(workspace.staging, checkout.base, built.commit)
+    # Names come first, since they tell more.
+    if leak := _leak_in_names(context, built, changed) or ("the agent's work" if leaks() else None):
         return Quarantined(leak)
     others = other_work.keep(context, history, built.commit, checkout.start, keep_guest_git=keep_guest_git)
     if checkout.conflicts:
         built = replace(built, commit=_in_place_of_start(context, checkout.start, built.commit, message))
-    return BuiltResult(built.commit, describe(context, checkout, built, changed, others.flags, set(sources)), others)
+    description = describe(context, checkout, built, changed, others.flags, set(sources))
+    return BuiltResult(built.commit, description, others, built.snapshot.everything)
 
 
 def find_branch(context: Context, checkout: Checkout, name: str, commit: str) -> str | None:
@@ -89,8 +96,9 @@ def exposed_since(context: Context, record: RunRecord, login_crossed_at: float |
     return record.created_at.timestamp() if context.plan.setup_secrets.values else login_crossed_at
 
 
-def leak_outside_commits(context: Context, exposed_since: float) -> str | None:
-    if found := next(files_with_secrets(context.workspace.files, exposed_since, context.secrets), None):
+def leak_outside_commits(context: Context, exposed_since: float, seen: list[Entry] | None) -> str | None:
+    """``seen`` is `BuiltResult.files`, if this process has built the result."""
+    if found := next(files_with_secrets(context.workspace.files, exposed_since, context.secrets, among=seen), None):
         return f"{context.secrets.safe_name(found.path)}, a file that is in no commit"
     return evidence.log_with_secret(context)
 
@@ -108,12 +116,11 @@ def _in_place_of_start(context: Context, start: str, commit: str, message: str) 
     return context.workspace.commit(git, f"{commit}^{{tree}}", git.text("rev-parse", f"{start}^@").split(), message)
 
 
-def _leak_in_work(context: Context, checkout: Checkout, built: result.Built, changed: dict[str, Change]) -> str | None:
-    """Names come first. Those that are to be set aside enter the journal, so they cannot wait for a later search."""
+def _leak_in_names(context: Context, built: result.Built, changed: dict[str, Change]) -> str | None:
+    """Those that are to be set aside enter the journal, so they cannot wait for a later search."""
     secrets = context.secrets
     written = [path for path, change in changed.items() if change.status != "D"]
     for path in (*written, *built.snapshot.unsaved, *built.snapshot.dot_gits):
         if secrets.found_in(os.fsencode(path)):
             return f"the path {secrets.safe_name(path)} of the agent's work"
-    holds_login = result.holds_secret(context.workspace, [built.commit], checkout.start, secrets)
-    return "the agent's work" if holds_login else None
+    return None

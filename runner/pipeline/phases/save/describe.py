@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
+from runner.meanwhile import meanwhile
 from runner.models import FlaggedFile
 from runner.pipeline.context import Context
 from runner.pipeline.phases.workspace import Checkout
@@ -58,11 +59,11 @@ def describe(
     ]
     if workspace.in_place:
         flagged += _new_git_directories(context, checkout, built.snapshot, mounted)
-    else:
-        flagged += flag_filtered(_filters(context, checkout, changed))
-        if nested := [path for path in built.snapshot.nested if not is_at_or_below(path, checkout.submodules)]:
-            context.warn(f"nested repositories are saved as plain files, where not ignored: {some_of(nested)}")
-    _write_patch(context, checkout.base, built.commit)
+    elif nested := [path for path in built.snapshot.nested if not is_at_or_below(path, checkout.submodules)]:
+        context.warn(f"nested repositories are saved as plain files, where not ignored: {some_of(nested)}")
+    with meanwhile(partial(_filters, context, checkout, changed)) as filters:
+        _write_patch(context, checkout.base, built.commit)
+    flagged += flag_filtered(filters())
     return Description(
         changed_files=[storable(path) for path in changed],
         changed_lines=_count_lines(context, checkout.base, built.commit) if context.plan.group else None,
@@ -114,6 +115,8 @@ def _new_git_directories(
 def _filters(context: Context, checkout: Checkout, changed: Mapping[str, Change]) -> dict[str, str]:
     """By the base's attributes too, since a guest can take a pattern out."""
     workspace = context.workspace
+    if workspace.in_place:
+        return {}
     base_index = workspace.base_index
     if changed and checkout.base != checkout.start:
         base_index = workspace.staging_dir / "first-base.index"
