@@ -301,7 +301,7 @@ class ProcessIdentity:
                 os.kill(self.pid, signal_number)
 
 
-def wait_until(condition: Callable[[], object], timeout: float) -> bool:
+def wait_until(condition: Callable[[], object], timeout: float, *, tick: float = TICK_S) -> bool:
     """Poll quickly at first, then once a tick."""
     deadline = time.monotonic() + timeout
     pause = 0.0001
@@ -309,5 +309,5 @@ def wait_until(condition: Callable[[], object], timeout: float) -> bool:
         if time.monotonic() >= deadline:
             return False
         time.sleep(pause)
-        pause = min(pause * 2, TICK_S)
+        pause = min(pause * 2, tick)
     return True

@@ -9,25 +9,27 @@ import gc
 import json
 import os
 import sys
+from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from runner.agents import registry
+from runner.config.settings import Settings
 from runner.errors import RunnerError
-from runner.models import RunRecord
+from runner.models import Model
 from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.run import IMPORTED_LATE
-from runner.pipeline.state import RunState
 from runner.preflight.plan import Plan
 from runner.process import Cancellation, cancelled_by_signals
 from runner.progress import Event
 from runner.runs import supervisor, warm_parent
 from runner.runs.logout import outlive_logout
+from runner.sandbox import backends
 from runner.sandbox.systemd import Place
 from runner.store.home import Home
 
-_ALSO_LATE = ("ctypes", "filelock", "git", "psutil", "urllib.request")
+_ALSO_LATE = ("ctypes", "encodings.idna", "filelock", "git", "psutil", "urllib.request")
 
 
 class _Barrier:
@@ -86,9 +88,17 @@ def _warm_up() -> None:
         with contextlib.suppress(ImportError):  # as GitPython's is where git is gone, which the run then reports
             import_module(name)
     registry.load()
-    for model in (Plan, RunRecord, RunState):
+    backends.load(backends.PREFERRED)
+    Settings.model_rebuild()
+    for model in _descendants_of(Model):
         model.model_rebuild()
     gc.freeze()  # so that no collection reads, and thereby copies, the pages that all runs share
+
+
+def _descendants_of(model: type[Model]) -> Iterator[type[Model]]:
+    for child in model.__subclasses__():
+        yield child
+        yield from _descendants_of(child)
 
 
 def _work(home: Home, job: dict[str, Any], caller: _Caller) -> None:

@@ -37,6 +37,7 @@ WORKER_UNFIT = "worker_unfit"
 HOLDING_OUTCOMES = (Outcome.USAGE_LIMIT, Outcome.LOCK_TIMEOUT, Outcome.AUTH_CHANGED)
 """The login is of no use for now, so every further run would end in the same way."""
 
+_TICK_S = 0.01  # a queue starts its next run only when it has seen this one end
 _ANSWER_S = 180  # longer than a run's lock is waited for
 
 
@@ -142,7 +143,8 @@ def wait(
         return bool(cancellation and cancellation.signal_number)
 
     def wait_for_owner() -> bool:
-        wait_until(lambda: not is_live(paths) or give_up() or is_cancelled(), deadline - time.monotonic())
+        seconds = deadline - time.monotonic()
+        wait_until(lambda: not is_live(paths) or give_up() or is_cancelled(), seconds, tick=_TICK_S)
         if cancellation and is_cancelled() and is_live(paths):
             stop(paths, cancellation.signal_number if passes_signal_on else None)
             wait_until(lambda: not is_live(paths) or give_up(), deadline - time.monotonic())

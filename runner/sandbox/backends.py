@@ -13,6 +13,7 @@ _CLASSES = {
     "podman": ("runner.sandbox.container", "Podman"),
     "e2b": ("runner.sandbox.e2b", "E2B"),
 }
+PREFERRED = next(iter(_CLASSES))
 
 
 def load(name: str) -> Backend:
