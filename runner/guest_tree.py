@@ -49,7 +49,7 @@ class Entry(NamedTuple):
     @property
     def is_special(self) -> bool:
         """A FIFO, a socket or a device."""
-        return not (self.is_file or self.is_folder or self.is_link)
+        return stat.S_IFMT(self.stat.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
 
 @dataclass(frozen=True)

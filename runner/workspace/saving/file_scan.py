@@ -23,21 +23,26 @@ class FileScan:
 
 def scan_files(files: GuestTree) -> FileScan:
     """In a folder that is the user's own, only special files that git would wait on are removed."""
-    found = FileScan()
+    seen: list[Entry] = []
+    found = FileScan(everything=seen)
     own_pointer = own_dot_git(files)
     skipped: str | None = None  # the folder whose content is of no use to git
 
     def enter(folder: Entry) -> bool:
-        return len(folder.path) < PATH_MAX and (files.unlock or folder.name != ".git")
+        if len(folder.path) < PATH_MAX and (files.unlock or folder.name != ".git"):
+            return True
+        found.everything = None
+        return False
 
-    seen = list(files.walk(enter=enter))
-    for entry in seen:
+    for entry in files.walk(enter=enter):
+        seen.append(entry)
         if skipped and not entry.path.startswith(skipped):
             skipped = None
         if entry.is_special:
             # It holds no data, and git would wait for ever on a FIFO that is named like one of its files.
             if files.unlock or folded(entry.name) in _READ_BY_GIT:
                 files.remove(entry.path)
+                seen.pop()
                 if not skipped:
                     found.removed.append(entry.path)
         elif skipped:
@@ -53,8 +58,6 @@ def scan_files(files: GuestTree) -> FileScan:
             found.files[entry.path] = entry
             if files.unlock and not entry.stat.st_mode & stat.S_IRUSR:
                 files.grant(entry.path, stat.S_IRUSR)
-    if all(enter(entry) for entry in seen if entry.is_folder) and not any(entry.is_special for entry in seen):
-        found.everything = seen
     return found
 
 
