@@ -7,7 +7,6 @@ another network.
 
 import atexit
 import contextlib
-import gc
 import json
 import os
 import re
@@ -29,8 +28,7 @@ READ_AT_START = re.compile(r"LANG\w*|LC_\w+|PYTHON\w+|LD_\w+|PYDANTIC\w+")
 VARIABLES = {"LANG": "C.UTF-8", "PYTHONPATH": str(ROOT)}
 PATH = "/usr/bin:/bin"
 IMPORTED_LATE = (
-    *("ctypes", "filelock", "git", "pathspec", "psutil", "tomlkit", "urllib.request", "webencodings"),
-    *("runner.agents.codex.agent", "runner.preflight.planner", "runner.runs.supervisor", "runner.sandbox.bubblewrap"),
+    *("pathspec", "webencodings", "runner.preflight.planner"),
     *("runner.review.apply.flow", "runner.review.apply.recovery", "runner.runs.follow_up"),
 )
 
@@ -138,18 +136,9 @@ def leave(code):
 
 def warm_up():
     import_module("runner.cli.app").build()
-    for name in (*IMPORTED_LATE, *import_module("runner.pipeline.run").IMPORTED_LATE):
+    for name in IMPORTED_LATE:
         import_module(name)
-    for model in (
-        import_module("runner.config.settings").Settings,
-        *models_below(import_module("runner.models").Model),
-    ):
-        model.model_rebuild()
-    gc.freeze()
-
-
-def models_below(base):
-    return [model for child in base.__subclasses__() for model in (child, *models_below(child))]
+    import_module("runner.runs.detached").warm_up()
 
 
 if __name__ == "__main__":

@@ -2,8 +2,10 @@
 
 from runner.config.settings import Settings
 
-_TRIALS_OF_A_PROOF = 5
-"""The checks run on the result, on the base, and with the base's, the new and the hidden tests."""
+_TRIALS_OF_A_PROOF = 4
+"""The checks run on the result, on the base, with the base's tests, and with the new ones."""
+_TRIALS_OF_HIDDEN_TESTS = 3
+"""Without them, with them, and with spoiled copies, which show whether they are loaded."""
 
 
 def longest_preparation(settings: Settings) -> float:
@@ -15,7 +17,8 @@ def longest_checking(settings: Settings) -> float:
     """Of one attempt's result, with its proof."""
     if not settings.verify:
         return 0
-    trials = _TRIALS_OF_A_PROOF if settings.proof else 1
+    hidden = _TRIALS_OF_HIDDEN_TESTS if settings.hidden_tests else 0
+    trials = _TRIALS_OF_A_PROOF + hidden if settings.proof else 1
     return trials * (longest_preparation(settings) + settings.verify_timeout)
 
 

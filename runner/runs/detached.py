@@ -70,7 +70,7 @@ class _Caller:
 
 
 def _main() -> None:
-    _warm_up()
+    warm_up()
     warm_parent.fork_for_each_job()
     job = json.load(sys.stdin.buffer)
     home = Home(Path(job["home"]))
@@ -82,7 +82,7 @@ def _main() -> None:
     os._exit(0)
 
 
-def _warm_up() -> None:
+def warm_up() -> None:
     """What every run would otherwise do for itself."""
     for name in (*IMPORTED_LATE, *_ALSO_LATE):
         with contextlib.suppress(ImportError):  # as GitPython's is where git is gone, which the run then reports

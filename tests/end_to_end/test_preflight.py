@@ -83,6 +83,14 @@ def test_a_missing_commit_repository_or_git_is_named(rig):
     assert "git is not installed" in refusal(rig, "--trusted", "Task", env={"PATH": "/nowhere"})["message"]
 
 
+def test_a_checkout_whose_uncommitted_work_cannot_be_listed_is_refused(rig):
+    (rig.repo / ".git/index").write_text("damaged")
+    done = rig.runner("start", "--json", "--trusted", "Task")
+    assert done.code == 3
+    assert "git status failed" in done.json["error"]["message"]
+    assert not rig.records()
+
+
 def test_a_login_in_the_keyring_is_named_with_the_command_for_a_file(rig):
     rig.login.unlink()
     (rig.codex_home / "config.toml").write_text('cli_auth_credentials_store = "keyring"\n')

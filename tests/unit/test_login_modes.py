@@ -244,7 +244,8 @@ def test_with_no_login_none_is_read_and_the_model_alone_is_reached(user):
         ({"verify": ["true"]}, 0),
         ({"services": [{"command": "serve"}]}, 1),
         ({"verify": ["true"], "attempts": 2, "proof": False}, 1),
-        ({"verify": ["true"], "attempts": 2}, 5),
+        ({"verify": ["true"], "attempts": 2}, 4),
+        ({"verify": ["true"], "attempts": 2, "hidden_tests": "/hidden"}, 7),
         ({"verify": ["true"], "attempts": 2, "proof": False, "services": [{"command": "serve"}]}, 4),
     ],
 )

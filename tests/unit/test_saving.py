@@ -17,6 +17,7 @@ from runner.workspace.guest.secret_scan import files_with_secrets, scrub
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving import result
 from runner.workspace.saving.branch import adopt_branch, deliver, point_branch
+from runner.workspace.saving.file_scan import scan_files
 from runner.workspace.saving.fsck import refused_among
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.source import Source
@@ -119,6 +120,12 @@ def test_a_tracked_file_that_became_unsafe_stays_as_it_was(rig, edit):
     bench = Bench(rig).guest(f"{EDIT}; {edit}").close()
     assert bench.changed == {"a.txt"}
     assert bench.kept == {"unsaved/.gitmodules"}
+
+
+def test_a_folder_or_a_repository_in_the_place_of_a_file_is_saved(rig):
+    rig.commit({"b.txt": "b\n"})
+    script = "rm a.txt b.txt; mkdir a.txt; echo x > a.txt/x; env -u GIT_DIR git init -q b.txt; echo y > b.txt/y"
+    assert Bench(rig).guest(script).close().changed == {"a.txt", "a.txt/x", "b.txt", "b.txt/y"}
 
 
 def test_a_file_of_the_base_that_fsck_refuses_costs_the_guest_nothing(rig):
@@ -310,6 +317,23 @@ def test_a_login_with_a_slash_is_found_in_a_path_and_taken_out_of_it(tmp_path):
     assert [entry.path for entry in files_with_secrets(files, 0, secrets)] == [login]
     scrub(GuestTree(tmp_path), 0, secrets)
     assert files.read("made-up/[REDACTED]/work", 10) == b"kept"
+
+
+@pytest.mark.promise(3)
+@pytest.mark.parametrize(
+    ("place", "unlock", "is_whole"),
+    [("nested/.git", True, True), ("nested/.git", False, False), ("deeper/" * 600, True, False)],
+    ids=["a guest's .git", "the user's .git", "beyond git's reach"],
+)
+def test_the_scan_stands_in_for_the_search_only_where_it_saw_every_file(tmp_path, place, unlock, is_whole):
+    secrets = Secrets.of(["made-up-refresh-token"])
+    files = GuestTree(tmp_path, unlock=unlock)
+    files.write(f"{place}/copy", b"made-up-refresh-token")
+    os.mkfifo(tmp_path / ".gitignore")
+    seen = scan_files(files).everything
+    assert seen == (list(files.walk()) if is_whole else None)
+    assert [entry.name for entry in files_with_secrets(files, 0, secrets, among=seen)] == ["copy"]
+    files.empty()  # pytest cannot remove a tree so deep
 
 
 def test_an_entry_that_a_power_cut_has_left_empty_is_unregistered(rig):

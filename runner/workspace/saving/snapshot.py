@@ -129,15 +129,12 @@ def _find_changes(
     """The files that may have changed, with their entries, and the untracked ones. Deleted ones leave the index."""
     placeholders = _open_nested_repositories(git, nested, submodules)
     options = ("--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=all", "-z")
-    list_untracked = partial(git.fields, "ls-files", "--others", "--exclude-standard", "-z")
-    with meanwhile(list_untracked) as listed:
+    with meanwhile(partial(git.fields, "ls-files", "--others", "--exclude-standard", "-z")) as untracked:
         tracked = _parse_changes(git.fields("diff-files", *options))
     deleted = {path for path, change in tracked.items() if change.status == "D"}
-    gone = [path for path in deleted - placeholders if not is_at_or_below(os.path.dirname(path), overlaid)]
-    _remove(git, gone)
-    untracked = list_untracked() if gone else listed()  # an entry hides what has taken its file's place
+    _remove(git, [path for path in deleted - placeholders if not is_at_or_below(os.path.dirname(path), overlaid)])
     _remove(git, placeholders)
-    return {path: change.old for path, change in tracked.items() if path not in deleted}, untracked
+    return {path: change.old for path, change in tracked.items() if path not in deleted}, untracked()
 
 
 def _without_tree(git: Git, files: GuestTree, found: FileScan) -> Snapshot:
