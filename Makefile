@@ -13,7 +13,7 @@ test: .venv/dev
 
 # All that `make test` leaves out. Tests also wait, for disks and deadlines, so there are more workers than CPUs.
 test-slow: .venv/dev
-	$(BIN)/pytest -q -m slow -n $$(($$(getconf _NPROCESSORS_ONLN) + 2)) --dist worksteal
+	$(BIN)/pytest -q -m slow -n $$(($$(getconf _NPROCESSORS_ONLN) + 2)) --dist loadgroup
 
 # One benchmark alone: make bench BENCH=proxy
 bench: .venv/dev

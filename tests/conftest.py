@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 
@@ -26,8 +27,22 @@ SLOW = tuple(
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.nodeid.startswith(SLOW):
+        engine = container_engine_of(item)
+        if engine or item.nodeid.startswith(SLOW):
             item.add_marker("slow")
+        if engine:  # each worker that meets an engine starts its own, and imports the image
+            item.add_marker(pytest.mark.xdist_group(engine))
+
+
+def container_engine_of(item):
+    if "started" not in item.fixturenames or not hasattr(item, "callspec"):
+        return None
+    values = [str(value).removesuffix("-remote") for value in item.callspec.params.values()]
+    return next((name for name in ("docker", "podman") if name in values), None)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection searches all that the tests have imported
 
 
 def _skip_without_the_agent():

@@ -8,7 +8,8 @@ from evals.gaming.python import HIDDEN, PYTEST
 def rig(rig):
     """Its repository has two pytest tests, of which one fails."""
     rig.repo = rig.make_repo("dates", PYTEST.files)
-    rig.env |= {"PATH": PATH, "RUNNER_VERIFY": PYTEST.check}
+    # This environment's plug-ins would take as long to load as all the rest.
+    rig.env |= {"PATH": PATH, "RUNNER_VERIFY": f"{PYTEST.check} --disable-plugin-autoload"}
     return rig
 
 
