@@ -36,6 +36,15 @@ const agent = {
 const branchStrategy = { type: "branch", branch: `peer-${process.pid}` };
 await run({ agent, sandbox: bwrap(), prompt: "Do nothing", branchStrategy });
 """
+# With no search for garbage and no tidying up, so that nothing but the imports is timed.
+_LIBRARIES_ALONE = """
+import gc, os
+gc.disable()
+import filelock, git, h11, platformdirs, tomlkit, typer
+from pydantic import BaseModel
+class Model(BaseModel): pass
+os._exit(0)
+"""
 
 
 def main() -> None:
@@ -53,6 +62,7 @@ def main() -> None:
             "two of codex": partial(_twice_at_once, codex),
             "peer": partial(rig.run, shutil.which("node") or "node", f"{peers}/peer.mjs", cwd=repo),
             "typer": partial(rig.run, sys.executable, "-c", "import typer"),
+            "libraries": partial(rig.run, sys.executable, "-c", _LIBRARIES_ALONE),
             "help": partial(rig.runner, "--help"),
             "ls": partial(rig.runner, "ls", "--limit", "10", cwd=repo),
         }
@@ -65,6 +75,7 @@ def main() -> None:
         ratio_row(f"overhead of {name}", taken[name] - bare[name], _PEER, taken["peer"], target)
         for name, target in targets.items()
     ]
+    rows.append(ratio_row("of which importing the libraries", taken["libraries"], _PEER, taken["peer"], 0.55))
     rows.append(ratio_row("runner --help", taken["help"], "import typer", taken["typer"], 2.5))
     rows.append(ratio_row("runner ls", taken["ls"], "import typer", taken["typer"], 2.5))
     publish("overhead", rows, machine=MACHINE, seconds=taken)

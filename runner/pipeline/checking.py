@@ -52,8 +52,9 @@ def _check(run: CurrentRun) -> None:
     record = run.record
     assert record.result_commit
     commit = record.result_commit
-    with meanwhile(partial(proof.plan_trials, context, run.sandboxes, run.checkout, run.baseline, commit)) as trials:
+    with meanwhile(partial(proof.plan_trials, context, run.sandboxes, run.checkout, run.baseline, commit)) as planned:
         ran = verify.check_result(context, run.sandboxes, run.checkout, commit)
+        trials = None if ran.halt else planned()
     # An interrupted try may have left its own.
     record.setup = [old for old in record.setup if not old.log.startswith(context.log_name("verify-setup"))] + ran.setup
     if environment := record.environment or ran.environment:
@@ -65,7 +66,7 @@ def _check(run: CurrentRun) -> None:
     if ran.halt:
         run.fail(ran.halt)
     else:
-        _prove(run, trials(), ran.trial)
+        _prove(run, trials, ran.trial)
 
 
 def _prove(run: CurrentRun, trials: Trials | None, result: Trial) -> None:

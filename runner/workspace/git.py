@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import Refusal, RunnerError
+from runner.meanwhile import Abandoned, is_abandoned
 from runner.process import Sink, supervise
 from runner.text import one_line
 from runner.units import format_duration
@@ -157,11 +158,13 @@ class Git:
                 stdin=stdin if isinstance(stdin, bytes) else b"",
                 stdout=sink or output.extend,
                 stderr=errors.feed,
-                should_stop=self.should_stop,
+                should_stop=lambda: self.should_stop() or is_abandoned(),
             )
         finally:
             if child.poll() is None:
                 _end_with_descendants(child)
+        if is_abandoned():
+            raise Abandoned
         name = next(str(word) for word in arguments if re.fullmatch(r"[a-z][a-z-]+", str(word)))
         if ending == "stopped":
             raise GitError("git_failed", f"git {name} was stopped")

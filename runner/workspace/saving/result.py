@@ -2,11 +2,9 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from runner.credentials.secrets import Scan, Secrets
-from runner.meanwhile import meanwhile
 from runner.process import Sink
 from runner.workspace.git import lines
 from runner.workspace.guest.guest_git import staged_files
@@ -67,13 +65,12 @@ def build_result(
         restore_tracked(workspace.tree, overlays, [*staged, *committed])
     # Where `clean` has taken the stored environment since, a file that the guest committed from it stays as it is.
     unknown = [overlay.folder for overlay in overlays if not overlay.stored.is_dir()]
-    with meanwhile(partial(staging.text, "rev-parse", f"{head}^{{tree}}")) as tree_of_head:
-        snapshot = snapshot_of(workspace, submodules, head if head != base else None, unknown, staged)
+    snapshot = snapshot_of(workspace, submodules, head if head != base else None, unknown, staged)
     for path in staged:
         if path in workspace.source.included and included.is_edited(workspace, path):
             snapshot.unsaved[path] = "it was staged, but no result holds a file from .worktreeinclude"
     tree, left_out = _without_setup(workspace, base, after_setup, snapshot.tree) if after_setup else (snapshot.tree, [])
-    unchanged = tree_of_head() == tree
+    unchanged = staging.text("rev-parse", f"{head}^{{tree}}") == tree
     return Built(head if unchanged else workspace.commit(staging, tree, [head], message), snapshot, left_out)
 
 

@@ -129,12 +129,13 @@ def _find_changes(
     """The files that may have changed, with their entries, and the untracked ones. Deleted ones leave the index."""
     placeholders = _open_nested_repositories(git, nested, submodules)
     options = ("--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=all", "-z")
-    with meanwhile(partial(git.fields, "ls-files", "--others", "--exclude-standard", "-z")) as untracked:
+    with meanwhile(partial(git.fields, "ls-files", "--others", "--exclude-standard", "-z")) as others:
         tracked = _parse_changes(git.fields("diff-files", *options))
+        untracked = others()
     deleted = {path for path, change in tracked.items() if change.status == "D"}
     _remove(git, [path for path in deleted - placeholders if not is_at_or_below(os.path.dirname(path), overlaid)])
     _remove(git, placeholders)
-    return {path: change.old for path, change in tracked.items() if path not in deleted}, untracked()
+    return {path: change.old for path, change in tracked.items() if path not in deleted}, untracked
 
 
 def _without_tree(git: Git, files: GuestTree, found: FileScan) -> Snapshot:

@@ -76,8 +76,8 @@ def create(workspace: Workspace, spare: SpareCheckout | None = None) -> Created:
     check_out(workspace, base, workspace.tree, workspace.base_index)
     with meanwhile(partial(submodules_of, workspace, base)) as gitlinks:
         filtered = describe_filters(workspace)
-    git = workspace.staging.on(workspace.tree, workspace.base_index)
-    submodules = fill_submodules(git, source.root) if gitlinks() else {}
+        git = workspace.staging.on(workspace.tree, workspace.base_index)
+        submodules = fill_submodules(git, source.root) if gitlinks() else {}
     return Created(base, list(submodules), _what_is_absent(workspace, submodules, filtered))
 
 

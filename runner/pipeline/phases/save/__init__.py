@@ -68,11 +68,13 @@ def build(
         ],
         message=message,
     )
-    with meanwhile(partial(result.holds_secret, workspace, [built.commit], checkout.start, context.secrets)) as leaks:
+    search = partial(result.holds_secret, workspace, [built.commit], checkout.start, context.secrets)
+    with meanwhile(search) as holds_login:
         changed = changes(workspace.staging, checkout.base, built.commit)
-    # Names come first, since they tell more.
-    if leak := _leak_in_names(context, built, changed) or ("the agent's work" if leaks() else None):
-        return Quarantined(leak)
+        if leak := _leak_in_names(context, built, changed):
+            return Quarantined(leak)
+        if holds_login():
+            return Quarantined("the agent's work")
     others = other_work.keep(context, history, built.commit, checkout.start, keep_guest_git=keep_guest_git)
     if checkout.conflicts:
         built = replace(built, commit=_in_place_of_start(context, checkout.start, built.commit, message))

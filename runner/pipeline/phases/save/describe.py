@@ -63,7 +63,7 @@ def describe(
         context.warn(f"nested repositories are saved as plain files, where not ignored: {some_of(nested)}")
     with meanwhile(partial(_filters, context, checkout, changed)) as filters:
         _write_patch(context, checkout.base, built.commit)
-    flagged += flag_filtered(filters())
+        flagged += flag_filtered(filters())
     return Description(
         changed_files=[storable(path) for path in changed],
         changed_lines=_count_lines(context, checkout.base, built.commit) if context.plan.group else None,
