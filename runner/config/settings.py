@@ -168,7 +168,8 @@ class Settings(BaseModel):
         trust=Trust.NEEDS_TRUST, also=(*_JUDGE_TESTS, "prepare"), group=HelpGroup.PROOF,
     )
     strict: bool = setting(
-        False, "Fail a result that passes only through its changes to the tests, or whose changes no check saw.",
+        False, "Fail a result that passes only through its changes to the tests, that changes files outside a sparse"
+        " checkout, or whose hidden tests were not seen to run.",
         trust=Trust.HARMLESS, also=_JUDGE_TESTS, group=HelpGroup.PROOF,
     )
     allow_test_changes: bool = setting(

@@ -49,12 +49,20 @@ def _remote_checks_stand(run: CurrentRun) -> bool:
 
 def _check(run: CurrentRun) -> None:
     context = run.context
-    record = run.record
-    assert record.result_commit
-    commit = record.result_commit
+    commit = run.record.result_commit
+    assert commit
     with meanwhile(partial(proof.plan_trials, context, run.sandboxes, run.checkout, run.baseline, commit)) as planned:
         ran = verify.check_result(context, run.sandboxes, run.checkout, commit)
-        trials = None if ran.halt else planned()
+        _record_checks(run, ran)
+        if ran.halt:
+            run.fail(ran.halt)
+        else:
+            _prove(run, planned(), ran.trial)
+
+
+def _record_checks(run: CurrentRun, ran: verify.CheckRun) -> None:
+    context = run.context
+    record = run.record
     # An interrupted try may have left its own.
     record.setup = [old for old in record.setup if not old.log.startswith(context.log_name("verify-setup"))] + ran.setup
     if environment := record.environment or ran.environment:
@@ -63,10 +71,6 @@ def _check(run: CurrentRun) -> None:
     rewritten = ran.trial.rewritten
     record.flagged_files = verify.flag_rewritten(context, rewritten, record.changed_files, record.flagged_files)
     record.proof = Proof()
-    if ran.halt:
-        run.fail(ran.halt)
-    else:
-        _prove(run, trials, ran.trial)
 
 
 def _prove(run: CurrentRun, trials: Trials | None, result: Trial) -> None:

@@ -1,3 +1,4 @@
+import contextlib
 import threading
 
 import pytest
@@ -20,9 +21,10 @@ def test_a_failure_goes_to_whoever_asks_for_the_result():
 
 def test_git_ends_with_the_block_and_gives_no_answer_that_could_be_kept(tmp_path):
     git = Git(tmp_path).with_config({"alias.hang": "!echo $$ > draft; mv draft pid; exec sleep 3600"})
-    with meanwhile(lambda: git.attempt("hang")) as result:
+    with contextlib.suppress(KeyboardInterrupt), meanwhile(lambda: git.attempt("hang")) as result:
         assert wait_until((tmp_path / "pid").exists, 30)
         sleeper = ProcessIdentity.of(int((tmp_path / "pid").read_text()))
+        raise KeyboardInterrupt
     assert not sleeper.is_alive()
     with pytest.raises(Abandoned):
         result()
