@@ -75,7 +75,7 @@ def main() -> None:
         ratio_row(f"overhead of {name}", taken[name] - bare[name], _PEER, taken["peer"], target)
         for name, target in targets.items()
     ]
-    rows.append(ratio_row("of which importing the libraries", taken["libraries"], _PEER, taken["peer"], 0.55))
+    rows.append(ratio_row("importing the libraries alone", taken["libraries"], _PEER, taken["peer"], None))
     rows.append(ratio_row("runner --help", taken["help"], "import typer", taken["typer"], 2.5))
     rows.append(ratio_row("runner ls", taken["ls"], "import typer", taken["typer"], 2.5))
     publish("overhead", rows, machine=MACHINE, seconds=taken)

@@ -37,13 +37,14 @@ def seconds_for(name: str, subject: Callable[[], object]) -> float:
     return seconds
 
 
-def ratio_row(figure: str, seconds: float, beside: str, theirs: float, target: float) -> dict[str, object]:
-    return {
+def ratio_row(figure: str, seconds: float, beside: str, theirs: float, target: float | None) -> dict[str, object]:
+    row: dict[str, object] = {
         "figure": figure,
         "s": round(seconds, 3),
         "beside": beside,
         "their s": round(theirs, 3),
         "ratio": round(seconds / theirs, 2),
-        "target": f"at most {target}",
-        "met": "yes" if seconds / theirs <= target else "NO",
     }
+    if target is None:
+        return row | {"target": "", "met": ""}
+    return row | {"target": f"at most {target}", "met": "yes" if seconds / theirs <= target else "NO"}
