@@ -1,6 +1,7 @@
 """How a run can end, and what is left of it each time."""
 
 import json
+import sys
 
 import pytest
 
@@ -137,3 +138,13 @@ def test_a_failed_probe_keeps_the_login_out(rig, args, check):
     assert record["outcome"] == "runner_failed"
     assert record["network"]["probe"]["checks"][check] is False
     assert "login.crossing" not in journal_steps(record)
+
+
+def test_checks_that_have_finished_stay_in_the_record_when_the_proof_breaks(rig):
+    broken = "import runner.cli, runner.pipeline.phases.proof as p; p.plan_trials = lambda *_: 1 / 0; runner.cli.main()"
+    rig.model.script(Shell("echo two > a.txt"), hand_off("a.txt"))
+    record = rig.run(
+        sys.executable, "-P", "-c", broken, "start", "--trusted", "--json", "--verify", "true", "Edit"
+    ).json
+    assert record["outcome"] == "runner_failed"
+    assert [check["passed"] for check in record["checks"]] == [True]
