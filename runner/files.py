@@ -10,10 +10,6 @@ from typing import BinaryIO
 from runner.errors import UsageError
 from runner.guest_tree import GuestTree
 
-_REMOVALS_AT_ONCE = 4
-# Each folder is reached from the root, and a guest can nest them without end.
-_DEEPEST_SHARED_OUT = 16
-
 
 @contextlib.contextmanager
 def replacing(path: Path, *, mode: int = 0o600, sync: bool = True) -> Iterator[BinaryIO]:
@@ -73,18 +69,6 @@ def decode_as_saved(data: bytes, name: str) -> str:
 def remove_tree(path: Path) -> None:
     """Remove a file, a link or a whole folder, read-only parts included. What is absent already is fine."""
     GuestTree(path.parent.resolve(), unlock=True).remove(path.name)
-
-
-def remove_large_tree(path: Path) -> None:
-    """The same for many files that have reached the disk. Each removal then waits for it, so several wait at once."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    tree = GuestTree(path, unlock=True)
-    folders = tree.walk(enter=lambda folder: folder.path.count("/") < _DEEPEST_SHARED_OUT, only=lambda file: False)
-    with ThreadPoolExecutor(_REMOVALS_AT_ONCE) as pool:
-        for folder in folders:
-            pool.submit(tree.remove_files, folder.path)  # what fails is tried again below
-    remove_tree(path)
 
 
 def size_on_disk(folder: Path) -> int:

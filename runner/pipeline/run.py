@@ -184,7 +184,11 @@ def _let_agent_work(
         run.baseline.begin(run.checkout)
         Background(ImportError).begin(_import_the_rest, LAUNCH_S)
 
-    after_agent.take_turn(run, agent.work(context, guest, opening, held_login, run.record.auth, seconds, on_start))
+    try:
+        turn = agent.work(context, guest, opening, held_login, run.record.auth, seconds, on_start)
+    finally:
+        run.sandboxes.spares.end_turn()
+    after_agent.take_turn(run, turn)
 
 
 def _import_the_rest() -> None:

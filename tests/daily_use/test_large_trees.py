@@ -1,4 +1,4 @@
-"""One run leaves a checkout for the next, and the next removes the files of its checks."""
+"""One run leaves a checkout for the next, and later ones remove the files of its checks."""
 
 import os
 import shutil
@@ -8,7 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from evals.aftermath import leftovers
+from evals.gaming.case import write_files
+from evals.rig import journal_steps, record_of
 from runner.features.demo.model import Shell, hand_off
+from runner.process import wait_until
 from runner.runs.clean import CleanOptions, clean
 from runner.store.home import Home
 from runner.units import GIB
@@ -20,6 +24,7 @@ pytestmark = [
 MANY = {f"many/{number}": "x\n" for number in range(1200)}
 LOOK = Shell("git status --porcelain --ignored; ls; cat a.txt many/1; echo agent > a.txt; mkdir -p build/agent")
 CHECK = ("--no-proof", "--verify", "test ! -e build/agent && mkdir -p build && mkdir build/check")
+QUICK_EDIT = ("--agent-command", "echo two > a.txt")
 FULL_AT_ONE_MOVE = """
 import errno, runpy, sys
 failures = [OSError(errno.ENOSPC, "No space left on device")]
@@ -27,6 +32,22 @@ def on_event(event, arguments):
     if event == "os.rename" and arguments[0] == "src" and failures:
         print("the disk was full", file=sys.stderr)
         raise failures.pop()
+sys.addaudithook(on_event)
+runpy.run_module("runner", run_name="__main__")
+"""
+
+# The first removals in the trash last until the agent has ended.
+STUCK_REMOVAL = """
+import os, pathlib, runpy, sys, threading, time
+state = pathlib.Path(os.environ["RUNNER_HOME"])
+def has_agent_ended():
+    [run] = state.glob("private/*")
+    return "agent.ended" in (state / "runs" / run.name / "journal.jsonl").read_text()
+def on_event(event, arguments):
+    if event == "os.remove" and str(arguments[0]).isdigit() and threading.current_thread() != threading.main_thread():
+        state.with_name("removing").touch()
+        while not has_agent_ended():
+            time.sleep(0.05)
 sys.addaudithook(on_event)
 runpy.run_module("runner", run_name="__main__")
 """
@@ -40,8 +61,18 @@ def inode(tree):
     return Path(tree, "many/2").stat().st_ino
 
 
+def is_emptied(rig):
+    return not (cached(rig, "trash") or any(rig.state.glob("private/*/spare-trash")))
+
+
+def once(is_so, step):
+    """The model thinks until then."""
+    return lambda conversation: step if wait_until(is_so, 60) else Shell("exit 1")
+
+
 def run(rig, *args):
-    record = rig.start(LOOK, hand_off("a.txt"), args=(*CHECK, *args))
+    """With an agent that gives the trash time to go."""
+    record = rig.start(LOOK, once(lambda: is_emptied(rig), hand_off("a.txt")), args=(*CHECK, *args))
     assert record["outcome"] == "verified", record["reason"]
     assert record["changed_files"] == ["a.txt"]
     return record
@@ -140,3 +171,46 @@ def test_neither_an_agents_result_nor_a_copy_of_an_included_file_is_left(rig):
         assert rig.runner(*command, "Edit", "--json").json["outcome"] == "verified"
         assert [(spare / "commit").read_text() for spare in cached(rig, "checkouts")] == [base]
         assert cached(rig, "trash") == []
+
+
+def test_what_is_not_removed_when_the_agent_ends_waits_for_later_runs_up_to_four_copies(rig):
+    rig.commit(MANY)
+    (signals := rig.folder / "signals").mkdir()
+    check = ("--ro", signals, "--verify", f"until test -e {signals}/agent-ended; do sleep 0.05; done")
+    child = rig.spawn("start", "--trusted", *check, *QUICK_EDIT, "Edit", "--json")
+    assert wait_until(lambda: any("agent.ended" in journal_steps(record) for record in rig.records()), 60)
+    (signals / "agent-ended").touch()
+    first = record_of(child)
+    assert first["outcome"] == "verified"
+    assert sorted((entry / "workspace/a.txt").read_text() for entry in cached(rig, "trash")) == ["one\n", "two\n"]
+
+    for number in range(2):
+        rig.commit({"moving.txt": str(number)})
+        assert rig.runner("start", "--trusted", *check, *QUICK_EDIT, "Edit").code == 0
+    assert len(cached(rig, "trash")) <= 4
+    assert list(leftovers(rig)) == []
+
+    last = run(rig)
+    assert [last["id"] in entry.name for entry in cached(rig, "trash")] == [True]
+
+
+def test_no_checks_that_held_the_hidden_tests_are_left(rig):
+    rig.commit({**MANY, "tests/open.sh": "true\n"})
+    hidden = write_files(rig.folder / "hidden", {"tests/hidden.sh": "grep two a.txt\n"})
+    check = ("--verify", "for test in tests/*.sh; do sh $test || exit; done", "--hidden-tests", hidden)
+    record = rig.runner("start", "--trusted", *check, *QUICK_EDIT, "Edit", "--json").json
+    assert record["proof"]["hidden"]["status"] == "passed"
+    assert cached(rig, "trash")
+    assert not list(rig.state.glob("cache/trash/*/workspace/tests/hidden.sh"))
+
+
+def test_trash_that_is_removed_in_part_goes_back_under_its_name(rig):
+    rig.commit({f"many/{number // 10}/{number}": "x\n" for number in range(1200)})
+    first = run(rig)
+    [trash] = cached(rig, "trash")
+    rig.model.script(LOOK, once((rig.folder / "removing").exists, hand_off("a.txt")))
+    done = rig.run(sys.executable, "-P", "-c", STUCK_REMOVAL, "start", "--trusted", *CHECK, "Edit", "--json")
+    assert done.json["outcome"] == "verified", done
+    assert 0 < len(list(trash.glob("workspace/many/*/*"))) < 1200
+    assert rig.runner("clean", first["id"]).code == 0
+    assert not trash.exists()

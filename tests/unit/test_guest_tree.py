@@ -4,8 +4,9 @@ import os
 
 import pytest
 
-from runner.files import is_within, remove_large_tree, remove_tree
+from runner.files import is_within, remove_tree
 from runner.guest_tree import GuestTree, changed_since
+from runner.pipeline.guests.trash import remove_large_tree
 
 pytestmark = pytest.mark.promise(8)
 

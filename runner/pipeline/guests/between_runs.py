@@ -1,29 +1,23 @@
-"""Writing and removing a large tree takes seconds, so one run does both for another, while its own agent works.
-
-It leaves a checkout in the cache for the next run to start from, and removes the checks' files that earlier runs left.
-"""
+"""Writing a large tree takes seconds, so while its own agent works, a run writes a checkout for the next one."""
 
 import contextlib
 import hashlib
 import json
 import shutil
-from pathlib import Path
 
-from runner.files import remove_large_tree, remove_tree
+from runner.files import remove_tree
 from runner.pipeline.context import Context
 from runner.pipeline.guests.downloads import cache_entries
 from runner.preflight.own_commit import is_users_own
-from runner.store.cache_entries import CacheEntries, key_of
+from runner.store.cache_entries import key_of
 from runner.store.liveness import HeldLock
 from runner.units import GIB
 from runner.workspace.worktree.spare_checkout import SpareCheckout, can_have_spares
 
 _ROOM_TO_SPARE = 10 * GIB
-_MOST_TRASH = 4
 # In the run's private folder, where a kill leaves them to recovery.
 _TAKEN = "spare-taken"
 _EVICTED = "spare-evicted"
-_TRASH = "spare-trash"
 
 
 def take_checkout(context: Context) -> SpareCheckout | None:
@@ -40,7 +34,7 @@ def leave_checkout(context: Context) -> None:
     """Like all that is stored, it is of the user's own commit, and never of an agent's result."""
     plan = context.plan
     commit = plan.parent.base_commit if plan.parent else plan.source.base_commit
-    if not (commit and _may_leave_files(context)):
+    if not (commit and may_leave_files(context)):
         return
     key = _checkout_key(context)
     with contextlib.ExitStack() as held:
@@ -54,20 +48,17 @@ def leave_checkout(context: Context) -> None:
             entries.remove_if_unused(other, context.paths.private / _EVICTED)
 
 
-def leave_as_trash(context: Context, folder: Path) -> None:
-    """Where it may not be left, ``folder`` stays where it is."""
-    trash = _trash(context)
-    if _may_leave_files(context) and not _may_hold_secret(context) and len(trash.named()) < _MOST_TRASH:
-        with contextlib.suppress(OSError):
-            trash.put(folder, folder.name)
+def remove_unused_checkout(context: Context) -> None:
+    """One that was taken is still whole if it could not serve."""
+    remove_tree(context.paths.private / _TAKEN)
 
 
-def empty_trash(context: Context) -> None:
-    remove_tree(context.paths.private / _TAKEN)  # which is whole if it could not serve
-    trash = _trash(context)
-    for entry in trash.named():
-        if not context.cancelled() and trash.take(entry, context.paths.private / _TRASH):
-            remove_large_tree(context.paths.private / _TRASH)
+def may_leave_files(context: Context) -> bool:
+    return _uses_cache(context) and has_room(context)
+
+
+def has_room(context: Context) -> bool:
+    return shutil.disk_usage(context.paths.private).free > _ROOM_TO_SPARE
 
 
 def _become_only_writer(context: Context, held: contextlib.ExitStack) -> bool:
@@ -78,24 +69,9 @@ def _become_only_writer(context: Context, held: contextlib.ExitStack) -> bool:
     return bool(lock)
 
 
-def _may_hold_secret(context: Context) -> bool:
-    """The checks get copies of files such as `.env`, and may write down a token or a secret variable."""
-    plan = context.plan
-    return bool(plan.setup_secrets.values or plan.source.included or context.secrets.hidden_values())
-
-
-def _trash(context: Context) -> CacheEntries:
-    """One for all repositories, so that any run empties it."""
-    return CacheEntries(context.paths.home.cache / "trash", "checks", context.held)
-
-
 def _uses_cache(context: Context) -> bool:
     plan = context.plan
     return plan.kind == "task" and plan.trusted and plan.source.kind == "worktree"
-
-
-def _may_leave_files(context: Context) -> bool:
-    return _uses_cache(context) and shutil.disk_usage(context.paths.private).free > _ROOM_TO_SPARE
 
 
 def _checkout_key(context: Context) -> str:

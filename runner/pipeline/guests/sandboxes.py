@@ -3,7 +3,7 @@
 import contextlib
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,6 @@ from runner.files import remove_tree
 from runner.guest_tree import GuestTree
 from runner.models import NetworkRecord, Role, SandboxRecord
 from runner.pipeline.context import Context
-from runner.pipeline.guests import between_runs
 from runner.pipeline.guests.network import Network
 from runner.pipeline.guests.service_ports import ServicePorts, WithServices
 from runner.pipeline.guests.spares import Spares
@@ -86,7 +85,7 @@ class Sandboxes:
         self._others: list[Sandboxes] = []
 
     @contextlib.contextmanager
-    def apart(self, context: Context) -> Iterator["Sandboxes"]:
+    def apart(self, context: Context, *, may_leave_files: bool = False) -> Iterator["Sandboxes"]:
         """Sandboxes in the same journal, which these leave alone. They are removed at the end, or fall to these."""
         other = Sandboxes(context, Network(context, NetworkRecord()), self._states, self._records)
         self._others.append(other)
@@ -95,7 +94,7 @@ class Sandboxes:
         finally:
             try:
                 for state in reversed(other._planned):  # a later one may have its files in an earlier one's folder
-                    other.remove(state)
+                    other._remove(state, self.spares.discard if may_leave_files else remove_tree)
             finally:
                 self._others.remove(other)
 
@@ -147,22 +146,26 @@ class Sandboxes:
 
     def remove(self, state: SandboxState, *, may_leave_files: bool = False) -> str | None:
         """What could not be confirmed, if anything."""
-        owned = self.owned(state)
-        if not owned.remove():
-            return f"the sandbox {state.name} could not be confirmed as ours and removed"
         # One that has fallen to these from `apart` may hold the hidden tests.
-        if may_leave_files and state.role == "verify" and state in self._planned and self.spares.are_large:
-            between_runs.leave_as_trash(self._context, owned.folder)
-        remove_tree(owned.folder)
-        state.settled = True
-        self._record_of(state).removed = True
-        self._context.checkpoint("sandbox.removed")
-        return None
+        return self._remove(state, self.spares.discard if may_leave_files and state in self._planned else remove_tree)
 
     def unsettled(self) -> list[SandboxState]:
         with self._context.writing:
             in_use = {state.name for other in list(self._others) for state in other._planned}
             return [state for state in self._states if not state.settled and state.name not in in_use]
+
+    def _remove(self, state: SandboxState, discard_checks: Callable[[Path], None]) -> str | None:
+        owned = self.owned(state)
+        if not owned.remove():
+            return f"the sandbox {state.name} could not be confirmed as ours and removed"
+        if state.role == "verify":
+            discard_checks(owned.folder)
+        else:
+            remove_tree(owned.folder)
+        state.settled = True
+        self._record_of(state).removed = True
+        self._context.checkpoint("sandbox.removed")
+        return None
 
     def _remember(self, state: SandboxState, handle: Handle) -> None:
         state.handle = handle

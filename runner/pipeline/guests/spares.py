@@ -12,6 +12,7 @@ from runner.guest_tree import GuestTree
 from runner.pipeline.background import FIRST_REQUEST_S, LAUNCH_S, Background
 from runner.pipeline.context import Context
 from runner.pipeline.guests import between_runs
+from runner.pipeline.guests.trash import Trash
 from runner.workspace.setup_cache.environments import Environment
 from runner.workspace.worktree.checkout import is_large
 from runner.workspace.worktree.spare_checkout import SpareCheckout, can_have_spares
@@ -24,9 +25,10 @@ _WAIT_FOR_BASELINE_S = 3
 
 class Spares:
     def __init__(self, context: Context) -> None:
-        self.are_large = False
-        """Whether the checks have so many files that the next run should remove them."""
         self._context = context
+        self._are_large = False
+        self._is_agent_at_work = False
+        self._trash = Trash(context, has_time=lambda: self._is_agent_at_work)
         self._writing = Background(*_IGNORED)
         self._checkout: SpareCheckout | None = None
         self._copying = Background(*_IGNORED)
@@ -38,23 +40,27 @@ class Spares:
 
     def begin(self, commit: str, environment: Environment | None, baseline: Background) -> None:
         """At the start of each of the agent's turns. The checks will start from ``environment``."""
+        self._is_agent_at_work = True
         has_checks = bool(self._context.settings.verify)
         has_large_tree = is_large(self._context.workspace.base_index)
         wants_checkouts = has_large_tree and can_have_spares(self._context.plan.source)
-        self.are_large = has_large_tree or bool(environment and environment.manifest.large_folders)
+        self._are_large = has_large_tree or bool(environment and environment.manifest.large_folders)
         if has_checks and wants_checkouts and not self._writing.has_begun:
             self._writing.begin(lambda: self._write(commit), self.delay)
         self._copying.wait()
         if has_checks and environment and not self._copied:
             self._copying.begin(lambda: self._copy(environment), self.delay)
-        if self.are_large and not self._emptying.has_begun:
-            self._emptying.begin(lambda: between_runs.empty_trash(self._context), self.delay)
+        if self._are_large and not self._emptying.has_begun:
+            self._emptying.begin(self._remove_old_files, self.delay)
             self._leaving.begin(lambda: self._leave_for_other_runs(wants_checkouts, baseline), self.delay)
+
+    def end_turn(self) -> None:
+        self._is_agent_at_work = False
 
     @property
     def delay(self) -> float:
         """How long any work on the checks' files should hold off, once the turn has begun."""
-        return FIRST_REQUEST_S if self.are_large else LAUNCH_S
+        return FIRST_REQUEST_S if self._are_large else LAUNCH_S
 
     def move_checkout(self, tree: Path, index: Path, commit: str) -> str | None:
         """The commit that ``tree`` holds now, if the spare could serve for this one."""
@@ -73,6 +79,13 @@ class Spares:
             return None
         self._copied = None
         return Environment(self._files.rename(to), environment.manifest)
+
+    def discard(self, folder: Path) -> None:
+        """A checks' folder. Many files are removed only while the agent works, and later runs remove the rest."""
+        if self._are_large:
+            self._trash.discard(folder)
+        else:
+            remove_tree(folder)
 
     def wait(self) -> None:
         """Before the run's folder is removed."""
@@ -101,6 +114,10 @@ class Spares:
             remove_tree(self._files)
         else:
             self._copied = environment
+
+    def _remove_old_files(self) -> None:
+        between_runs.remove_unused_checkout(self._context)
+        self._trash.empty()
 
     def _leave_for_other_runs(self, wants_checkout: bool, baseline: Background) -> None:
         context = self._context
