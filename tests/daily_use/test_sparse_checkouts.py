@@ -1,0 +1,55 @@
+"""A change that the checks cannot see is never vouched for, however the run came about."""
+
+import pytest
+
+from evals.faults import PROGRAM
+from evals.rig import ROOT
+
+CHECK = ("--verify", "test ! -e docs")
+ADD_DOCS = ("--agent-command", "mkdir -p docs; echo new > docs/new.txt")
+
+
+@pytest.fixture(autouse=True)
+def sparse(rig):
+    rig.git("sparse-checkout", "set", "src")
+
+
+def verdict(record):
+    return record["outcome"], record["reason_code"], record["checks"][0]["unseen_files"]
+
+
+def unseen(outcome):
+    return outcome, "outside_sparse_checkout", ["docs/new.txt"]
+
+
+def test_a_strict_run_fails_and_starts_no_repair(rig):
+    record = rig.runner("start", "--trusted", "--strict", "--attempts", "3", *CHECK, *ADD_DOCS, "Edit", "--json").json
+    assert verdict(record) == unseen("checks_failed")
+    assert len(record["attempts"]) == 1
+
+
+def test_a_repair_and_a_follow_up_carry_an_earlier_turns_change(rig):
+    edit = "if test -e docs/new.txt; then echo two > a.txt; else mkdir docs; echo new > docs/new.txt; fi"
+    options = ("--attempts", "2", "--verify", "grep two a.txt", "--agent-command", edit)
+    repaired = rig.runner("start", "--trusted", *options, "Edit", "--json").json
+    assert len(repaired["attempts"]) == 2
+    assert verdict(repaired) == unseen("unverified")
+
+    followed = rig.runner("continue", "last", "--agent-command", "echo more >> a.txt", "More", "--json").json
+    assert verdict(followed) == unseen("unverified")
+
+
+def test_an_untrusted_run_is_judged_alike(rig):
+    record = rig.runner("start", "--untrusted", *CHECK, *ADD_DOCS, "Edit", "--json").json
+    assert verdict(record) == unseen("unverified")
+
+
+def test_recovery_judges_alike_and_so_does_a_check_of_the_branch(rig):
+    start = ("start", "--trusted", *CHECK, *ADD_DOCS, "Edit")
+    rig.run(*PROGRAM, "after", "result.saved", *start, env={"PYTHONPATH": str(ROOT)})
+    assert rig.runner("show", "last", "--json").json["state"] == "interrupted"
+    rig.runner("recover", "last")
+    record = rig.runner("show", "last", "--json").json
+    assert verdict(record) == unseen("unverified")
+
+    assert verdict(rig.runner("check", "--base", record["branch"], *CHECK, "--json").json) == unseen("unverified")
