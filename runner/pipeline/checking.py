@@ -10,7 +10,7 @@ from runner.models import Proof
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.current_run import CurrentRun
 from runner.pipeline.phases import handoff, proof, verify
-from runner.pipeline.phases.proof.trials import Trials
+from runner.pipeline.phases.proof.trials import Difference, Trials
 from runner.proof.trial import Trial
 
 
@@ -51,13 +51,13 @@ def _check(run: CurrentRun) -> None:
     context = run.context
     commit = run.record.result_commit
     assert commit
-    with meanwhile(partial(proof.plan_trials, context, run.sandboxes, run.checkout, run.baseline, commit)) as planned:
+    with meanwhile(partial(proof.find_difference, context, run.checkout, run.baseline, commit)) as difference:
         ran = verify.check_result(context, run.sandboxes, run.checkout, commit)
         _record_checks(run, ran)
         if ran.halt:
             run.fail(ran.halt)
         else:
-            _prove(run, planned(), ran.trial)
+            _prove(run, difference(), ran.trial)
 
 
 def _record_checks(run: CurrentRun, ran: verify.CheckRun) -> None:
@@ -73,8 +73,9 @@ def _record_checks(run: CurrentRun, ran: verify.CheckRun) -> None:
     record.proof = Proof()
 
 
-def _prove(run: CurrentRun, trials: Trials | None, result: Trial) -> None:
+def _prove(run: CurrentRun, difference: Difference | None, result: Trial) -> None:
     context = run.context
+    trials = Trials(context, run.sandboxes, run.checkout, difference, result) if difference else None
     try:
         run.state.attempt.unstartable = proof.compare_failures(context, run.checkout, run.baseline, result)
         run.record.proof = proof.prove(context, run.checkout, run.baseline, trials, result)

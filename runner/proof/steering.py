@@ -45,7 +45,9 @@ class Steering:
 
     def look_ahead(self) -> None:
         """Read now what `changes_in` will need of the base, which takes long in a large tree."""
-        _ = self.base.folders, self.reach.runs_code and self._loaded_by_configs
+        _ = self.base.folders
+        if self.reach.runs_code:
+            _ = self._loaded_by_configs
 
     def changes_in(self, result: Files, changed: Collection[str]) -> TestChanges:
         found = TestChanges()

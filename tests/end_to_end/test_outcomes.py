@@ -141,7 +141,7 @@ def test_a_failed_probe_keeps_the_login_out(rig, args, check):
 
 
 def test_checks_that_have_finished_stay_in_the_record_when_the_proof_breaks(rig):
-    broken = "import runner.cli, runner.pipeline.phases.proof as p; p.plan_trials = lambda *_: 1 / 0; runner.cli.main()"
+    broken = "import runner.cli as c, runner.pipeline.phases.proof as p; p.find_difference = lambda *_: 1 / 0; c.main()"
     rig.model.script(Shell("echo two > a.txt"), hand_off("a.txt"))
     record = rig.run(
         sys.executable, "-P", "-c", broken, "start", "--trusted", "--json", "--verify", "true", "Edit"

@@ -4,9 +4,8 @@ from runner.models import Proof
 from runner.outcomes import Halt, Outcome
 from runner.pipeline.baseline import Baseline
 from runner.pipeline.context import Context
-from runner.pipeline.guests.sandboxes import Sandboxes
 from runner.pipeline.phases.proof import hidden
-from runner.pipeline.phases.proof.trials import Trials
+from runner.pipeline.phases.proof.trials import Difference, Trials
 from runner.pipeline.phases.verdict import NOT_SEEN
 from runner.pipeline.phases.workspace import Checkout
 from runner.proof.level import Evidence, judge
@@ -37,12 +36,10 @@ def compare_failures(context: Context, checkout: Checkout, baseline: Baseline, r
     return unstartable
 
 
-def plan_trials(
-    context: Context, sandboxes: Sandboxes, checkout: Checkout, baseline: Baseline, commit: str
-) -> Trials | None:
+def find_difference(context: Context, checkout: Checkout, baseline: Baseline, commit: str) -> Difference | None:
     if not context.settings.proof:
         return None
-    return Trials(context, sandboxes, checkout, baseline.base.steering(checkout), commit)
+    return Difference.find(context.workspace.staging, baseline.base.steering(checkout), commit)
 
 
 def prove(context: Context, checkout: Checkout, baseline: Baseline, trials: Trials | None, result: Trial) -> Proof:
@@ -51,7 +48,6 @@ def prove(context: Context, checkout: Checkout, baseline: Baseline, trials: Tria
         return Proof(reason="--no-proof was given", result=result.counts, check_runs=1)
     if not result.passed and not (_has_base(context) and any(check.has_failed for check in result.checks)):
         return Proof(reason="the checks failed", result=result.counts, check_runs=1)
-    trials.note_result(result)
     if _has_base(context):
         proof = judge(_gather(context, trials, baseline.wait(checkout), result))
         proof.baseline_reused = baseline.base.was_reused

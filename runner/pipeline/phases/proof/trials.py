@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from runner.pipeline.aside import Aside
@@ -11,38 +12,51 @@ from runner.pipeline.guests.sandboxes import Sandboxes
 from runner.pipeline.phases import verify
 from runner.pipeline.phases.workspace import Checkout
 from runner.proof.files import Files
-from runner.proof.steering import Steering
+from runner.proof.steering import Steering, TestChanges
 from runner.proof.trial import SeenCheck, Trial
 from runner.proof.variants import Variants
+from runner.workspace.git import Git
 from runner.workspace.saving.snapshot import changes
 
 _COVERAGE_TOO_LOW = re.compile(r"(?i)coverage (failure|threshold|for \w+ \(.*does not meet)|required test coverage of")
 _ABOUT_COVERAGE = re.compile(r"(?i)(?<![a-z])cov(erage)?(?![a-z])|fail.under")
 
 
+@dataclass(frozen=True)
+class Difference:
+    """How a result differs from the base. Finding that only reads, so it can be done while the checks run."""
+
+    steering: Steering
+    result: Files
+    result_tree: str
+    paths: list[str]
+    changes: TestChanges
+
+    @classmethod
+    def find(cls, git: Git, steering: Steering, commit: str) -> "Difference":
+        result = Files(git, commit)
+        paths = list(changes(git, steering.base.commit, commit))
+        return cls(steering, result, _tree_of(git, commit), paths, steering.changes_in(result, paths))
+
+
 class Trials:
     def __init__(
-        self, context: Context, sandboxes: Sandboxes, checkout: Checkout, steering: Steering, commit: str
+        self, context: Context, sandboxes: Sandboxes, checkout: Checkout, difference: Difference, on_result: Trial
     ) -> None:
-        """It only reads, so it can be made while the result's own checks run."""
-        self.steering = steering
-        self.result = Files(context.workspace.staging, commit)
-        self._changed = list(changes(context.workspace.staging, checkout.base, commit))
-        self.changes = steering.changes_in(self.result, self._changed)
-        self.variants = Variants(context.workspace, steering.base, self.result, self.changes)
+        self.steering = difference.steering
+        self.result = difference.result
+        self.changes = difference.changes
+        self.variants = Variants(context.workspace, self.steering.base, self.result, self.changes)
         self.count = 0
         self._context = context
         self._sandboxes = sandboxes
         self._checkout = checkout
-        self._result_tree = self._tree_of(commit)
-        self._by_tree: dict[str, Trial] = {}
-
-    def note_result(self, trial: Trial) -> None:
-        self._by_tree[self._result_tree] = trial
+        self._changed = difference.paths
+        self._by_tree = {difference.result_tree: on_result}
 
     def on(self, commit: str, name: str, *, gives_verdict: bool = True) -> Trial:
         """All of the checks. ``name`` starts the names of their logs."""
-        tree = self._tree_of(commit)
+        tree = _tree_of(self._context.workspace.staging, commit)
         if tree not in self._by_tree:
             logs = self._context.log_name(name)
             self._by_tree[tree] = self.run(commit, self._context.settings.verify, logs, gives_verdict=gives_verdict)
@@ -76,5 +90,6 @@ class Trials:
     def _holds_only_fixtures(self, path: str) -> bool:
         return posixpath.basename(path) == "conftest.py" and not _ABOUT_COVERAGE.search(self.result.text(path))
 
-    def _tree_of(self, commit: str) -> str:
-        return self._context.workspace.staging.text("rev-parse", f"{commit}^{{tree}}")
+
+def _tree_of(git: Git, commit: str) -> str:
+    return git.text("rev-parse", f"{commit}^{{tree}}")
