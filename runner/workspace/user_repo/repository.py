@@ -33,7 +33,8 @@ class Repository:
         try:
             is_in_work_tree, object_format, *paths = git.text(*_ASK, *_FACTS, *_GIT_DIRS, "--show-cdup").split("\n")
             # Git prints paths unquoted, one to a line, so a path that holds a line feed needs a call to itself.
-            if is_in_work_tree != "true" or len(paths) != len(_GIT_DIRS) + 1:
+            # Outside a work tree, it may print no line for the way to the root.
+            if len(paths) != len(_GIT_DIRS) + (is_in_work_tree == "true"):
                 paths = [git.text(*_ASK, option) for option in (*_GIT_DIRS, "--show-cdup")]
         except GitError as error:
             if "not a git repository" not in error.message:
@@ -43,9 +44,8 @@ class Repository:
                 f"{folder} is not in a git repository",
                 "change to one, or pass --workspace DIR to work in place, or --scratch to start empty",
             ) from None
-        *git_dirs, way_to_root = paths
-        git_dir, common_dir = (Path(path).resolve() for path in git_dirs)
-        checkout = (folder / way_to_root).resolve() if is_in_work_tree == "true" else None
+        git_dir, common_dir = (Path(path).resolve() for path in paths[: len(_GIT_DIRS)])
+        checkout = (folder / paths[-1]).resolve() if is_in_work_tree == "true" else None
         subfolder = os.path.relpath(folder.resolve(), checkout) if checkout else "."
         return cls(git_dir, common_dir, checkout, subfolder, object_format)
 
