@@ -16,6 +16,14 @@ class Abandoned(Exception):
     """Ends work whose result nobody will ask for. It is no `RunnerError`, which the work might take for an answer."""
 
 
+def start_thread(work: Callable[[], None]) -> threading.Thread:
+    """With this thread's context variables, such as the lock that its git inherits."""
+    # Not an executor, which takes no work once the calling program's main thread has ended.
+    thread = threading.Thread(target=copy_context().run, args=(work,))
+    thread.start()
+    return thread
+
+
 @contextlib.contextmanager
 def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
     """Do ``work`` in a thread. The function that is yielded waits for its result, or raises what it raised.
@@ -32,9 +40,7 @@ def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
         except BaseException as error:
             outcome.set_exception(error)
 
-    # Not an executor, which takes no work once the calling program's main thread has ended.
-    thread = threading.Thread(target=copy_context().run, args=(settle,))
-    thread.start()
+    thread = start_thread(settle)
     try:
         yield outcome.result
     finally:
@@ -43,6 +49,6 @@ def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
 
 
 def is_abandoned() -> bool:
-    """Whether this thread does such work."""
+    """Whether this thread works for a `meanwhile` block that has ended."""
     has_ended = _block_has_ended.get()
     return bool(has_ended and has_ended.is_set())

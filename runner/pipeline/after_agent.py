@@ -67,7 +67,7 @@ def save_work(run: CurrentRun) -> None:
     state.leak = attempt.leak_in_other_work
     exposed_since = save.exposed_since(context, record, state.exposed_since)
     if not state.leak and not state.redacted and exposed_since:
-        state.leak = save.leak_outside_commits(context, exposed_since, built.files if built else None)
+        state.leak = save.leak_outside_commits(context, exposed_since, built)
     attempt.saved = True
     context.checkpoint("result.saved")
 

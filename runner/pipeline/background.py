@@ -1,9 +1,10 @@
 """Work that is done ahead, in a thread, while the agent thinks."""
 
 import contextlib
-import contextvars
 import threading
 from collections.abc import Callable
+
+from runner.meanwhile import start_thread
 
 LAUNCH_S = 0.05
 """Until the agent's sandbox has started, which needs the interpreter at every step."""
@@ -31,9 +32,7 @@ class Background:
             with contextlib.suppress(*self._ignored):
                 work()
 
-        thread = threading.Thread(target=contextvars.copy_context().run, args=(quietly,))
-        thread.start()
-        self._thread = thread
+        self._thread = start_thread(quietly)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether nothing is under way any more."""

@@ -330,9 +330,9 @@ def test_the_scan_stands_in_for_the_search_only_where_it_saw_every_file(tmp_path
     files = GuestTree(tmp_path, unlock=unlock)
     files.write(f"{place}/copy", b"made-up-refresh-token")
     os.mkfifo(tmp_path / ".gitignore")
-    seen = scan_files(files).everything
+    seen = scan_files(files).all_entries
     assert seen == (list(files.walk()) if is_whole else None)
-    assert [entry.name for entry in files_with_secrets(files, 0, secrets, among=seen)] == ["copy"]
+    assert [entry.name for entry in files_with_secrets(files, 0, secrets, all_entries=seen)] == ["copy"]
     files.empty()  # pytest cannot remove a tree so deep
 
 

@@ -22,14 +22,14 @@ def files_with_secrets(
     secrets: Secrets,
     *,
     enter: Callable[[Entry], bool] = lambda folder: True,
-    among: list[Entry] | None = None,
+    all_entries: list[Entry] | None = None,
 ) -> Iterator[Entry]:
     """Files, links and folders written ``since`` the login crossed whose name or content holds it.
 
-    ``among`` is what a walk has found already, which spares a large tree another.
+    ``all_entries`` is what a walk has found already, which spares a large tree another.
     """
     since_ns = int((since - _CLOCK_SLACK_S) * 10**9)
-    entries = (among or files.walk(enter=enter, only=changed_since(since_ns))) if secrets else ()
+    entries = (all_entries or files.walk(enter=enter, only=changed_since(since_ns))) if secrets else ()
     for entry in (entry for entry in entries if entry.stat.st_ctime_ns >= since_ns):
         with contextlib.suppress(OSError):
             if _holds_secret(files, entry, secrets):

@@ -17,32 +17,32 @@ class FileScan:
     """Whatever is named `.git` in any spelling, but for the tree's own."""
     too_long: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
-    everything: list[Entry] | None = None
+    all_entries: list[Entry] | None = None
     """All that a walk of the whole tree would find now, unless the scan has stayed out of a folder."""
 
 
 def scan_files(files: GuestTree) -> FileScan:
     """In a folder that is the user's own, only special files that git would wait on are removed."""
-    seen: list[Entry] = []
-    found = FileScan(everything=seen)
+    all_entries: list[Entry] = []
+    found = FileScan(all_entries=all_entries)
     own_pointer = own_dot_git(files)
     skipped: str | None = None  # the folder whose content is of no use to git
 
     def enter(folder: Entry) -> bool:
         if len(folder.path) < PATH_MAX and (files.unlock or folder.name != ".git"):
             return True
-        found.everything = None
+        found.all_entries = None
         return False
 
     for entry in files.walk(enter=enter):
-        seen.append(entry)
+        all_entries.append(entry)
         if skipped and not entry.path.startswith(skipped):
             skipped = None
         if entry.is_special:
             # It holds no data, and git would wait for ever on a FIFO that is named like one of its files.
             if files.unlock or folded(entry.name) in _READ_BY_GIT:
                 files.remove(entry.path)
-                seen.pop()
+                all_entries.pop()
                 if not skipped:
                     found.removed.append(entry.path)
         elif skipped:

@@ -37,7 +37,7 @@ class Snapshot:
     """Folders that hold a `.git` of their own."""
     dot_gits: list[str] = field(default_factory=list)
     """The paths of those, as they are spelled."""
-    everything: list[Entry] | None = None
+    all_entries: list[Entry] | None = None
     """As in `FileScan`."""
 
 
@@ -150,7 +150,7 @@ def _without_tree(git: Git, files: GuestTree, found: FileScan) -> Snapshot:
         unsaved=dict.fromkeys(found.removed, "a FIFO or a socket, which was removed") | left_out,
         nested=[folder for folder in dict.fromkeys(map(os.path.dirname, dot_gits)) if folder],
         dot_gits=dot_gits,
-        everything=found.everything,
+        all_entries=found.all_entries,
     )
 
 

@@ -5,12 +5,10 @@ import os
 import shutil
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from runner.errors import RunnerError
 from runner.files import private_folder, sync_folder
-from runner.meanwhile import meanwhile
 from runner.store.locks import exclusively
 from runner.text import counted, some_of
 from runner.workspace.git import Git, GitError, nul_joined
@@ -74,11 +72,9 @@ def create(workspace: Workspace, spare: SpareCheckout | None = None) -> Created:
     if spare:
         spare.move_to(workspace, workspace.tree, workspace.base_index, base)
     check_out(workspace, base, workspace.tree, workspace.base_index)
-    with meanwhile(partial(submodules_of, workspace, base)) as gitlinks:
-        filtered = describe_filters(workspace)
-        git = workspace.staging.on(workspace.tree, workspace.base_index)
-        submodules = fill_submodules(git, source.root) if gitlinks() else {}
-    return Created(base, list(submodules), _what_is_absent(workspace, submodules, filtered))
+    git = workspace.staging.on(workspace.tree, workspace.base_index)
+    submodules = fill_submodules(git, source.root) if submodules_of(workspace, base) else {}
+    return Created(base, list(submodules), _what_is_absent(workspace, submodules))
 
 
 def _sync_registration(registration: Path) -> None:
@@ -141,7 +137,7 @@ def _keep_as_base(workspace: Workspace, tree: str, message: str) -> str:
     return commit
 
 
-def _what_is_absent(workspace: Workspace, submodules: dict[str, bool], filtered: list[str]) -> list[str]:
+def _what_is_absent(workspace: Workspace, submodules: dict[str, bool]) -> list[str]:
     source = workspace.source
     notes = []
     left_out = [path for path in source.uncommitted if not source.include_dirty or _is_nested(source.root, path)]
@@ -150,7 +146,7 @@ def _what_is_absent(workspace: Workspace, submodules: dict[str, bool], filtered:
         notes.append(f"{counted(len(left_out), 'uncommitted path')} left out{remedy}: {some_of(left_out)}")
     if empty := [path for path, present in submodules.items() if not present]:
         notes.append(f"these submodules are empty, since the checkout has not fetched them: {some_of(empty)}")
-    notes += filtered
+    notes += describe_filters(workspace)
     if (workspace.staging_dir / "shallow").exists():
         notes.append("the clone is shallow, so older history is absent")
     if source.sparse_patterns:

@@ -30,7 +30,7 @@ class BuiltResult:
     commit: str
     description: Description
     other_work: other_work.OtherWork
-    files: list[Entry] | None
+    all_entries: list[Entry] | None
     """Every entry of the guest's tree, if saving has seen them all."""
 
 
@@ -79,7 +79,7 @@ def build(
     if checkout.conflicts:
         built = replace(built, commit=_in_place_of_start(context, checkout.start, built.commit, message))
     description = describe(context, checkout, built, changed, others.flags, set(sources))
-    return BuiltResult(built.commit, description, others, built.snapshot.everything)
+    return BuiltResult(built.commit, description, others, built.snapshot.all_entries)
 
 
 def find_branch(context: Context, checkout: Checkout, name: str, commit: str) -> str | None:
@@ -98,9 +98,11 @@ def exposed_since(context: Context, record: RunRecord, login_crossed_at: float |
     return record.created_at.timestamp() if context.plan.setup_secrets.values else login_crossed_at
 
 
-def leak_outside_commits(context: Context, exposed_since: float, seen: list[Entry] | None) -> str | None:
-    """``seen`` is `BuiltResult.files`, if this process has built the result."""
-    if found := next(files_with_secrets(context.workspace.files, exposed_since, context.secrets, among=seen), None):
+def leak_outside_commits(context: Context, exposed_since: float, built: BuiltResult | None) -> str | None:
+    """``built`` is the result, if this process has built it."""
+    all_entries = built.all_entries if built else None
+    leaks = files_with_secrets(context.workspace.files, exposed_since, context.secrets, all_entries=all_entries)
+    if found := next(leaks, None):
         return f"{context.secrets.safe_name(found.path)}, a file that is in no commit"
     return evidence.log_with_secret(context)
 

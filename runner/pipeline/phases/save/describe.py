@@ -3,9 +3,8 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
-from runner.meanwhile import meanwhile
 from runner.models import FlaggedFile
 from runner.pipeline.context import Context
 from runner.pipeline.phases.workspace import Checkout
@@ -61,9 +60,8 @@ def describe(
         flagged += _new_git_directories(context, checkout, built.snapshot, mounted)
     elif nested := [path for path in built.snapshot.nested if not is_at_or_below(path, checkout.submodules)]:
         context.warn(f"nested repositories are saved as plain files, where not ignored: {some_of(nested)}")
-    with meanwhile(partial(_filters, context, checkout, changed)) as filters:
-        _write_patch(context, checkout.base, built.commit)
-        flagged += flag_filtered(filters())
+    flagged += flag_filtered(_filters(context, checkout, changed))
+    _write_patch(context, checkout.base, built.commit)
     return Description(
         changed_files=[storable(path) for path in changed],
         changed_lines=_count_lines(context, checkout.base, built.commit) if context.plan.group else None,
