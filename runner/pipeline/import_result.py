@@ -136,7 +136,7 @@ def _lay_out(run: CurrentRun, result: RemoteResult, commit: str) -> None:
     transfer(workspace, guest, workspace.staging, [commit], run.checkout.start)
     # As for any guest, no git of the host's can work in the tree until it is handed back.
     GuestTree(workspace.tree).write(".git", POINTER)
-    index = workspace.staging_dir / "imported.index"
+    index = workspace.guest_git_dir / "index"  # where saving learns which files a sparse checkout leaves out
     shutil.copy2(workspace.base_index, index)
     check_out(workspace, commit, workspace.tree, index)
 

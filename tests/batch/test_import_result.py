@@ -114,6 +114,14 @@ def test_paths_the_diff_and_protected_files_are_worked_out_here(rig, send):
     assert "+two" in (rig.state / "runs" / record["id"] / "result.patch").read_text()
 
 
+@pytest.mark.promise(7, 9)
+def test_a_file_outside_a_sparse_checkout_comes_back_and_is_not_vouched_for(rig, send):
+    rig.git("sparse-checkout", "set", "src")
+    record = send(Shell("mkdir docs; echo new > docs/new.txt"), hand_off("docs/new.txt"), verify=["test ! -e docs"])
+    assert (record["outcome"], record["reason_code"]) == ("unverified", "outside_sparse_checkout")
+    assert rig.git("show", f"{record['branch']}:docs/new.txt") == "new"
+
+
 @pytest.mark.promise(7)
 def test_a_success_that_does_not_show_the_checks_asked_for_is_checked_again_here(send):
     record = send(*EDIT, verify=["grep -q three a.txt"], theirs={"verify": ["true"]})

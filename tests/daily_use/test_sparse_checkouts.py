@@ -53,3 +53,12 @@ def test_recovery_judges_alike_and_so_does_a_check_of_the_branch(rig):
     assert verdict(record) == unseen("unverified")
 
     assert verdict(rig.runner("check", "--base", record["branch"], *CHECK, "--json").json) == unseen("unverified")
+
+
+@pytest.mark.promise(9)
+def test_a_change_that_is_only_staged_outside_the_checkout_is_kept_aside(rig):
+    edit = "echo two > a.txt; mkdir docs; echo new > docs/new.txt; git add --sparse docs; git sparse-checkout reapply"
+    record = rig.runner("start", "--trusted", "--agent-command", edit, "Edit", "--json").json
+    assert record["changed_files"] == ["a.txt"]
+    assert {flag["path"] for flag in record["flagged_files"] if flag["kind"] == "not_saved"} == {".git", "docs/new.txt"}
+    assert rig.git("--git-dir", f"{record['kept_dir']}/guest-git", "show", ":docs/new.txt") == "new"

@@ -336,6 +336,43 @@ def test_the_scan_stands_in_for_the_search_only_where_it_saw_every_file(tmp_path
     files.empty()  # pytest cannot remove a tree so deep
 
 
+COMMIT_DOCS = "mkdir docs; echo new > docs/new.txt; git add --sparse docs; git commit -qm Docs"
+
+
+@pytest.mark.parametrize("patterns", [["src"], ["--no-cone", "/*", "!/docs/"]], ids=["cone", "patterns"])
+@pytest.mark.parametrize(
+    ("then", "changed"),
+    [("git sparse-checkout reapply", {"docs/new.txt"}), ("rm docs/new.txt", set())],
+    ids=["left out by git", "deleted"],
+)
+def test_a_committed_file_outside_a_sparse_checkout_stays_unless_it_is_deleted(rig, patterns, then, changed):
+    rig.git("sparse-checkout", "set", *patterns)
+    assert Bench(rig).guest(f"{COMMIT_DOCS}; {then}; test ! -e docs/new.txt").close().changed == changed
+
+
+def test_what_a_guests_own_sparse_checkout_leaves_out_is_not_deleted(rig):
+    rig.commit({"docs/old.txt": "old\n", "config": "a git directory has a file of this name\n"})
+    rig.git("sparse-checkout", "set", "--no-cone", "/*")
+    bench = Bench(rig).guest(f"git sparse-checkout set --no-cone /a.txt; test ! -e config; {EDIT}").close()
+    assert bench.changed == {"a.txt"}
+    assert (bench.tree / "docs/old.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "changed"),
+    [
+        ("git sparse-checkout add docs; git mv docs/old.txt docs/new.txt", {"docs/old.txt", "docs/new.txt"}),
+        ("git sparse-checkout add docs; git rm -q --cached docs/old.txt", set()),
+        ('rm "$GIT_DIR/index"', set()),
+    ],
+    ids=["moved", "still on disk", "no index"],
+)
+def test_a_file_outside_a_sparse_checkout_is_deleted_where_the_guest_has_staged_that(rig, script, changed):
+    rig.commit({"docs/old.txt": "old\n"})
+    rig.git("sparse-checkout", "set", "src")
+    assert Bench(rig).guest(script).close().changed == changed
+
+
 def test_an_entry_that_a_power_cut_has_left_empty_is_unregistered(rig):
     workspace = Bench(rig).workspace
     for name in ("gitdir", "commondir", "HEAD"):

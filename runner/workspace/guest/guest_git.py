@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from runner.credentials.secrets import Scan, Secrets
@@ -38,6 +38,17 @@ class GuestRefs:
     names: list[str]
 
 
+@dataclass(frozen=True)
+class GuestIndex:
+    added: list[str] = field(default_factory=list)
+    """What the guest has staged and its HEAD lacks, such as by `git add -f`."""
+    removed: list[str] = field(default_factory=list)
+    """What its HEAD has and its index lacks, such as by `git rm`."""
+    skipped: set[str] = field(default_factory=set)
+    """What its sparse checkout leaves out."""
+    staged_and_skipped: list[str] = field(default_factory=list)
+
+
 def copy_objects_and_refs(workspace: Workspace) -> Git:
     return _copy(workspace, "guest-git-copy", _OBJECT_FILE, _REF_FILE, borrows=[workspace.git_dir / "objects"])
 
@@ -63,13 +74,23 @@ def read_refs(workspace: Workspace, copy: Git, base: str, branch: str) -> GuestR
     return GuestRefs(head, others, [*refs, head_ref])
 
 
-def staged_files(workspace: Workspace, head: str) -> list[str]:
-    """What the guest has added to its index and ``head`` lacks, such as by `git add -f`. Only the names are taken."""
+def read_index(workspace: Workspace, head: str) -> GuestIndex:
+    """Only names are taken."""
     copy = _copy(workspace, "guest-index-copy", _INDEX_FILE, borrows=[workspace.staging_dir / "objects"])
+    if not (copy.cwd / "index").exists():  # which git would take for the removal of every file
+        return GuestIndex()
     try:
-        return copy.fields("diff-index", "--cached", "--name-only", "--no-renames", "--diff-filter=AU", "-z", head)
+        fields = copy.fields("diff-index", "--cached", "--name-status", "--no-renames", "-z", head)
+        skipped = _skipped_files(copy) if workspace.guest_git_files.exists("info/sparse-checkout") else set()
     except GitError:
-        return []  # a damaged index names nothing
+        return GuestIndex()  # a damaged index names nothing
+    staged = dict(zip(fields[1::2], fields[::2], strict=True))
+    return GuestIndex(
+        added=[path for path, status in staged.items() if status in ("A", "U")],
+        removed=[path for path, status in staged.items() if status == "D"],
+        skipped=skipped,
+        staged_and_skipped=[path for path in staged if path in skipped],
+    )
 
 
 def holds_secret(workspace: Workspace, secrets: Secrets) -> bool:
@@ -98,6 +119,12 @@ def _copy(workspace: Workspace, name: str, *wanted: re.Pattern[str], borrows: li
             except OSError:
                 guest.copy(entry.path, copy, path)
     return Git.at(copy.root)
+
+
+def _skipped_files(copy: Git) -> set[str]:
+    # Git would otherwise drop the mark from a path that it finds in the copy's own folder, such as `config`.
+    rows = copy.with_config({"sparse.expectFilesOutsideOfPatterns": "true"}).fields("ls-files", "-t", "-z")
+    return {row.removeprefix("S ") for row in rows if row.startswith("S ")}
 
 
 def _text(guest: GuestTree, path: str) -> str:

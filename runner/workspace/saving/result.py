@@ -7,15 +7,18 @@ from pathlib import Path
 from runner.credentials.secrets import Scan, Secrets
 from runner.process import Sink
 from runner.workspace.git import lines
-from runner.workspace.guest.guest_git import staged_files
+from runner.workspace.guest.guest_git import GuestIndex, read_index
 from runner.workspace.guest.guest_history import History
 from runner.workspace.guest.overlays import Overlay, restore_tracked
 from runner.workspace.lfs import LfsStore
 from runner.workspace.private_git import write_refs
 from runner.workspace.run_workspace import Workspace
+from runner.workspace.saving.fsck import TreeEntry
 from runner.workspace.saving.risky_changes import LineCounts
 from runner.workspace.saving.snapshot import Snapshot, changes, take_snapshot, with_entries
 from runner.workspace.worktree import included
+
+_ONLY_STAGED = "its change was only staged, outside the sparse checkout: see the index of guest-git in kept_dir"
 
 
 @dataclass
@@ -24,6 +27,8 @@ class Built:
     snapshot: Snapshot
     left_out: list[str]
     """Changed by set-up alone."""
+    needs_guest_git: bool = False
+    """Whether its index holds the only copy of a change."""
 
 
 def snapshot_of(
@@ -32,6 +37,7 @@ def snapshot_of(
     head: str | None = None,
     overlaid: Collection[str] = (),
     staged: Collection[str] = (),
+    skipped: Collection[str] = (),
 ) -> Snapshot:
     git = workspace.staging.on(workspace.tree, workspace.final_index)
     return take_snapshot(
@@ -40,6 +46,7 @@ def snapshot_of(
         head=head,
         submodules=submodules,
         also=staged,
+        skipped=skipped,
         owned=not workspace.in_place,
         overlaid=overlaid,
         never=workspace.source.included,
@@ -59,19 +66,32 @@ def build_result(
 ) -> Built:
     """The guest's HEAD, plus one commit if the final tree differs from it."""
     staging = workspace.staging
-    staged = [] if workspace.in_place else staged_files(workspace, head)
+    index = GuestIndex() if workspace.in_place else read_index(workspace, head)
     if overlays:
         committed = changes(staging, base, head)
-        restore_tracked(workspace.tree, overlays, [*staged, *committed])
+        restore_tracked(workspace.tree, overlays, [*index.added, *committed])
     # Where `clean` has taken the stored environment since, a file that the guest committed from it stays as it is.
     unknown = [overlay.folder for overlay in overlays if not overlay.stored.is_dir()]
-    snapshot = snapshot_of(workspace, submodules, head if head != base else None, unknown, staged)
-    for path in staged:
+    snapshot = snapshot_of(workspace, submodules, head if head != base else None, unknown, index.added, index.skipped)
+    for path in index.added:
         if path in workspace.source.included and included.is_edited(workspace, path):
             snapshot.unsaved[path] = "it was staged, but no result holds a file from .worktreeinclude"
-    tree, left_out = _without_setup(workspace, base, after_setup, snapshot.tree) if after_setup else (snapshot.tree, [])
+    only_staged = [path for path in index.staged_and_skipped if not workspace.files.exists(path)]
+    snapshot.unsaved |= dict.fromkeys(only_staged, _ONLY_STAGED)
+    final = _without_removed(workspace, snapshot.tree, index.removed)
+    tree, left_out = _without_setup(workspace, base, after_setup, final) if after_setup else (final, [])
     unchanged = staging.text("rev-parse", f"{head}^{{tree}}") == tree
-    return Built(head if unchanged else workspace.commit(staging, tree, [head], message), snapshot, left_out)
+    commit = head if unchanged else workspace.commit(staging, tree, [head], message)
+    return Built(commit, snapshot, left_out, needs_guest_git=bool(only_staged))
+
+
+def _without_removed(workspace: Workspace, tree: str, removed: Collection[str]) -> str:
+    """Outside a sparse checkout every file is absent, so only the guest's index tells that one was deleted."""
+    gone = [path for path in removed if not workspace.files.exists(path)] if workspace.source.sparse_patterns else []
+    if not gone:
+        return tree
+    no_file = TreeEntry("000000", "0" * len(tree))
+    return with_entries(workspace.staging, workspace.staging_dir / "removed.index", tree, dict.fromkeys(gone, no_file))
 
 
 def _without_setup(workspace: Workspace, base: str, after_setup: str, final: str) -> tuple[str, list[str]]:

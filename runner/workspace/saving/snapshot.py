@@ -82,12 +82,14 @@ def take_snapshot(
     also: Iterable[str] = (),
     never: Collection[str] = (),
     overlaid: Collection[str] = (),
+    skipped: Collection[str] = (),
     owned: bool = True,
     lfs: LfsStore | None = None,
 ) -> Snapshot:
     """The work tree as it stands: what ``head`` or the base tracks, ``also``, and all else that is not ignored.
 
     In an ``overlaid`` folder, a tracked file that is absent here is the overlay's, and stays.
+    So does one that a sparse checkout has ``skipped``.
     Untracked files in ``never`` stay out, whatever the ignore rules say.
     A tree that is not ``owned`` is the user's own folder, whose permissions and special files are left alone.
     A file that still has its content from ``lfs`` stays a pointer.
@@ -104,7 +106,7 @@ def take_snapshot(
             git.run("read-tree", "--reset", "-i", head)
         if head or submodules:
             _set_gitlinks_aside(git, submodules)
-        modified, untracked = _find_changes(git, snapshot.nested, submodules, overlaid)
+        modified, untracked = _find_changes(git, snapshot.nested, submodules, overlaid, skipped)
         new = [path for path in (*untracked, *staged) if path not in never and not is_at_or_below(path, submodules)]
         candidates = {path: found.files[path] for path in (*modified, *new) if path in found.files}
         if lfs and candidates and (pointers := lfs.unchanged(git, candidates)):
@@ -124,7 +126,7 @@ def take_snapshot(
 
 
 def _find_changes(
-    git: Git, nested: list[str], submodules: Collection[str], overlaid: Collection[str]
+    git: Git, nested: list[str], submodules: Collection[str], overlaid: Collection[str], skipped: Collection[str]
 ) -> tuple[dict[str, TreeEntry], list[str]]:
     """The files that may have changed, with their entries, and the untracked ones. Deleted ones leave the index."""
     placeholders = _open_nested_repositories(git, nested, submodules)
@@ -133,7 +135,8 @@ def _find_changes(
         tracked = _parse_changes(git.fields("diff-files", *options))
         untracked = others()
     deleted = {path for path, change in tracked.items() if change.status == "D"}
-    _remove(git, [path for path in deleted - placeholders if not is_at_or_below(os.path.dirname(path), overlaid)])
+    gone = deleted.difference(placeholders, skipped)
+    _remove(git, [path for path in gone if not is_at_or_below(os.path.dirname(path), overlaid)])
     _remove(git, placeholders)
     return {path: change.old for path, change in tracked.items() if path not in deleted}, untracked
 

@@ -75,6 +75,7 @@ def build(
             return Quarantined(leak)
         if holds_login():
             return Quarantined("the agent's work")
+    keep_guest_git = keep_guest_git or built.needs_guest_git
     others = other_work.keep(context, history, built.commit, checkout.start, keep_guest_git=keep_guest_git)
     if checkout.conflicts:
         built = replace(built, commit=_in_place_of_start(context, checkout.start, built.commit, message))

@@ -38,7 +38,7 @@ class OtherWork:
 
 
 def keep(context: Context, history: History, commit: str, start: str, *, keep_guest_git: bool) -> OtherWork:
-    """``keep_guest_git`` is an earlier attempt's choice."""
+    """``keep_guest_git`` is an earlier attempt's choice, or the result's."""
     remove_tree(context.paths.private / _AUTOSTASHES)
     others = result.unmerged_refs(context.workspace, history, commit, start)
     if leak := _leak(context, history, others, start):
@@ -54,7 +54,7 @@ def keep(context: Context, history: History, commit: str, start: str, *, keep_gu
     if work.keep_guest_git and guest_git.holds_secret(context.workspace, context.secrets):
         work.leak = "the guest's commits that could not be saved"
     elif work.keep_guest_git:
-        work.flags[".git"] = "some of the guest's commits are not in the result: see guest-git in kept_dir"
+        work.flags[".git"] = "some of what the guest gave to git is not in the result: see guest-git in kept_dir"
         for reason in dict.fromkeys(refused.values()):
             names = some_of([name for name, why in refused.items() if why == reason])
             context.warn(f"commits of the guest's {names} are only in kept_dir, since {reason}; its files are saved")
