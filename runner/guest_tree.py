@@ -213,11 +213,14 @@ class GuestTree:
                 elif not entry.is_folder:
                     os.unlink(entry.name, dir_fd=folder)
 
-    def remove_files(self, path: str) -> None:
+    def remove_files(self, path: str, *, goes_on: Callable[[], bool]) -> None:
         """Remove the files and links that lie right in this folder. Its subfolders stay as they are."""
         for folder, entry in self.located(path, enter=lambda _: False):
+            if not goes_on():
+                return
             if not entry.is_folder:
-                os.unlink(entry.name, dir_fd=folder)
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(entry.name, dir_fd=folder)
 
     def _traverse(
         self, top: str, enter: Callable[[Entry], bool], only: FileFilter | None = None

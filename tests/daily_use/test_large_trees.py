@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -24,6 +25,7 @@ pytestmark = [
 MANY = {f"many/{number}": "x\n" for number in range(1200)}
 LOOK = Shell("git status --porcelain --ignored; ls; cat a.txt many/1; echo agent > a.txt; mkdir -p build/agent")
 CHECK = ("--no-proof", "--verify", "test ! -e build/agent && mkdir -p build && mkdir build/check")
+WITH_BASELINE = CHECK[1:]
 QUICK_EDIT = ("--agent-command", "echo two > a.txt")
 FULL_AT_ONE_MOVE = """
 import errno, runpy, sys
@@ -36,6 +38,12 @@ sys.addaudithook(on_event)
 runpy.run_module("runner", run_name="__main__")
 """
 
+SHORT_OF_ROOM = """
+import runpy, shutil
+disk_usage = shutil.disk_usage
+shutil.disk_usage = lambda path: disk_usage(path)._replace(free=5 * 2**30)
+runpy.run_module("runner", run_name="__main__")
+"""
 # The first removals in the trash last until the agent has ended.
 STUCK_REMOVAL = """
 import os, pathlib, runpy, sys, threading, time
@@ -61,10 +69,6 @@ def inode(tree):
     return Path(tree, "many/2").stat().st_ino
 
 
-def is_emptied(rig):
-    return not (cached(rig, "trash") or any(rig.state.glob("private/*/spare-trash")))
-
-
 def once(is_so, step):
     """The model thinks until then."""
     return lambda conversation: step if wait_until(is_so, 60) else Shell("exit 1")
@@ -72,7 +76,7 @@ def once(is_so, step):
 
 def run(rig, *args):
     """With an agent that gives the trash time to go."""
-    record = rig.start(LOOK, once(lambda: is_emptied(rig), hand_off("a.txt")), args=(*CHECK, *args))
+    record = rig.start(LOOK, once(lambda: not cached(rig, "trash"), hand_off("a.txt")), args=(*CHECK, *args))
     assert record["outcome"] == "verified", record["reason"]
     assert record["changed_files"] == ["a.txt"]
     return record
@@ -154,11 +158,11 @@ def test_no_source_is_older_than_what_another_commits_set_up_built(rig):
 
 def test_an_untrusted_run_neither_takes_nor_leaves_files_and_a_token_keeps_them_from_the_trash(rig):
     rig.commit(MANY)
-    with_token = (*CHECK, "--setup", "true", "--setup-env", "TOKEN")
+    with_token = (*WITH_BASELINE, "--setup", "true", "--setup-env", "TOKEN")
     rig.start(LOOK, hand_off("a.txt"), args=with_token, env={"TOKEN": os.urandom(12).hex()})
     [spare] = cached(rig, "checkouts")
     assert cached(rig, "trash") == []
-    assert rig.runner("start", "--untrusted", "--auth", "broker", *CHECK, "Edit").code == 0
+    assert rig.runner("start", "--untrusted", "--auth", "broker", *WITH_BASELINE, "Edit").code == 0
     assert cached(rig, "checkouts") == [spare]
     assert cached(rig, "trash") == []
 
@@ -204,13 +208,54 @@ def test_no_checks_that_held_the_hidden_tests_are_left(rig):
     assert not list(rig.state.glob("cache/trash/*/workspace/tests/hidden.sh"))
 
 
-def test_trash_that_is_removed_in_part_goes_back_under_its_name(rig):
-    rig.commit({f"many/{number // 10}/{number}": "x\n" for number in range(1200)})
+@pytest.fixture
+def removing(rig):
+    """A run that is stuck in removing an earlier one's trash, with that one's record."""
+    rig.commit(MANY)
     first = run(rig)
+    rig.model.script(LOOK, once((rig.folder / "may-end").exists, hand_off("a.txt")))
+    child = rig.spawn(
+        "start", "--trusted", *CHECK, "Edit", "--json", program=(sys.executable, "-P", "-c", STUCK_REMOVAL)
+    )
+    assert wait_until((rig.folder / "removing").exists, 60)
+    yield child, first
+    (rig.folder / "may-end").touch()
+
+
+def test_a_stop_does_not_wait_for_the_rest_of_a_folder(rig, removing):
+    child, _ = removing
     [trash] = cached(rig, "trash")
-    rig.model.script(LOOK, once((rig.folder / "removing").exists, hand_off("a.txt")))
-    done = rig.run(sys.executable, "-P", "-c", STUCK_REMOVAL, "start", "--trusted", *CHECK, "Edit", "--json")
-    assert done.json["outcome"] == "verified", done
-    assert 0 < len(list(trash.glob("workspace/many/*/*"))) < 1200
+    child.send_signal(signal.SIGINT)
+    assert record_of(child)["outcome"] == "cancelled"
+    assert len(list(trash.glob("workspace/many/*"))) >= len(MANY) - 1
+
+
+def test_clean_takes_trash_that_another_run_is_removing(rig, removing):
+    child, first = removing
     assert rig.runner("clean", first["id"]).code == 0
-    assert not trash.exists()
+    (rig.folder / "may-end").touch()
+    second = record_of(child)
+    assert second["outcome"] == "verified"
+    assert [second["id"] in entry.name for entry in cached(rig, "trash")] == [True]
+
+
+def test_a_repair_goes_on_emptying_the_trash(rig):
+    rig.commit(MANY)
+    run(rig)
+    (signals := rig.folder / "signals").mkdir()
+    wait = f"touch repairing; until test -e {signals}/emptied; do sleep 0.05; done"
+    edit = f"if grep -q wrong a.txt; then {wait}; echo two > a.txt; else echo wrong > a.txt; fi"
+    options = ("--attempts", "2", "--no-proof", "--verify", "grep two a.txt", "--ro", signals, "--agent-command", edit)
+    child = rig.spawn("start", "--trusted", *options, "Edit", "--json")
+    rig.wait_for_file("repairing")
+    assert wait_until(lambda: not cached(rig, "trash"), 60)
+    (signals / "emptied").touch()
+    assert record_of(child)["outcome"] == "verified"
+
+
+def test_a_disk_that_is_short_of_room_is_left_with_nothing(rig):
+    rig.commit(MANY)
+    run(rig)
+    done = rig.run(sys.executable, "-P", "-c", SHORT_OF_ROOM, "start", "--trusted", *WITH_BASELINE, *QUICK_EDIT, "Edit")
+    assert done.code == 0, done
+    assert cached(rig, "trash") == cached(rig, "checkouts") == []

@@ -1,4 +1,7 @@
-"""Writing a large tree takes seconds, so while its own agent works, a run writes a checkout for the next one."""
+"""When a run may leave files in the cache, and the checkout that it leaves for the next run.
+
+Writing a large tree takes seconds, so one run does it for another, while its own agent works.
+"""
 
 import contextlib
 import hashlib

@@ -85,7 +85,7 @@ class Sandboxes:
         self._others: list[Sandboxes] = []
 
     @contextlib.contextmanager
-    def apart(self, context: Context, *, may_leave_files: bool = False) -> Iterator["Sandboxes"]:
+    def apart(self, context: Context, *, uses_trash: bool = False) -> Iterator["Sandboxes"]:
         """Sandboxes in the same journal, which these leave alone. They are removed at the end, or fall to these."""
         other = Sandboxes(context, Network(context, NetworkRecord()), self._states, self._records)
         self._others.append(other)
@@ -94,7 +94,7 @@ class Sandboxes:
         finally:
             try:
                 for state in reversed(other._planned):  # a later one may have its files in an earlier one's folder
-                    other._remove(state, self.spares.discard if may_leave_files else remove_tree)
+                    other._remove(state, self.spares.discard if uses_trash else remove_tree)
             finally:
                 self._others.remove(other)
 
@@ -144,10 +144,10 @@ class Sandboxes:
         running = [state.name for state in self.unsettled() if not self.owned(state).stop()]
         return f"the sandbox {running[-1]} could not be confirmed as ours and stopped" if running else None
 
-    def remove(self, state: SandboxState, *, may_leave_files: bool = False) -> str | None:
+    def remove(self, state: SandboxState, *, uses_trash: bool = False) -> str | None:
         """What could not be confirmed, if anything."""
         # One that has fallen to these from `apart` may hold the hidden tests.
-        return self._remove(state, self.spares.discard if may_leave_files and state in self._planned else remove_tree)
+        return self._remove(state, self.spares.discard if uses_trash and state in self._planned else remove_tree)
 
     def unsettled(self) -> list[SandboxState]:
         with self._context.writing:

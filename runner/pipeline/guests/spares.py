@@ -40,6 +40,7 @@ class Spares:
 
     def begin(self, commit: str, environment: Environment | None, baseline: Background) -> None:
         """At the start of each of the agent's turns. The checks will start from ``environment``."""
+        self._emptying.wait()  # first, since an earlier turn's would go on in this one
         self._is_agent_at_work = True
         has_checks = bool(self._context.settings.verify)
         has_large_tree = is_large(self._context.workspace.base_index)
@@ -50,8 +51,9 @@ class Spares:
         self._copying.wait()
         if has_checks and environment and not self._copied:
             self._copying.begin(lambda: self._copy(environment), self.delay)
-        if self._are_large and not self._emptying.has_begun:
+        if self._are_large:
             self._emptying.begin(self._remove_old_files, self.delay)
+        if self._are_large and not self._leaving.has_begun:
             self._leaving.begin(lambda: self._leave_for_other_runs(wants_checkouts, baseline), self.delay)
 
     def end_turn(self) -> None:
@@ -81,7 +83,7 @@ class Spares:
         return Environment(self._files.rename(to), environment.manifest)
 
     def discard(self, folder: Path) -> None:
-        """A checks' folder. Many files are removed only while the agent works, and later runs remove the rest."""
+        """A checks' folder. Of many files, later runs may get what is left when the agent ends."""
         if self._are_large:
             self._trash.discard(folder)
         else:

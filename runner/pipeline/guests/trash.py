@@ -1,20 +1,19 @@
-"""Removing a large tree takes seconds, so it is done only while an agent works. What is left waits for a later run."""
+"""Removing a large tree takes seconds, so it is done while an agent works. What is left can wait for a later run."""
 
 import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
+from runner.errors import RunnerError
 from runner.files import remove_tree
 from runner.guest_tree import Entry, GuestTree
 from runner.meanwhile import is_abandoned, meanwhile
 from runner.pipeline.context import Context
 from runner.pipeline.guests.between_runs import has_room, may_leave_files
 from runner.store.cache_entries import CacheEntries
+from runner.store.locks import exclusively
 
-_PREFIX = "checks"
 _MOST_ENTRIES = 4
-# In the run's private folder, where a kill leaves it to recovery.
-_TAKEN = "spare-trash"
 _REMOVALS_AT_ONCE = 4
 # Each folder is reached from the root, and a guest can nest them without end.
 _DEEPEST_SHARED_OUT = 16
@@ -25,29 +24,33 @@ class Trash:
         self._context = context
         self._has_time = has_time
         # One for all repositories, so that any run empties it.
-        self._entries = CacheEntries(context.paths.home.cache / "trash", _PREFIX, context.held)
+        self._entries = CacheEntries(context.paths.home.cache / "trash", "checks", context.held)
 
     def discard(self, folder: Path) -> None:
-        """The folder of one of this run's checks. It is gone from its place afterwards."""
+        """The folder of one of this run's checks. Where the trash cannot take it, all of it is removed now."""
         if may_leave_files(self._context) and not self._may_hold_secret():
-            self._remove_or_leave(folder, folder.name)
-        else:
-            remove_large_tree(folder)
+            remove_large_tree(folder, goes_on=self._has_time)
+            if not folder.exists() or self._put(folder):
+                return
+        remove_large_tree(folder)
 
     def empty(self) -> None:
-        """As far as the time goes, and wholly on a disk that is short of room."""
-        taken = self._context.paths.private / _TAKEN
-        for entry in self._entries.named():
-            is_due = self._has_time() or not (has_room(self._context) or self._context.cancelled())
-            if is_due and self._entries.take(entry, taken):
-                self._remove_or_leave(taken, entry.name.removeprefix(f"{_PREFIX}-"))
+        """In place and with no lock, so that `clean` can take an entry at any moment."""
+        is_short_of_room = not has_room(self._context)
 
-    def _remove_or_leave(self, folder: Path, name: str) -> None:
-        remove_large_tree(folder, goes_on=self._has_time)
-        if folder.exists() and has_room(self._context) and len(self._entries.named()) < _MOST_ENTRIES:
-            with contextlib.suppress(OSError):
-                self._entries.put(folder, name)
-        remove_large_tree(folder)
+        def goes_on() -> bool:
+            return self._has_time() or (is_short_of_room and not self._context.cancelled())
+
+        for entry in self._entries.named():
+            with contextlib.suppress(OSError):  # somebody else is removing it too
+                remove_large_tree(entry, goes_on=goes_on)
+
+    def _put(self, folder: Path) -> bool:
+        with contextlib.suppress(OSError, RunnerError), exclusively(self._context.paths.home.locks / "trash.lock"):
+            if len(self._entries.named()) < _MOST_ENTRIES:
+                self._entries.put(folder, folder.name)
+                return True
+        return False
 
     def _may_hold_secret(self) -> bool:
         """The checks get copies of files such as `.env`, and may write down a token or a secret variable."""
@@ -57,6 +60,8 @@ class Trash:
 
 def remove_large_tree(path: Path, *, goes_on: Callable[[], bool] = lambda: True) -> None:
     """Removing a file that has reached the disk waits for it, so several wait at once."""
+    if not goes_on():
+        return
     tree = GuestTree(path, unlock=True)
 
     def enter(folder: Entry) -> bool:
@@ -64,10 +69,13 @@ def remove_large_tree(path: Path, *, goes_on: Callable[[], bool] = lambda: True)
 
     folders = iter([folder.path for folder in tree.walk(enter=enter, only=lambda file: False)])
 
+    def is_wanted() -> bool:
+        return goes_on() and not is_abandoned()
+
     def remove_files() -> None:
-        while goes_on() and not is_abandoned() and (folder := next(folders, None)):
+        while is_wanted() and (folder := next(folders, None)):
             with contextlib.suppress(OSError):  # it is tried again below
-                tree.remove_files(folder)
+                tree.remove_files(folder, goes_on=is_wanted)
 
     with contextlib.ExitStack() as threads:
         for wait in [threads.enter_context(meanwhile(remove_files)) for _ in range(_REMOVALS_AT_ONCE)]:

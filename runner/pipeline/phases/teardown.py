@@ -14,7 +14,7 @@ from runner.workspace.worktree.hand_back import hand_back, is_registered_to_us, 
 
 def remove_sandboxes(sandboxes: Sandboxes) -> str | None:
     """What could not be confirmed, if anything."""
-    problems = [sandboxes.remove(state, may_leave_files=True) for state in sandboxes.unsettled()]
+    problems = [sandboxes.remove(state, uses_trash=True) for state in sandboxes.unsettled()]
     return next(filter(None, problems), None)
 
 

@@ -62,7 +62,7 @@ def check_result(context: Context, sandboxes: Sandboxes, checkout: Checkout, com
 def check_aside(aside: Context, sandboxes: Sandboxes, checkout: Checkout, subject: Subject) -> Trial:
     """In a sandbox that is removed at once. Raises `Halt` only if it is cancelled."""
     # A variant may hold the hidden tests. Its files are also quick to remove, since no step has synced them.
-    with sandboxes.apart(aside, may_leave_files=not subject.is_variant) as own:
+    with sandboxes.apart(aside, uses_trash=not subject.is_variant) as own:
         ran = _check(aside, own, checkout, subject)
     aside.halt_if_cancelled()
     return ran.trial

@@ -29,8 +29,8 @@ class Difference:
     steering: Steering
     result: Files
     result_tree: str
-    paths: list[str]
-    changes: TestChanges
+    changed_paths: list[str]
+    test_changes: TestChanges
 
     @classmethod
     def find(cls, git: Git, steering: Steering, commit: str) -> "Difference":
@@ -45,13 +45,13 @@ class Trials:
     ) -> None:
         self.steering = difference.steering
         self.result = difference.result
-        self.changes = difference.changes
+        self.changes = difference.test_changes
         self.variants = Variants(context.workspace, self.steering.base, self.result, self.changes)
         self.count = 0
         self._context = context
         self._sandboxes = sandboxes
         self._checkout = checkout
-        self._changed = difference.paths
+        self._changed = difference.changed_paths
         self._by_tree = {difference.result_tree: on_result}
 
     def on(self, commit: str, name: str, *, gives_verdict: bool = True) -> Trial:
