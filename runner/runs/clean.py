@@ -40,7 +40,8 @@ _SWEPT: dict[str, Kind] = {
     "cache/*": "cache",
     "batches": "batch_log",
 }
-# A run locks what it uses of these caches, or moves it away. It may need any other for as long as it is open.
+# A run locks what it uses of these caches, or moves it away, and needs nothing in the trash.
+# It may need any other for as long as it is open.
 _LOCKED_WHILE_USED = ("environments", "downloads", "baselines", "checkouts", "trash")
 
 

@@ -1,4 +1,7 @@
-"""Entries of the cache, `cache/KIND/NAME`. Each appears whole, never changes, and is locked while a run uses it."""
+"""Entries of the cache, `cache/KIND/NAME`.
+
+Each appears whole. Unless it is trash, it never changes, and is locked while a run uses it.
+"""
 
 import contextlib
 import hashlib

@@ -108,6 +108,16 @@ def test_a_sparse_partial_clone_with_core_worktree_fetches_its_cone_for_another_
     assert rig.git("show", f"{record['branch']}:a.txt", cwd=checkout) == "not fetched yet"
 
 
+def test_a_sparse_partial_clone_fetches_what_the_agent_has_replaced_or_deleted_outside_its_cone(rig):
+    rig.commit({"other/[gone].txt": "committed\n", "other/stays.txt": "only staged\n"})
+    checkout = sparse_and_partial(rig)
+    edit = "git rm -q --sparse ':(literal)other/[gone].txt'; git commit -qm Gone; git rm -q --sparse other/stays.txt"
+    record = rig.start(args=("--agent-command", f"{edit}; mkdir other; echo new > other/big.txt"), cwd=checkout)
+    assert record["outcome"] == "unverified", record["reason"]
+    assert record["changed_files"] == ["other/[gone].txt", "other/big.txt"]
+    assert any("these stay: other/stays.txt" in warning for warning in record["warnings"])
+
+
 def test_the_agent_and_typed_checks_start_in_the_matching_subfolder(rig):
     record = rig.start(*EDIT, args=("--verify", "test -e app.py"), cwd=rig.repo / "src")
     assert record["outcome"] == "verified"

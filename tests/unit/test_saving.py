@@ -63,6 +63,7 @@ class Bench:
         built = result.build_result(workspace, base=self.base, head=self.history.head, message="Rest\n", **nothing)
         self.commit = built.commit
         self.unsaved = set(built.snapshot.unsaved)
+        self.unsaved_deletions = built.unsaved_deletions
         self.changed = set(changes(workspace.staging, self.base, self.commit))
         deliver(workspace, self.commit, self.base)
         point_branch(workspace, "work", self.commit, None, trusted=trusted)
@@ -358,19 +359,35 @@ def test_what_a_guests_own_sparse_checkout_leaves_out_is_not_deleted(rig):
     assert (bench.tree / "docs/old.txt").exists()
 
 
+def test_the_ignore_rules_that_a_guests_patterns_leave_out_still_hold(rig):
+    rig.commit({"lib/.gitignore": "*.env\n"})
+    bench = Bench(rig).guest("touch lib/local.env lib/new.py; git sparse-checkout set src; test ! -e lib/.gitignore")
+    assert bench.close().changed == {"lib/new.py"}
+    assert (bench.tree / "lib/.gitignore").exists()
+
+
+def test_a_folder_that_a_sparse_index_holds_as_one_tree_is_not_deleted(rig):
+    rig.commit({"docs/old.txt": "old\n"})
+    bench = Bench(rig).guest("touch docs/new.txt; git add docs; git sparse-checkout set --sparse-index src").close()
+    assert (bench.changed, bench.unsaved) == (set(), {"docs/new.txt"})
+
+
 @pytest.mark.parametrize(
-    ("script", "changed"),
+    ("script", "named"),
     [
-        ("git sparse-checkout add docs; git mv docs/old.txt docs/new.txt", {"docs/old.txt", "docs/new.txt"}),
-        ("git sparse-checkout add docs; git rm -q --cached docs/old.txt", set()),
-        ('rm "$GIT_DIR/index"', set()),
+        ("git sparse-checkout add docs; rm docs/old.txt", ["docs/old.txt"]),
+        ("git rm -q --sparse docs/old.txt", ["docs/old.txt"]),
+        ('rm "$GIT_DIR/index"; git add -A', ["docs/old.txt"]),
+        ("git sparse-checkout add docs", []),
+        ('rm "$GIT_DIR/index"', []),
     ],
-    ids=["moved", "still on disk", "no index"],
+    ids=["removed", "staged", "index rebuilt", "widened", "no index"],
 )
-def test_a_file_outside_a_sparse_checkout_is_deleted_where_the_guest_has_staged_that(rig, script, changed):
+def test_a_file_outside_a_sparse_checkout_is_not_deleted_without_a_commit(rig, script, named):
     rig.commit({"docs/old.txt": "old\n"})
     rig.git("sparse-checkout", "set", "src")
-    assert Bench(rig).guest(script).close().changed == changed
+    bench = Bench(rig).guest(script).close()
+    assert (bench.changed, bench.unsaved_deletions) == (set(), named)
 
 
 def test_an_entry_that_a_power_cut_has_left_empty_is_unregistered(rig):

@@ -40,7 +40,6 @@ class Spares:
 
     def begin(self, commit: str, environment: Environment | None, baseline: Background) -> None:
         """At the start of each of the agent's turns. The checks will start from ``environment``."""
-        self._emptying.wait()  # first, since an earlier turn's would go on in this one
         self._is_agent_at_work = True
         has_checks = bool(self._context.settings.verify)
         has_large_tree = is_large(self._context.workspace.base_index)
@@ -51,7 +50,7 @@ class Spares:
         self._copying.wait()
         if has_checks and environment and not self._copied:
             self._copying.begin(lambda: self._copy(environment), self.delay)
-        if self._are_large:
+        if self._are_large and self._emptying.wait(0):  # or else an earlier turn's goes on
             self._emptying.begin(self._remove_old_files, self.delay)
         if self._are_large and not self._leaving.has_begun:
             self._leaving.begin(lambda: self._leave_for_other_runs(wants_checkouts, baseline), self.delay)

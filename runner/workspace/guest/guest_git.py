@@ -17,6 +17,7 @@ from runner.workspace.guest.secret_scan import files_with_secrets
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.path_rules import PATH_MAX
+from runner.workspace.worktree.checkout import skipped_files
 
 AUTOSTASHES = "refs/autostashes/"
 # Objects and refs, and nothing that tells git what to run or where else to look.
@@ -41,12 +42,11 @@ class GuestRefs:
 @dataclass(frozen=True)
 class GuestIndex:
     added: list[str] = field(default_factory=list)
-    """What the guest has staged and its HEAD lacks, such as by `git add -f`."""
-    removed: list[str] = field(default_factory=list)
-    """What its HEAD has and its index lacks, such as by `git rm`."""
+    """What the guest has staged and the saved commits lack, such as by `git add -f`."""
     skipped: set[str] = field(default_factory=set)
     """What its sparse checkout leaves out."""
-    staged_and_skipped: list[str] = field(default_factory=list)
+    changed_and_skipped: list[str] = field(default_factory=list)
+    """Those of them that it has in another version than the saved commits."""
 
 
 def copy_objects_and_refs(workspace: Workspace) -> Git:
@@ -74,23 +74,22 @@ def read_refs(workspace: Workspace, copy: Git, base: str, branch: str) -> GuestR
     return GuestRefs(head, others, [*refs, head_ref])
 
 
-def read_index(workspace: Workspace, head: str) -> GuestIndex:
-    """Only names are taken."""
-    copy = _copy(workspace, "guest-index-copy", _INDEX_FILE, borrows=[workspace.staging_dir / "objects"])
-    if not (copy.cwd / "index").exists():  # which git would take for the removal of every file
-        return GuestIndex()
+def read_index(workspace: Workspace, head: str) -> GuestIndex | None:
+    """Only names are taken. ``None`` if it is missing or damaged."""
+    is_sparse = workspace.guest_git_files.exists("info/sparse-checkout")
+    # A sparse index can hold a whole folder as one tree, which only the guest has.
+    wanted = (_INDEX_FILE, _OBJECT_FILE) if is_sparse else (_INDEX_FILE,)
+    copy = _copy(workspace, "guest-index-copy", *wanted, borrows=[workspace.staging_dir / "objects"])
+    if not (copy.cwd / "index").exists():
+        return None
     try:
         fields = copy.fields("diff-index", "--cached", "--name-status", "--no-renames", "-z", head)
-        skipped = _skipped_files(copy) if workspace.guest_git_files.exists("info/sparse-checkout") else set()
+        skipped = skipped_files(copy) if is_sparse else set()
     except GitError:
-        return GuestIndex()  # a damaged index names nothing
-    staged = dict(zip(fields[1::2], fields[::2], strict=True))
-    return GuestIndex(
-        added=[path for path, status in staged.items() if status in ("A", "U")],
-        removed=[path for path, status in staged.items() if status == "D"],
-        skipped=skipped,
-        staged_and_skipped=[path for path in staged if path in skipped],
-    )
+        return None
+    changed = dict(zip(fields[1::2], fields[::2], strict=True))
+    added = [path for path, status in changed.items() if status in ("A", "U")]
+    return GuestIndex(added, skipped, [path for path in changed if path in skipped])
 
 
 def holds_secret(workspace: Workspace, secrets: Secrets) -> bool:
@@ -119,12 +118,6 @@ def _copy(workspace: Workspace, name: str, *wanted: re.Pattern[str], borrows: li
             except OSError:
                 guest.copy(entry.path, copy, path)
     return Git.at(copy.root)
-
-
-def _skipped_files(copy: Git) -> set[str]:
-    # Git would otherwise drop the mark from a path that it finds in the copy's own folder, such as `config`.
-    rows = copy.with_config({"sparse.expectFilesOutsideOfPatterns": "true"}).fields("ls-files", "-t", "-z")
-    return {row.removeprefix("S ") for row in rows if row.startswith("S ")}
 
 
 def _text(guest: GuestTree, path: str) -> str:

@@ -13,12 +13,12 @@ from runner.workspace.guest.overlays import Overlay, restore_tracked
 from runner.workspace.lfs import LfsStore
 from runner.workspace.private_git import write_refs
 from runner.workspace.run_workspace import Workspace
-from runner.workspace.saving.fsck import TreeEntry
 from runner.workspace.saving.risky_changes import LineCounts
 from runner.workspace.saving.snapshot import Snapshot, changes, take_snapshot, with_entries
 from runner.workspace.worktree import included
+from runner.workspace.worktree.checkout import skipped_files
 
-_ONLY_STAGED = "its change was only staged, outside the sparse checkout: see the index of guest-git in kept_dir"
+_ONLY_IN_GIT = "only the guest's git had this change, since its sparse checkout left the file out"
 
 
 @dataclass
@@ -27,7 +27,8 @@ class Built:
     snapshot: Snapshot
     left_out: list[str]
     """Changed by set-up alone."""
-    needs_guest_git: bool = False
+    unsaved_deletions: list[str]
+    needs_guest_git: bool
     """Whether its index holds the only copy of a change."""
 
 
@@ -66,7 +67,8 @@ def build_result(
 ) -> Built:
     """The guest's HEAD, plus one commit if the final tree differs from it."""
     staging = workspace.staging
-    index = GuestIndex() if workspace.in_place else read_index(workspace, head)
+    found = None if workspace.in_place else read_index(workspace, head)
+    index = found or GuestIndex()
     if overlays:
         committed = changes(staging, base, head)
         restore_tracked(workspace.tree, overlays, [*index.added, *committed])
@@ -76,22 +78,24 @@ def build_result(
     for path in index.added:
         if path in workspace.source.included and included.is_edited(workspace, path):
             snapshot.unsaved[path] = "it was staged, but no result holds a file from .worktreeinclude"
-    only_staged = [path for path in index.staged_and_skipped if not workspace.files.exists(path)]
-    snapshot.unsaved |= dict.fromkeys(only_staged, _ONLY_STAGED)
-    final = _without_removed(workspace, snapshot.tree, index.removed)
-    tree, left_out = _without_setup(workspace, base, after_setup, final) if after_setup else (final, [])
+    only_in_git = [path for path in index.changed_and_skipped if not workspace.files.exists(path)]
+    snapshot.unsaved |= dict.fromkeys(only_in_git, _ONLY_IN_GIT)
+    unsaved_deletions = _unsaved_deletions(workspace, found) if found else []
+    tree, left_out = _without_setup(workspace, base, after_setup, snapshot.tree) if after_setup else (snapshot.tree, [])
     unchanged = staging.text("rev-parse", f"{head}^{{tree}}") == tree
     commit = head if unchanged else workspace.commit(staging, tree, [head], message)
-    return Built(commit, snapshot, left_out, needs_guest_git=bool(only_staged))
+    return Built(commit, snapshot, left_out, unsaved_deletions, needs_guest_git=bool(only_in_git))
 
 
-def _without_removed(workspace: Workspace, tree: str, removed: Collection[str]) -> str:
-    """Outside a sparse checkout every file is absent, so only the guest's index tells that one was deleted."""
-    gone = [path for path in removed if not workspace.files.exists(path)] if workspace.source.sparse_patterns else []
-    if not gone:
-        return tree
-    no_file = TreeEntry("000000", "0" * len(tree))
-    return with_entries(workspace.staging, workspace.staging_dir / "removed.index", tree, dict.fromkeys(gone, no_file))
+def _unsaved_deletions(workspace: Workspace, index: GuestIndex) -> list[str]:
+    """Files outside the user's sparse checkout that the guest's git misses.
+
+    They stay, since it also misses them after the guest has rebuilt its index, or failed to widen its checkout.
+    """
+    if not workspace.source.sparse_patterns:
+        return []
+    ours = skipped_files(workspace.staging.on(workspace.tree, workspace.final_index))
+    return sorted(path for path in ours - index.skipped if not workspace.files.exists(path))
 
 
 def _without_setup(workspace: Workspace, base: str, after_setup: str, final: str) -> tuple[str, list[str]]:

@@ -89,7 +89,7 @@ def take_snapshot(
     """The work tree as it stands: what ``head`` or the base tracks, ``also``, and all else that is not ignored.
 
     In an ``overlaid`` folder, a tracked file that is absent here is the overlay's, and stays.
-    So does one that a sparse checkout has ``skipped``.
+    A file that a sparse checkout has ``skipped`` stays too.
     Untracked files in ``never`` stay out, whatever the ignore rules say.
     A tree that is not ``owned`` is the user's own folder, whose permissions and special files are left alone.
     A file that still has its content from ``lfs`` stays a pointer.
@@ -131,14 +131,23 @@ def _find_changes(
     """The files that may have changed, with their entries, and the untracked ones. Deleted ones leave the index."""
     placeholders = _open_nested_repositories(git, nested, submodules)
     options = ("--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=all", "-z")
-    with meanwhile(partial(git.fields, "ls-files", "--others", "--exclude-standard", "-z")) as others:
+    with meanwhile(partial(_untracked, git)) as others:
         tracked = _parse_changes(git.fields("diff-files", *options))
         untracked = others()
     deleted = {path for path, change in tracked.items() if change.status == "D"}
+    if ignore_files := [path for path in deleted.intersection(skipped) if os.path.basename(path) == ".gitignore"]:
+        # With this mark, git reads their rules from the index.
+        git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=nul_joined(ignore_files))
+        untracked = _untracked(git)
+        git.run("update-index", "--no-skip-worktree", "-z", "--stdin", stdin=nul_joined(ignore_files))
     gone = deleted.difference(placeholders, skipped)
     _remove(git, [path for path in gone if not is_at_or_below(os.path.dirname(path), overlaid)])
     _remove(git, placeholders)
     return {path: change.old for path, change in tracked.items() if path not in deleted}, untracked
+
+
+def _untracked(git: Git) -> list[str]:
+    return git.fields("ls-files", "--others", "--exclude-standard", "-z")
 
 
 def _without_tree(git: Git, files: GuestTree, found: FileScan) -> Snapshot:

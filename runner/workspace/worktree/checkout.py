@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +17,7 @@ GITLINK = "160000"
 LINK = "120000"
 _LARGE_INDEX = 64 * KIB
 _COMPARED_CONTENT = 16 * MIB
+_PATHS_AT_ONCE = 200  # which fit on one command line
 
 
 def check_out(
@@ -79,8 +80,24 @@ def fetch_missing(workspace: Workspace, commit: str) -> None:
         folders = [line[1:] for line in patterns if line.endswith("/") and not line.startswith("!")]
         globs = ["*", *(f"{name}*" if f"!/{name}*/" in patterns else f"{name}**" for name in folders)]
         wanted = [f":(top,glob){glob}" for glob in globs]  # with `core.worktree`, git takes `.git` for a subfolder
+    _fetch(workspace, commit, wanted)
+
+
+def fetch_files(workspace: Workspace, commit: str, paths: Sequence[str]) -> None:
+    """For a partial clone, which has none of the content outside its sparse checkout."""
+    for first in range(0, len(paths), _PATHS_AT_ONCE):
+        _fetch(workspace, commit, [f":(top,literal){path}" for path in paths[first : first + _PATHS_AT_ONCE]])
+
+
+def _fetch(workspace: Workspace, commit: str, wanted: Sequence[str]) -> None:
     empty = workspace.git.text("hash-object", "-t", "tree", "--stdin")
     workspace.git.run("diff-tree", "-r", "--shortstat", "--no-renames", "--no-textconv", empty, commit, "--", *wanted)
+
+
+def skipped_files(git: Git) -> set[str]:
+    """Those that an index marks as outside its sparse checkout, whatever lies in the folder where git runs."""
+    rows = git.with_config({"sparse.expectFilesOutsideOfPatterns": "true"}).fields("ls-files", "-t", "-z")
+    return {row.removeprefix("S ") for row in rows if row.startswith("S ")}
 
 
 def gitlinks(git: Git) -> dict[str, str]:

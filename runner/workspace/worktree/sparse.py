@@ -10,6 +10,7 @@ from runner.workspace.private_git import write_git_dir
 from runner.workspace.saving.fsck import TreeEntry, index_info
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.source import Source
+from runner.workspace.worktree.checkout import skipped_files
 
 HOW_TO_WIDEN = "widen it with `git sparse-checkout add`"
 
@@ -35,4 +36,4 @@ def _left_out(source: Source, entries: Mapping[str, TreeEntry], scratch: Path) -
         git = Git.at(git_dir).on(private_folder(Path(folder, "tree")), git_dir / "index")
         git.run("update-index", "-z", "--index-info", stdin=index_info(entries))
         git.run("sparse-checkout", "reapply")
-        return [row.removeprefix("S ") for row in git.fields("ls-files", "-t", "-z") if row.startswith("S ")]
+        return list(skipped_files(git))

@@ -45,6 +45,8 @@ def describe(
     workspace = context.workspace
     if left_out := built.left_out:
         context.warn(f"{counted(len(left_out), 'file')} that only set-up changed left out: {some_of(left_out)}")
+    if kept := built.unsaved_deletions:
+        context.warn(f"outside the sparse checkout, only committed deletions are saved, so these stay: {some_of(kept)}")
     unsaved = built.snapshot.unsaved | _nested_histories(context, built.snapshot, changed)
     edited = [path for path, before in checkout.submodules.items() if submodule_state(workspace.tree, path) != before]
     flagged = _flags(context, checkout.base, built.commit, changed)
