@@ -4,6 +4,7 @@ import pytest
 
 from evals.faults import PROGRAM
 from evals.rig import ROOT
+from runner.features.demo.model import Shell, hand_off
 
 CHECK = ("--verify", "test ! -e docs")
 ADD_DOCS = ("--agent-command", "mkdir -p docs; echo new > docs/new.txt")
@@ -62,3 +63,13 @@ def test_a_change_that_is_only_staged_outside_the_checkout_is_kept_aside(rig):
     assert record["changed_files"] == ["a.txt"]
     assert {flag["path"] for flag in record["flagged_files"] if flag["kind"] == "not_saved"} == {".git", "docs/new.txt"}
     assert rig.git("--git-dir", f"{record['kept_dir']}/guest-git", "show", ":docs/new.txt") == "new"
+
+
+@pytest.mark.promise(9)
+def test_redacting_names_a_change_that_only_the_guests_git_has_and_keeps_no_copy_of_it(rig):
+    edit = "mkdir docs; echo new > docs/new.txt; cp $CODEX_HOME/auth.json copy; git add --sparse .; git commit -qm Mine"
+    leaked = rig.start(Shell(f"{edit}; git sparse-checkout reapply"), hand_off("copy"))
+    assert leaked["outcome"] == "credential_leak"
+    record = rig.runner("recover", "last", "--redact", "--json").json
+    assert (record["state"], record["kept_dir"]) == ("finished", None)
+    assert [(flag["path"], flag["kind"]) for flag in record["flagged_files"]] == [("docs/new.txt", "not_saved")]

@@ -108,14 +108,41 @@ def test_a_sparse_partial_clone_with_core_worktree_fetches_its_cone_for_another_
     assert rig.git("show", f"{record['branch']}:a.txt", cwd=checkout) == "not fetched yet"
 
 
-def test_a_sparse_partial_clone_fetches_what_the_agent_has_replaced_or_deleted_outside_its_cone(rig):
-    rig.commit({"other/[gone].txt": "committed\n", "other/stays.txt": "only staged\n"})
+def test_a_sparse_partial_clone_fetches_what_changes_outside_its_cone_need(rig):
+    rig.commit({"other/gone.txt": "committed\n", "other/stays.txt": "only staged\n", "other/.gitignore": "*.o\n"})
     checkout = sparse_and_partial(rig)
-    edit = "git rm -q --sparse ':(literal)other/[gone].txt'; git commit -qm Gone; git rm -q --sparse other/stays.txt"
-    record = rig.start(args=("--agent-command", f"{edit}; mkdir other; echo new > other/big.txt"), cwd=checkout)
-    assert record["outcome"] == "unverified", record["reason"]
-    assert record["changed_files"] == ["other/[gone].txt", "other/big.txt"]
-    assert any("these stay: other/stays.txt" in warning for warning in record["warnings"])
+    edit = "git rm -q --sparse other/gone.txt; git commit -qm Gone; git rm -q --sparse other/stays.txt"
+    edit += "; mkdir other; echo new | tee other/big.txt other/ignored.o"
+    url = rig.git("remote", "get-url", "origin", cwd=checkout)
+    rig.git("remote", "set-url", "origin", rig.folder / "nowhere", cwd=checkout)
+    offline = rig.start(args=("--agent-command", edit), cwd=checkout)
+    assert offline["state"] == "interrupted"
+    assert "needs its remote" in offline["reason"]
+
+    rig.git("remote", "set-url", "origin", url, cwd=checkout)
+    assert rig.runner("recover", "last", cwd=checkout).code == 0
+    [record] = rig.records()
+    assert record["changed_files"] == ["other/big.txt", "other/gone.txt"]
+    assert [(flag["path"], flag["kind"]) for flag in record["flagged_files"]] == [("other/stays.txt", "not_saved")]
+    assert "-committed" in Path(record["run_dir"], "result.patch").read_text()
+
+    rig.commit({"other/big.txt": "upstream\n"})
+    rig.git("fetch", "-q", cwd=checkout)
+    resolve = ("--agent-command", "mkdir -p other; echo both > other/big.txt")
+    merged = rig.runner("continue", "last", "--onto", "origin/main", *resolve, "--json", cwd=checkout).json
+    assert rig.git("show", f"{merged['branch']}:other/big.txt", cwd=checkout) == "both", merged["reason"]
+
+
+def test_a_result_whose_content_the_partial_clone_lacks_is_saved_without_a_patch(rig):
+    rig.commit({"other/big.txt": "never fetched\n"})
+    checkout = sparse_and_partial(rig)
+    revert = "git revert --no-edit HEAD || true"  # it commits, and then fails to count the lines
+    record = rig.start(args=("--agent-command", revert, "--verify", "true"), cwd=checkout)
+    assert (record["outcome"], record["changed_files"]) == ("unverified", ["other/big.txt"])
+    [advice] = [warning.split("`")[1] for warning in record["warnings"] if "no result.patch" in warning]
+    assert rig.run(*advice.split(), cwd=checkout).code == 0
+    assert "+never fetched" in rig.runner("diff", "last", cwd=checkout).out
+    assert rig.runner("apply", "last", cwd=checkout).code == 0
 
 
 def test_the_agent_and_typed_checks_start_in_the_matching_subfolder(rig):

@@ -17,7 +17,7 @@ from runner.workspace.saving.message import commit_message, with_trailer
 from runner.workspace.saving.snapshot import changes, with_entries
 from runner.workspace.trial_merge import MOVED_ASIDE, THEIRS, TrialMerge, copy_objects, is_ancestor
 from runner.workspace.user_repo.repository import Repository
-from runner.workspace.worktree.checkout import fetch_missing
+from runner.workspace.worktree.checkout import fetch_files, fetch_missing
 
 _MARKER = re.compile(rb"^(?:<{7,}|>{7,}|\|{7,})(?: |\r?$)", re.MULTILINE)
 _DIVIDER = re.compile(rb"^={7}\r?$", re.MULTILINE)
@@ -121,8 +121,11 @@ def _fetch_for_merge(workspace: Workspace, base: str, ours: str, theirs: str) ->
     for commit in (base, ours, theirs):
         fetch_missing(workspace, commit)
     git = workspace.git
-    removed = {path for path, change in changes(git, base, ours).items() if change.status == "D"}
-    if removed & changes(git, base, theirs).keys():
+    by_us = changes(git, base, ours)
+    by_both = sorted(by_us.keys() & changes(git, base, theirs).keys())
+    for commit in (base, ours, theirs):
+        fetch_files(workspace, commit, by_both)
+    if any(by_us[path].status == "D" for path in by_both):
         # To learn where such a file went, git reads every new one, also outside a sparse checkout.
         git.run("diff-tree", "-r", "--shortstat", "--no-renames", "--no-textconv", "--diff-filter=AD", base, ours)
 

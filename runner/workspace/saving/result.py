@@ -16,7 +16,7 @@ from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.risky_changes import LineCounts
 from runner.workspace.saving.snapshot import Snapshot, changes, take_snapshot, with_entries
 from runner.workspace.worktree import included
-from runner.workspace.worktree.checkout import skipped_files
+from runner.workspace.worktree.checkout import fetch_ignore_rules, skipped_files
 
 _ONLY_IN_GIT = "only the guest's git had this change, since its sparse checkout left the file out"
 
@@ -40,6 +40,7 @@ def snapshot_of(
     staged: Collection[str] = (),
     skipped: Collection[str] = (),
 ) -> Snapshot:
+    fetch_ignore_rules(workspace)
     git = workspace.staging.on(workspace.tree, workspace.final_index)
     return take_snapshot(
         git,
@@ -88,9 +89,9 @@ def build_result(
 
 
 def _unsaved_deletions(workspace: Workspace, index: GuestIndex) -> list[str]:
-    """Files outside the user's sparse checkout that the guest's git misses.
+    """Files outside the user's sparse checkout that the guest's git shows as deleted.
 
-    They stay, since it also misses them after the guest has rebuilt its index, or failed to widen its checkout.
+    They stay, since it also does so after the guest has rebuilt its index, or failed to widen its checkout.
     """
     if not workspace.source.sparse_patterns:
         return []

@@ -150,7 +150,9 @@ def _what_is_absent(workspace: Workspace, submodules: dict[str, bool]) -> list[s
     if (workspace.staging_dir / "shallow").exists():
         notes.append("the clone is shallow, so older history is absent")
     if source.sparse_patterns:
-        notes.append("the checkout is sparse, so files outside its patterns are absent")
+        notes.append(
+            "the checkout is sparse, so files outside its patterns are absent, and deleting one takes a commit"
+        )
     if source.partial:
         notes.append("the clone is partial, so objects that were never fetched are absent")
     return notes

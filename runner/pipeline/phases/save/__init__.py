@@ -21,7 +21,6 @@ from runner.workspace.private_git import remove_torn_objects
 from runner.workspace.saving import result
 from runner.workspace.saving.branch import adopt_branch, deliver, point_branch
 from runner.workspace.saving.snapshot import Change, changes
-from runner.workspace.worktree.checkout import fetch_files
 
 
 @dataclass(frozen=True)
@@ -76,12 +75,11 @@ def build(
             return Quarantined(leak)
         if holds_login():
             return Quarantined("the agent's work")
+    # After `recover --redact`, which squashes, the guest's git may still hold the login.
     keep_guest_git = keep_guest_git or (built.needs_guest_git and not squash)
     others = other_work.keep(context, history, built.commit, checkout.start, keep_guest_git=keep_guest_git)
     if checkout.conflicts:
         built = replace(built, commit=_in_place_of_start(context, checkout.start, built.commit, message))
-    if workspace.source.partial and workspace.source.sparse_patterns:  # the patch needs their old content
-        fetch_files(workspace, checkout.base, [path for path, change in changed.items() if change.status != "A"])
     description = describe(context, checkout, built, changed, others.flags, set(sources))
     return BuiltResult(built.commit, description, others, built.snapshot.all_entries)
 

@@ -11,15 +11,18 @@ from runner.pipeline.phases.workspace import Checkout
 from runner.store.logs import CappedLog
 from runner.text import counted, some_of, storable
 from runner.units import MIB
+from runner.workspace.git import GitError
 from runner.workspace.saving import result
 from runner.workspace.saving.path_rules import is_at_or_below
 from runner.workspace.saving.risky_changes import flag_changes, flag_filtered, in_reading_order
 from runner.workspace.saving.snapshot import Change, Snapshot, changes
 from runner.workspace.saving.stored_result import PATCH_FILE
 from runner.workspace.user_repo.filters import filters_of
-from runner.workspace.worktree.checkout import submodule_state
+from runner.workspace.worktree.checkout import fetch_files, submodule_state
 
 _PATCH_LIMIT = 64 * MIB
+_STAYS = "it stays in the result, since a deletion outside the sparse checkout is saved only if it is committed"
+_HOLDS_SECRET = "the result holds a secret value from --env or .worktreeinclude; take it out before you push"
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,14 @@ def describe(
     workspace = context.workspace
     if left_out := built.left_out:
         context.warn(f"{counted(len(left_out), 'file')} that only set-up changed left out: {some_of(left_out)}")
-    if kept := built.unsaved_deletions:
-        context.warn(f"outside the sparse checkout, only committed deletions are saved, so these stay: {some_of(kept)}")
     unsaved = built.snapshot.unsaved | _nested_histories(context, built.snapshot, changed)
     edited = [path for path, before in checkout.submodules.items() if submodule_state(workspace.tree, path) != before]
-    flagged = _flags(context, checkout.base, built.commit, changed)
+    has_content = _write_patch_if_possible(context, checkout.base, built.commit, changed)
+    flagged = _flags(context, checkout.base, built.commit, changed, has_content=has_content)
+    undeleted = dict.fromkeys(built.unsaved_deletions, _STAYS)
     flagged += [
         FlaggedFile(path=storable(path), kind="not_saved", reason=reason)
-        for path, reason in (*unsaved.items(), *kept_elsewhere.items())
+        for path, reason in (*unsaved.items(), *kept_elsewhere.items(), *undeleted.items())
     ]
     flagged += [
         FlaggedFile(path=storable(path), kind="submodule", reason="edits inside it are not in the result: see kept_dir")
@@ -63,10 +66,11 @@ def describe(
     elif nested := [path for path in built.snapshot.nested if not is_at_or_below(path, checkout.submodules)]:
         context.warn(f"nested repositories are saved as plain files, where not ignored: {some_of(nested)}")
     flagged += flag_filtered(_filters(context, checkout, changed))
-    _write_patch(context, checkout.base, built.commit)
     return Description(
         changed_files=[storable(path) for path in changed],
-        changed_lines=_count_lines(context, checkout.base, built.commit) if context.plan.group else None,
+        changed_lines=_count_lines(context, checkout.base, built.commit)
+        if context.plan.group and has_content
+        else None,
         setup_changed_files=[storable(path) for path in left_out],
         flagged_files=in_reading_order(flagged),
         unsaved=list(unsaved),
@@ -81,8 +85,10 @@ def describe_commit(context: Context, checkout: Checkout) -> tuple[list[str], li
     return [storable(path) for path in changed], _flags(context, checkout.base, checkout.start, changed)
 
 
-def _flags(context: Context, base: str, commit: str, changed: Mapping[str, Change]) -> list[FlaggedFile]:
-    counts = cache(lambda: result.changed_lines(context.workspace, base, commit))
+def _flags(
+    context: Context, base: str, commit: str, changed: Mapping[str, Change], *, has_content: bool = True
+) -> list[FlaggedFile]:
+    counts = cache(lambda: result.changed_lines(context.workspace, base, commit) if has_content else {})
     return flag_changes(
         changed, context.settings.protect, context.plan.source.hooks_path, lambda path: counts().get(path)
     )
@@ -127,11 +133,32 @@ def _filters(context: Context, checkout: Checkout, changed: Mapping[str, Change]
     return filters_of(workspace, changed, *([workspace.final_index] if attributes_changed else []), base_index)
 
 
+def _write_patch_if_possible(context: Context, base: str, commit: str, changed: Mapping[str, Change]) -> bool:
+    """A partial clone may lack the content. Only the base's is fetched, so that no guest chooses what to ask for."""
+    workspace = context.workspace
+    try:
+        if workspace.source.partial and workspace.source.sparse_patterns:
+            fetch_files(workspace, base, [path for path, change in changed.items() if change.status != "A"])
+        _write_patch(context, base, commit)
+    except GitError:
+        if not workspace.source.partial:
+            raise
+        context.log(PATCH_FILE).unlink(missing_ok=True)
+        context.warn(
+            f"there is no {PATCH_FILE}, so the report has no diff: the partial clone lacks some content. "
+            f"Fetch it with `git diff {base[:12]} {commit[:12]}`, before `runner diff` or `runner apply`"
+        )
+        if result.holds_secret(workspace, [commit], base, context.secrets.hidden_values()):
+            context.warn(_HOLDS_SECRET)
+        return False
+    return True
+
+
 def _write_patch(context: Context, base: str, commit: str) -> None:
     with CappedLog(context.log(PATCH_FILE), _PATCH_LIMIT) as patch:
         result.write_patch(context.workspace, base, commit, patch.write)
     with context.log(PATCH_FILE).open("rb") as stream:
         if context.secrets.hidden_values().found_in_stream(stream):
-            context.warn("the result holds a secret value from --env or .worktreeinclude; take it out before you push")
+            context.warn(_HOLDS_SECRET)
     if patch.cut:
         context.warn(f"{PATCH_FILE} is truncated; the branch holds the whole result")
