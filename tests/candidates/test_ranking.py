@@ -75,6 +75,7 @@ PAIRS = {
     "more that prove, not more that pad": ("new_tests", with_tests(2, failing_on_base=2, lines=99),
                                            with_tests(50, failing_on_base=1)),
     "a smaller diff, not more idle tests": ("diff_size", with_tests(1), with_tests(50, lines=99)),
+    "a diff of known size": ("diff_size", run(lines=900), run().model_copy(update={"changed_lines": None})),
     "a smaller diff": ("diff_size", run(lines=2), run(lines=3)),
 }  # fmt: skip
 

@@ -1,5 +1,6 @@
 """Repositories as people have them."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -139,7 +140,10 @@ def test_a_result_whose_content_the_partial_clone_lacks_is_saved_without_a_patch
     revert = "git revert --no-edit HEAD || true"  # it commits, and then fails to count the lines
     record = rig.start(args=("--agent-command", revert, "--verify", "true"), cwd=checkout)
     assert (record["outcome"], record["changed_files"]) == ("unverified", ["other/big.txt"])
-    [advice] = [warning.split("`")[1] for warning in record["warnings"] if "no result.patch" in warning]
+    assert not Path(record["run_dir"], "result.patch").exists()
+    [advice] = [
+        re.search("`(git diff .*?)`", warning)[1] for warning in record["warnings"] if "no result.patch" in warning
+    ]
     assert rig.run(*advice.split(), cwd=checkout).code == 0
     assert "+never fetched" in rig.runner("diff", "last", cwd=checkout).out
     assert rig.runner("apply", "last", cwd=checkout).code == 0

@@ -125,7 +125,9 @@ def _by_new_tests(record: RunRecord) -> _Score:
 def _by_diff_size(record: RunRecord) -> _Score:
     lines = record.changed_lines or 0
     files = len(record.changed_files)
-    return _Score((lines, files), f"{counted(lines, 'changed line')} in {counted(files, 'file')}")
+    if files and record.changed_lines is None:  # a partial clone lacked the content
+        return _Score((1, 0, files), f"an unknown number of lines in {counted(files, 'file')}")
+    return _Score((0, lines, files), f"{counted(lines, 'changed line')} in {counted(files, 'file')}")
 
 
 _CRITERIA: dict[Criterion, Callable[[RunRecord], _Score]] = {

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from runner.guest_tree import Entry, GuestTree
 from runner.units import KIB, MIB
-from runner.workspace.git import Git, GitError, lines, nul_joined
+from runner.workspace.git import Git, GitError, nul_joined
 from runner.workspace.run_workspace import Workspace
 
 Result = TypeVar("Result")
@@ -95,12 +95,12 @@ def fetch_ignore_rules(workspace: Workspace) -> None:
         return
     git = workspace.git.on(workspace.staging_dir, workspace.base_index)
     rules = [path for path in skipped_files(git) if os.path.basename(path) == ".gitignore"]
-    wanted = [f":0:{path}" for path in rules if workspace.files.is_folder(os.path.dirname(path))]
-    try:
-        git.run("cat-file", "--batch-check", stdin=lines(wanted))
-    except GitError as error:
-        message = f"the partial clone needs its remote to fetch a .gitignore: {error.message}"
-        raise GitError("git_failed", message, "make `git fetch` work, and then `runner recover`") from None
+    for path in (path for path in rules if workspace.files.is_folder(os.path.dirname(path))):
+        try:
+            git.run("cat-file", "blob", f":0:{path}")
+        except GitError as error:
+            message = f"the partial clone needs its remote to fetch a .gitignore: {error.message}"
+            raise GitError("git_failed", message, "make `git fetch` work") from None
 
 
 def _fetch(workspace: Workspace, commit: str, wanted: Sequence[str]) -> None:

@@ -75,7 +75,7 @@ def build(
             return Quarantined(leak)
         if holds_login():
             return Quarantined("the agent's work")
-    # After `recover --redact`, which squashes, the guest's git may still hold the login.
+    # Where `recover --redact` has asked for the squash, the guest's git may still hold the login.
     keep_guest_git = keep_guest_git or (built.needs_guest_git and not squash)
     others = other_work.keep(context, history, built.commit, checkout.start, keep_guest_git=keep_guest_git)
     if checkout.conflicts:

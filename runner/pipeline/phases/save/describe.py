@@ -21,7 +21,8 @@ from runner.workspace.user_repo.filters import filters_of
 from runner.workspace.worktree.checkout import fetch_files, submodule_state
 
 _PATCH_LIMIT = 64 * MIB
-_STAYS = "it stays in the result, since a deletion outside the sparse checkout is saved only if it is committed"
+_MOST_UNDELETED = 100  # a rebuilt index can name all the rest of a large repository
+_STAYS = "it stays in the result, since it lies outside the sparse checkout, and no saved commit deletes it"
 _HOLDS_SECRET = "the result holds a secret value from --env or .worktreeinclude; take it out before you push"
 
 
@@ -52,7 +53,9 @@ def describe(
     edited = [path for path, before in checkout.submodules.items() if submodule_state(workspace.tree, path) != before]
     has_content = _write_patch_if_possible(context, checkout.base, built.commit, changed)
     flagged = _flags(context, checkout.base, built.commit, changed, has_content=has_content)
-    undeleted = dict.fromkeys(built.unsaved_deletions, _STAYS)
+    undeleted = dict.fromkeys(built.unsaved_deletions[:_MOST_UNDELETED], _STAYS)
+    if more := len(built.unsaved_deletions) - len(undeleted):
+        context.warn(f"the guest's git also shows {counted(more, 'unflagged file')} as deleted that the result keeps")
     flagged += [
         FlaggedFile(path=storable(path), kind="not_saved", reason=reason)
         for path, reason in (*unsaved.items(), *kept_elsewhere.items(), *undeleted.items())
@@ -134,18 +137,19 @@ def _filters(context: Context, checkout: Checkout, changed: Mapping[str, Change]
 
 
 def _write_patch_if_possible(context: Context, base: str, commit: str, changed: Mapping[str, Change]) -> bool:
-    """A partial clone may lack the content. Only the base's is fetched, so that no guest chooses what to ask for."""
+    """Whether git has the content. A partial clone fetches only the base's here, since a guest can name any object."""
     workspace = context.workspace
     try:
         if workspace.source.partial and workspace.source.sparse_patterns:
             fetch_files(workspace, base, [path for path, change in changed.items() if change.status != "A"])
         _write_patch(context, base, commit)
-    except GitError:
+    except GitError as error:
         if not workspace.source.partial:
             raise
         context.log(PATCH_FILE).unlink(missing_ok=True)
         context.warn(
-            f"there is no {PATCH_FILE}, so the report has no diff: the partial clone lacks some content. "
+            f"there is no {PATCH_FILE}, so the report has no diff: the partial clone lacks some content "
+            f"({context.quote(error.message)}). "
             f"Fetch it with `git diff {base[:12]} {commit[:12]}`, before `runner diff` or `runner apply`"
         )
         if result.holds_secret(workspace, [commit], base, context.secrets.hidden_values()):
