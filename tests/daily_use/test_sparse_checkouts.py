@@ -75,12 +75,10 @@ def test_redacting_names_a_change_that_only_the_guests_git_has_and_keeps_no_copy
     assert [(flag["path"], flag["kind"]) for flag in record["flagged_files"]] == [("docs/new.txt", "not_saved")]
 
 
-def test_a_rebuilt_index_deletes_nothing_and_flags_only_so_many_files(rig):
+def test_an_uncommitted_deletion_is_flagged_by_its_folder_and_is_no_false_claim(rig):
     rig.git("sparse-checkout", "disable")
-    rig.commit({f"docs/{number}": "" for number in range(103)})
+    rig.commit({"docs/old.txt": "", "docs/inner/old.txt": ""})
     rig.git("sparse-checkout", "set", "src")
-    edit = "echo two > a.txt; git read-tree --empty; git add ."
-    record = rig.runner("start", "--trusted", "--agent-command", edit, "Edit", "--json").json
-    assert record["changed_files"] == ["a.txt"]
-    assert [flag["kind"] for flag in record["flagged_files"]] == ["not_saved"] * 100
-    assert any("3 unflagged files" in warning for warning in record["warnings"])
+    record = rig.start(Shell("echo two > a.txt; git rm -rq --sparse docs"), hand_off("a.txt", "docs/inner/old.txt"))
+    assert (record["outcome"], record["changed_files"]) == ("unverified", ["a.txt"])
+    assert [(flag["path"], flag["kind"]) for flag in record["flagged_files"]] == [("docs", "not_saved")]
