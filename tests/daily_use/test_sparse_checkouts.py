@@ -75,10 +75,11 @@ def test_redacting_names_a_change_that_only_the_guests_git_has_and_keeps_no_copy
     assert [(flag["path"], flag["kind"]) for flag in record["flagged_files"]] == [("docs/new.txt", "not_saved")]
 
 
-def test_an_uncommitted_deletion_is_flagged_by_its_folder_and_is_no_false_claim(rig):
+@pytest.mark.parametrize("removed", ["docs/0", "docs"], ids=["one by its name", "many by their folder"])
+def test_an_uncommitted_deletion_is_flagged_and_is_no_false_claim(rig, removed):
     rig.git("sparse-checkout", "disable")
-    rig.commit({"docs/old.txt": "", "docs/inner/old.txt": ""})
+    rig.commit({f"docs/{number}": "" for number in range(101)})
     rig.git("sparse-checkout", "set", "src")
-    record = rig.start(Shell("echo two > a.txt; git rm -rq --sparse docs"), hand_off("a.txt", "docs/inner/old.txt"))
+    record = rig.start(Shell(f"echo two > a.txt; git rm -rq --sparse {removed}"), hand_off("a.txt", "docs/0"))
     assert (record["outcome"], record["changed_files"]) == ("unverified", ["a.txt"])
-    assert [(flag["path"], flag["kind"]) for flag in record["flagged_files"]] == [("docs", "not_saved")]
+    assert [(flag["path"], flag["kind"]) for flag in record["flagged_files"]] == [(removed, "not_saved")]

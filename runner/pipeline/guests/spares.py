@@ -117,9 +117,9 @@ class Spares:
             self._copied = environment
 
     def _remove_old_files(self) -> None:
-        """Last, since the checks will wait for their spares, and removing slows the making of those."""
-        self._writing.wait()
-        self._copying.wait()
+        if between_runs.has_room(self._context):  # removing would slow these, and the checks will wait for them
+            self._writing.wait()
+            self._copying.wait()
         between_runs.remove_unused_checkout(self._context)
         self._trash.empty()
 

@@ -1,7 +1,7 @@
 """What the record and the evidence tell of a result: its files, their flags, and the patch."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -17,11 +17,11 @@ from runner.workspace.saving.path_rules import is_at_or_below
 from runner.workspace.saving.risky_changes import flag_changes, flag_filtered, in_reading_order
 from runner.workspace.saving.snapshot import Change, Snapshot, changes
 from runner.workspace.saving.stored_result import PATCH_FILE
-from runner.workspace.setup_cache.setup_inputs import parents_of
 from runner.workspace.user_repo.filters import filters_of
 from runner.workspace.worktree.checkout import fetch_files, submodule_state
 
 _PATCH_LIMIT = 64 * MIB
+_MOST_NAMED = 100
 _NOT_DELETED = "a deletion here is not saved, since it is outside the sparse checkout and in no saved commit"
 _HOLDS_SECRET = "the result holds a secret value from --env or .worktreeinclude; take it out before you push"
 
@@ -53,7 +53,7 @@ def describe(
     edited = [path for path, before in checkout.submodules.items() if submodule_state(workspace.tree, path) != before]
     has_content = _write_patch_if_possible(context, checkout.base, built.commit, changed)
     flagged = _flags(context, checkout.base, built.commit, changed, has_content=has_content)
-    undeleted = dict.fromkeys(_by_folder(context, built.unsaved_deletions), _NOT_DELETED)
+    undeleted = dict.fromkeys(_in_brief(built.unsaved_deletions), _NOT_DELETED)
     flagged += [
         FlaggedFile(path=storable(path), kind="not_saved", reason=reason)
         for path, reason in (*unsaved.items(), *kept_elsewhere.items(), *undeleted.items())
@@ -95,12 +95,9 @@ def _flags(
     )
 
 
-def _by_folder(context: Context, absent: Iterable[str]) -> Iterator[str]:
-    """A folder that is wholly absent stands for its files, since a rebuilt index can name most of a large tree."""
-    exists = cache(context.workspace.files.exists)
-    for path in absent:
-        outermost_first = sorted(parents_of(path), key=len)
-        yield next((folder for folder in outermost_first if not exists(folder)), path)
+def _in_brief(paths: Sequence[str]) -> Sequence[str]:
+    """Many are named by their top folders, since a rebuilt index can show most of a large tree as deleted."""
+    return paths if len(paths) <= _MOST_NAMED else [path.partition("/")[0] for path in paths]
 
 
 def _count_lines(context: Context, base: str, commit: str) -> int:
