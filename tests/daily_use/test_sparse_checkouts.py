@@ -75,11 +75,14 @@ def test_redacting_names_a_change_that_only_the_guests_git_has_and_keeps_no_copy
     assert [(flag["path"], flag["kind"]) for flag in record["flagged_files"]] == [("docs/new.txt", "not_saved")]
 
 
-@pytest.mark.parametrize("removed", ["docs/0", "docs"], ids=["one by its name", "many by their folder"])
-def test_an_uncommitted_deletion_is_flagged_and_is_no_false_claim(rig, removed):
+@pytest.mark.parametrize("removed", ["parts/lib/0", "parts/lib"], ids=["one by its name", "many by their folder"])
+def test_an_uncommitted_deletion_is_flagged_and_excuses_no_other_claim(rig, removed):
     rig.git("sparse-checkout", "disable")
-    rig.commit({f"docs/{number}": "" for number in range(101)})
-    rig.git("sparse-checkout", "set", "src")
-    record = rig.start(Shell(f"echo two > a.txt; git rm -rq --sparse {removed}"), hand_off("a.txt", "docs/0"))
-    assert (record["outcome"], record["changed_files"]) == ("unverified", ["a.txt"])
+    rig.commit({"parts/app/same.txt": "", **{f"parts/lib/{number}": "" for number in range(101)}})
+    rig.git("sparse-checkout", "set", "parts/app")
+    claims = hand_off("a.txt", "parts/lib/0", "parts/app/same.txt")
+    record = rig.start(Shell(f"echo two > a.txt; git rm -rq --sparse {removed}"), claims)
+    assert (record["outcome"], record["changed_files"]) == ("handoff_invalid", ["a.txt"])
+    assert "parts/app/same.txt" in record["reason"]
+    assert "parts/lib" not in record["reason"]
     assert [(flag["path"], flag["kind"]) for flag in record["flagged_files"]] == [(removed, "not_saved")]

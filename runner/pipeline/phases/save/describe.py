@@ -17,6 +17,7 @@ from runner.workspace.saving.path_rules import is_at_or_below
 from runner.workspace.saving.risky_changes import flag_changes, flag_filtered, in_reading_order
 from runner.workspace.saving.snapshot import Change, Snapshot, changes
 from runner.workspace.saving.stored_result import PATCH_FILE
+from runner.workspace.setup_cache.setup_inputs import parents_of
 from runner.workspace.user_repo.filters import filters_of
 from runner.workspace.worktree.checkout import fetch_files, submodule_state
 
@@ -53,7 +54,7 @@ def describe(
     edited = [path for path, before in checkout.submodules.items() if submodule_state(workspace.tree, path) != before]
     has_content = _write_patch_if_possible(context, checkout.base, built.commit, changed)
     flagged = _flags(context, checkout.base, built.commit, changed, has_content=has_content)
-    undeleted = dict.fromkeys(_in_brief(built.unsaved_deletions), _NOT_DELETED)
+    undeleted = dict.fromkeys(_in_brief(context, built.unsaved_deletions), _NOT_DELETED)
     flagged += [
         FlaggedFile(path=storable(path), kind="not_saved", reason=reason)
         for path, reason in (*unsaved.items(), *kept_elsewhere.items(), *undeleted.items())
@@ -95,9 +96,15 @@ def _flags(
     )
 
 
-def _in_brief(paths: Sequence[str]) -> Sequence[str]:
-    """Many are named by their top folders, since a rebuilt index can show most of a large tree as deleted."""
-    return paths if len(paths) <= _MOST_NAMED else [path.partition("/")[0] for path in paths]
+def _in_brief(context: Context, absent: Sequence[str]) -> Sequence[str]:
+    """A rebuilt index can show most of a large tree as deleted, so many are named by their outermost absent folders.
+
+    A folder that exists will not do, since its flag would excuse a false claim about any file in it.
+    """
+    if len(absent) <= _MOST_NAMED:
+        return absent
+    exists = cache(context.workspace.files.exists)
+    return [min((up for up in parents_of(path) if not exists(up)), key=len, default=path) for path in absent]
 
 
 def _count_lines(context: Context, base: str, commit: str) -> int:
