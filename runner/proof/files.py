@@ -7,9 +7,9 @@ from functools import cached_property
 
 from runner.units import KIB
 from runner.workspace.git import Git, GitError
+from runner.workspace.index import GITLINK, LINK
 from runner.workspace.saving.fsck import TreeEntry
 from runner.workspace.setup_cache.setup_inputs import CommitFiles, parents_of
-from runner.workspace.worktree.checkout import GITLINK, LINK
 
 TEXT_LIMIT = 256 * KIB
 _MOST_HOPS = 10

@@ -13,8 +13,8 @@ from runner.pipeline.background import FIRST_REQUEST_S, LAUNCH_S, Background
 from runner.pipeline.context import Context
 from runner.pipeline.guests import between_runs
 from runner.pipeline.guests.trash import Trash
+from runner.workspace.index import is_large
 from runner.workspace.setup_cache.environments import Environment
-from runner.workspace.worktree.checkout import is_large
 from runner.workspace.worktree.spare_checkout import SpareCheckout, can_have_spares
 
 # Whoever needs the files then makes them, and reports.

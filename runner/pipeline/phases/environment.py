@@ -32,7 +32,7 @@ from runner.workspace.saving.snapshot import changes, take_snapshot
 from runner.workspace.setup_cache import environments
 from runner.workspace.setup_cache.environments import Environment
 from runner.workspace.setup_cache.setup_inputs import CommitFiles, unmatched
-from runner.workspace.worktree.checkout import submodule_state
+from runner.workspace.worktree.submodules import submodule_state
 
 _FORMAT = 4
 _KEPT_FOR_A_REPOSITORY = 4

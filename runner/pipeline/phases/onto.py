@@ -12,12 +12,12 @@ from runner.pipeline.context import Context
 from runner.preflight.request import Onto
 from runner.text import one_line, some_of, storable
 from runner.workspace.git import Git, GitError
+from runner.workspace.partial_clone import fetch_checkout, fetch_outside_checkout, fetch_renames
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.message import commit_message, with_trailer
 from runner.workspace.saving.snapshot import changes, with_entries
 from runner.workspace.trial_merge import MOVED_ASIDE, THEIRS, TrialMerge, copy_objects, is_ancestor
 from runner.workspace.user_repo.repository import Repository
-from runner.workspace.worktree.checkout import fetch_files, fetch_missing
 
 _MARKER = re.compile(rb"^(?:<{7,}|>{7,}|\|{7,})(?: |\r?$)", re.MULTILINE)
 _DIVIDER = re.compile(rb"^={7}\r?$", re.MULTILINE)
@@ -119,15 +119,14 @@ def markers_left(context: Context, conflicts: Sequence[Conflict], base: str, com
 
 def _fetch_for_merge(workspace: Workspace, base: str, ours: str, theirs: str) -> None:
     for commit in (base, ours, theirs):
-        fetch_missing(workspace, commit)
+        fetch_checkout(workspace, commit)
     git = workspace.git
     by_us = changes(git, base, ours)
     by_both = sorted(by_us.keys() & changes(git, base, theirs).keys())
     for commit in (base, ours, theirs):
-        fetch_files(workspace, commit, by_both)
+        fetch_outside_checkout(workspace, commit, by_both)
     if any(by_us[path].status == "D" for path in by_both):
-        # To learn where such a file went, git reads every new one, also outside a sparse checkout.
-        git.run("diff-tree", "-r", "--shortstat", "--no-renames", "--no-textconv", "--diff-filter=AD", base, ours)
+        fetch_renames(workspace, base, ours)
 
 
 def _conflict(git: Git, path: str, versions: Sequence[str]) -> Conflict:

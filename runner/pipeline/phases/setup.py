@@ -15,7 +15,7 @@ from runner.text import storable
 from runner.workspace.lfs import LfsStore
 from runner.workspace.saving.result import snapshot_of
 from runner.workspace.saving.snapshot import changes, take_snapshot
-from runner.workspace.worktree.checkout import submodule_state
+from runner.workspace.worktree.submodules import submodule_state
 
 OnCommand = Callable[[CommandRecord], None]
 """Hears of each command as it ends, also of the one that fails."""

@@ -12,9 +12,9 @@ from runner.proof import hidden_files
 from runner.store.locks import LockQueue
 from runner.text import some_of
 from runner.workspace.git import GitError
+from runner.workspace.partial_clone import fetch_changes, fetch_checkout
 from runner.workspace.user_repo import held_commits
 from runner.workspace.worktree import included
-from runner.workspace.worktree.checkout import fetch_missing
 from runner.workspace.worktree.create import base_commit, create, create_git_dirs, submodules_of
 
 
@@ -77,8 +77,8 @@ def _without_files(context: Context, branch: str) -> Checkout:
     if is_snapshot:
         hold_commits(context, commit)
     if plan.merge_base and plan.source.partial:
-        fetch_missing(workspace, plan.merge_base)
-        workspace.git.run("diff-tree", "-r", "--shortstat", "--no-textconv", plan.merge_base, commit)  # it fetches too
+        fetch_checkout(workspace, plan.merge_base)
+        fetch_changes(workspace, plan.merge_base, commit)
     submodules = dict.fromkeys(submodules_of(workspace, commit), "")
     return Checkout(plan.merge_base or commit, commit, branch, submodules, base_is_snapshot=is_snapshot)
 

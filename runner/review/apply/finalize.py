@@ -19,9 +19,9 @@ from runner.review.apply.journal import ApplyJournal, Stage
 from runner.store.home import Home
 from runner.store.taken import Taken, record_taken
 from runner.text import one_line, some_of, storable
+from runner.workspace.index import GITLINK
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.trial_merge import index_entries
-from runner.workspace.worktree.checkout import GITLINK
 
 OLD_INDEX = "old-index"
 _GIT_EXIT_S = 10

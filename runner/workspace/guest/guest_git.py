@@ -14,10 +14,10 @@ from runner.workspace.git import Git, GitError
 from runner.workspace.guest.given_refs import users_refs
 from runner.workspace.guest.guest_submodules import git_dirs_in
 from runner.workspace.guest.secret_scan import files_with_secrets
+from runner.workspace.index import skipped_files
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.path_rules import PATH_MAX
-from runner.workspace.worktree.checkout import skipped_files
 
 AUTOSTASHES = "refs/autostashes/"
 # Objects and refs, and nothing that tells git what to run or where else to look.

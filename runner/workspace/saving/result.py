@@ -10,13 +10,14 @@ from runner.workspace.git import lines
 from runner.workspace.guest.guest_git import GuestIndex, read_index
 from runner.workspace.guest.guest_history import History
 from runner.workspace.guest.overlays import Overlay, restore_tracked
+from runner.workspace.index import skipped_files
 from runner.workspace.lfs import LfsStore
+from runner.workspace.partial_clone import fetch_ignore_rules
 from runner.workspace.private_git import write_refs
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.risky_changes import LineCounts
 from runner.workspace.saving.snapshot import Snapshot, changes, take_snapshot, with_entries
 from runner.workspace.worktree import included
-from runner.workspace.worktree.checkout import fetch_ignore_rules, skipped_files
 
 _ONLY_IN_GIT = "only the guest's git had this change, since its sparse checkout left the file out"
 
@@ -40,7 +41,7 @@ def snapshot_of(
     staged: Collection[str] = (),
     skipped: Collection[str] = (),
 ) -> Snapshot:
-    fetch_ignore_rules(workspace)
+    fetch_ignore_rules(workspace, workspace.files, workspace.base_index)
     git = workspace.staging.on(workspace.tree, workspace.final_index)
     return take_snapshot(
         git,

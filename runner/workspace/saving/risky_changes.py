@@ -8,8 +8,8 @@ from typing import NamedTuple
 from runner.errors import UsageError
 from runner.models import FlaggedFile
 from runner.text import counted, storable
+from runner.workspace.index import GITLINK, LINK
 from runner.workspace.saving.snapshot import Change
-from runner.workspace.worktree.checkout import GITLINK, LINK
 
 # Each pattern matches from the start of any part of a path.
 _RUNS_ON_HOST = {

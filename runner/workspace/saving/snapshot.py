@@ -17,11 +17,12 @@ from runner.guest_tree import Entry, GuestTree
 from runner.meanwhile import meanwhile
 from runner.units import MIB, format_size
 from runner.workspace.git import Git, GitError, nul_joined
+from runner.workspace.index import LINK, gitlinks, is_large, trust_file_times
 from runner.workspace.lfs import LfsStore
 from runner.workspace.saving.file_scan import FileScan, scan_files
 from runner.workspace.saving.fsck import TOO_LONG, TreeEntry, index_info, refused_entries
 from runner.workspace.saving.path_rules import folded, is_at_or_below
-from runner.workspace.worktree.checkout import LINK, gitlinks, is_large, retry_unconverted, trust_file_times
+from runner.workspace.worktree.checkout import retry_unconverted
 
 FILE_LIMIT = 100 * MIB
 _MOST_FORGOTTEN = 500

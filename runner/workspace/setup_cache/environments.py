@@ -13,9 +13,9 @@ from runner.guest_tree import GuestTree
 from runner.models import Model
 from runner.sandbox.protocol import Mount
 from runner.workspace.git import Git
+from runner.workspace.index import trust_file_times
 from runner.workspace.saving.snapshot import ignored_among
 from runner.workspace.setup_cache.setup_inputs import CommitFiles, parents_of
-from runner.workspace.worktree.checkout import trust_file_times
 
 _MANIFEST = "environment.json"
 # A mount costs every command about as much as copying some dozens of files costs once.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from runner.workspace.git import Git
-from runner.workspace.worktree.checkout import GITLINK
+from runner.workspace.index import GITLINK
 
 # Tools pick these up without being told, so a new one changes a set-up whose author could not have listed it.
 _ALWAYS = re.compile(

@@ -13,13 +13,14 @@ from runner.store.locks import exclusively
 from runner.text import counted, some_of
 from runner.workspace.git import Git, GitError, nul_joined
 from runner.workspace.guest.given_refs import note_users_refs
+from runner.workspace.index import GITLINK
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.snapshot import take_snapshot
 from runner.workspace.user_repo.filters import describe_filters
 from runner.workspace.user_repo.repository import Repository, with_filters_required
 from runner.workspace.worktree import included
-from runner.workspace.worktree.checkout import GITLINK, check_out
+from runner.workspace.worktree.checkout import check_out
 from runner.workspace.worktree.spare_checkout import SpareCheckout
 from runner.workspace.worktree.submodules import fill_submodules
 

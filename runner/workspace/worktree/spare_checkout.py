@@ -6,11 +6,12 @@ from pathlib import Path
 from runner.files import private_folder, remove_tree
 from runner.guest_tree import GuestTree
 from runner.workspace.git import Git, GitError
+from runner.workspace.index import trust_file_times
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.source import Source
-from runner.workspace.worktree.checkout import check_out, trust_file_times
+from runner.workspace.worktree.checkout import check_out
 
 
 def can_have_spares(source: Source) -> bool:

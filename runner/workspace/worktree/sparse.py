@@ -6,11 +6,11 @@ from pathlib import Path
 
 from runner.files import private_folder
 from runner.workspace.git import Git
+from runner.workspace.index import skipped_files
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.saving.fsck import TreeEntry, index_info
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.source import Source
-from runner.workspace.worktree.checkout import skipped_files
 
 HOW_TO_WIDEN = "widen it with `git sparse-checkout add`"
 

@@ -8,14 +8,17 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from runner.files import private_folder
-from runner.guest_tree import GuestTree
-from runner.workspace.git import Git, GitError
+from runner.guest_tree import Entry, GuestTree
+from runner.units import MIB
+from runner.workspace.git import Git, GitError, nul_joined
+from runner.workspace.index import gitlinks
 from runner.workspace.lfs import LfsStore
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.source import Source
-from runner.workspace.worktree.checkout import gitlinks, read_tree
+from runner.workspace.worktree.checkout import read_tree
 
 _LISTING = "filled.json"
+_COMPARED_CONTENT = 16 * MIB
 
 
 @dataclass(frozen=True)
@@ -98,3 +101,20 @@ def _names(git: Git) -> dict[str, str]:
     options = ("--blob", ":.gitmodules", "--no-includes", "-z", "--get-regexp", r"^submodule\..+\.path$")
     entries = (entry.partition("\n") for entry in (git.attempt("config", *options) or "").split("\0") if entry)
     return {path: key.removeprefix("submodule.").removesuffix(".path") for key, _, path in entries}
+
+
+def submodule_state(tree: Path, path: str) -> str:
+    """Changes when any file in the folder does. Change times will not do: containers change owners."""
+    files = GuestTree(tree)
+    if files.exists(path) and not files.is_folder(path):
+        return "replaced"
+    entries = files.walk(path, enter=lambda folder: folder.name != "__pycache__")
+    states = [_file_state(files, entry) for entry in entries if not entry.is_folder]
+    return hashlib.sha256(nul_joined(sorted(states))).hexdigest()
+
+
+def _file_state(files: GuestTree, entry: Entry) -> str:
+    """With its content, since a guest can set a file's time."""
+    status = entry.stat
+    content = hashlib.sha256(files.read(entry.path, _COMPARED_CONTENT) or b"").hexdigest()
+    return f"{entry.path} {status.st_ino} {status.st_mode} {status.st_size} {status.st_mtime_ns} {content}"

@@ -12,6 +12,7 @@ from runner.store.logs import CappedLog
 from runner.text import counted, some_of, storable
 from runner.units import MIB
 from runner.workspace.git import GitError
+from runner.workspace.partial_clone import fetch_outside_checkout
 from runner.workspace.saving import result
 from runner.workspace.saving.path_rules import is_at_or_below
 from runner.workspace.saving.risky_changes import flag_changes, flag_filtered, in_reading_order
@@ -19,7 +20,7 @@ from runner.workspace.saving.snapshot import Change, Snapshot, changes
 from runner.workspace.saving.stored_result import PATCH_FILE
 from runner.workspace.setup_cache.setup_inputs import parents_of
 from runner.workspace.user_repo.filters import filters_of
-from runner.workspace.worktree.checkout import fetch_files, submodule_state
+from runner.workspace.worktree.submodules import submodule_state
 
 _PATCH_LIMIT = 64 * MIB
 _MOST_NAMED = 100
@@ -150,8 +151,7 @@ def _write_patch_if_possible(context: Context, base: str, commit: str, changed: 
     """Whether git has the content. A partial clone fetches only the base's here, since a guest can name any object."""
     workspace = context.workspace
     try:
-        if workspace.source.partial and workspace.source.sparse_patterns:
-            fetch_files(workspace, base, [path for path, change in changed.items() if change.status != "A"])
+        fetch_outside_checkout(workspace, base, [path for path, change in changed.items() if change.status != "A"])
         _write_patch(context, base, commit)
     except GitError as error:
         if not workspace.source.partial:

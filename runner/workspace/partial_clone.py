@@ -1,0 +1,69 @@
+"""Fetching into a partial clone what the runner's own git directories will read. They have no remote.
+
+Git fetches in one batch all the content that a diff needs, so most of these ask for one, with the user's config.
+"""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from runner.guest_tree import GuestTree
+from runner.workspace.git import GitError
+from runner.workspace.index import skipped_files
+from runner.workspace.run_workspace import Workspace
+
+_DIFF = ("diff-tree", "-r", "--shortstat", "--no-textconv")
+_PATHS_AT_ONCE = 200  # which fit on one command line
+
+
+def fetch_checkout(workspace: Workspace, commit: str) -> None:
+    """Of a sparse one in cone mode, only the cone."""
+    source = workspace.source
+    wanted = []
+    if source.sparse_patterns and source.sparse_cone:
+        patterns = source.sparse_patterns.splitlines()
+        folders = [line[1:] for line in patterns if line.endswith("/") and not line.startswith("!")]
+        globs = ["*", *(f"{name}*" if f"!/{name}*/" in patterns else f"{name}**" for name in folders)]
+        wanted = [f":(top,glob){glob}" for glob in globs]  # with `core.worktree`, git takes `.git` for a subfolder
+    _fetch(workspace, commit, wanted)
+
+
+def fetch_changes(workspace: Workspace, before: str, after: str) -> None:
+    workspace.git.run(*_DIFF, before, after)
+
+
+def fetch_renames(workspace: Workspace, before: str, after: str) -> None:
+    """To learn where a deleted file went, git reads every new one, also outside a sparse checkout."""
+    workspace.git.run(*_DIFF, "--no-renames", "--diff-filter=AD", before, after)
+
+
+def fetch_outside_checkout(workspace: Workspace, commit: str, paths: Sequence[str]) -> None:
+    """These files of a commit whose checkout has been fetched."""
+    if not _lacks_skipped_files(workspace):
+        return
+    for first in range(0, len(paths), _PATHS_AT_ONCE):
+        _fetch(workspace, commit, [f":(top,literal){path}" for path in paths[first : first + _PATHS_AT_ONCE]])
+
+
+def fetch_ignore_rules(workspace: Workspace, files: GuestTree, index: Path) -> None:
+    """Those of the folders that a guest has made outside its sparse checkout, which git reads from the index."""
+    if not _lacks_skipped_files(workspace):
+        return
+    staging = workspace.staging.on(workspace.staging_dir, index)
+    rules = [path for path in skipped_files(staging) if os.path.basename(path) == ".gitignore"]
+    needed = [f":0:{path}" for path in rules if files.is_folder(os.path.dirname(path))]
+    for name in (name for name in needed if staging.attempt("cat-file", "-e", name) is None):
+        try:
+            workspace.git.on(workspace.staging_dir, index).run("cat-file", "blob", name)
+        except GitError as error:
+            message = f"the partial clone needs its remote to fetch a .gitignore: {error.message}"
+            raise GitError("git_failed", message, "make `git fetch` work") from None
+
+
+def _lacks_skipped_files(workspace: Workspace) -> bool:
+    return workspace.source.partial and bool(workspace.source.sparse_patterns)
+
+
+def _fetch(workspace: Workspace, commit: str, wanted: Collection[str]) -> None:
+    empty = workspace.git.text("hash-object", "-t", "tree", "--stdin")
+    workspace.git.run(*_DIFF, "--no-renames", empty, commit, "--", *wanted)
