@@ -3,7 +3,7 @@
 import contextlib
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -77,6 +77,7 @@ class Sandboxes:
         self, context: Context, network: Network, states: list[SandboxState], records: list[SandboxRecord]
     ) -> None:
         self.spares = Spares(context)
+        self._discard = self.spares.discard
         self._context = context
         self._network = network
         self._states = states
@@ -88,13 +89,14 @@ class Sandboxes:
     def apart(self, context: Context, *, uses_trash: bool = False) -> Iterator["Sandboxes"]:
         """Sandboxes in the same journal, which these leave alone. They are removed at the end, or fall to these."""
         other = Sandboxes(context, Network(context, NetworkRecord()), self._states, self._records)
+        other._discard = self._discard
         self._others.append(other)
         try:
             yield other
         finally:
             try:
                 for state in reversed(other._planned):  # a later one may have its files in an earlier one's folder
-                    other._remove(state, self.spares.discard if uses_trash else remove_tree)
+                    other.remove(state, uses_trash=uses_trash)
             finally:
                 self._others.remove(other)
 
@@ -146,26 +148,23 @@ class Sandboxes:
 
     def remove(self, state: SandboxState, *, uses_trash: bool = False) -> str | None:
         """What could not be confirmed, if anything."""
-        # One that has fallen to these from `apart` may hold the hidden tests.
-        return self._remove(state, self.spares.discard if uses_trash and state in self._planned else remove_tree)
-
-    def unsettled(self) -> list[SandboxState]:
-        with self._context.writing:
-            in_use = {state.name for other in list(self._others) for state in other._planned}
-            return [state for state in self._states if not state.settled and state.name not in in_use]
-
-    def _remove(self, state: SandboxState, discard_checks: Callable[[Path], None]) -> str | None:
         owned = self.owned(state)
         if not owned.remove():
             return f"the sandbox {state.name} could not be confirmed as ours and removed"
-        if state.role == "verify":
-            discard_checks(owned.folder)
+        # One that has fallen to these from `apart` may hold the hidden tests.
+        if uses_trash and state.role == "verify" and state in self._planned:
+            self._discard(owned.folder)
         else:
             remove_tree(owned.folder)
         state.settled = True
         self._record_of(state).removed = True
         self._context.checkpoint("sandbox.removed")
         return None
+
+    def unsettled(self) -> list[SandboxState]:
+        with self._context.writing:
+            in_use = {state.name for other in list(self._others) for state in other._planned}
+            return [state for state in self._states if not state.settled and state.name not in in_use]
 
     def _remember(self, state: SandboxState, handle: Handle) -> None:
         state.handle = handle
