@@ -1,9 +1,9 @@
 """What the record and the evidence tell of a result: its files, their flags, and the patch."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from runner.models import FlaggedFile
 from runner.pipeline.context import Context
@@ -15,12 +15,14 @@ from runner.workspace.git import GitError
 from runner.workspace.partial_clone import fetch_outside_checkout
 from runner.workspace.saving import result
 from runner.workspace.saving.path_rules import is_at_or_below
-from runner.workspace.saving.risky_changes import flag_changes, flag_filtered, in_reading_order
+from runner.workspace.saving.risky_changes import LineCounts, flag_changes, flag_filtered, in_reading_order
 from runner.workspace.saving.snapshot import Change, Snapshot, changes
 from runner.workspace.saving.stored_result import PATCH_FILE
 from runner.workspace.setup_cache.setup_inputs import parents_of
 from runner.workspace.user_repo.filters import filters_of
 from runner.workspace.worktree.submodules import submodule_state
+
+_Counts = Callable[[], Mapping[str, LineCounts]]
 
 _PATCH_LIMIT = 64 * MIB
 _MOST_NAMED = 100
@@ -54,7 +56,8 @@ def describe(
     unsaved = built.snapshot.unsaved | _nested_histories(context, built.snapshot, changed)
     edited = [path for path, before in checkout.submodules.items() if submodule_state(workspace.tree, path) != before]
     has_content = _write_patch_if_possible(context, checkout.base, built.commit, changed)
-    flagged = _flags(context, checkout.base, built.commit, changed, has_content=has_content)
+    counts = _line_counts(context, checkout.base, built.commit) if has_content else None
+    flagged = _flags(context, changed, counts)
     undeleted = dict.fromkeys(_in_brief(context, built.unsaved_deletions), _NOT_DELETED)
     flagged += [
         FlaggedFile(path=storable(path), kind="not_saved", reason=reason)
@@ -71,9 +74,7 @@ def describe(
     flagged += flag_filtered(_filters(context, checkout, changed))
     return Description(
         changed_files=[storable(path) for path in changed],
-        changed_lines=_count_lines(context, checkout.base, built.commit)
-        if context.plan.group and has_content
-        else None,
+        changed_lines=_total(counts()) if counts and context.plan.group else None,
         setup_changed_files=[storable(path) for path in left_out],
         flagged_files=in_reading_order(flagged),
         unsaved=list(unsaved),
@@ -85,16 +86,24 @@ def describe_commit(context: Context, checkout: Checkout) -> tuple[list[str], li
     """The changed files and their flags, for code that no agent of this run wrote."""
     changed = changes(context.workspace.staging, checkout.base, checkout.start)
     _write_patch(context, checkout.base, checkout.start)
-    return [storable(path) for path in changed], _flags(context, checkout.base, checkout.start, changed)
+    flagged = _flags(context, changed, _line_counts(context, checkout.base, checkout.start))
+    return [storable(path) for path in changed], flagged
 
 
-def _flags(
-    context: Context, base: str, commit: str, changed: Mapping[str, Change], *, has_content: bool = True
-) -> list[FlaggedFile]:
-    counts = cache(lambda: result.changed_lines(context.workspace, base, commit) if has_content else {})
-    return flag_changes(
-        changed, context.settings.protect, context.plan.source.hooks_path, lambda path: counts().get(path)
-    )
+def _line_counts(context: Context, base: str, commit: str) -> _Counts:
+    """Git counts only when asked, since most runs need no count."""
+    return cache(partial(result.changed_lines, context.workspace, base, commit))
+
+
+def _total(counts: Mapping[str, LineCounts]) -> int:
+    return sum(lines.added + lines.removed for lines in counts.values())
+
+
+def _flags(context: Context, changed: Mapping[str, Change], counts: _Counts | None) -> list[FlaggedFile]:
+    def lines_of(path: str) -> LineCounts | None:
+        return counts().get(path) if counts else None
+
+    return flag_changes(changed, context.settings.protect, context.plan.source.hooks_path, lines_of)
 
 
 def _in_brief(context: Context, absent: Sequence[str]) -> Sequence[str]:
@@ -106,10 +115,6 @@ def _in_brief(context: Context, absent: Sequence[str]) -> Sequence[str]:
         return absent
     exists = cache(context.workspace.files.exists)
     return [min((up for up in parents_of(path) if not exists(up)), key=len, default=path) for path in absent]
-
-
-def _count_lines(context: Context, base: str, commit: str) -> int:
-    return sum(lines.added + lines.removed for lines in result.changed_lines(context.workspace, base, commit).values())
 
 
 def _nested_histories(context: Context, snapshot: Snapshot, changed: Mapping[str, Change]) -> dict[str, str]:
