@@ -3,7 +3,7 @@
 import pytest
 
 from evals.faults import PROGRAM
-from evals.rig import ROOT
+from evals.rig import ROOT, record_of
 from runner.features.demo.model import Shell, hand_off
 
 CHECK = ("--verify", "test ! -e docs")
@@ -54,6 +54,17 @@ def test_recovery_judges_alike_and_so_does_a_check_of_the_branch(rig):
     assert verdict(record) == unseen("unverified")
 
     assert verdict(rig.runner("check", "--base", record["branch"], *CHECK, "--json").json) == unseen("unverified")
+
+
+def test_a_file_that_was_never_checked_out_is_no_deletion_while_the_agent_works(rig):
+    rig.commit({"config": "a git directory has a file of this name\n"})
+    rig.git("sparse-checkout", "set", "--no-cone", "/a.txt")
+    work = "echo two > a.txt; touch ready; until [ -e go ]; do sleep 0.05; done"
+    child = rig.spawn("start", "--trusted", "--json", "--agent-command", work, "Edit")
+    ready = rig.wait_for_file("ready")
+    assert [file["path"] for file in rig.runner("diff", "last", "--json").json["files"]] == ["a.txt", "ready"]
+    ready.with_name("go").touch()
+    assert record_of(child)["changed_files"] == ["a.txt", "go", "ready"]
 
 
 @pytest.mark.promise(9)

@@ -11,6 +11,7 @@ from pathlib import Path
 from runner.guest_tree import Entry, GuestTree
 from runner.units import MIB
 from runner.workspace.git import Git, nul_joined
+from runner.workspace.index import checked_out_files
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.path_rules import is_at_or_below, is_dot_git, is_too_long
@@ -43,9 +44,8 @@ class WorkSoFar:
     def tree(self, start: str, after_setup: str | None) -> str:
         """``start``, with the agent's changes but not those of set-up."""
         git = self.git
-        checked_out = self._workspace.staging.on(self._workspace.staging_dir, self._workspace.base_index)
-        rows = (row.partition(" ") for row in checked_out.fields("ls-files", "-t", "-z"))
-        tracked = {path for tag, _, path in rows if tag != "S"}  # those lie outside a sparse checkout
+        workspace = self._workspace
+        tracked = checked_out_files(workspace.staging.on(workspace.staging_dir, workspace.base_index))
         present = self._copy_changes(tracked)
         deleted = [path for path in tracked - present if not is_at_or_below(path, self._left_alone)]
         git.run("read-tree", "--no-sparse-checkout", after_setup or start)
