@@ -13,6 +13,7 @@ from runner.workspace.index import skipped_files
 from runner.workspace.run_workspace import Workspace
 
 _DIFF = ("diff-tree", "-r", "--shortstat", "--no-textconv")
+_RULES = (".gitignore", ".gitattributes")  # git takes them from the index where a folder lacks them
 _PATHS_AT_ONCE = 200  # which fit on one command line
 
 
@@ -45,18 +46,18 @@ def fetch_outside_checkout(workspace: Workspace, commit: str, paths: Sequence[st
         _fetch(workspace, commit, [f":(top,literal){path}" for path in paths[first : first + _PATHS_AT_ONCE]])
 
 
-def fetch_ignore_rules(workspace: Workspace, files: GuestTree, index: Path) -> None:
-    """Those of the folders that a guest has made outside its sparse checkout, which git reads from the index."""
+def fetch_rules(workspace: Workspace, files: GuestTree, index: Path) -> None:
+    """The ignore rules and attributes of the folders that a guest has made outside its sparse checkout."""
     if not _lacks_skipped_files(workspace):
         return
     staging = workspace.staging.on(workspace.staging_dir, index)
-    rules = [path for path in skipped_files(staging) if os.path.basename(path) == ".gitignore"]
+    rules = [path for path in skipped_files(staging) if os.path.basename(path) in _RULES]
     needed = [f":0:{path}" for path in rules if files.is_folder(os.path.dirname(path))]
     for name in (name for name in needed if staging.attempt("cat-file", "-e", name) is None):
         try:
             workspace.git.on(workspace.staging_dir, index).run("cat-file", "blob", name)
         except GitError as error:
-            message = f"the partial clone needs its remote to fetch a .gitignore: {error.message}"
+            message = f"the partial clone needs its remote to fetch a .gitignore or .gitattributes: {error.message}"
             raise GitError("git_failed", message, "make `git fetch` work") from None
 
 

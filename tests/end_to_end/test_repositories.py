@@ -134,6 +134,24 @@ def test_a_sparse_partial_clone_fetches_what_changes_outside_its_cone_need(rig):
     assert rig.git("show", f"{merged['branch']}:other/big.txt", cwd=checkout) == "both", merged["reason"]
 
 
+@pytest.mark.parametrize("storing", [(), ("--no-reuse-setup",)], ids=["stored", "in each sandbox"])
+def test_a_set_up_may_write_outside_the_cone_of_a_partial_clone(rig, storing):
+    rig.commit({"other/.gitignore": "*.o\n", "other/.gitattributes": "*.txt text\n"})
+    checkout = sparse_and_partial(rig)
+    setup = ("--setup", "mkdir other; echo made | tee other/made.o other/made.txt", *storing)
+    check = ("--no-proof", "--verify", "test -e other/made.o")
+    record = rig.start(args=(*setup, *check, "--agent-command", "cp other/made.o a.txt"), cwd=checkout)
+    assert (record["outcome"], record["changed_files"]) == ("verified", ["a.txt"]), record["reason"]
+    assert record["setup_changed_files"] == ["other/made.txt"]
+    assert bool(record["environment"]) == (not storing)
+
+
+def test_a_filter_outside_the_cone_of_a_partial_clone_is_flagged(rig):
+    rig.commit({"other/.gitattributes": "*.key filter=git-crypt\n"})
+    record = rig.start(args=("--agent-command", "mkdir other; touch other/new.key"), cwd=sparse_and_partial(rig))
+    assert [(flag["path"], flag["kind"]) for flag in record["flagged_files"]] == [("other/new.key", "filtered")]
+
+
 def test_a_result_whose_content_the_partial_clone_lacks_is_saved_without_a_patch(rig):
     rig.commit({"other/big.txt": "never fetched\n"})
     checkout = sparse_and_partial(rig)

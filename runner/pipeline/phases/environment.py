@@ -28,7 +28,8 @@ from runner.store.liveness import HeldLock
 from runner.text import some_of, storable
 from runner.workspace.guest.given_refs import refs_for_cache_key
 from runner.workspace.lfs import LfsStore
-from runner.workspace.saving.snapshot import changes, take_snapshot
+from runner.workspace.saving.result import snapshot_after_setup
+from runner.workspace.saving.snapshot import changes
 from runner.workspace.setup_cache import environments
 from runner.workspace.setup_cache.environments import Environment
 from runner.workspace.setup_cache.setup_inputs import CommitFiles, unmatched
@@ -209,9 +210,8 @@ def _set_up_into(
     setup.run_to_store(context, sandboxes, guest, on_command)
     if sandboxes.stop_all() is not None:
         raise Halt(Outcome.RUNNER_FAILED, "the set-up's sandbox did not stop")
-    git = context.workspace.staging.on(tree, tree.with_name("final.index"))
-    source = context.plan.source
-    snapshot = take_snapshot(git, base_index=index, submodules=modules, never=source.included, lfs=LfsStore.of(source))
+    git = context.workspace.staging
+    snapshot = snapshot_after_setup(context.workspace, tree, modules, owned=True)
     changed = list(changes(git, checkout.start, snapshot.tree))
     changed += [path for path, before in modules.items() if submodule_state(tree, path) != before]
     new_marks = environments.write_marks(tree, wanted.files)

@@ -12,9 +12,8 @@ from runner.pipeline.guests.sandboxes import Guest, Sandboxes
 from runner.pipeline.phases import onto
 from runner.pipeline.phases.workspace import Checkout
 from runner.text import storable
-from runner.workspace.lfs import LfsStore
-from runner.workspace.saving.result import snapshot_of
-from runner.workspace.saving.snapshot import changes, take_snapshot
+from runner.workspace.saving.result import snapshot_after_setup, snapshot_of
+from runner.workspace.saving.snapshot import changes
 from runner.workspace.worktree.submodules import submodule_state
 
 OnCommand = Callable[[CommandRecord], None]
@@ -130,17 +129,9 @@ def rewritten_files(context: Context, guest: Guest, checkout: Checkout, commit: 
 
 
 def _changed_by_setup(context: Context, guest: Guest, checkout: Checkout, commit: str) -> list[str]:
-    tree = guest.workspace.source
-    git = context.workspace.staging.on(tree, tree.with_name("final.index"))
+    git = context.workspace.staging
     # Not as the owner, since the checks must find modes and special files as set-up left them.
-    snapshot = take_snapshot(
-        git,
-        base_index=tree.with_name("index"),
-        submodules=checkout.submodules,
-        never=context.plan.source.included,
-        owned=False,
-        lfs=LfsStore.of(context.plan.source),
-    )
+    snapshot = snapshot_after_setup(context.workspace, guest.workspace.source, checkout.submodules, owned=False)
     changed = [path for path, change in changes(git, commit, snapshot.tree).items() if change.status != "A"]
     in_result = changes(git, checkout.base, commit) if snapshot.unsaved else {}
     return list(dict.fromkeys([*changed, *(path for path in snapshot.unsaved if path in in_result)]))

@@ -41,6 +41,8 @@ class GuestRefs:
 
 @dataclass(frozen=True)
 class GuestIndex:
+    is_read: bool = False
+    """Not if it is missing or damaged."""
     added: list[str] = field(default_factory=list)
     """What the guest has staged and the saved commits lack, such as by `git add -f`."""
     skipped: set[str] = field(default_factory=set)
@@ -74,22 +76,23 @@ def read_refs(workspace: Workspace, copy: Git, base: str, branch: str) -> GuestR
     return GuestRefs(head, others, [*refs, head_ref])
 
 
-def read_index(workspace: Workspace, head: str) -> GuestIndex | None:
-    """Only names are taken. ``None`` if it is missing or damaged."""
+def read_index(workspace: Workspace, head: str) -> GuestIndex:
+    """Only names are taken."""
     is_sparse = workspace.guest_git_files.exists("info/sparse-checkout")
     # A sparse index can hold a whole folder as one tree, which only the guest has.
     wanted = (_INDEX_FILE, _OBJECT_FILE) if is_sparse else (_INDEX_FILE,)
     copy = _copy(workspace, "guest-index-copy", *wanted, borrows=[workspace.staging_dir / "objects"])
     if not (copy.cwd / "index").exists():
-        return None
+        return GuestIndex()
     try:
         fields = copy.fields("diff-index", "--cached", "--name-status", "--no-renames", "-z", head)
         skipped = skipped_files(copy) if is_sparse else set()
     except GitError:
-        return None
+        return GuestIndex()
     changed = dict(zip(fields[1::2], fields[::2], strict=True))
     added = [path for path, status in changed.items() if status in ("A", "U")]
-    return GuestIndex(added, skipped, [path for path in changed if path in skipped])
+    changed_and_skipped = [path for path in changed if path in skipped]
+    return GuestIndex(is_read=True, added=added, skipped=skipped, changed_and_skipped=changed_and_skipped)
 
 
 def holds_secret(workspace: Workspace, secrets: Secrets) -> bool:

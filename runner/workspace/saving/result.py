@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.credentials.secrets import Scan, Secrets
+from runner.guest_tree import GuestTree
 from runner.process import Sink
 from runner.workspace.git import lines
 from runner.workspace.guest.guest_git import GuestIndex, read_index
@@ -12,7 +13,7 @@ from runner.workspace.guest.guest_history import History
 from runner.workspace.guest.overlays import Overlay, restore_tracked
 from runner.workspace.index import skipped_files
 from runner.workspace.lfs import LfsStore
-from runner.workspace.partial_clone import fetch_ignore_rules
+from runner.workspace.partial_clone import fetch_rules
 from runner.workspace.private_git import write_refs
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.risky_changes import LineCounts
@@ -41,7 +42,7 @@ def snapshot_of(
     staged: Collection[str] = (),
     skipped: Collection[str] = (),
 ) -> Snapshot:
-    fetch_ignore_rules(workspace, workspace.files, workspace.base_index)
+    fetch_rules(workspace, workspace.files, workspace.base_index)
     git = workspace.staging.on(workspace.tree, workspace.final_index)
     return take_snapshot(
         git,
@@ -52,6 +53,20 @@ def snapshot_of(
         skipped=skipped,
         owned=not workspace.in_place,
         overlaid=overlaid,
+        never=workspace.source.included,
+        lfs=LfsStore.of(workspace.source),
+    )
+
+
+def snapshot_after_setup(workspace: Workspace, tree: Path, submodules: Collection[str], *, owned: bool) -> Snapshot:
+    """Of a sandbox's own checkout, whose index lies beside it."""
+    index = tree.with_name("index")
+    fetch_rules(workspace, GuestTree(tree, unlock=owned), index)
+    return take_snapshot(
+        workspace.staging.on(tree, tree.with_name("final.index")),
+        base_index=index,
+        submodules=submodules,
+        owned=owned,
         never=workspace.source.included,
         lfs=LfsStore.of(workspace.source),
     )
@@ -69,8 +84,7 @@ def build_result(
 ) -> Built:
     """The guest's HEAD, plus one commit if the final tree differs from it."""
     staging = workspace.staging
-    found = None if workspace.in_place else read_index(workspace, head)
-    index = found or GuestIndex()
+    index = GuestIndex() if workspace.in_place else read_index(workspace, head)
     if overlays:
         committed = changes(staging, base, head)
         restore_tracked(workspace.tree, overlays, [*index.added, *committed])
@@ -82,7 +96,7 @@ def build_result(
             snapshot.unsaved[path] = "it was staged, but no result holds a file from .worktreeinclude"
     only_in_git = [path for path in index.changed_and_skipped if not workspace.files.exists(path)]
     snapshot.unsaved |= dict.fromkeys(only_in_git, _ONLY_IN_GIT)
-    unsaved_deletions = _unsaved_deletions(workspace, found) if found else []
+    unsaved_deletions = _unsaved_deletions(workspace, index)
     tree, left_out = _without_setup(workspace, base, after_setup, snapshot.tree) if after_setup else (snapshot.tree, [])
     unchanged = staging.text("rev-parse", f"{head}^{{tree}}") == tree
     commit = head if unchanged else workspace.commit(staging, tree, [head], message)
@@ -94,7 +108,7 @@ def _unsaved_deletions(workspace: Workspace, index: GuestIndex) -> list[str]:
 
     They stay, since it also does so after the guest has rebuilt its index, or failed to widen its checkout.
     """
-    if not workspace.source.sparse_patterns:
+    if not (index.is_read and workspace.source.sparse_patterns):
         return []
     ours = skipped_files(workspace.staging.on(workspace.tree, workspace.final_index))
     return sorted(path for path in ours - index.skipped if not workspace.files.exists(path))
