@@ -18,7 +18,7 @@ _PATHS_AT_ONCE = 200  # which fit on one command line
 
 
 def fetch_checkout(workspace: Workspace, commit: str) -> None:
-    """Of a sparse one in cone mode, only the cone."""
+    """A commit's files, or in cone mode only those in the cone."""
     source = workspace.source
     wanted = []
     if source.sparse_patterns and source.sparse_cone:
@@ -46,19 +46,20 @@ def fetch_outside_checkout(workspace: Workspace, commit: str, paths: Sequence[st
         _fetch(workspace, commit, [f":(top,literal){path}" for path in paths[first : first + _PATHS_AT_ONCE]])
 
 
-def fetch_rules(workspace: Workspace, files: GuestTree, index: Path) -> None:
-    """The ignore rules and attributes of the folders that a guest has made outside its sparse checkout."""
+def fetch_rules(workspace: Workspace, start: str, files: GuestTree, index: Path) -> None:
+    """The ignore rules and attributes of the folders that a guest has made outside its sparse checkout.
+
+    Only as the commit ``start`` has them, since ``index`` may hold a guest's work, which can name any object.
+    """
     if not _lacks_skipped_files(workspace):
         return
-    staging = workspace.staging.on(workspace.staging_dir, index)
-    rules = [path for path in skipped_files(staging) if os.path.basename(path) in _RULES]
-    needed = [f":0:{path}" for path in rules if files.is_folder(os.path.dirname(path))]
-    for name in (name for name in needed if staging.attempt("cat-file", "-e", name) is None):
-        try:
-            workspace.git.on(workspace.staging_dir, index).run("cat-file", "blob", name)
-        except GitError as error:
-            message = f"the partial clone needs its remote to fetch a .gitignore or .gitattributes: {error.message}"
-            raise GitError("git_failed", message, "make `git fetch` work") from None
+    skipped = skipped_files(workspace.staging.on(workspace.staging_dir, index))
+    rules = [path for path in skipped if os.path.basename(path) in _RULES]
+    try:
+        fetch_outside_checkout(workspace, start, [path for path in rules if files.is_folder(os.path.dirname(path))])
+    except GitError as error:
+        message = f"the partial clone needs its remote to fetch a .gitignore or .gitattributes: {error.message}"
+        raise GitError("git_failed", message, "make `git fetch` work") from None
 
 
 def _lacks_skipped_files(workspace: Workspace) -> bool:

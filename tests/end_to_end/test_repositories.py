@@ -1,6 +1,5 @@
 """Repositories as people have them."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 from evals.aftermath import users_files
 from evals.rig import record_of
 from runner.features.demo.model import Shell, hand_off
+from tests.clones import clone, sparse_and_partial
 
 LOOK_AND_EDIT = Shell("git status --short; git log --format=%s; pwd; echo two > a.txt")
 EDIT = (LOOK_AND_EDIT, hand_off("a.txt"))
@@ -17,12 +17,6 @@ def executable(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
-
-
-def clone(rig, *options):
-    rig.git("config", "uploadpack.allowFilter", "true")
-    rig.git("clone", "-q", *options, f"file://{rig.repo}", rig.folder / "clone")
-    return rig.folder / "clone"
 
 
 @pytest.mark.promise(1)
@@ -46,13 +40,6 @@ def linked(rig):
 def shallow(rig):
     rig.commit({"later.txt": "x"})
     return clone(rig, "--depth=1")
-
-
-def sparse_and_partial(rig):
-    rig.commit({"other/big.txt": "x"})
-    checkout = clone(rig, "--filter=blob:none", "--sparse")
-    rig.git("sparse-checkout", "add", "src", cwd=checkout)
-    return checkout
 
 
 def with_lfs(rig):
@@ -96,75 +83,6 @@ def test_git_works_in_the_guest_and_the_diff_holds_only_the_edit(rig, kind):
     assert len(rig.runner("ls", "--json", cwd=folder).json) == 1
     assert rig.runner("ls", "--json", cwd=rig.make_repo("other")).json == []
     assert rig.runner("clean", "last", cwd=folder).code == 0
-
-
-def test_a_sparse_partial_clone_with_core_worktree_fetches_its_cone_for_another_base(rig):
-    checkout = sparse_and_partial(rig)
-    rig.git("config", "core.worktree", checkout, cwd=checkout)
-    rig.commit({"src/later.txt": "not fetched yet\n"})
-    rig.git("fetch", "-q", cwd=checkout)
-    copy = ("--base", "origin/main", "--agent-command", "cp src/later.txt a.txt")
-    record = rig.start(args=copy, cwd=checkout)
-    assert record["outcome"] == "unverified", record["reason"]
-    assert rig.git("show", f"{record['branch']}:a.txt", cwd=checkout) == "not fetched yet"
-
-
-def test_a_sparse_partial_clone_fetches_what_changes_outside_its_cone_need(rig):
-    rig.commit({"other/gone.txt": "committed\n", "other/stays.txt": "only staged\n", "other/.gitignore": "*.o\n"})
-    checkout = sparse_and_partial(rig)
-    edit = "git rm -q --sparse other/gone.txt; git commit -qm Gone; git rm -q --sparse other/stays.txt"
-    edit += "; mkdir other; echo new | tee other/big.txt other/ignored.o"
-    url = rig.git("remote", "get-url", "origin", cwd=checkout)
-    rig.git("remote", "set-url", "origin", rig.folder / "nowhere", cwd=checkout)
-    offline = rig.start(args=("--agent-command", edit), cwd=checkout)
-    assert offline["state"] == "interrupted"
-    assert "needs its remote" in offline["reason"]
-
-    rig.git("remote", "set-url", "origin", url, cwd=checkout)
-    assert rig.runner("recover", "last", cwd=checkout).code == 0
-    [record] = rig.records()
-    assert record["changed_files"] == ["other/big.txt", "other/gone.txt"]
-    assert [(flag["path"], flag["kind"]) for flag in record["flagged_files"]] == [("other/stays.txt", "not_saved")]
-    assert "-committed" in Path(record["run_dir"], "result.patch").read_text()
-
-    rig.commit({"other/big.txt": "upstream\n"})
-    rig.git("fetch", "-q", cwd=checkout)
-    resolve = ("--agent-command", "mkdir -p other; echo both > other/big.txt")
-    merged = rig.runner("continue", "last", "--onto", "origin/main", *resolve, "--json", cwd=checkout).json
-    assert rig.git("show", f"{merged['branch']}:other/big.txt", cwd=checkout) == "both", merged["reason"]
-
-
-@pytest.mark.parametrize("storing", [(), ("--no-reuse-setup",)], ids=["stored", "in each sandbox"])
-def test_a_set_up_may_write_outside_the_cone_of_a_partial_clone(rig, storing):
-    rig.commit({"other/.gitignore": "*.o\n", "other/.gitattributes": "*.txt text\n"})
-    checkout = sparse_and_partial(rig)
-    setup = ("--setup", "mkdir other; echo made | tee other/made.o other/made.txt", *storing)
-    check = ("--no-proof", "--verify", "test -e other/made.o")
-    record = rig.start(args=(*setup, *check, "--agent-command", "cp other/made.o a.txt"), cwd=checkout)
-    assert (record["outcome"], record["changed_files"]) == ("verified", ["a.txt"]), record["reason"]
-    assert record["setup_changed_files"] == ["other/made.txt"]
-    assert bool(record["environment"]) == (not storing)
-
-
-def test_a_filter_outside_the_cone_of_a_partial_clone_is_flagged(rig):
-    rig.commit({"other/.gitattributes": "*.key filter=git-crypt\n"})
-    record = rig.start(args=("--agent-command", "mkdir other; touch other/new.key"), cwd=sparse_and_partial(rig))
-    assert [(flag["path"], flag["kind"]) for flag in record["flagged_files"]] == [("other/new.key", "filtered")]
-
-
-def test_a_result_whose_content_the_partial_clone_lacks_is_saved_without_a_patch(rig):
-    rig.commit({"other/big.txt": "never fetched\n"})
-    checkout = sparse_and_partial(rig)
-    revert = "git revert --no-edit HEAD || true"  # it commits, and then fails to count the lines
-    record = rig.start(args=("--agent-command", revert, "--verify", "true"), cwd=checkout)
-    assert (record["outcome"], record["changed_files"]) == ("unverified", ["other/big.txt"])
-    assert not Path(record["run_dir"], "result.patch").exists()
-    [advice] = [
-        re.search("`(git diff .*?)`", warning)[1] for warning in record["warnings"] if "no result.patch" in warning
-    ]
-    assert rig.run(*advice.split(), cwd=checkout).code == 0
-    assert "+never fetched" in rig.runner("diff", "last", cwd=checkout).out
-    assert rig.runner("apply", "last", cwd=checkout).code == 0
 
 
 def test_the_agent_and_typed_checks_start_in_the_matching_subfolder(rig):

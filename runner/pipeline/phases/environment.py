@@ -28,7 +28,7 @@ from runner.store.liveness import HeldLock
 from runner.text import some_of, storable
 from runner.workspace.guest.given_refs import refs_for_cache_key
 from runner.workspace.lfs import LfsStore
-from runner.workspace.saving.result import snapshot_after_setup
+from runner.workspace.saving.result import snapshot_of_sandbox
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.setup_cache import environments
 from runner.workspace.setup_cache.environments import Environment
@@ -211,7 +211,7 @@ def _set_up_into(
     if sandboxes.stop_all() is not None:
         raise Halt(Outcome.RUNNER_FAILED, "the set-up's sandbox did not stop")
     git = context.workspace.staging
-    snapshot = snapshot_after_setup(context.workspace, tree, modules, owned=True)
+    snapshot = snapshot_of_sandbox(context.workspace, checkout.start, tree, modules, owned=True)
     changed = list(changes(git, checkout.start, snapshot.tree))
     changed += [path for path, before in modules.items() if submodule_state(tree, path) != before]
     new_marks = environments.write_marks(tree, wanted.files)

@@ -12,7 +12,7 @@ from runner.pipeline.guests.sandboxes import Guest, Sandboxes
 from runner.pipeline.phases import onto
 from runner.pipeline.phases.workspace import Checkout
 from runner.text import storable
-from runner.workspace.saving.result import snapshot_after_setup, snapshot_of
+from runner.workspace.saving.result import snapshot_of, snapshot_of_sandbox
 from runner.workspace.saving.snapshot import changes
 from runner.workspace.worktree.submodules import submodule_state
 
@@ -64,7 +64,7 @@ def run_to_store(context: Context, sandboxes: Sandboxes, guest: Guest, on_comman
 def as_agent_finds_it(context: Context, guest: Guest, checkout: Checkout) -> Checkout:
     workspace = context.workspace
     has_changed = is_needed(context, guest) or (guest.environment and guest.environment.manifest.changed)
-    after_setup = snapshot_of(workspace, checkout.submodules).tree if has_changed else None
+    after_setup = snapshot_of(workspace, checkout.start, checkout.submodules).tree if has_changed else None
     if after_setup and checkout.conflicts:
         after_setup = onto.count_as_agents(context, checkout.conflicts, checkout.start, after_setup)
     return replace(
@@ -130,8 +130,9 @@ def rewritten_files(context: Context, guest: Guest, checkout: Checkout, commit: 
 
 def _changed_by_setup(context: Context, guest: Guest, checkout: Checkout, commit: str) -> list[str]:
     git = context.workspace.staging
+    tree = guest.workspace.source
     # Not as the owner, since the checks must find modes and special files as set-up left them.
-    snapshot = snapshot_after_setup(context.workspace, guest.workspace.source, checkout.submodules, owned=False)
+    snapshot = snapshot_of_sandbox(context.workspace, checkout.start, tree, checkout.submodules, owned=False)
     changed = [path for path, change in changes(git, commit, snapshot.tree).items() if change.status != "A"]
     in_result = changes(git, checkout.base, commit) if snapshot.unsaved else {}
     return list(dict.fromkeys([*changed, *(path for path in snapshot.unsaved if path in in_result)]))

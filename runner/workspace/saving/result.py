@@ -36,13 +36,14 @@ class Built:
 
 def snapshot_of(
     workspace: Workspace,
+    start: str,
     submodules: Collection[str],
     head: str | None = None,
     overlaid: Collection[str] = (),
     staged: Collection[str] = (),
     skipped: Collection[str] = (),
 ) -> Snapshot:
-    fetch_rules(workspace, workspace.files, workspace.base_index)
+    fetch_rules(workspace, start, workspace.files, workspace.base_index)
     git = workspace.staging.on(workspace.tree, workspace.final_index)
     return take_snapshot(
         git,
@@ -58,10 +59,12 @@ def snapshot_of(
     )
 
 
-def snapshot_after_setup(workspace: Workspace, tree: Path, submodules: Collection[str], *, owned: bool) -> Snapshot:
+def snapshot_of_sandbox(
+    workspace: Workspace, start: str, tree: Path, submodules: Collection[str], *, owned: bool
+) -> Snapshot:
     """Of a sandbox's own checkout, whose index lies beside it."""
     index = tree.with_name("index")
-    fetch_rules(workspace, GuestTree(tree, unlock=owned), index)
+    fetch_rules(workspace, start, GuestTree(tree, unlock=owned), index)
     return take_snapshot(
         workspace.staging.on(tree, tree.with_name("final.index")),
         base_index=index,
@@ -90,7 +93,8 @@ def build_result(
         restore_tracked(workspace.tree, overlays, [*index.added, *committed])
     # Where `clean` has taken the stored environment since, a file that the guest committed from it stays as it is.
     unknown = [overlay.folder for overlay in overlays if not overlay.stored.is_dir()]
-    snapshot = snapshot_of(workspace, submodules, head if head != base else None, unknown, index.added, index.skipped)
+    own_head = head if head != base else None
+    snapshot = snapshot_of(workspace, base, submodules, own_head, unknown, index.added, index.skipped)
     for path in index.added:
         if path in workspace.source.included and included.is_edited(workspace, path):
             snapshot.unsaved[path] = "it was staged, but no result holds a file from .worktreeinclude"

@@ -156,7 +156,7 @@ def _write_patch_if_possible(context: Context, base: str, commit: str, changed: 
     """Whether git has the content. A partial clone fetches only the base's here, since a guest can name any object."""
     workspace = context.workspace
     try:
-        fetch_outside_checkout(workspace, base, [path for path, change in changed.items() if change.status != "A"])
+        fetch_outside_checkout(workspace, base, _read_from_base(changed))
         _write_patch(context, base, commit)
     except GitError as error:
         if not workspace.source.partial:
@@ -171,6 +171,13 @@ def _write_patch_if_possible(context: Context, base: str, commit: str, changed: 
             context.warn(_HOLDS_SECRET)
         return False
     return True
+
+
+def _read_from_base(changed: Mapping[str, Change]) -> list[str]:
+    """The old versions for the patch, and the attributes that tell which changes lie under a filter."""
+    folders = {folder for path in changed for folder in parents_of(path)}
+    old = [path for path, change in changed.items() if change.status != "A"]
+    return [*old, *(f"{folder}/.gitattributes" for folder in folders)]
 
 
 def _write_patch(context: Context, base: str, commit: str) -> None:
