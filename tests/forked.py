@@ -11,6 +11,7 @@ import json
 import os
 import re
 import runpy
+import select
 import shutil
 import signal
 import socket
@@ -88,32 +89,44 @@ def read_all(descriptor):
 
 
 def fork_for_each_command():
-    """Return, in a new process, its streams and its channel."""
+    """Return, in a new process, its streams and its channel. This one tells each caller how its command ends."""
+    running = {}
     with socket.socket(fileno=os.dup(0)) as channel:
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        while descriptors := socket.recv_fds(channel, 1, 4)[1]:
-            if not os.fork():
-                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        while True:
+            [ready, *_], _, _ = select.select([*running, channel], [], [])
+            if ready is not channel:
+                tell_ending(ready, *running.pop(ready))
+                continue
+            if not (descriptors := socket.recv_fds(channel, 1, 4)[1]):
+                os._exit(0)
+            if not (pid := os.fork()):
+                for watch, (_, talk) in running.items():
+                    os.close(watch)
+                    os.close(talk)
                 return descriptors
-            for descriptor in descriptors:
-                os.close(descriptor)
-    os._exit(0)
+            *streams, talk = descriptors
+            for stream in streams:
+                os.close(stream)
+            running[os.pidfd_open(pid)] = (pid, talk)
+
+
+def tell_ending(watch, pid, talk):
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with contextlib.suppress(BrokenPipeError):  # the caller has given up
+        os.write(talk, b"%d\n" % code)
+    os.close(talk)
+    os.close(watch)
 
 
 def become_command(descriptors):
-    """Return the command's words in a further process, while this one tells how that ends."""
+    """Return the command's words."""
     *streams, talk = descriptors
     with socket.socket(fileno=talk) as connection, connection.makefile("rw") as lines:
         job = json.loads(lines.readline())
-        if not (pid := os.fork()):
-            for number, stream in enumerate(streams):
-                os.dup2(stream, number)
-        for stream in streams:
-            os.close(stream)
-        if pid:
-            print(pid, file=lines, flush=True)
-            print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), file=lines, flush=True)
-            os._exit(0)
+        print(os.getpid(), file=lines, flush=True)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
     # These objects remember what kind of file the parent's streams were.
     sys.stdin = open(0, closefd=False, errors="surrogateescape")  # noqa: SIM115
     sys.stdout = open(1, "w", closefd=False, errors="surrogateescape")  # noqa: SIM115
