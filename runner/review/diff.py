@@ -15,7 +15,7 @@ from runner.store.home import Home
 from runner.store.records import load_record
 from runner.text import some_of, storable
 from runner.units import MIB
-from runner.workspace.git import Git, git_version
+from runner.workspace.git import Git, GitError, git_version
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.saving.stored_result import PATCH_FILE, StoredResult
 from runner.workspace.source import Source
@@ -84,10 +84,13 @@ def _of_open_run(record: RunRecord, files: contextlib.ExitStack) -> Patch | None
         learn_secrets(paths, run.context.agent, run.context.secrets)
         if not paths.private.is_dir():
             raise FileNotFoundError  # its secrets went with it
-    except (OSError, RunnerError):
-        if paths.private.is_dir():
-            raise
-        return _of_result(load_record(paths), files)
+    except (OSError, RunnerError) as error:
+        if not paths.private.is_dir():
+            return _of_result(load_record(paths), files)
+        if isinstance(error, GitError) and "promisor remote" in error.message:
+            message = f"run {record.id} has changed files whose content the partial clone lacks, and diff fetches none"
+            raise GitError("git_failed", message, f"wait for its result, with `runner wait {record.id}`") from None
+        raise
     warning = f"run {record.id} is {record.state}, so this is its work so far, unchecked"
     if work.left_out:
         names = list(map(run.context.secrets.redact_text, work.left_out))  # before any is cut short

@@ -49,7 +49,7 @@ def fetch_outside_checkout(workspace: Workspace, commit: str, paths: Sequence[st
 def fetch_rules(workspace: Workspace, start: str, files: GuestTree, index: Path) -> None:
     """The ignore rules and attributes of the folders that a guest has made outside its sparse checkout.
 
-    Only as the commit ``start`` has them, since ``index`` may hold a guest's work, which can name any object.
+    Only as the commit ``start`` has them, since ``index`` may hold this run's result, which can name any object.
     """
     if not _lacks_skipped_files(workspace):
         return
@@ -60,6 +60,16 @@ def fetch_rules(workspace: Workspace, start: str, files: GuestTree, index: Path)
     except GitError as error:
         message = f"the partial clone needs its remote to fetch a .gitignore or .gitattributes: {error.message}"
         raise GitError("git_failed", message, "make `git fetch` work") from None
+
+
+def fetch_attributes(workspace: Workspace, commit: str, paths: Collection[str]) -> None:
+    """Those of the commit that apply to any of these paths."""
+    if not _lacks_skipped_files(workspace):
+        return
+    tracked = workspace.git.fields("ls-tree", "-r", "-z", "--full-tree", "--name-only", commit)
+    folders = [name.removesuffix(".gitattributes") for name in tracked if name.endswith("/.gitattributes")]
+    above = [folder for folder in folders if any(path.startswith(folder) for path in paths)]
+    fetch_outside_checkout(workspace, commit, [f"{folder}.gitattributes" for folder in above])
 
 
 def _lacks_skipped_files(workspace: Workspace) -> bool:

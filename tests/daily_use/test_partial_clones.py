@@ -12,15 +12,16 @@ from tests.clones import sparse_and_partial
 NEWER_GIT = Path("/usr/local/lib/newer-git/bin/git")
 
 
-@pytest.fixture
-def newer_git(rig):
-    """Unlike Debian's, it reads attributes outside the cone, and fails where they are missing."""
-    if not NEWER_GIT.exists():
-        raise Missing(f"{NEWER_GIT} is not installed: run .ci/programs")
-    folder = rig.folder / "newer-git"
-    folder.mkdir()
-    (folder / "git").symlink_to(NEWER_GIT)
-    rig.env["PATH"] = f"{folder}:{rig.env['PATH']}"
+@pytest.fixture(params=["the system's git", "a newer git"])
+def each_git(rig, request):
+    """The newer one reads attributes outside the cone, and fails where they are missing."""
+    if request.param == "a newer git":
+        if not NEWER_GIT.exists():
+            raise Missing(f"{NEWER_GIT} is not installed: run .ci/programs")
+        folder = rig.folder / "newer-git"
+        folder.mkdir()
+        (folder / "git").symlink_to(NEWER_GIT)
+        rig.env["PATH"] = f"{folder}:{rig.env['PATH']}"
 
 
 def test_a_sparse_partial_clone_with_core_worktree_fetches_its_cone_for_another_base(rig):
@@ -60,7 +61,7 @@ def test_a_sparse_partial_clone_fetches_what_changes_outside_its_cone_need(rig):
 
 
 @pytest.mark.parametrize("storing", [(), ("--no-reuse-setup",)], ids=["stored", "in each sandbox"])
-def test_a_set_up_may_write_outside_the_cone_of_a_partial_clone(rig, newer_git, storing):
+def test_a_set_up_may_write_outside_the_cone_of_a_partial_clone(rig, each_git, storing):
     rig.commit({"other/.gitignore": "*.o\n", "other/.gitattributes": "*.txt text\n"})
     checkout = sparse_and_partial(rig)
     setup = ("--setup", "mkdir other; echo made | tee other/made.o other/made.txt", *storing)
@@ -69,6 +70,11 @@ def test_a_set_up_may_write_outside_the_cone_of_a_partial_clone(rig, newer_git, 
     assert (record["outcome"], record["changed_files"]) == ("verified", ["a.txt"]), record["reason"]
     assert record["setup_changed_files"] == ["other/made.txt"]
     assert bool(record["environment"]) == (not storing)
+
+
+def is_missing(rig, checkout, path):
+    blob = rig.git("rev-parse", f"HEAD:{path}", cwd=checkout)
+    return f"?{blob}" in rig.git("rev-list", "--objects", "--missing=print", "HEAD", cwd=checkout).split()
 
 
 def only_in_a_commit(path, blob):
@@ -84,6 +90,16 @@ def test_a_filter_outside_the_cone_of_a_partial_clone_is_flagged(rig, where):
     assert [(flag["path"], flag["kind"]) for flag in record["flagged_files"]] == [("other/new.key", "filtered")]
 
 
+def test_attributes_that_cannot_be_fetched_cost_a_flag_and_not_the_patch(rig):
+    rig.commit({"other/.gitattributes": "*.key filter=git-crypt\n"})
+    checkout = sparse_and_partial(rig)
+    rig.git("remote", "set-url", "origin", rig.folder / "nowhere", cwd=checkout)
+    edit = only_in_a_commit("other/new.key", rig.git("rev-parse", "HEAD:a.txt"))
+    record = rig.start(args=("--agent-command", edit), cwd=checkout)
+    assert "+one" in Path(record["run_dir"], "result.patch").read_text()
+    assert "may not be flagged" in " ".join(record["warnings"])
+
+
 def test_no_object_is_fetched_because_the_agent_names_it_as_ignore_rules(rig):
     checkout = sparse_and_partial(rig)
     blob = rig.git("rev-parse", "HEAD:other/big.txt")
@@ -91,19 +107,21 @@ def test_no_object_is_fetched_because_the_agent_names_it_as_ignore_rules(rig):
     edit = "rm -r made; " + only_in_a_commit("made/.gitignore", blob)
     record = rig.start(args=(*setup, "--agent-command", edit), cwd=checkout)
     assert record["changed_files"] == ["made/.gitignore"], record["reason"]
-    assert f"?{blob}" in rig.git("rev-list", "--objects", "--missing=print", "main", cwd=checkout).split()
+    assert record["outcome"] == "runner_failed"
+    assert is_missing(rig, checkout, "other/big.txt")
 
 
-def test_a_file_outside_the_cone_is_shown_while_the_agent_works(rig, newer_git):
-    rig.commit({"other/.gitattributes": "*.c text\n"})
+def test_diff_fetches_nothing_while_the_agent_works_and_says_what_it_lacks(rig, each_git):
     checkout = sparse_and_partial(rig)
-    work = "mkdir other; echo new > other/new.c; touch ready; until [ -e go ]; do sleep 0.05; done"
+    work = "mkdir other; echo new > other/big.txt; touch ready; until [ -e go ]; do sleep 0.05; done"
     child = rig.spawn("start", "--trusted", "--json", "--agent-command", work, "Edit", cwd=checkout)
     ready = rig.wait_for_file("ready")
-    shown = rig.runner("diff", "last", "--json", cwd=checkout).json
-    assert [file["path"] for file in shown["files"]] == ["other/new.c", "ready"]
+    error = rig.runner("diff", "last", "--json", cwd=checkout).json["error"]
+    assert "the partial clone lacks" in error["message"]
+    assert is_missing(rig, checkout, "other/big.txt")
     ready.with_name("go").touch()
     assert record_of(child)["state"] == "finished"
+    assert "+new" in rig.runner("diff", "last", cwd=checkout).out
 
 
 def test_a_result_whose_content_the_partial_clone_lacks_is_saved_without_a_patch(rig):

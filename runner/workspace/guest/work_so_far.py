@@ -10,9 +10,8 @@ from pathlib import Path
 
 from runner.guest_tree import Entry, GuestTree
 from runner.units import MIB
-from runner.workspace.git import Git, GitError, nul_joined
+from runner.workspace.git import Git, nul_joined
 from runner.workspace.index import checked_out_files
-from runner.workspace.partial_clone import fetch_rules
 from runner.workspace.private_git import write_git_dir
 from runner.workspace.run_workspace import Workspace
 from runner.workspace.saving.path_rules import is_at_or_below, is_dot_git, is_too_long
@@ -46,8 +45,6 @@ class WorkSoFar:
         """``start``, with the agent's changes but not those of set-up."""
         git = self.git
         workspace = self._workspace
-        with contextlib.suppress(GitError):  # older git does without them
-            fetch_rules(workspace, start, self._files, workspace.base_index)
         tracked = checked_out_files(workspace.staging.on(workspace.staging_dir, workspace.base_index))
         present = self._copy_changes(tracked)
         deleted = [path for path in tracked - present if not is_at_or_below(path, self._left_alone)]

@@ -12,7 +12,7 @@ from runner.store.logs import CappedLog
 from runner.text import counted, some_of, storable
 from runner.units import MIB
 from runner.workspace.git import GitError
-from runner.workspace.partial_clone import fetch_outside_checkout
+from runner.workspace.partial_clone import fetch_attributes, fetch_outside_checkout
 from runner.workspace.saving import result
 from runner.workspace.saving.path_rules import is_at_or_below
 from runner.workspace.saving.risky_changes import LineCounts, flag_changes, flag_filtered, in_reading_order
@@ -142,6 +142,11 @@ def _filters(context: Context, checkout: Checkout, changed: Mapping[str, Change]
     workspace = context.workspace
     if workspace.in_place:
         return {}
+    try:
+        fetch_attributes(workspace, checkout.base, changed)
+    except GitError as error:
+        cause = context.quote(error.message)
+        context.warn(f"changes under a git filter may not be flagged: the partial clone lacks attributes ({cause})")
     base_index = workspace.base_index
     if changed and checkout.base != checkout.start:
         base_index = workspace.staging_dir / "first-base.index"
@@ -156,7 +161,7 @@ def _write_patch_if_possible(context: Context, base: str, commit: str, changed: 
     """Whether git has the content. A partial clone fetches only the base's here, since a guest can name any object."""
     workspace = context.workspace
     try:
-        fetch_outside_checkout(workspace, base, _read_from_base(changed))
+        fetch_outside_checkout(workspace, base, [path for path, change in changed.items() if change.status != "A"])
         _write_patch(context, base, commit)
     except GitError as error:
         if not workspace.source.partial:
@@ -171,13 +176,6 @@ def _write_patch_if_possible(context: Context, base: str, commit: str, changed: 
             context.warn(_HOLDS_SECRET)
         return False
     return True
-
-
-def _read_from_base(changed: Mapping[str, Change]) -> list[str]:
-    """The old versions for the patch, and the attributes that tell which changes lie under a filter."""
-    folders = {folder for path in changed for folder in parents_of(path)}
-    old = [path for path, change in changed.items() if change.status != "A"]
-    return [*old, *(f"{folder}/.gitattributes" for folder in folders)]
 
 
 def _write_patch(context: Context, base: str, commit: str) -> None:
