@@ -107,13 +107,17 @@ def fork_for_each_command():
             *streams, talk = descriptors
             for stream in streams:
                 os.close(stream)
+            tell(talk, pid)
             running[os.pidfd_open(pid)] = (pid, talk)
 
 
+def tell(talk, number):
+    with contextlib.suppress(ConnectionError):  # the caller has given up
+        os.write(talk, b"%d\n" % number)
+
+
 def tell_ending(watch, pid, talk):
-    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    with contextlib.suppress(BrokenPipeError):  # the caller has given up
-        os.write(talk, b"%d\n" % code)
+    tell(talk, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     os.close(talk)
     os.close(watch)
 
@@ -121,9 +125,8 @@ def tell_ending(watch, pid, talk):
 def become_command(descriptors):
     """Return the command's words."""
     *streams, talk = descriptors
-    with socket.socket(fileno=talk) as connection, connection.makefile("rw") as lines:
+    with socket.socket(fileno=talk) as connection, connection.makefile() as lines:
         job = json.loads(lines.readline())
-        print(os.getpid(), file=lines, flush=True)
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
         os.close(stream)
