@@ -16,8 +16,8 @@ from runner.store.records import load_record
 from runner.text import some_of, storable
 from runner.units import MIB
 from runner.workspace.git import Git, GitError, git_version
-from runner.workspace.private_git import write_git_dir
-from runner.workspace.saving.stored_result import PATCH_FILE, StoredResult
+from runner.workspace.private_git import tried_to_fetch, write_git_dir
+from runner.workspace.saving.stored_result import PATCH_FILE, StoredResult, not_finished
 from runner.workspace.source import Source
 
 
@@ -87,9 +87,9 @@ def _of_open_run(record: RunRecord, files: contextlib.ExitStack) -> Patch | None
     except (OSError, RunnerError) as error:
         if not paths.private.is_dir():
             return _of_result(load_record(paths), files)
-        if isinstance(error, GitError) and "promisor remote" in error.message:
-            message = f"run {record.id} has changed files whose content the partial clone lacks, and diff fetches none"
-            raise GitError("git_failed", message, f"wait for its result, with `runner wait {record.id}`") from None
+        if isinstance(error, GitError) and tried_to_fetch(error):
+            message = f"the work so far of run {record.id} cannot be shown without content that the partial clone lacks"
+            raise GitError("git_failed", message, not_finished(record).fix) from None
         raise
     warning = f"run {record.id} is {record.state}, so this is its work so far, unchecked"
     if work.left_out:

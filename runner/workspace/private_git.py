@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runner.sandbox.protocol import GUEST_SUPPORT, Mount
+from runner.workspace.git import GitError
 from runner.workspace.source import Source
 
 GUEST_GIT = f"{GUEST_SUPPORT}/git"
@@ -32,6 +33,11 @@ def write_git_dir(
         (path / "info/sparse-checkout").write_text(source.sparse_patterns)
     if source.kind == "worktree" and source.git_dir and (source.git_dir / "shallow").is_file():
         shutil.copyfile(source.git_dir / "shallow", path / "shallow")
+
+
+def tried_to_fetch(error: GitError) -> bool:
+    """Whether git missed an object of a partial clone. It then names the remote's address, in every version."""
+    return f"'{os.devnull}'" in error.message
 
 
 def remove_torn_objects(path: Path) -> None:

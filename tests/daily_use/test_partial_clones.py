@@ -97,6 +97,7 @@ def test_attributes_that_cannot_be_fetched_cost_a_flag_and_not_the_patch(rig):
     edit = only_in_a_commit("other/new.key", rig.git("rev-parse", "HEAD:a.txt"))
     record = rig.start(args=("--agent-command", edit), cwd=checkout)
     assert "+one" in Path(record["run_dir"], "result.patch").read_text()
+    assert record["flagged_files"] == []
     assert "may not be flagged" in " ".join(record["warnings"])
 
 
@@ -112,13 +113,16 @@ def test_no_object_is_fetched_because_the_agent_names_it_as_ignore_rules(rig):
 
 
 def test_diff_fetches_nothing_while_the_agent_works_and_says_what_it_lacks(rig, each_git):
+    rig.commit({"other/.gitattributes": "*.txt text\n"})
     checkout = sparse_and_partial(rig)
     work = "mkdir other; echo new > other/big.txt; touch ready; until [ -e go ]; do sleep 0.05; done"
     child = rig.spawn("start", "--trusted", "--json", "--agent-command", work, "Edit", cwd=checkout)
     ready = rig.wait_for_file("ready")
     error = rig.runner("diff", "last", "--json", cwd=checkout).json["error"]
     assert "the partial clone lacks" in error["message"]
+    assert error["fix"].startswith("runner wait")
     assert is_missing(rig, checkout, "other/big.txt")
+    assert is_missing(rig, checkout, "other/.gitattributes")
     ready.with_name("go").touch()
     assert record_of(child)["state"] == "finished"
     assert "+new" in rig.runner("diff", "last", cwd=checkout).out
