@@ -11,6 +11,7 @@ from runner.guest_tree import GuestTree
 from runner.workspace.git import GitError
 from runner.workspace.index import skipped_files
 from runner.workspace.run_workspace import Workspace
+from runner.workspace.saving.path_rules import folders_among
 
 _DIFF = ("diff-tree", "-r", "--shortstat", "--no-textconv")
 _RULES = (".gitignore", ".gitattributes")  # git takes them from the index where a folder lacks them
@@ -64,12 +65,11 @@ def fetch_rules(workspace: Workspace, start: str, files: GuestTree, index: Path)
 
 def fetch_attributes(workspace: Workspace, commit: str, paths: Collection[str]) -> None:
     """Those of the commit that apply to any of these paths."""
-    if not _lacks_skipped_files(workspace):
+    if not (paths and _lacks_skipped_files(workspace)):
         return
     tracked = workspace.git.fields("ls-tree", "-r", "-z", "--full-tree", "--name-only", commit)
-    folders = [name.removesuffix(".gitattributes") for name in tracked if name.endswith("/.gitattributes")]
-    above = [folder for folder in folders if any(path.startswith(folder) for path in paths)]
-    fetch_outside_checkout(workspace, commit, [f"{folder}.gitattributes" for folder in above])
+    folders = [os.path.dirname(name) for name in tracked if name.endswith("/.gitattributes")]
+    fetch_outside_checkout(workspace, commit, [f"{folder}/.gitattributes" for folder in folders_among(folders, paths)])
 
 
 def _lacks_skipped_files(workspace: Workspace) -> bool:

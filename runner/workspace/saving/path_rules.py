@@ -1,10 +1,11 @@
 """File names that mean something to git, as any system may spell them, and paths that it cannot open."""
 
+import bisect
 import os
 import re
 import sys
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 PATH_MAX = 4096 if sys.platform == "linux" else 1024
 # Git also opens a `.gitignore` and the like inside each folder.
@@ -45,3 +46,14 @@ def is_at_or_below(path: str, folders: Collection[str]) -> bool:
     while path and path not in folders:
         path = path.rpartition("/")[0]
     return bool(path)
+
+
+def folders_among(names: Iterable[str], paths: Iterable[str]) -> set[str]:
+    """Those that lie above any of the paths. A list of all the paths' folders could take gigabytes."""
+    ordered = sorted(paths)
+
+    def is_above_any(folder: str) -> bool:
+        first = bisect.bisect_left(ordered, f"{folder}/")
+        return first < len(ordered) and ordered[first].startswith(f"{folder}/")
+
+    return set(filter(is_above_any, names))

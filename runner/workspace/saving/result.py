@@ -16,6 +16,7 @@ from runner.workspace.lfs import LfsStore
 from runner.workspace.partial_clone import fetch_rules
 from runner.workspace.private_git import write_refs
 from runner.workspace.run_workspace import Workspace
+from runner.workspace.saving.path_rules import folders_among, is_at_or_below
 from runner.workspace.saving.risky_changes import LineCounts
 from runner.workspace.saving.snapshot import Snapshot, changes, take_snapshot, with_entries
 from runner.workspace.worktree import included
@@ -121,12 +122,11 @@ def _unsaved_deletions(workspace: Workspace, index: GuestIndex) -> list[str]:
 def _without_setup(workspace: Workspace, base: str, after_setup: str, final: str) -> tuple[str, list[str]]:
     by_agent = changes(workspace.staging, after_setup, final)
     kept = [path for path, change in by_agent.items() if change.status != "D"]
+    by_setup = changes(workspace.staging, base, after_setup)
     # Putting a file back must not displace one that the agent made in its place, or below its name.
-    folders = {str(parent) for path in kept for parent in Path(path).parents}
+    folders = folders_among(by_setup, kept)
     undo = {
-        path: change
-        for path, change in changes(workspace.staging, base, after_setup).items()
-        if path not in by_agent and path not in folders and not any(str(up) in by_agent for up in Path(path).parents)
+        path: change for path, change in by_setup.items() if path not in folders and not is_at_or_below(path, by_agent)
     }
     if not undo:
         return final, []
