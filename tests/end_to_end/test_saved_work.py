@@ -214,3 +214,10 @@ def test_odd_file_names_arrive_as_they_are(rig):
     assert record["outcome"] == "verified"
     assert set(record["changed_files"]) == {*names, "bad\\udcff"}
     assert {*names, os.fsdecode(b"bad\xff")} <= set(os.listdir(record["worktree"]))
+
+
+def test_putting_back_what_set_up_removed_displaces_nothing_of_the_agents(rig):
+    edit = "mkdir a.txt; echo mine | tee a.txt/inner src"
+    record = rig.start(args=("--no-reuse-setup", "--setup", "rm -r a.txt src .gitignore", "--agent-command", edit))
+    assert record["setup_changed_files"] == [".gitignore"]
+    assert rig.git("ls-tree", "-r", "--name-only", record["branch"]).split() == [".gitignore", "a.txt/inner", "src"]
