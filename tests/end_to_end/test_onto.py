@@ -2,6 +2,7 @@
 
 from evals.aftermath import leftovers
 from runner.features.demo.model import Shell, hand_off
+from tests.clones import sparse_and_partial
 
 WORK = (Shell("echo mine > a.txt"), hand_off("a.txt", title="Make it mine", summary="It is mine now."))
 
@@ -52,10 +53,7 @@ def test_only_the_work_that_the_ref_lacks_is_merged(rig):
 def test_a_sparse_partial_clone_fetches_what_the_merge_needs(rig):
     numbers = "".join(f"{number}\n" for number in range(50))
     rig.commit({"src/old.txt": numbers, "other/.gitattributes": "*.png binary\n"})
-    rig.git("config", "uploadpack.allowFilter", "true")
-    clone = rig.folder / "clone"
-    rig.git("clone", "-q", "--filter=blob:none", "--sparse", f"file://{rig.repo}", clone)
-    rig.git("sparse-checkout", "add", "src", cwd=clone)
+    clone = sparse_and_partial(rig)
     rig.start(Shell("echo mine >> src/old.txt"), hand_off("src/old.txt"), cwd=clone)
     (rig.repo / "src/old.txt").unlink()
     rig.commit({"src/new.txt": f"theirs\n{numbers}", "other/added.txt": "elsewhere\n"})
