@@ -36,7 +36,7 @@ def write_git_dir(
 
 
 def tried_to_fetch(error: GitError) -> bool:
-    """Whether git missed an object of a partial clone. It then names the remote's address, in every version."""
+    """Whether git missed an object of a partial clone. It then names the remote's address."""
     return f"'{os.devnull}'" in error.message
 
 
